@@ -1,0 +1,22 @@
+//! The four virtio devices, and the transports that carry them.
+//!
+//! A [`Device`] is a state machine that is handed its [`Queue`]s and knows nothing of how they
+//! reached it. The same device therefore runs behind our own MMIO registers and behind QEMU's
+//! vhost-user sockets.
+//!
+//! Everything read from a queue comes from the guest, and is hostile.
+
+mod buffer;
+mod device;
+mod queue;
+mod state;
+#[cfg(test)]
+mod test_driver;
+
+pub use buffer::{Reader, Writer};
+pub use device::{Device, Fault, Kind};
+pub use queue::{Queue, Request};
+pub use state::{SavedState, StateError};
+
+/// The guest's RAM.
+pub type Memory = vm_memory::GuestMemoryMmap<()>;

@@ -1,0 +1,1 @@
+//! Container images as base disks, and guest kernels.

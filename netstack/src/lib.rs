@@ -1,0 +1,1 @@
+//! The guest's network in user space.
