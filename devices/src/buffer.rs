@@ -115,7 +115,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The bytes that are left, for a library that does its own vectored I/O.
-    pub fn slices(&self) -> impl Iterator<Item = &VolatileSlice<'a>> {
+    pub fn slices(&self) -> impl ExactSizeIterator<Item = &VolatileSlice<'a>> {
         self.0.slices.iter()
     }
 }
@@ -170,7 +170,7 @@ impl<'a> Writer<'a> {
     }
 
     /// The room that is left, for a library that does its own vectored I/O.
-    pub fn slices(&self) -> impl Iterator<Item = &VolatileSlice<'a>> {
+    pub fn slices(&self) -> impl ExactSizeIterator<Item = &VolatileSlice<'a>> {
         self.0.slices.iter()
     }
 }

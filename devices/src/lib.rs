@@ -6,17 +6,25 @@
 //!
 //! Everything read from a queue comes from the guest, and is hostile.
 
+pub mod blk;
 mod buffer;
 mod device;
+mod engine;
+
+pub mod mmio;
+pub mod net;
 mod queue;
 mod state;
+mod sys;
 #[cfg(test)]
 mod test_driver;
+pub mod vsock;
 
 pub use buffer::{Reader, Writer};
 pub use device::{Device, Fault, Kind};
 pub use queue::{Queue, Request};
 pub use state::{SavedState, StateError};
+pub use sys::*;
 
 /// The guest's RAM.
 pub type Memory = vm_memory::GuestMemoryMmap<()>;

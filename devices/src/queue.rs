@@ -1,7 +1,9 @@
 //! A virtqueue as devices see it: requests out, completions in.
 
+use std::mem::take;
+
 use virtio_queue::{DescriptorChain, QueueOwnedT, QueueT};
-use vm_memory::GuestMemoryBackend;
+use vm_memory::{Address, Bytes, GuestAddress, GuestMemoryBackend};
 
 use crate::buffer::Scatter;
 use crate::{Fault, Memory, Reader, Writer};
@@ -21,6 +23,8 @@ pub struct Queue<'a> {
     memory: &'a Memory,
     interrupt: Box<dyn Fn() + 'a>,
     unannounced: bool,
+    /// virtio-queue has not counted every completion, so it cannot say that no interrupt is due.
+    uncounted: bool,
 }
 
 impl<'a> Queue<'a> {
@@ -29,7 +33,7 @@ impl<'a> Queue<'a> {
         memory: &'a Memory,
         interrupt: impl Fn() + 'a,
     ) -> Self {
-        Self { ring, memory, interrupt: Box::new(interrupt), unannounced: false }
+        Self { ring, memory, interrupt: Box::new(interrupt), unannounced: false, uncounted: false }
     }
 
     /// Takes the next request. `None` also asks the driver for a kick when it adds one.
@@ -67,18 +71,42 @@ impl<'a> Queue<'a> {
 
     /// Hands `request` back to the driver, with `written` bytes of its output filled in.
     pub fn complete(&mut self, request: Request<'a>, written: usize) -> Result<(), Fault> {
-        let written =
-            u32::try_from(written).map_err(|_| Fault::Malformed("a reply exceeds 4 GiB"))?;
         self.unannounced = true;
-        Ok(self.ring.add_used(self.memory, request.head, written)?)
+        Ok(self.ring.add_used(self.memory, request.head, used_length(written)?)?)
+    }
+
+    /// Like [`complete`](Self::complete), but the driver sees `request` only together with the
+    /// next one that is completed.
+    pub fn complete_with_next(
+        &mut self,
+        request: Request<'a>,
+        written: usize,
+    ) -> Result<(), Fault> {
+        // The used ring is a 4-byte header, then (id, length) pairs (virtio 1.2, section 2.7.8).
+        let next = self.ring.next_used();
+        let offset = 4 + 8 * u64::from(next % self.ring.size());
+        let element = [u32::from(request.head).to_le(), used_length(written)?.to_le()];
+        GuestAddress(self.ring.used_ring())
+            .checked_add(offset)
+            .and_then(|address| self.memory.write_obj(element, address).ok())
+            .ok_or(Fault::Malformed("the used ring lies outside guest memory"))?;
+        self.ring.set_next_used(next.wrapping_add(1));
+        self.uncounted = true;
+        Ok(())
     }
 
     /// Interrupts the guest for the completions so far, if the driver wants that. The transport
     /// calls this after each run; a device calls it only so that the guest need not wait as long.
     pub fn notify(&mut self) -> Result<(), Fault> {
-        if std::mem::take(&mut self.unannounced) && self.ring.needs_notification(self.memory)? {
+        if take(&mut self.unannounced)
+            && (self.ring.needs_notification(self.memory)? | take(&mut self.uncounted))
+        {
             (self.interrupt)();
         }
         Ok(())
     }
+}
+
+fn used_length(written: usize) -> Result<u32, Fault> {
+    written.try_into().map_err(|_| Fault::Malformed("a reply exceeds 4 GiB"))
 }

@@ -1,0 +1,76 @@
+//! A guest's disk: a qcow2 overlay of its own on a read-only base that all guests share.
+
+use std::fs::{self, TryLockError};
+use std::io;
+
+use imago::file::File;
+use imago::io_buffers::{IoVector, IoVectorMut};
+use imago::qcow2::Qcow2;
+use imago::raw::Raw;
+use imago::{DenyImplicitOpenGate, FormatAccess, FormatCreateBuilder, FormatDriverBuilder};
+
+use crate::{Reader, Writer};
+
+/// Whether a disk is meant to outlive its VM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    /// A guest's flush reaches the host's storage.
+    Lasting,
+    /// Flushes are skipped, because nobody will read the overlay again.
+    Scratch,
+}
+
+/// An open disk.
+pub struct Disk {
+    image: FormatAccess<File>,
+    durability: Durability,
+}
+
+impl Disk {
+    /// Opens `overlay` on top of the raw image `base`. An empty `overlay` is formatted first.
+    ///
+    /// The overlay is locked for as long as the disk is open, and is never trusted to name its
+    /// own backing file.
+    pub fn open(base: fs::File, overlay: fs::File, durability: Durability) -> io::Result<Self> {
+        overlay.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => {
+                io::Error::new(io::ErrorKind::ResourceBusy, "another VM is using it")
+            }
+            TryLockError::Error(error) => error,
+        })?;
+        let base = Raw::builder(File::try_from(base)?).open(DenyImplicitOpenGate::default())?;
+        let base = FormatAccess::new(base);
+        if overlay.metadata()?.len() == 0 {
+            let storage = File::try_from(overlay.try_clone()?)?;
+            Qcow2::<File>::create_builder(storage).size(base.size()).create()?;
+        }
+        let image = Qcow2::builder(File::try_from(overlay)?)
+            .write(true)
+            .backing(Some(base))
+            .open(DenyImplicitOpenGate::default())?;
+        Ok(Self { image: FormatAccess::new(image), durability })
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        self.image.size()
+    }
+
+    pub(super) fn read(&self, into: &Writer<'_>, offset: u64) -> io::Result<()> {
+        let (vector, _mapped) = IoVectorMut::from_volatile_slice(into.slices());
+        self.image.readv(vector, offset)
+    }
+
+    pub(super) fn write(&self, from: &Reader<'_>, offset: u64) -> io::Result<()> {
+        let (vector, _mapped) = IoVector::from_volatile_slice(from.slices());
+        self.image.writev(vector, offset)
+    }
+
+    pub(super) fn flush(&self) -> io::Result<()> {
+        if self.durability == Durability::Scratch {
+            return Ok(());
+        }
+        // `flush` only hands imago's cached tables to the host's page cache.
+        self.image.flush()?;
+        self.image.sync()
+    }
+}

@@ -1,0 +1,196 @@
+//! The vhost-user transport, through which another process's guest uses our devices.
+
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use event_manager::EventSet;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use vhost::vhost_user::message::FrontendReq;
+use vhost::vhost_user::{Listener, VhostUserProtocolFeatures, VhostUserVirtioFeatures};
+use vhost_user_backend::{VhostUserBackend, VhostUserDaemon, VringMutex, VringT};
+use virtio_queue::QueueT;
+use vm_memory::{GuestAddressSpace, GuestMemoryAtomic};
+use vmm_sys_util::event::{
+    EventConsumer, EventFlag, EventNotifier, new_event_consumer_and_notifier,
+};
+use vmm_sys_util::timerfd::TimerFd;
+
+use super::HOST_EVENTS;
+use crate::engine::Engine;
+use crate::{Device, Kind, Memory, Queue};
+
+/// QEMU's virtio-mmio offers the guest this many entries, whatever its options say.
+const MAX_QUEUE_SIZE: usize = 1024;
+
+/// A device that is being served. Dropping it ends its threads.
+pub struct VhostUserDevice(VhostUserDaemon<Arc<Backend>>);
+
+impl VhostUserDevice {
+    /// Starts serving `device`, and returns the socket that the front end is to speak on.
+    pub fn spawn(device: Box<dyn Device>) -> io::Result<(Self, UnixStream)> {
+        let failed = |error: vhost_user_backend::Error| io::Error::other(error.to_string());
+        let memory = GuestMemoryAtomic::new(Memory::new());
+        let (name, timer) = (device.kind().name(), TimerFd::new()?);
+        // The library keeps the numbers up to the count of queues for itself.
+        let token = device.queue_count() as u64 + 1;
+        let host = device.host_events().map(|fd| (fd.as_raw_fd(), HOST_EVENTS));
+        let sources =
+            [(timer.as_raw_fd(), EventSet::IN | EventSet::EDGE_TRIGGERED)].into_iter().chain(host);
+
+        let state = State { engine: Engine::new(device), timer, deadline: None };
+        let backend = Backend { memory: memory.clone(), state: Mutex::new(state) };
+        let mut daemon =
+            VhostUserDaemon::new(name.into(), Arc::new(backend), memory).map_err(failed)?;
+        for (fd, events) in sources {
+            daemon
+                .get_epoll_handlers()
+                .iter()
+                .try_for_each(|handler| handler.register_listener(fd, events, token))?;
+        }
+        let (listener, mut front_end) = private_connection()?;
+        daemon.start(&mut Listener::from(listener)).map_err(failed)?;
+        enable_protocol_features(&mut front_end)?;
+        Ok((Self(daemon), front_end))
+    }
+}
+
+impl Drop for VhostUserDevice {
+    fn drop(&mut self) {
+        self.0.request_shutdown();
+        // The front end is usually gone by now, which the library counts as an error.
+        let _ = self.0.wait();
+    }
+}
+
+/// A listener whose one pending connection is ours. The library accepts only from a listener;
+/// with a backlog of zero, our connect fails if a stranger got in first.
+fn private_connection() -> io::Result<(UnixListener, UnixStream)> {
+    let socket = |flags| net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None);
+    let (listener, client) =
+        (socket(SocketFlags::CLOEXEC)?, socket(SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)?);
+    net::bind(&listener, &SocketAddrUnix::new_unnamed())?;
+    net::listen(&listener, 0)?;
+    net::connect(&client, &net::getsockname(&listener)?)?;
+    let client = UnixStream::from(client);
+    client.set_nonblocking(false)?;
+    Ok((listener.into(), client))
+}
+
+/// QEMU's net front end enables rings before it sets features, for which the library would hang
+/// up on it. So the message that it skips is sent on its behalf.
+fn enable_protocol_features(front_end: &mut UnixStream) -> io::Result<()> {
+    let features = VhostUserVirtioFeatures::PROTOCOL_FEATURES.bits().to_ne_bytes();
+    let (request, version, size) = (u32::from(FrontendReq::SET_FEATURES), 1, 8);
+    front_end.write_all(
+        &[[request, version, size].map(u32::to_ne_bytes).as_flattened(), &features].concat(),
+    )
+}
+
+struct Backend {
+    /// The library swaps the contents when the front end sends its memory table.
+    memory: GuestMemoryAtomic<Memory>,
+    state: Mutex<State>,
+}
+
+struct State {
+    engine: Engine,
+    timer: TimerFd,
+    /// When `timer` fires.
+    deadline: Option<Instant>,
+}
+
+impl State {
+    /// Waking early is harmless, so a running timer is never put off.
+    fn wake_by(&mut self, deadline: Instant) -> io::Result<()> {
+        let now = Instant::now();
+        if self.deadline.is_none_or(|armed| armed <= now || deadline < armed) {
+            // A duration of zero would disarm it.
+            self.timer.reset(
+                deadline.saturating_duration_since(now).max(Duration::from_nanos(1)),
+                None,
+            )?;
+            self.deadline = Some(deadline);
+        }
+        Ok(())
+    }
+}
+
+impl Backend {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl VhostUserBackend for Backend {
+    type Bitmap = ();
+    type Vring = VringMutex;
+
+    fn num_queues(&self) -> usize {
+        self.state().engine.device.queue_count()
+    }
+
+    fn max_queue_size(&self) -> usize {
+        MAX_QUEUE_SIZE
+    }
+
+    fn features(&self) -> u64 {
+        self.state().engine.features() | VhostUserVirtioFeatures::PROTOCOL_FEATURES.bits()
+    }
+
+    fn acked_features(&self, features: u64) {
+        self.state().engine.device.negotiate(features);
+    }
+
+    fn protocol_features(&self) -> VhostUserProtocolFeatures {
+        let mut features =
+            VhostUserProtocolFeatures::REPLY_ACK | VhostUserProtocolFeatures::RESET_DEVICE;
+        // QEMU makes up the configuration of the other kinds itself, and warns if it is offered.
+        features
+            .set(VhostUserProtocolFeatures::CONFIG, self.state().engine.device.kind() == Kind::Blk);
+        features
+    }
+
+    fn reset_device(&self) {
+        self.state().engine.reset();
+    }
+
+    fn set_event_idx(&self, _enabled: bool) {}
+
+    fn get_config(&self, offset: u32, size: u32) -> Vec<u8> {
+        let mut data = vec![0; size as usize];
+        self.state().engine.read_config(offset.into(), &mut data);
+        data
+    }
+
+    fn update_memory(&self, _memory: GuestMemoryAtomic<Memory>) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn exit_event(&self, _thread: usize) -> Option<(EventConsumer, EventNotifier)> {
+        new_event_consumer_and_notifier(EventFlag::NONBLOCK | EventFlag::CLOEXEC).ok()
+    }
+
+    fn handle_event(&self, _: u16, _: EventSet, vrings: &[VringMutex], _: usize) -> io::Result<()> {
+        let (memory, mut state) = (self.memory.memory(), self.state());
+        let mut vrings: Vec<_> = vrings.iter().map(VringT::get_mut).collect();
+        // The library raises another event as each ring starts.
+        if !vrings.iter().all(|vring| vring.is_enabled() && vring.get_queue().ready()) {
+            return Ok(());
+        }
+        let queues = vrings.iter_mut().map(|vring| {
+            let call = vring.get_call().as_ref().map(|call| {
+                // SAFETY: the descriptor belongs to the vring, whose lock outlives the queue.
+                unsafe { BorrowedFd::borrow_raw(call.as_raw_fd()) }
+            });
+            Queue::new(vring.get_queue_mut(), &memory, move || {
+                // This fails only when the eventfd is signalled already.
+                let _ = call.map(|call| rustix::io::write(call, &1u64.to_ne_bytes()));
+            })
+        });
+        let deadline = state.engine.run(&mut queues.collect::<Vec<_>>());
+        deadline.map_or(Ok(()), |deadline| state.wake_by(deadline))
+    }
+}
