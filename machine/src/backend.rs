@@ -1,0 +1,91 @@
+//! The one trait between the VMM and a hypervisor.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
+
+use clawk_devices::Device;
+
+/// Everything that a backend needs to start a guest.
+pub struct Config {
+    /// The number of vCPUs.
+    pub cpus: u8,
+    /// The size of RAM in bytes, a multiple of 2 MiB. It is committed as the guest touches it.
+    pub memory: u64,
+    /// Whether the guest may run guests of its own.
+    pub nested: bool,
+    /// An uncompressed kernel.
+    pub kernel: File,
+    /// The initramfs, which holds init.
+    pub initrd: Vec<u8>,
+    /// The kernel's command line. A backend adds what its own machine needs.
+    pub command_line: String,
+    /// The blk, fs and net devices.
+    pub devices: Vec<Box<dyn Device>>,
+    /// The machine's end of the control stream, which the backend carries to the guest's init.
+    /// It is shut down when the machine stops, for whatever reason.
+    pub control: UnixStream,
+    /// The vsock port that init connects to, on backends that carry the stream that way.
+    pub control_port: u32,
+    /// Receives the boot log.
+    pub console: Box<dyn Write + Send>,
+}
+
+/// A running machine. Dropping it stops it.
+pub trait Backend: Send {
+    /// Cuts the power, waits for every vCPU and device to end, and says why the machine stopped.
+    fn stop(self: Box<Self>) -> Exit;
+}
+
+/// Why a machine stopped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// It was still running when [`Backend::stop`] was called.
+    Stopped,
+    /// The guest powered off or rebooted, as a kernel does when it panics.
+    Halted,
+    /// The hypervisor could not go on.
+    Failed(String),
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Exit::Stopped => "the guest's init stopped answering",
+            Exit::Halted => "the guest shut down",
+            Exit::Failed(cause) => cause,
+        })
+    }
+}
+
+/// Why a machine could not be started.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The kernel cannot be booted.
+    #[error("the kernel cannot be booted: {0}")]
+    Kernel(String),
+    /// The machine that was asked for cannot be built.
+    #[error("{0}")]
+    Shape(String),
+    /// A call to the host failed.
+    #[error("cannot {action}: {cause}")]
+    Host {
+        /// What was being done.
+        action: &'static str,
+        /// What the host said.
+        cause: io::Error,
+    },
+}
+
+/// Turns a failed host call into an [`Error`] that says what it was for.
+pub trait Context<T> {
+    /// `action` completes the sentence "cannot ...".
+    fn context(self, action: &'static str) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn context(self, action: &'static str) -> Result<T, Error> {
+        self.map_err(|cause| Error::Host { action, cause: cause.into() })
+    }
+}

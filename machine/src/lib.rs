@@ -1,0 +1,10 @@
+//! What a guest boots into, whichever hypervisor runs it: the memory map, the kernel and the
+//! tables that describe the machine, the bus, and the [`Backend`] trait.
+
+mod backend;
+mod uart;
+#[cfg(target_arch = "x86_64")]
+pub mod x86_64;
+
+pub use backend::{Backend, Config, Context, Error, Exit};
+pub use uart::Uart;

@@ -1,0 +1,98 @@
+//! Routes a vCPU's port and memory accesses to devices.
+
+use std::sync::Arc;
+
+use clawk_devices::mmio::Transport;
+
+use super::layout;
+use crate::Uart;
+
+/// `SLP_EN` and `SLP_TYPx` in the sleep control register (ACPI 6.5, table 4.19).
+const POWER_OFF: u8 = 1 << 5 | layout::SLEEP_TYPE_OFF << 2;
+
+/// Whether the machine goes on after a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Power {
+    /// It does.
+    On,
+    /// The guest has powered it off.
+    Off,
+}
+
+/// The machine's devices. As on a real bus, an empty address reads as all ones.
+pub struct Bus {
+    uart: Uart,
+    virtio: Vec<Arc<Transport>>,
+}
+
+impl Bus {
+    /// Plugs `virtio` into the first of [`layout::slots`].
+    pub fn new(uart: Uart, virtio: Vec<Arc<Transport>>) -> Self {
+        Self { uart, virtio }
+    }
+
+    fn window(&self, address: u64) -> Option<(&Transport, u64)> {
+        layout::slots().zip(&self.virtio).find_map(|(slot, transport)| {
+            let offset = address.checked_sub(slot.address.into())?;
+            (offset < layout::VIRTIO_WINDOW.into()).then_some((&**transport, offset))
+        })
+    }
+
+    /// Serves a read of memory that is not RAM.
+    pub fn read(&self, address: u64, data: &mut [u8]) {
+        match self.window(address) {
+            Some((transport, offset)) => transport.read(offset, data),
+            None => data.fill(0xff),
+        }
+    }
+
+    /// Serves a write to memory that is not RAM.
+    pub fn write(&self, address: u64, data: &[u8]) {
+        if let Some((transport, offset)) = self.window(address) {
+            transport.write(offset, data);
+        }
+    }
+
+    /// Serves an `in` instruction.
+    pub fn read_port(&self, port: u16, data: &mut [u8]) {
+        data.fill(uart_register(port).map_or(0xff, |register| self.uart.read(register)));
+    }
+
+    /// Serves an `out` instruction.
+    pub fn write_port(&self, port: u16, data: &[u8]) -> Power {
+        match (uart_register(port), data) {
+            (Some(register), &[value]) => self.uart.write(register, value),
+            (None, &[POWER_OFF]) if port == layout::SLEEP_PORT => return Power::Off,
+            _ => {}
+        }
+        Power::On
+    }
+}
+
+fn uart_register(port: u16) -> Option<u8> {
+    u8::try_from(port.checked_sub(layout::UART_PORT)?)
+        .ok()
+        .filter(|&register| register < Uart::REGISTERS)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+
+    #[test]
+    fn the_uart_logs_and_only_the_sleep_register_powers_off() {
+        let (log, console) = io::pipe().unwrap();
+        let bus = Bus::new(Uart::new(Box::new(console), || {}), Vec::new());
+        assert_eq!(bus.write_port(layout::UART_PORT, &[POWER_OFF]), Power::On);
+        assert_eq!(bus.write_port(layout::SLEEP_PORT, &[0x80]), Power::On);
+        assert_eq!(bus.write_port(layout::SLEEP_PORT, &[POWER_OFF]), Power::Off);
+        let mut data = [0; 4];
+        bus.read(0xd000_0000, &mut data);
+        assert_eq!(data, [0xff; 4]);
+        drop(bus);
+        assert_eq!(io::read_to_string(log).unwrap(), "4");
+    }
+}

@@ -1,0 +1,89 @@
+//! Where everything is.
+//!
+//! ```text
+//! 0x0000_6000  PVH start info, memory map, module list and command line
+//! 0x000e_0000  ACPI tables
+//! 0x0010_0000  RAM: the kernel where its ELF headers ask, the initramfs after it
+//! 0xc000_0000  the gap: virtio-mmio windows, the APICs, KVM's task state
+//!  4 GiB       the rest of RAM
+//! ```
+
+use clawk_devices::Memory;
+use vm_memory::{GuestAddress, GuestMemoryBackend, GuestMemoryRegion};
+
+use crate::{Context, Error};
+
+pub(super) const START_INFO: GuestAddress = GuestAddress(0x6000);
+pub(super) const MEMORY_MAP: GuestAddress = GuestAddress(0x6100);
+pub(super) const MODULE_LIST: GuestAddress = GuestAddress(0x6200);
+pub(super) const COMMAND_LINE: GuestAddress = GuestAddress(0x7000);
+/// From here to `HIGH_RAM`, a PC has firmware, so the kernel is told to keep out.
+pub(super) const LOW_RAM_END: u64 = 0x9_fc00;
+pub(super) const ACPI_TABLES: GuestAddress = GuestAddress(0xe_0000);
+pub(super) const HIGH_RAM: GuestAddress = GuestAddress(0x10_0000);
+
+const GAP: std::ops::Range<u64> = 0xc000_0000..1 << 32;
+const VIRTIO_BASE: u32 = 0xd000_0000;
+pub(super) const VIRTIO_WINDOW: u32 = 0x1000;
+pub(super) const IO_APIC: u32 = 0xfec0_0000;
+pub(super) const LOCAL_APIC: u32 = 0xfee0_0000;
+/// Three pages that KVM on Intel needs for itself.
+pub const TASK_STATE: usize = 0xfffb_d000;
+
+pub(super) const UART_PORT: u16 = 0x3f8;
+/// The UART's interrupt line.
+pub const UART_IRQ: u32 = 4;
+/// ACPI's sleep control and status register.
+pub(super) const SLEEP_PORT: u16 = 0x600;
+/// The sleep type that stands for S5, soft off.
+pub(super) const SLEEP_TYPE_OFF: u8 = 5;
+
+/// Where one virtio device is plugged in.
+#[derive(Clone, Copy, Debug)]
+pub struct Slot {
+    /// The start of its register window.
+    pub address: u32,
+    /// Its interrupt line.
+    pub irq: u32,
+}
+
+/// The slots, in the order in which they are filled: one for each free I/O APIC pin.
+pub fn slots() -> impl Iterator<Item = Slot> {
+    (UART_IRQ + 1..24)
+        .zip(0..)
+        .map(|(irq, index)| Slot { address: VIRTIO_BASE + index * VIRTIO_WINDOW, irq })
+}
+
+/// Reserves `size` bytes of RAM around the gap, without committing any.
+pub fn allocate(size: u64) -> Result<Memory, Error> {
+    let below = size.min(GAP.start);
+    let ranges: Vec<(GuestAddress, usize)> = [(0, below), (GAP.end, size - below)]
+        .into_iter()
+        .filter(|&(_, len)| len > 0)
+        .map(|(start, len)| (GuestAddress(start), len.try_into().unwrap_or(usize::MAX)))
+        .collect();
+    Memory::from_ranges(&ranges)
+        .map_err(std::io::Error::other)
+        .context("reserve the guest's memory")
+}
+
+/// The ranges that the kernel may use, as (start, length).
+pub(super) fn usable_ram(memory: &Memory) -> Vec<(u64, u64)> {
+    let regions = memory.iter().map(|region| {
+        let (start, end) = (region.start_addr().0.max(HIGH_RAM.0), region.last_addr().0 + 1);
+        (start, end.saturating_sub(start))
+    });
+    [(0, LOW_RAM_END)].into_iter().chain(regions).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ram_beyond_three_gib_continues_above_the_gap() {
+        let ram = usable_ram(&allocate(8 << 30).unwrap());
+        assert_eq!(ram, [(0, 0x9_fc00), (1 << 20, (3 << 30) - (1 << 20)), (4 << 30, 5 << 30)]);
+        assert_eq!(usable_ram(&allocate(3 << 30).unwrap()).len(), 2);
+    }
+}

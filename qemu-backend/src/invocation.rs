@@ -1,0 +1,115 @@
+//! QEMU's command line. Files and sockets go by inherited descriptor, so QEMU needs no path of
+//! ours, and nothing is left to clean up.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::Command;
+
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::tsc;
+
+pub(crate) struct Invocation {
+    pub(crate) command: Command,
+    pub(crate) inherited: Vec<OwnedFd>,
+}
+
+impl Invocation {
+    pub(crate) fn new(program: &Path, cpus: u8, memory: u64, nested: bool) -> Self {
+        let mut command = Command::new(program);
+        command.args(["-nodefaults", "-no-user-config", "-no-reboot"]);
+        let mut invocation = Self { command, inherited: Vec::new() };
+        let mebibytes = memory >> 20;
+        invocation
+            .option("-accel", "tcg,thread=multi")
+            .option("-machine", "microvm,acpi=on,memory-backend=ram")
+            .option("-bios", "qboot.rom")
+            .option(
+                "-cpu",
+                if nested { "EPYC,check=off,svm=on,npt=on" } else { "EPYC,check=off,svm=off" },
+            )
+            .option("-smp", &cpus.to_string())
+            .option("-m", &mebibytes.to_string())
+            .option("-object", &format!("memory-backend-memfd,id=ram,size={mebibytes}M,share=on"))
+            .option("-global", "virtio-mmio.force-legacy=false")
+            .option("-display", "none")
+            .option(
+                "-sandbox",
+                "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
+            );
+        invocation
+    }
+
+    fn option(&mut self, name: &str, value: &str) -> &mut Self {
+        self.command.args([name, value]);
+        self
+    }
+
+    fn inherit(&mut self, fd: impl Into<OwnedFd>) -> RawFd {
+        let fd = fd.into();
+        let number = fd.as_raw_fd();
+        self.inherited.push(fd);
+        number
+    }
+
+    fn socket(&mut self, id: &str, socket: UnixStream) -> &mut Self {
+        let fd = self.inherit(socket);
+        self.option("-chardev", &format!("socket,id={id},fd={fd}"))
+    }
+
+    pub(crate) fn boot(
+        &mut self,
+        kernel: File,
+        initrd: &[u8],
+        command_line: &str,
+    ) -> io::Result<()> {
+        let mut initrd_file = File::from(memfd_create("initrd", MemfdFlags::CLOEXEC)?);
+        initrd_file.write_all(initrd)?;
+        let (kernel, initrd) = (self.inherit(kernel), self.inherit(initrd_file));
+        // QEMU does not see our devices write to guest RAM, and would run code that it translated
+        // from a page's earlier contents. With `init_on_alloc` the guest wipes the page first.
+        // And an emulated CPU is too jittery for the kernel to measure its own clock.
+        let quirks = format!(
+            "init_on_alloc=1 tsc_early_khz={} tsc=reliable no_timer_check",
+            tsc::host_khz()
+        );
+        self.option("-kernel", &format!("/proc/self/fd/{kernel}"))
+            .option("-initrd", &format!("/proc/self/fd/{initrd}"))
+            .option("-append", &format!("{command_line} {quirks}"));
+        Ok(())
+    }
+
+    pub(crate) fn console(&mut self, socket: UnixStream) {
+        self.socket("console", socket).option("-serial", "chardev:console");
+    }
+
+    pub(crate) fn control(&mut self, socket: UnixStream) {
+        self.socket("control", socket)
+            .option("-device", "virtio-serial-device,max_ports=2")
+            .option("-device", "virtserialport,chardev=control,nr=1");
+    }
+
+    pub(crate) fn blk(&mut self, socket: UnixStream) {
+        self.socket("blk", socket).option("-device", "vhost-user-blk,chardev=blk,num-queues=1");
+    }
+
+    /// QEMU builds this device's configuration `space` itself, so it is told the tag in ours.
+    pub(crate) fn fs(&mut self, socket: UnixStream, space: &[u8]) {
+        let tag: String =
+            space.iter().take_while(|&&byte| byte != 0).map(|&byte| char::from(byte)).collect();
+        self.socket("fs", socket)
+            .option("-device", &format!("vhost-user-fs-device,chardev=fs,tag={tag}"));
+    }
+
+    /// Likewise for the address and the MTU in `space`. `door` is an abstract socket's name.
+    pub(crate) fn net(&mut self, door: &str, space: &[u8]) {
+        let mac: Vec<String> = space[..6].iter().map(|byte| format!("{byte:02x}")).collect();
+        let (mac, mtu) = (mac.join(":"), u16::from_le_bytes([space[10], space[11]]));
+        self.option("-chardev", &format!("socket,id=net,abstract=on,path={door}"))
+            .option("-netdev", "vhost-user,id=net,chardev=net")
+            .option("-device", &format!("virtio-net-device,netdev=net,mac={mac},host_mtu={mtu}"));
+    }
+}

@@ -1,0 +1,27 @@
+//! Measures the host's time-stamp counter, which QEMU's emulated CPU passes through.
+
+use std::arch::x86_64::_rdtsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// Long enough for an error of a few parts per million.
+const INTERVAL: Duration = Duration::from_millis(10);
+
+pub(crate) fn host_khz() -> u128 {
+    let (start_ticks, start) = sample();
+    thread::sleep(INTERVAL);
+    let (end_ticks, end) = sample();
+    u128::from(end_ticks.wrapping_sub(start_ticks)) * 1_000_000 / (end - start).as_nanos()
+}
+
+/// The counter and the clock at one moment: of several tries, the one that was disturbed least.
+fn sample() -> (u64, Instant) {
+    // SAFETY: every x86-64 CPU has the instruction, and it touches no memory.
+    let ticks = || unsafe { _rdtsc() };
+    let attempt = || {
+        let (before, now, after) = (ticks(), Instant::now(), ticks());
+        (after.wrapping_sub(before), before, now)
+    };
+    let (_, before, now) = (0..16).map(|_| attempt()).fold(attempt(), Ord::min);
+    (before, now)
+}
