@@ -1,0 +1,72 @@
+//! The default image, which mmdebstrap installs and hands over as one layer.
+
+use std::fs;
+use std::path::Path;
+
+use super::mirror::{self, Mirror};
+use super::{MMDEBSTRAP, SUITE};
+use crate::digest::Kind;
+use crate::disk::{self, Budget, Layer};
+use crate::error::At;
+use crate::folder::Draft;
+use crate::program;
+use crate::progress::Task;
+use crate::region::Region;
+use crate::scratch::Scratch;
+use crate::store::Key;
+use crate::{Error, Image, Progress, Result};
+
+/// What decides the image's content. A change here gives every user a new image.
+const RECIPE: &[&str] = &[
+    "--variant=minbase",
+    "--include=ca-certificates,curl,git,openssh-client,sudo,jq,ripgrep",
+    "--include=python3,python3-pip,python3-venv,python-is-python3,nodejs,npm",
+    "--include=gcc,g++,libc6-dev,make,patch,pkgconf",
+    "--include=file,iproute2,iputils-ping,kmod,less,nano,ncurses-term,netbase,procps,tzdata",
+    "--include=unzip,xz-utils",
+    "--dpkgopt=path-exclude=/usr/share/doc/*",
+    "--dpkgopt=path-include=/usr/share/doc/*/copyright",
+    "--dpkgopt=path-exclude=/usr/share/info/*",
+    "--dpkgopt=path-exclude=/usr/share/locale/*/*",
+    "--dpkgopt=path-exclude=/usr/share/man/*",
+    // Packages that register manual pages as alternatives need the folders.
+    "--dpkgopt=path-include=/usr/share/man/man[1-9]",
+    // The host's name, resolver and proxy were needed only to install.
+    r#"--customize-hook=cd "$1/etc" && rm -f hostname resolv.conf apt/apt.conf.d/99mmdebstrap"#,
+];
+
+const ENV: [&str; 2] =
+    ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8"];
+
+pub(crate) fn key() -> Key {
+    let (recipe, env) = (RECIPE.join("\n"), ENV.join("\n"));
+    Key::named("default", &format!("{} {SUITE} {recipe} {env}", disk::FORMAT))
+}
+
+pub(crate) fn missing() -> Vec<Error> {
+    MMDEBSTRAP.find().err().into_iter().chain(mirror::missing_keyring()).collect()
+}
+
+pub(crate) fn build(shelf: &Path, progress: &dyn Progress) -> Result<Image> {
+    missing().into_iter().next().map_or(Ok(()), Err)?;
+    let draft = Draft::new(shelf)?;
+    let tar = draft.scratch().join("root.tar");
+    install(&tar, &Task::start(progress, "Installing Debian for the default image", None))?;
+
+    let tar = Region::open(&tar)?;
+    let task = Task::start(progress, "Reading the layers", Some(tar.len()));
+    let layer = Layer::read(tar, Kind::Sha256, draft.scratch(), &Budget::new(), &task)?;
+    drop(task);
+    Image::create(draft, &[layer], ENV.map(Into::into).into(), progress)
+}
+
+fn install(tar: &Path, task: &Task) -> Result<()> {
+    let scratch = Scratch::for_programs()?;
+    let settings = scratch.join("apt.conf");
+    fs::write(&settings, mirror::network_settings()?).at("write", &settings)?;
+    let mut command = MMDEBSTRAP.command()?;
+    command.args(["--mode=root", "--skip=chroot/mount"]);
+    command.env("TMPDIR", scratch.path()).args(["--verbose", "--format=tar"]).args(RECIPE);
+    command.arg("--aptopt").arg(settings).arg(SUITE).arg(tar).args(Mirror::find()?.sources());
+    program::run(command, task)
+}

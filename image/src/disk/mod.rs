@@ -1,0 +1,40 @@
+//! Layers in, one ext4 disk out.
+//!
+//! Each [`Layer`] is read into a list of entries, the lists are applied to a tree in memory, and
+//! the tree is written as a filesystem. No name from an image ever reaches the host's filesystem,
+//! so there is no root to escape from, and owners and devices need no privilege.
+
+mod acl;
+mod ext4;
+mod layer;
+pub(crate) mod tar;
+mod tree;
+
+use std::path::Path;
+
+pub(crate) use layer::{Budget, Layer};
+
+use crate::error::invalid_image;
+use crate::{Progress, Result};
+
+/// Part of every image's id. Raise it when the same layers would give a different disk, since an
+/// overlay fits only the very bytes that it was made on.
+pub(crate) const FORMAT: u32 = 1;
+
+pub(crate) fn write(
+    layers: &[Layer],
+    id: &str,
+    path: &Path,
+    progress: &dyn Progress,
+) -> Result<()> {
+    let mut tree = tree::Tree::new();
+    for layer in layers {
+        tree.start_layer();
+        for (header, content) in layer.entries() {
+            tree.apply(header, content).map_err(|reason| {
+                invalid_image(format!("{:?} in layer {} {reason}", header.path, layer.diff_id()))
+            })?;
+        }
+    }
+    ext4::write(&tree, id, path, progress)
+}

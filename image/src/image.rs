@@ -1,0 +1,87 @@
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::digest::{Digest, short_hash};
+use crate::disk::{self, Layer};
+use crate::folder::{self, Draft, Manifest};
+use crate::store::Stored;
+use crate::{Progress, Result};
+
+const DISK: &str = "disk.ext4";
+
+/// A container image as a disk that guests boot from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Image {
+    folder: PathBuf,
+    disk: PathBuf,
+    manifest: Manifest<Details>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Details {
+    env: Vec<String>,
+}
+
+impl Image {
+    /// Opens what [`folder`](Self::folder) returned.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        Self::load(folder.as_ref().into())
+    }
+
+    /// The content address: the same layers and environment have the same id, however they were
+    /// packed.
+    pub fn id(&self) -> &str {
+        &self.manifest.id
+    }
+
+    /// A raw, sparse, read-only ext4 filesystem of 64 GiB.
+    pub fn disk(&self) -> &Path {
+        &self.disk
+    }
+
+    /// The image's environment variables, each as `NAME=value`.
+    pub fn env(&self) -> &[String] {
+        &self.manifest.details.env
+    }
+
+    /// The folder that holds the disk and its manifest.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Returns this image as `store/<id>`, where it outlives the cache. It is hard-linked, or else
+    /// copied with its holes. Safe to repeat, also from several processes at once.
+    pub fn keep_in(&self, store: impl AsRef<Path>) -> Result<Self> {
+        folder::keep(&self.folder, self.id(), store.as_ref(), Self::load)
+    }
+
+    pub(crate) fn id_of<'a>(diff_ids: impl Iterator<Item = &'a Digest>, env: &[String]) -> String {
+        let diff_ids: Vec<_> = diff_ids.map(Digest::to_string).collect();
+        short_hash(serde_json::json!([disk::FORMAT, diff_ids, env]).to_string())
+    }
+
+    pub(crate) fn create(
+        draft: Draft,
+        layers: &[Layer],
+        env: Vec<String>,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let id = Self::id_of(layers.iter().map(Layer::diff_id), &env);
+        disk::write(layers, &id, &draft.path().join(DISK), progress)?;
+        draft.publish(&id, Details { env }, Self::load)
+    }
+}
+
+impl Stored for Image {
+    const SHELF: &str = "images";
+
+    fn load(folder: PathBuf) -> Result<Self> {
+        let disk = folder.join(DISK);
+        Ok(Self { manifest: folder::read(&folder, &disk)?, folder, disk })
+    }
+
+    fn stored_id(&self) -> &str {
+        self.id()
+    }
+}

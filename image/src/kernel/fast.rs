@@ -1,0 +1,165 @@
+//! The `fast` kernel: Debian's source, built with the guest crate's configuration.
+
+use std::collections::HashSet;
+use std::num::NonZero;
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs, thread};
+
+use clawk_guest::KERNEL_CONFIG;
+
+use super::{Kernel, modules, vmlinux};
+use crate::debian::apt;
+use crate::error::At;
+use crate::folder::Draft;
+use crate::program::{self, Program};
+use crate::progress::Task;
+use crate::scratch::Scratch;
+use crate::store::Key;
+use crate::{Error, Progress, Result};
+
+const SOURCE: &str = "linux-source-6.12";
+
+const MAKE: Program = Program { name: "make", package: "make" };
+const STRIP: Program = Program { name: "strip", package: "binutils" };
+const TAR: Program = Program { name: "tar", package: "tar" };
+const TOOLS: [Program; 10] = [
+    MAKE,
+    STRIP,
+    TAR,
+    modules::DEPMOD,
+    Program { name: "gcc", package: "gcc" },
+    Program { name: "flex", package: "flex" },
+    Program { name: "bison", package: "bison" },
+    Program { name: "bc", package: "bc" },
+    Program { name: "perl", package: "perl" },
+    Program { name: "xz", package: "xz-utils" },
+];
+
+/// Rewording a comment in the configuration does not cost a build.
+pub(crate) fn key() -> Key {
+    Key::named("fast", &[SOURCE].into_iter().chain(options(KERNEL_CONFIG)).collect::<String>())
+}
+
+pub(crate) fn build(shelf: &Path, progress: &dyn Progress) -> Result<Kernel> {
+    check_host()?;
+    let draft = Draft::new(shelf)?;
+    let scratch = Scratch::for_programs()?;
+    let tree = scratch.join(SOURCE);
+
+    let task = Task::start(progress, "Fetching the kernel's source", None);
+    apt::Apt::update(&task)?.extract(SOURCE, &scratch.join("package"), &task)?;
+    task.detail("Unpacking");
+    let tarball = scratch.join(format!("package/usr/src/{SOURCE}.tar.xz"));
+    let mut tar = TAR.command()?;
+    program::output(tar.current_dir(scratch.path()).args(["--no-same-owner", "-xf"]).arg(tarball))?;
+    drop(task);
+
+    let task = Task::start(progress, "Compiling the fast kernel", None);
+    configure(&tree, &task)?;
+    let jobs = thread::available_parallelism().map_or(1, NonZero::get);
+    program::run(make(&tree, &[&format!("-j{jobs}"), "vmlinux"])?, &task)?;
+    let image = tree.join("vmlinux");
+    program::output(STRIP.command()?.arg(&image))?;
+    let elf = vmlinux::unpack(fs::read(&image).at("read", &image)?)?;
+
+    // With these, `modprobe` of a built-in driver succeeds.
+    let lists = draft.scratch().join("lists");
+    fs::create_dir(&lists).at("create", &lists)?;
+    fs::write(lists.join("modules.order"), "").at("write to", &lists)?;
+    for name in ["modules.builtin", "modules.builtin.modinfo"] {
+        fs::copy(tree.join(name), lists.join(name)).at("copy", tree.join(name))?;
+    }
+    modules::install(&lists, &vmlinux::release(&elf)?, &draft)?;
+    Kernel::create(draft, "fast", &elf, Vec::new())
+}
+
+/// Names all that is missing in one install command.
+fn check_host() -> Result<()> {
+    apt::missing().into_iter().next().map_or(Ok(()), Err)?;
+    let mut missing: Vec<_> = TOOLS.into_iter().filter(|tool| tool.find().is_err()).collect();
+    if !Path::new("/usr/include/gelf.h").exists() {
+        missing.push(Program { name: "libelf", package: "libelf-dev" });
+    }
+    let packages: Vec<_> = missing.iter().map(|tool| tool.package).collect();
+    missing.first().map_or(Ok(()), |first| Err(program::missing(first.name, &packages.join(" "))))
+}
+
+fn make(tree: &Path, arguments: &[&str]) -> Result<Command> {
+    let mut make = MAKE.command()?;
+    // Kbuild takes orders from dozens of variables, such as ARCH, CC and MAKEFLAGS.
+    for (name, _) in env::vars_os() {
+        let is_kept = ["PATH", "HOME", "LC_ALL", "XDG_CACHE_HOME"].iter().any(|kept| name == *kept);
+        if !is_kept && !name.as_encoded_bytes().starts_with(b"CCACHE_") {
+            make.env_remove(name);
+        }
+    }
+    // The banner would otherwise tell every guest who built it, and where.
+    make.env("KBUILD_BUILD_USER", "clawk").env("KBUILD_BUILD_HOST", "clawk");
+    make.current_dir(tree).args(arguments);
+    Ok(make)
+}
+
+fn configure(tree: &Path, task: &Task) -> Result<()> {
+    let path = tree.join(".config");
+    program::run(make(tree, &["tinyconfig"])?, task)?;
+    let tiny = fs::read_to_string(&path).at("read", &path)?;
+    fs::write(&path, merge(&tiny, KERNEL_CONFIG)).at("write", &path)?;
+    program::run(make(tree, &["olddefconfig"])?, task)?;
+
+    let dropped = dropped(KERNEL_CONFIG, &fs::read_to_string(&path).at("read", &path)?).join(", ");
+    if !dropped.is_empty() {
+        return Err(Error::InvalidKernel(format!("{SOURCE} does not accept {dropped}")));
+    }
+    Ok(())
+}
+
+/// The lines that set or unset an option.
+fn options(config: &str) -> impl Iterator<Item = &str> {
+    config.lines().filter(|line| line.starts_with("CONFIG_") || unset(line).is_some())
+}
+
+fn unset(line: &str) -> Option<&str> {
+    line.strip_prefix("# ")?.strip_suffix(" is not set").filter(|name| name.starts_with("CONFIG_"))
+}
+
+fn name(line: &str) -> &str {
+    unset(line).or(line.split('=').next()).unwrap_or(line)
+}
+
+fn merge(base: &str, fragment: &str) -> String {
+    let overridden: HashSet<_> = options(fragment).map(name).collect();
+    let kept = options(base).filter(|line| !overridden.contains(name(line)));
+    kept.chain(options(fragment)).flat_map(|line| [line, "\n"]).collect()
+}
+
+/// The lines of `fragment` that Kconfig overruled, which it does in silence.
+fn dropped<'a>(fragment: &'a str, config: &str) -> Vec<&'a str> {
+    let set: HashSet<_> = options(config).filter(|line| unset(line).is_none()).collect();
+    let is_dropped = |line: &&str| match unset(line) {
+        Some(option) => set.iter().any(|line| name(line) == option),
+        None => !set.contains(line),
+    };
+    options(fragment).filter(is_dropped).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_fragment_overrides_the_base() {
+        let base = "# Tiny\nCONFIG_A=y\n# CONFIG_B is not set\nCONFIG_C=1\n";
+        let fragment = "# Why\n# CONFIG_A is not set\nCONFIG_B=y\n";
+        assert_eq!(merge(base, fragment), "CONFIG_C=1\n# CONFIG_A is not set\nCONFIG_B=y\n");
+    }
+
+    #[test]
+    fn options_that_kconfig_overruled_are_found() {
+        let fragment = "CONFIG_KEPT=y\nCONFIG_LOST=y\nCONFIG_N=4\n\
+                        # CONFIG_FORCED is not set\n# CONFIG_HIDDEN is not set\n";
+        let config = "CONFIG_KEPT=y\n# CONFIG_LOST is not set\nCONFIG_N=8\nCONFIG_FORCED=y\n";
+        let expected = ["CONFIG_LOST=y", "CONFIG_N=4", "# CONFIG_FORCED is not set"];
+        assert_eq!(dropped(fragment, config), expected);
+    }
+}

@@ -1,0 +1,121 @@
+//! Guest kernels: Debian's, our own, or the user's.
+
+pub(crate) mod custom;
+pub(crate) mod fast;
+mod modules;
+pub(crate) mod stock;
+mod vmlinux;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::digest::short_hash;
+use crate::error::At;
+use crate::folder::{self, Draft, Manifest};
+use crate::store::Stored;
+
+const VMLINUX: &str = "vmlinux";
+const BOOT: &str = "boot";
+const MODULES: &str = "modules";
+
+/// A Linux kernel that is ready to load, with its modules.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Kernel {
+    folder: PathBuf,
+    image: PathBuf,
+    manifest: Manifest<Details>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Details {
+    name: String,
+    release: String,
+    /// File names in `boot/`, in load order.
+    boot_modules: Vec<String>,
+    has_modules: bool,
+}
+
+impl Kernel {
+    /// Opens what [`folder`](Self::folder) returned.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        Self::load(folder.as_ref().into())
+    }
+
+    /// The content address.
+    pub fn id(&self) -> &str {
+        &self.manifest.id
+    }
+
+    /// `fast`, `stock` or `custom`.
+    pub fn name(&self) -> &str {
+        &self.manifest.details.name
+    }
+
+    /// What `uname -r` prints in the guest.
+    pub fn release(&self) -> &str {
+        &self.manifest.details.release
+    }
+
+    /// The uncompressed ELF `vmlinux`.
+    pub fn image(&self) -> &Path {
+        &self.image
+    }
+
+    /// The folder that holds the kernel, its modules and its manifest.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The uncompressed modules that init needs to reach the host, in load order. Drivers that are
+    /// built in are left out.
+    pub fn boot_modules(&self) -> Vec<PathBuf> {
+        let boot = self.folder.join(BOOT);
+        self.manifest.details.boot_modules.iter().map(|name| boot.join(name)).collect()
+    }
+
+    /// The folder to show the guest as `/lib/modules/<release>`, indexed for `modprobe`.
+    pub fn modules(&self) -> Option<PathBuf> {
+        self.manifest.details.has_modules.then(|| self.folder.join(MODULES))
+    }
+
+    /// Returns this kernel as `store/<id>`, where it outlives the cache. It is hard-linked, or
+    /// else copied. Safe to repeat, also from several processes at once.
+    pub fn keep_in(&self, store: impl AsRef<Path>) -> Result<Self> {
+        folder::keep(&self.folder, self.id(), store.as_ref(), Self::load)
+    }
+
+    /// Completes a draft, which may already hold a `modules` folder.
+    fn create(draft: Draft, name: &str, elf: &[u8], boot: Vec<modules::Module>) -> Result<Self> {
+        folder::write_file(&draft.path().join(VMLINUX), elf)?;
+        let folder = draft.path().join(BOOT);
+        fs::create_dir(&folder).at("create", &folder)?;
+        let mut parts = vec![name.to_owned(), short_hash(elf)];
+        for module in &boot {
+            folder::write_file(&folder.join(&module.file_name), &module.elf)?;
+            parts.push(short_hash(&module.elf));
+        }
+        let details = Details {
+            name: name.into(),
+            release: vmlinux::release(elf)?,
+            boot_modules: boot.into_iter().map(|module| module.file_name).collect(),
+            has_modules: draft.path().join(MODULES).exists(),
+        };
+        draft.publish(&short_hash(parts.join(" ")), details, Self::load)
+    }
+}
+
+impl Stored for Kernel {
+    const SHELF: &str = "kernels";
+
+    fn load(folder: PathBuf) -> Result<Self> {
+        let image = folder.join(VMLINUX);
+        Ok(Self { manifest: folder::read(&folder, &image)?, folder, image })
+    }
+
+    fn stored_id(&self) -> &str {
+        self.id()
+    }
+}

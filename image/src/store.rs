@@ -1,0 +1,154 @@
+//! The cache's index: which folder each source became, and who is making it.
+//!
+//! `refs/<key>` holds the id of a folder in `images/` or `kernels/`. `locks/<key>` is held while
+//! that folder is made.
+
+use std::fs::{self, File, Metadata, TryLockError};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::digest::short_hash;
+use crate::error::At;
+use crate::folder;
+use crate::progress::{Progress, Task};
+use crate::scratch::Scratch;
+
+const VERSION: u32 = 1;
+
+/// What the store holds.
+pub(crate) trait Stored: Sized {
+    /// The folder that holds all of this kind.
+    const SHELF: &str;
+
+    fn load(folder: PathBuf) -> Result<Self>;
+    fn stored_id(&self) -> &str;
+}
+
+/// Identifies a source without reading it.
+pub(crate) struct Key(String);
+
+impl Key {
+    pub fn named(kind: &str, name: &str) -> Self {
+        Self(format!("{kind}-{}", short_hash(name)))
+    }
+
+    /// The change time catches a rewrite that restores the size and the modification time.
+    pub fn file(file: &Metadata) -> Self {
+        Self(format!(
+            "file-{:x}-{:x}-{:x}-{:x}.{:x}-{:x}.{:x}",
+            file.dev(),
+            file.ino(),
+            file.size(),
+            file.mtime(),
+            file.mtime_nsec(),
+            file.ctime(),
+            file.ctime_nsec(),
+        ))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Ref {
+    version: u32,
+    id: String,
+    /// The source as the user named it.
+    name: String,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Store {
+    root: PathBuf,
+}
+
+impl Store {
+    pub fn new(root: PathBuf) -> Self {
+        // Host programs run in other working directories, and are handed these paths.
+        Self { root: std::path::absolute(&root).unwrap_or(root) }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn shelf<T: Stored>(&self) -> PathBuf {
+        self.root.join(T::SHELF)
+    }
+
+    fn refs<T: Stored>(&self) -> PathBuf {
+        self.root.join("refs").join(T::SHELF)
+    }
+
+    /// Only reads, so it works in a read-only cache. Anything damaged counts as missing.
+    pub fn find<T: Stored>(&self, key: &Key) -> Option<T> {
+        T::load(self.shelf::<T>().join(read_ref(&self.refs::<T>().join(&key.0))?.id)).ok()
+    }
+
+    /// Returns what `key` leads to. If there is nothing, one process calls `make` on the shelf
+    /// while the others wait for it.
+    pub fn find_or_make<T: Stored>(
+        &self,
+        key: &Key,
+        name: &str,
+        progress: &dyn Progress,
+        make: impl FnOnce(&Path) -> Result<T>,
+    ) -> Result<T> {
+        if let Some(found) = self.find(key) {
+            return Ok(found);
+        }
+        let _lock = self.lock::<T>(key, name, progress)?;
+        if let Some(found) = self.find(key) {
+            return Ok(found);
+        }
+        let made = make(&self.shelf::<T>())?;
+        self.record(key, name, &made)?;
+        Ok(made)
+    }
+
+    fn lock<T: Stored>(&self, key: &Key, name: &str, progress: &dyn Progress) -> Result<File> {
+        let folder = self.root.join("locks").join(T::SHELF);
+        fs::create_dir_all(&folder).at("write to the cache at", &self.root)?;
+        let path = folder.join(&key.0);
+        let file = File::create(&path).at("write to the cache at", &self.root)?;
+        match file.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => {
+                let waiting = format!("Waiting for another process to prepare {name}");
+                let _task = Task::start(progress, &waiting, None);
+                file.lock().at("lock", &path)?;
+            }
+            Err(TryLockError::Error(cause)) => return Err(cause).at("lock", &path),
+        }
+        Ok(file)
+    }
+
+    fn record<T: Stored>(&self, key: &Key, name: &str, made: &T) -> Result<()> {
+        let scratch = Scratch::new(&self.refs::<T>())?;
+        let (draft, path) = (scratch.join("ref"), self.refs::<T>().join(&key.0));
+        let entry = Ref { version: VERSION, id: made.stored_id().into(), name: name.into() };
+        let json = serde_json::to_vec(&entry).map_err(std::io::Error::from).at("write", &path)?;
+        folder::write_file(&draft, &json)?;
+        fs::rename(&draft, &path).at("write", &path)
+    }
+
+    /// Everything on a shelf, in the order of its ids.
+    pub fn list<T: Stored>(&self) -> Result<Vec<T>> {
+        Ok(children(&self.shelf::<T>())?.into_iter().filter_map(|p| T::load(p).ok()).collect())
+    }
+}
+
+fn read_ref(path: &Path) -> Option<Ref> {
+    let entry: Ref = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
+    (entry.version == VERSION && folder::is_id(&entry.id)).then_some(entry)
+}
+
+fn children(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut paths = match fs::read_dir(folder) {
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+        entries => entries.at("read", folder)?.flatten().map(|entry| entry.path()).collect(),
+    };
+    paths.sort();
+    Ok(paths)
+}
