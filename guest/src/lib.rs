@@ -1,4 +1,9 @@
 //! What runs inside the VM: PID 1, the protocol it speaks, and the kernel's configuration.
+//!
+//! The library is what both sides share. PID 1 itself is this crate's binary, under `init/`.
+
+pub mod framing;
+pub mod protocol;
 
 /// The fragment that turns `make tinyconfig` into the `fast` kernel.
 pub const KERNEL_CONFIG: &str = include_str!("../kernel/fast.config");
@@ -13,3 +18,19 @@ pub const BOOT_MODULES: &[&str] = &[
     "vmw_vsock_virtio_transport",
     "ext4",
 ];
+
+/// The folder of the initramfs whose modules init loads, in the order of their names.
+pub const MODULE_FOLDER: &str = "modules";
+
+/// On the kernel's command line, tells init that the control stream is a virtio-serial port.
+/// The kernel hands it over as an environment variable.
+pub const SERIAL_CONTROL: (&str, &str) = ("clawk_control", "serial");
+
+/// Otherwise the control stream is a connection to this vsock port of the host.
+pub const CONTROL_PORT: u32 = 1;
+
+/// The user that commands run as.
+pub const USER: &str = "agent";
+
+/// That user's home.
+pub const HOME: &str = "/home/agent";

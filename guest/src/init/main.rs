@@ -1,0 +1,54 @@
+//! PID 1 of the guest. It starts in the initramfs, reaches the host, sets the machine up as the
+//! host says, and then runs the host's commands until it is told to stop.
+//!
+//! Started under any other name, the same binary is `sudo` for images that have none.
+
+mod command;
+mod context;
+mod early;
+mod output;
+mod power;
+mod setup;
+mod spawn;
+mod sudo;
+mod supervisor;
+
+use std::fs::File;
+use std::io;
+use std::process::ExitCode;
+
+use clawk_guest::framing;
+use clawk_guest::protocol::{FromGuest, ToGuest, VERSION};
+
+use crate::supervisor::Supervisor;
+
+fn main() -> ExitCode {
+    if std::process::id() != 1 || std::env::args_os().next().is_none_or(|name| name != "/init") {
+        return sudo::main();
+    }
+    if let Err(error) = early::connect().and_then(serve) {
+        eprintln!("clawk-init: {error}");
+        // The UART is still sending.
+        let _ = rustix::termios::tcdrain(io::stderr());
+    }
+    power::off()
+}
+
+fn serve(control: File) -> io::Result<()> {
+    framing::write(&control, &FromGuest::Hello { version: VERSION })?;
+    let ToGuest::Setup(setup) = framing::read(&control)? else {
+        return Err(io::Error::other("the host did not begin with the set-up"));
+    };
+    match setup::apply(&setup) {
+        Ok(shell) => framing::write(&control, &FromGuest::Ready { shell: shell.into() })?,
+        Err(error) => {
+            framing::write(&control, &FromGuest::Failed(error.to_string()))?;
+            // Stay up until the host has read that; it stops the machine.
+            return framing::read(&control).map(|_: ToGuest| ());
+        }
+    }
+    Supervisor::new(&control, setup.uid)?.run()?;
+    // Closing the stream tells the host to cut the power, so the disk must be clean by then.
+    power::wind_down();
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! The kernel's own settings: time, randomness and limits.
+
+use std::fs::{self, File};
+use std::io;
+use std::time::Duration;
+
+use rustix::ioctl::{Setter, ioctl, opcode};
+use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::time::{ClockId, Timespec, clock_settime};
+
+const SYSCTLS: [(&str, &str); 3] = [
+    // File watchers in large repos run out of the defaults.
+    ("/proc/sys/fs/inotify/max_user_watches", "1048576"),
+    ("/proc/sys/net/ipv4/ping_group_range", "0 2147483647"),
+    ("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0"),
+];
+
+pub fn set_clock(now: Duration) -> io::Result<()> {
+    Ok(clock_settime(ClockId::Realtime, Timespec::try_from(now).map_err(io::Error::other)?)?)
+}
+
+pub fn add_entropy(seed: &[u8; 32]) -> io::Result<()> {
+    /// `struct rand_pool_info` of `linux/random.h`.
+    #[repr(C)]
+    struct Pool {
+        bits: i32,
+        len: i32,
+        bytes: [u8; 32],
+    }
+    const RNDADDENTROPY: rustix::ioctl::Opcode = opcode::write::<[i32; 2]>(b'R', 3);
+    const RNDRESEEDCRNG: rustix::ioctl::Opcode = opcode::none(b'R', 7);
+
+    let random = File::open("/dev/urandom")?;
+    // SAFETY: the first request reads a `Pool`, and the second ignores its argument.
+    unsafe {
+        ioctl(&random, Setter::<RNDADDENTROPY, _>::new(Pool { bits: 256, len: 32, bytes: *seed }))?;
+        ioctl(&random, Setter::<RNDRESEEDCRNG, _>::new(0))?;
+    }
+    Ok(())
+}
+
+/// Conveniences, which a kernel may lack without harm.
+pub fn lift_limits() {
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(1 << 16), maximum: Some(1 << 20) });
+    for (path, value) in SYSCTLS {
+        let _ = fs::write(path, value);
+    }
+}

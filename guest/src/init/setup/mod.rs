@@ -1,0 +1,29 @@
+//! Turns a freshly booted kernel into the machine that the host describes.
+
+pub mod accounts;
+mod files;
+mod kernel;
+mod mounts;
+mod network;
+
+use std::io;
+
+use clawk_guest::protocol::Setup;
+
+use crate::context::Context;
+
+/// Returns the user's shell.
+pub fn apply(setup: &Setup) -> io::Result<&'static str> {
+    kernel::set_clock(setup.now).context("set the clock")?;
+    kernel::add_entropy(&setup.entropy).context("seed the random number generator")?;
+    mounts::enter_root()?;
+    kernel::lift_limits();
+    network::configure(&setup.network, &setup.hostname).context("set up the network")?;
+    let shell = accounts::add_user(setup.uid).context("add the user")?;
+    accounts::allow_sudo().context("set up sudo")?;
+    mounts::mount_shares(&setup.fs_tag, &setup.mounts)?;
+    if let Some(workspace) = &setup.workspace {
+        accounts::link_workspace(workspace.as_ref()).context("link ~/workspace")?;
+    }
+    Ok(shell)
+}

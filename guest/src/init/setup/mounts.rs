@@ -1,0 +1,98 @@
+//! The root disk, the kernel's filesystems and the host's shares.
+
+use std::ffi::CStr;
+use std::fs::{self, DirBuilder, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chroot, symlink};
+use std::path::Path;
+
+use clawk_guest::protocol::Mount;
+use rustix::io::Errno;
+use rustix::mount::{MountFlags, mount, mount_bind, mount_move, mount_remount};
+
+use crate::context::Context;
+
+/// The fs device's root. Only root may look at it.
+const EXPORTS: &str = "/run/clawk/exports/all";
+
+const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+const KERNEL_FILESYSTEMS: [(&str, &str, MountFlags, &CStr); 7] = [
+    ("proc", "/proc", INERT, c""),
+    ("sysfs", "/sys", INERT, c""),
+    ("cgroup2", "/sys/fs/cgroup", INERT, c""),
+    ("devpts", "/dev/pts", MountFlags::NOSUID, c"gid=5,mode=620,ptmxmode=666"),
+    ("tmpfs", "/dev/shm", INERT, c"mode=1777"),
+    ("mqueue", "/dev/mqueue", INERT, c""),
+    // The stand-in for sudo lives here, and is setuid.
+    ("tmpfs", "/run", MountFlags::NODEV, c"mode=755"),
+];
+const LINKS: [(&str, &str); 4] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+];
+/// What programs take for granted, and an image may lack.
+const FOLDERS: [(&str, u32); 4] =
+    [("/etc", 0o755), ("/home", 0o755), ("/tmp", 0o1777), ("/run/lock", 0o1777)];
+
+/// Leaves the initramfs for the disk.
+pub fn enter_root() -> io::Result<()> {
+    fs::create_dir("/disk")?;
+    // The base's unused inode tables are holes; zeroing them would only fill the overlay.
+    mount("/dev/vda", "/disk", "ext4", MountFlags::NOATIME, c"noinit_itable")
+        .context("mount the root disk")?;
+    fs::create_dir_all("/disk/dev")
+        .and_then(|()| Ok(mount_move("/dev", "/disk/dev")?))
+        .context("mount /dev")?;
+    std::env::set_current_dir("/disk")?;
+    mount_move(".", "/")?;
+    chroot(".")?;
+
+    for (kind, path, flags, options) in KERNEL_FILESYSTEMS {
+        // A kernel of the user's own may lack some, and with cgroups, their mount point too.
+        match fs::create_dir_all(path).map(|()| mount(kind, path, kind, flags, options)) {
+            Ok(Ok(()) | Err(Errno::NODEV)) => {}
+            Err(_) if path.starts_with("/sys/") => {}
+            Ok(Err(error)) => return Err(error).context(format_args!("mount {path}")),
+            Err(error) => return Err(error).context(format_args!("create {path}")),
+        }
+    }
+    LINKS.into_iter().try_for_each(|(path, target)| symlink(target, path))?;
+    for (path, mode) in FOLDERS {
+        if fs::create_dir(path).is_ok() {
+            fs::set_permissions(path, Permissions::from_mode(mode))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn mount_shares(tag: &str, shares: &[Mount]) -> io::Result<()> {
+    if shares.is_empty() {
+        return Ok(());
+    }
+    fs::create_dir_all("/run/clawk")?;
+    DirBuilder::new().recursive(true).mode(0o700).create(EXPORTS)?;
+    mount(tag, EXPORTS, "virtiofs", INERT, None)
+        .context("mount the shares (the kernel needs CONFIG_VIRTIO_FS)")?;
+    shares
+        .iter()
+        .try_for_each(|share| bind(share).context(format_args!("mount {}", share.path.display())))
+}
+
+fn bind(share: &Mount) -> io::Result<()> {
+    let path = Path::new(&share.path);
+    fs::create_dir_all(path)?;
+    // A repo in the host's /root must not be hidden from the user by the image's /root.
+    for parent in path.ancestors().skip(1) {
+        let mode = fs::metadata(parent)?.permissions().mode();
+        if mode & 0o001 == 0 && rustix::fs::statfs(parent)?.f_type == libc::EXT4_SUPER_MAGIC {
+            fs::set_permissions(parent, Permissions::from_mode(mode | 0o055))?;
+        }
+    }
+    mount_bind(Path::new(EXPORTS).join(&share.export), path)?;
+    if share.read_only {
+        mount_remount(path, MountFlags::BIND | MountFlags::RDONLY | INERT, "")?;
+    }
+    Ok(())
+}
