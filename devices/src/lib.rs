@@ -10,7 +10,7 @@ pub mod blk;
 mod buffer;
 mod device;
 mod engine;
-
+pub mod fs;
 pub mod mmio;
 pub mod net;
 mod queue;

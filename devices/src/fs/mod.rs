@@ -1,0 +1,24 @@
+//! Host folders, live in the guest: a FUSE server, and the virtio-fs device that carries it.
+//!
+//! All [`Export`]s appear by name under one synthetic root. The guest's kernel is hostile, so the
+//! server checks every name, resolves every path beneath its export without following a link, and
+//! enforces each export's rules itself.
+
+mod abi;
+mod descriptors;
+mod device;
+mod dispatch;
+mod export;
+mod name;
+mod nodes;
+mod server;
+mod stat;
+mod sys;
+#[cfg(test)]
+mod tests;
+
+pub use device::{Fs, TAG};
+pub use export::{Export, Owner};
+
+/// The outcome of one FUSE request.
+type Result<T> = rustix::io::Result<T>;

@@ -1,0 +1,201 @@
+//! Opening, reading and writing.
+//!
+//! The guest's file handles carry no state. All opens of a node share one host descriptor.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use rustix::fs::{self, Mode, OFlags, SeekFrom};
+use rustix::io::Errno;
+
+use super::Server;
+use super::attributes::safe_permissions;
+use super::entries::undo_umask;
+use super::resolve::Pinned;
+use crate::fs::abi::{self, EntryOut, OpenOut};
+use crate::fs::descriptors::Held;
+use crate::fs::name::Name;
+use crate::fs::nodes::{Link, NodeId, ROOT};
+use crate::fs::stat::FILE;
+use crate::fs::{Result, sys};
+use crate::{Reader, Writer};
+
+/// The most that one request copies, so that other requests get their turn.
+const MAX_COPY: usize = 64 << 20;
+
+pub fn errno(error: io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::IO)
+}
+
+/// A file that is only written bypasses the guest's cache. That saves a copy, and the request for
+/// `security.capability` that comes before a cached write.
+fn opened(flags: u32, keep_cache: bool) -> OpenOut {
+    let direct = if flags & abi::O_ACCMODE == abi::O_WRONLY { abi::FOPEN_DIRECT_IO } else { 0 };
+    let keep = if keep_cache { abi::FOPEN_KEEP_CACHE } else { 0 };
+    OpenOut { open_flags: direct | keep, ..Default::default() }
+}
+
+/// Repeats `step` from `offset` on, until it moves nothing. A failure counts only if it is first.
+fn transfer(offset: u64, mut step: impl FnMut(u64) -> io::Result<usize>) -> Result<usize> {
+    let mut done = 0;
+    loop {
+        match step(offset.saturating_add(done as u64)) {
+            Ok(0) => return Ok(done),
+            Ok(moved) => done += moved,
+            Err(_) if done > 0 => return Ok(done),
+            Err(error) => return Err(errno(error)),
+        }
+    }
+}
+
+impl Server {
+    /// The descriptor of the regular file `id`, which is opened if need be.
+    pub(super) fn descriptor(&mut self, id: NodeId, writable: bool) -> Result<Arc<OwnedFd>> {
+        let held = self.descriptors.get(id);
+        if let Some(held) = held.filter(|held| held.writable || !writable) {
+            return Ok(held.file.clone());
+        }
+        let is_new = held.is_none();
+        let pinned = self.pin(id)?;
+        if pinned.stat.kind() != FILE {
+            return Err(if pinned.stat.is_folder() { Errno::ISDIR } else { Errno::INVAL });
+        }
+        let file = Arc::new(pinned.insist(|| sys::reopen(&pinned.fd, writable))?);
+        if self.nodes.get(id)?.opens > 0 {
+            if is_new {
+                self.make_room()?;
+            }
+            self.descriptors.insert(id, Held { file: file.clone(), writable });
+        }
+        Ok(file)
+    }
+
+    fn make_room(&mut self) -> Result<()> {
+        let has_name = |id| self.nodes.get(id).is_ok_and(|node| !node.links().is_empty());
+        self.descriptors.make_room(has_name)
+    }
+
+    pub fn open(&mut self, id: NodeId, flags: u32) -> Result<OpenOut> {
+        let node = self.nodes.get_mut(id)?;
+        node.opens = node.opens.saturating_add(1);
+        let outcome = if flags & abi::O_TRUNC != 0 {
+            self.admit_contents(id).and_then(|file| fs::ftruncate(file.fd, 0))
+        } else if flags & abi::O_ACCMODE != 0 {
+            self.admit_contents(id).map(drop)
+        } else {
+            self.descriptor(id, false).map(drop)
+        };
+        if outcome.is_err() {
+            self.release(id)?;
+        }
+        outcome.map(|()| opened(flags, false))
+    }
+
+    pub fn release(&mut self, id: NodeId) -> Result<()> {
+        let node = self.nodes.get_mut(id)?;
+        node.opens = node.opens.saturating_sub(1);
+        if node.opens == 0 {
+            self.descriptors.close(id);
+        }
+        Ok(())
+    }
+
+    pub fn create(&mut self, link: &Link, create: &abi::CreateIn) -> Result<(EntryOut, OpenOut)> {
+        let folder = self.admit_entry(link)?;
+        self.make_room()?;
+        let permissions = safe_permissions(create.mode, false);
+        let flags = OFlags::CREATE | OFlags::EXCL | OFlags::RDWR | OFlags::CLOEXEC;
+        let (host, mode) = (&folder.host, Mode::from_raw_mode(permissions));
+        let fd = match host.insist(|| fs::openat(&host.fd, link.name.as_bytes(), flags, mode)) {
+            // The host made it first. The guest must look again, and judge the caller's rights.
+            Err(Errno::EXIST) if create.flags & abi::O_EXCL == 0 => return Err(Errno::STALE),
+            outcome => outcome?,
+        };
+        let file = Pinned::new(self.export(folder.export)?, Arc::new(fd))?;
+        let entry = self.enter(folder.export, link, undo_umask(&file, permissions)?)?;
+        Ok((entry, self.hold_new(entry.node, file, create.flags)?))
+    }
+
+    pub fn create_unnamed(
+        &mut self,
+        folder: NodeId,
+        create: &abi::CreateIn,
+    ) -> Result<(EntryOut, OpenOut)> {
+        let folder = self.admit_entry(&Link { folder, name: Name::new(b"#")? })?;
+        self.make_room()?;
+        let fd = folder.host.insist(|| sys::unnamed_file(&folder.host.fd))?;
+        let file = Pinned::new(self.export(folder.export)?, Arc::new(fd))?;
+        let stat = undo_umask(&file, safe_permissions(create.mode, false))?;
+        let node = self.nodes.remember(folder.export, stat)?;
+        self.nodes.retire(node);
+        // The guest's kernel takes one link away from what it is told (`d_tmpfile`).
+        let attr = abi::Attr { nlink: 1, ..self.attr(&stat) };
+        let entry = EntryOut { node, attr, ..Default::default() };
+        Ok((entry, self.hold_new(node, file, create.flags)?))
+    }
+
+    fn hold_new(&mut self, id: NodeId, file: Pinned, flags: u32) -> Result<OpenOut> {
+        self.nodes.get_mut(id)?.opens = 1;
+        self.descriptors.insert(id, Held { file: file.fd, writable: true });
+        Ok(opened(flags, false))
+    }
+
+    pub fn read(&mut self, id: NodeId, read: &abi::IoIn, output: &mut Writer<'_>) -> Result<()> {
+        let file = self.descriptor(id, false)?;
+        if output.remaining() > read.size as usize {
+            // Only `/dev/fuse` offers more room than it asks to have filled.
+            let mut data = vec![0; (read.size as usize).min(MAX_COPY)];
+            let len = rustix::io::pread(&file, &mut data, read.offset)?;
+            data.truncate(len);
+            return io::Write::write_all(output, &data).map_err(errno);
+        }
+        transfer(read.offset, |offset| match output.remaining() {
+            0 => Ok(0),
+            _ => output.read_from_file(file.as_fd(), offset),
+        })
+        .map(drop)
+    }
+
+    pub fn write(&mut self, id: NodeId, write: &abi::IoIn, mut data: Reader<'_>) -> Result<usize> {
+        let file = self.admit_contents(id)?;
+        // The host may have appended too, since the guest last heard of the size.
+        let appends = write.flags & abi::O_APPEND != 0 && write.io_flags & abi::WRITE_CACHE == 0;
+        let offset = if appends { file.stat.size } else { write.offset };
+        transfer(offset, |offset| match data.remaining() {
+            0 => Ok(0),
+            _ => data.write_to_file(file.fd.as_fd(), offset),
+        })
+    }
+
+    pub fn sync(&mut self, id: NodeId, _request: &abi::FsyncIn) -> Result<()> {
+        if id == ROOT {
+            return Ok(());
+        }
+        if self.nodes.get(id)?.stat.is_folder() {
+            let folder = self.folder(id)?.host;
+            return fs::fsync(folder.insist(|| sys::reopen(&folder.fd, false))?);
+        }
+        fs::fsync(self.descriptor(id, false)?)
+    }
+
+    pub fn allocate(&mut self, id: NodeId, range: &abi::FallocateIn) -> Result<()> {
+        sys::allocate(self.admit_contents(id)?.fd, range.mode, range.offset, range.length)
+    }
+
+    pub fn seek(&mut self, id: NodeId, seek: &abi::LseekIn) -> Result<u64> {
+        let position = match seek.whence {
+            abi::SEEK_DATA => SeekFrom::Data(seek.offset),
+            abi::SEEK_HOLE => SeekFrom::Hole(seek.offset),
+            _ => return Err(Errno::INVAL),
+        };
+        fs::seek(self.descriptor(id, false)?, position)
+    }
+
+    pub fn copy(&mut self, id: NodeId, range: &abi::CopyRangeIn) -> Result<usize> {
+        let to = self.admit_contents(range.to_node)?.fd;
+        let from = self.descriptor(id, false)?;
+        let length = usize::try_from(range.len).map_or(MAX_COPY, |len| len.min(MAX_COPY));
+        sys::copy_range((from, range.offset), (to, range.to_offset), length)
+    }
+}

@@ -1,0 +1,49 @@
+//! What the host says about a file, in a form that is the same on every host.
+
+use serde::{Deserialize, Serialize};
+
+pub const KIND_MASK: u32 = 0o170_000;
+pub const FIFO: u32 = 0o010_000;
+pub const FOLDER: u32 = 0o040_000;
+pub const FILE: u32 = 0o100_000;
+pub const SYMLINK: u32 = 0o120_000;
+pub const SOCKET: u32 = 0o140_000;
+/// Setuid and setgid.
+pub const SET_ID: u32 = 0o6000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Time {
+    pub seconds: i64,
+    pub nanos: u32,
+}
+
+/// Which file this is. Hosts reuse an inode number at once, so the time of birth is part of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Identity {
+    pub device: u64,
+    pub inode: u64,
+    pub birth: Time,
+    pub kind: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stat {
+    pub identity: Identity,
+    pub permissions: u32,
+    pub links: u32,
+    pub size: u64,
+    pub blocks: u64,
+    pub accessed: Time,
+    pub modified: Time,
+    pub changed: Time,
+}
+
+impl Stat {
+    pub fn kind(&self) -> u32 {
+        self.identity.kind
+    }
+
+    pub fn is_folder(&self) -> bool {
+        self.kind() == FOLDER
+    }
+}

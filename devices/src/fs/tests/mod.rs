@@ -1,0 +1,7 @@
+//! Raw FUSE requests through real virtqueues, as a kernel that need not behave would send them.
+
+mod client;
+mod confinement;
+mod files;
+mod properties;
+mod snapshot;
