@@ -1,0 +1,172 @@
+//! One rule, and the forms in which people write it.
+
+use std::fmt;
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::num::NonZeroU16;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::name::{Name, NameError};
+
+/// A set of destinations, to be allowed or denied by a [`Layer`](crate::Layer).
+///
+/// | Form | Matches |
+/// | --- | --- |
+/// | `example.com` | That name; in a deny, its subdomains too |
+/// | `*.example.com` | Subdomains at any depth, but not `example.com` |
+/// | `10.1.2.3`, `10.0.0.0/8` | An address or a range; `ip ` may come first |
+/// | `example.com:5432` | Any of the above, on one port |
+///
+/// Upper case, a trailing dot, an international name and a URL with no path are understood.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Rule {
+    pub(super) pattern: Pattern,
+    pub(super) port: Option<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Pattern {
+    Name(Name),
+    Subdomains(Name),
+    Range(Range),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Range {
+    base: Ipv4Addr,
+    pub(super) prefix: u8,
+}
+
+impl Range {
+    /// The range of this `prefix` length, at most 32, that holds `address`.
+    pub(super) fn around(address: Ipv4Addr, prefix: u8) -> Self {
+        let mask = !u32::MAX.checked_shr(prefix.into()).unwrap_or(0);
+        Self { base: Ipv4Addr::from_bits(address.to_bits() & mask), prefix }
+    }
+}
+
+/// Why a text is not a [`Rule`], and what to write instead.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{text:?} is not a network rule: {fault}")]
+pub struct RuleError {
+    text: String,
+    fault: Fault,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+enum Fault {
+    #[error(transparent)]
+    Name(#[from] NameError),
+    #[error("it is not a valid international name")]
+    International,
+    #[error("a rule covers a whole host and cannot hold a path or a login; write {0}")]
+    MoreThanHost(Rule),
+    #[error("a port is a number from 1 to 65535; leave it out to mean every port")]
+    Port,
+    #[error("a wildcard stands for the subdomains of a name, as in *.example.com")]
+    Wildcard,
+    #[error("the guest has no IPv6; use the host's name, which is also dialled over IPv6")]
+    Ipv6,
+    #[error("the prefix length of a range is a number from 0 to 32, as in 10.0.0.0/8")]
+    Prefix,
+    #[error("the address has bits set beyond its prefix; write {0} for the whole range")]
+    HostBits(Rule),
+    #[error("`ip` takes an address or a range, such as 10.1.2.3 or 10.0.0.0/8")]
+    NotAnAddress,
+}
+
+impl FromStr for Rule {
+    type Err = RuleError;
+
+    fn from_str(text: &str) -> Result<Self, RuleError> {
+        parse(text.trim()).map_err(|fault| RuleError { text: text.to_owned(), fault })
+    }
+}
+
+fn parse(text: &str) -> Result<Rule, Fault> {
+    if let Some(("ip", rest)) = text.split_once(char::is_whitespace) {
+        return parse_range(rest.trim_start())?.ok_or(Fault::NotAnAddress);
+    }
+    if let Some(rule) = parse_range(text)? {
+        return Ok(rule);
+    }
+    let location = text.split_once("://").map_or(text, |(_scheme, location)| location);
+    let (authority, path) = location.split_once(['/', '?', '#']).unwrap_or((location, ""));
+    let host = authority.rsplit_once('@').map_or(authority, |(_login, host)| host);
+    let rule = parse_range(host)?.map_or_else(|| parse_name(host), Ok)?;
+    if path.is_empty() && host == authority { Ok(rule) } else { Err(Fault::MoreThanHost(rule)) }
+}
+
+/// `None` if the text does not start with an address.
+fn parse_range(text: &str) -> Result<Option<Rule>, Fault> {
+    let before_slash = text.split('/').next().unwrap_or(text);
+    if text.starts_with('[') || before_slash.parse::<Ipv6Addr>().is_ok() {
+        return Err(Fault::Ipv6);
+    }
+    let Some(Ok(address)) = text.split(['/', ':']).next().map(Ipv4Addr::from_str) else {
+        return Ok(None);
+    };
+    let (range, port) = split_port(text)?;
+    let prefix = match range.split_once('/') {
+        Some((_, prefix)) => prefix.parse().ok().filter(|&n| n <= 32).ok_or(Fault::Prefix)?,
+        None => 32,
+    };
+    let range = Range::around(address, prefix);
+    let rule = Rule { pattern: Pattern::Range(range), port };
+    if range.base == address { Ok(Some(rule)) } else { Err(Fault::HostBits(rule)) }
+}
+
+fn parse_name(text: &str) -> Result<Rule, Fault> {
+    let (host, port) = split_port(text)?;
+    let pattern = match host.strip_prefix("*.") {
+        Some(parent) => Pattern::Subdomains(to_name(parent)?),
+        None => Pattern::Name(to_name(host)?),
+    };
+    Ok(Rule { pattern, port })
+}
+
+fn to_name(text: &str) -> Result<Name, Fault> {
+    if text.contains('*') {
+        Err(Fault::Wildcard)
+    } else if text.is_ascii() {
+        Ok(Name::new(text)?)
+    } else {
+        Ok(Name::new(&idna::domain_to_ascii(text).map_err(|_| Fault::International)?)?)
+    }
+}
+
+fn split_port(text: &str) -> Result<(&str, Option<u16>), Fault> {
+    let Some((host, port)) = text.split_once(':') else { return Ok((text, None)) };
+    Ok((host, Some(port.parse::<NonZeroU16>().map_err(|_| Fault::Port)?.get())))
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let host = match &self.pattern {
+            Pattern::Name(name) => name.to_string(),
+            Pattern::Subdomains(name) => format!("*.{name}"),
+            Pattern::Range(Range { base, prefix: 32 }) => base.to_string(),
+            Pattern::Range(Range { base, prefix }) => format!("{base}/{prefix}"),
+        };
+        f.pad(&match self.port {
+            Some(port) => format!("{host}:{port}"),
+            None => host,
+        })
+    }
+}
+
+impl From<Rule> for String {
+    fn from(rule: Rule) -> Self {
+        rule.to_string()
+    }
+}
+
+impl TryFrom<String> for Rule {
+    type Error = RuleError;
+
+    fn try_from(text: String) -> Result<Self, RuleError> {
+        text.parse()
+    }
+}

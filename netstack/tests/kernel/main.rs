@@ -1,0 +1,8 @@
+//! The stack between two real kernels' TCP/IP: a guest behind a TAP device, and a test host.
+
+#![allow(clippy::unwrap_used, reason = "all of this is test code")]
+
+mod bed;
+mod dns;
+mod policy;
+mod tcp;
