@@ -5,7 +5,7 @@ use std::{env, fmt, fs};
 use crate::debian::bootstrap;
 use crate::error::At;
 use crate::kernel::{custom, fast, stock};
-use crate::oci::{self, Layout};
+use crate::oci::{self, Layout, registry};
 use crate::progress::Silent;
 use crate::store::{Key, Store};
 use crate::{Error, Image, ImageRef, Kernel, KernelRef, Progress, Result};
@@ -47,23 +47,31 @@ impl Cache {
         self.store.root()
     }
 
-    /// Returns an image, fetching or converting it first if the cache lacks it.
+    /// Returns an image, fetching or converting it first if the cache lacks it. A cached tag is
+    /// not looked up again, so it works offline.
     pub fn image(&self, image: &ImageRef) -> Result<Image> {
+        let make = |shelf: &Path| self.make_image(image, shelf);
+        self.store.find_or_make(&image_key(image)?, &image_name(image), &*self.progress, make)
+    }
+
+    /// Fetches an image afresh: a tag is looked up again, and the default image is installed from
+    /// today's packages. If that fails, the cache keeps what it had.
+    pub fn update_image(&self, image: &ImageRef) -> Result<Image> {
+        let make = |shelf: &Path| self.make_image(image, shelf);
+        self.store.remake(&image_key(image)?, &image_name(image), &*self.progress, make)
+    }
+
+    fn make_image(&self, image: &ImageRef, shelf: &Path) -> Result<Image> {
         let progress = &*self.progress;
-        let name = match image {
-            ImageRef::Default => "the default image".into(),
-            _ => image.to_string(),
-        };
-        self.store.find_or_make(&image_key(image)?, &name, progress, |shelf| match image {
+        match image {
             ImageRef::Default => bootstrap::build(shelf, progress),
             ImageRef::Path(path) => {
-                let layout = Layout::open(path, shelf, progress)?;
-                oci::convert(&layout.resolve()?, shelf, progress)
+                oci::convert(&Layout::open(path, shelf, progress)?.resolve()?, shelf, progress)
             }
-            ImageRef::Registry(name) => Err(Error::Host(format!(
-                "cannot pull {name}: write it to a file with `docker save` or `skopeo copy`"
-            ))),
-        })
+            ImageRef::Registry(name) => {
+                registry::pull(&name.parse()?, shelf, &self.store.layers(), progress)
+            }
+        }
     }
 
     /// Returns an image only if the cache has it.
@@ -78,7 +86,7 @@ impl Cache {
         }
         let progress = &*self.progress;
         let name = match kernel {
-            KernelRef::Default | KernelRef::Stock => "the stock kernel".into(),
+            KernelRef::Default | KernelRef::Stock => "stock".into(),
             KernelRef::Fast => return Err(Error::KernelNotBuilt),
             _ => kernel.to_string(),
         };
@@ -99,14 +107,36 @@ impl Cache {
     /// the current configuration.
     pub fn build_kernel(&self) -> Result<Kernel> {
         let progress = &*self.progress;
-        self.store.find_or_make(&fast::key(), "the fast kernel", progress, |shelf| {
-            fast::build(shelf, progress)
-        })
+        self.store
+            .find_or_make(&fast::key(), "fast", progress, |shelf| fast::build(shelf, progress))
     }
 
     /// Every kernel in the cache.
     pub fn kernels(&self) -> Result<Vec<Kernel>> {
         self.store.list()
+    }
+
+    /// Every image in the cache, with the references that lead to it. One that a newer image has
+    /// displaced has none.
+    pub fn images(&self) -> Result<Vec<(Image, Vec<String>)>> {
+        let with_names = |image| self.store.names(&image).map(|names| (image, names));
+        self.store.list()?.into_iter().map(with_names).collect()
+    }
+
+    /// Removes an image from the cache. What [`Image::keep_in`] returned is not affected.
+    pub fn remove_image(&self, image: &Image) -> Result<()> {
+        self.store.remove(image)
+    }
+
+    /// Removes a kernel from the cache. What [`Kernel::keep_in`] returned is not affected.
+    pub fn remove_kernel(&self, kernel: &Kernel) -> Result<()> {
+        self.store.remove(kernel)
+    }
+
+    /// Removes the downloaded layers, which only serve to speed up later pulls. Returns their size
+    /// in bytes.
+    pub fn remove_layers(&self) -> Result<u64> {
+        self.store.remove_layers()
     }
 
     /// What this host lacks to fetch the default image and kernel. What is cached needs nothing.
@@ -130,11 +160,23 @@ impl fmt::Debug for Cache {
     }
 }
 
+/// A relative path would mean nothing to whoever lists the cache.
+fn image_name(image: &ImageRef) -> String {
+    match image {
+        ImageRef::Path(path) => {
+            std::path::absolute(path).as_ref().unwrap_or(path).display().to_string()
+        }
+        _ => image.to_string(),
+    }
+}
+
 fn image_key(image: &ImageRef) -> Result<Key> {
     match image {
         ImageRef::Default => Ok(bootstrap::key()),
         ImageRef::Path(path) => Layout::key(path),
-        ImageRef::Registry(name) => Ok(Key::named("registry", name)),
+        ImageRef::Registry(name) => {
+            Ok(Key::named("registry", &name.parse::<registry::Name>()?.to_string()))
+        }
     }
 }
 

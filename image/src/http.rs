@@ -39,14 +39,20 @@ impl Failure {
     }
 }
 
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            // TLS failures, such as an untrusted certificate, come as invalid data.
+            io::ErrorKind::InvalidData => Self::Lasting(error.to_string()),
+            _ => Self::Passing(error.to_string()),
+        }
+    }
+}
+
 impl From<ureq::Error> for Failure {
     fn from(error: ureq::Error) -> Self {
         match error {
-            // TLS failures, such as an untrusted certificate, come as invalid data.
-            ureq::Error::Io(e) if e.kind() == io::ErrorKind::InvalidData => {
-                Self::Lasting(e.to_string())
-            }
-            ureq::Error::Io(e) => Self::Passing(e.to_string()),
+            ureq::Error::Io(error) => error.into(),
             ureq::Error::Timeout(_) | ureq::Error::Protocol(_) => Self::Passing(error.to_string()),
             _ => Self::Lasting(error.to_string()),
         }
@@ -70,9 +76,35 @@ pub(crate) fn retry<T>(url: &str, mut attempt: impl FnMut() -> Result<T, Failure
     }
 }
 
-pub(crate) fn is_loopback(host: &str) -> bool {
+pub(crate) fn is_loopback(url: &str) -> bool {
+    let Ok(uri) = parse(url) else { return false };
+    let host = uri.host().unwrap_or_default();
     let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
     host == "localhost" || address.is_ok_and(|address| address.is_loopback())
+}
+
+pub(crate) fn same_origin(a: &Uri, b: &Uri) -> bool {
+    a.scheme() == b.scheme() && a.authority() == b.authority()
+}
+
+/// A remote server may not send us to this host's loopback addresses.
+pub(crate) fn check_referral(from: &str, to: &str) -> Result<(), Failure> {
+    if is_loopback(to) && !is_loopback(from) {
+        return Err(Failure::Lasting("the server points to this host's loopback".into()));
+    }
+    Ok(())
+}
+
+/// `application/x-www-form-urlencoded`, which is also the form of a query.
+pub(crate) fn encode_form(fields: &[(&str, &str)]) -> String {
+    let encode = |byte: u8| {
+        let is_plain = byte.is_ascii_alphanumeric() || b"-._~".contains(&byte);
+        if is_plain { char::from(byte).into() } else { format!("%{byte:02X}") }
+    };
+    let field = |(name, value): &(&str, &str)| {
+        format!("{name}={}", value.bytes().map(encode).collect::<String>())
+    };
+    fields.iter().map(field).collect::<Vec<_>>().join("&")
 }
 
 pub(crate) struct Client {
@@ -103,33 +135,37 @@ impl Client {
         Self { remote: config().build().into(), local: config().proxy(None).build().into() }
     }
 
-    fn agent(&self, uri: &Uri) -> Result<&Agent, Failure> {
-        match (uri.scheme_str(), uri.host()) {
-            (Some("http" | "https"), Some(host)) if is_loopback(host) => Ok(&self.local),
-            (Some("https"), Some(_)) => Ok(&self.remote),
+    fn agent(&self, url: &str) -> Result<&Agent, Failure> {
+        match parse(url)?.scheme_str() {
+            Some("http" | "https") if is_loopback(url) => Ok(&self.local),
+            Some("https") => Ok(&self.remote),
             _ => Err(Failure::Lasting("only loopback may be reached without https".into())),
         }
     }
 
     /// Follows redirects. `Authorization` goes to the first URL's origin alone.
-    pub fn get(&self, url: &str, headers: &[(&str, &str)]) -> Result<Response, Failure> {
-        let first = parse(url)?;
-        let mut uri = first.clone();
+    pub fn get(&self, first: &str, headers: &[(&str, &str)]) -> Result<Response, Failure> {
+        let mut url = first.to_owned();
         for _ in 0..MAX_REDIRECTS {
-            let same_origin =
-                uri.scheme() == first.scheme() && uri.authority() == first.authority();
+            let uri = parse(&url)?;
+            let is_trusted = same_origin(&uri, &parse(first)?);
             let request = (headers.iter())
-                .filter(|(name, _)| same_origin || *name != "Authorization")
-                .fold(self.agent(&uri)?.get(&uri), |r, (name, value)| r.header(*name, *value));
+                .filter(|(name, _)| is_trusted || *name != "Authorization")
+                .fold(self.agent(&url)?.get(&uri), |r, (name, value)| r.header(*name, *value));
             let response = request.call()?;
-            match header(&response, "Location") {
-                Some(location) if response.status().is_redirection() => {
-                    uri = parse(&join(&uri, location))?;
-                }
+            let next = match header(&response, "Location") {
+                Some(location) if response.status().is_redirection() => join(&uri, location),
                 _ => return Ok(response),
-            }
+            };
+            check_referral(&url, &next)?;
+            url = next;
         }
         Err(Failure::Lasting("it redirects without end".into()))
+    }
+
+    pub fn post_form(&self, url: &str, fields: &[(&str, &str)]) -> Result<Response, Failure> {
+        let request = self.agent(url)?.post(url).content_type("application/x-www-form-urlencoded");
+        Ok(request.send(encode_form(fields))?)
     }
 }
 
@@ -166,7 +202,6 @@ pub(crate) fn download(
     task: &Task,
     get: impl Fn(&[(&str, &str)]) -> Result<Response, Failure>,
 ) -> Result<()> {
-    let broken = |error: io::Error| Failure::Passing(error.to_string());
     let mut buffer = vec![0; BUFFER];
     let mut received = 0;
     retry(url, || {
@@ -179,9 +214,9 @@ pub(crate) fn download(
             status => return Err(Failure::of_status(status)),
         };
         let mut body = response.into_body().into_reader();
-        io::copy(&mut (&mut body).take(repeated), &mut io::sink()).map_err(broken)?;
+        io::copy(&mut (&mut body).take(repeated), &mut io::sink())?;
         loop {
-            let count = body.read(&mut buffer).map_err(broken)?;
+            let count = body.read(&mut buffer)?;
             if count == 0 {
                 return Ok(());
             }
@@ -194,4 +229,29 @@ pub(crate) fn download(
             task.advance(count as u64);
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plain_http_is_for_loopback_alone() {
+        let client = Client::new();
+        for url in ["http://localhost:1/", "http://127.0.0.2/", "http://[::1]/", "https://a.test/"]
+        {
+            assert!(client.agent(url).is_ok(), "{url}");
+        }
+        for url in ["http://a.test/", "http://localhost.a.test/", "http://localhost@a.test/", "/a"]
+        {
+            assert!(client.agent(url).is_err(), "{url}");
+        }
+    }
+
+    #[test]
+    fn only_loopback_may_point_to_loopback() {
+        assert!(check_referral("https://a.test/", "http://127.0.0.1/").is_err());
+        assert!(check_referral("http://localhost/", "http://127.0.0.1/").is_ok());
+        assert!(check_referral("https://a.test/", "https://b.test/").is_ok());
+    }
 }

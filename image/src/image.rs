@@ -75,6 +75,7 @@ impl Image {
 
 impl Stored for Image {
     const SHELF: &str = "images";
+    const NOUN: &str = "image";
 
     fn load(folder: PathBuf) -> Result<Self> {
         let disk = folder.join(DISK);

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use crate::oci::registry::Name;
 use crate::{Error, Result};
 
 /// Names an image.
@@ -52,9 +53,7 @@ impl FromStr for ImageRef {
 
     fn from_str(text: &str) -> Result<Self> {
         let is_archive = [".tar", ".tar.gz", ".tgz", ".tar.zst"].iter().any(|e| text.ends_with(e));
-        if text.is_empty() {
-            Err(Error::InvalidReference { reference: text.into(), reason: "it is empty" })
-        } else if text == "default" {
+        if text == "default" {
             Ok(Self::Default)
         } else if is_explicit_path(text)
             || is_archive
@@ -62,7 +61,7 @@ impl FromStr for ImageRef {
         {
             Ok(Self::Path(text.into()))
         } else {
-            Ok(Self::Registry(text.into()))
+            text.parse::<Name>().map(|_| Self::Registry(text.into()))
         }
     }
 }

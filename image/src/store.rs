@@ -3,7 +3,9 @@
 //! `refs/<key>` holds the id of a folder in `images/` or `kernels/`. `locks/<key>` is held while
 //! that folder is made.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata, TryLockError};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -14,7 +16,7 @@ use crate::digest::short_hash;
 use crate::error::At;
 use crate::folder;
 use crate::progress::{Progress, Task};
-use crate::scratch::Scratch;
+use crate::scratch::{self, Scratch};
 
 const VERSION: u32 = 1;
 
@@ -22,6 +24,7 @@ const VERSION: u32 = 1;
 pub(crate) trait Stored: Sized {
     /// The folder that holds all of this kind.
     const SHELF: &str;
+    const NOUN: &str;
 
     fn load(folder: PathBuf) -> Result<Self>;
     fn stored_id(&self) -> &str;
@@ -77,6 +80,11 @@ impl Store {
         self.root.join(T::SHELF)
     }
 
+    /// Layers as they were downloaded, named by their digests.
+    pub fn layers(&self) -> PathBuf {
+        self.root.join("layers")
+    }
+
     fn refs<T: Stored>(&self) -> PathBuf {
         self.root.join("refs").join(T::SHELF)
     }
@@ -102,9 +110,19 @@ impl Store {
         if let Some(found) = self.find(key) {
             return Ok(found);
         }
-        let made = make(&self.shelf::<T>())?;
-        self.record(key, name, &made)?;
-        Ok(made)
+        self.record(key, name, make(&self.shelf::<T>())?)
+    }
+
+    /// Calls `make` whether or not `key` leads to something.
+    pub fn remake<T: Stored>(
+        &self,
+        key: &Key,
+        name: &str,
+        progress: &dyn Progress,
+        make: impl FnOnce(&Path) -> Result<T>,
+    ) -> Result<T> {
+        let _lock = self.lock::<T>(key, name, progress)?;
+        self.record(key, name, make(&self.shelf::<T>())?)
     }
 
     fn lock<T: Stored>(&self, key: &Key, name: &str, progress: &dyn Progress) -> Result<File> {
@@ -115,7 +133,7 @@ impl Store {
         match file.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => {
-                let waiting = format!("Waiting for another process to prepare {name}");
+                let waiting = format!("Waiting for another process to prepare {} {name}", T::NOUN);
                 let _task = Task::start(progress, &waiting, None);
                 file.lock().at("lock", &path)?;
             }
@@ -124,19 +142,59 @@ impl Store {
         Ok(file)
     }
 
-    fn record<T: Stored>(&self, key: &Key, name: &str, made: &T) -> Result<()> {
+    fn record<T: Stored>(&self, key: &Key, name: &str, made: T) -> Result<T> {
         let scratch = Scratch::new(&self.refs::<T>())?;
         let (draft, path) = (scratch.join("ref"), self.refs::<T>().join(&key.0));
         let entry = Ref { version: VERSION, id: made.stored_id().into(), name: name.into() };
-        let json = serde_json::to_vec(&entry).map_err(std::io::Error::from).at("write", &path)?;
+        let json = serde_json::to_vec(&entry).map_err(io::Error::from).at("write", &path)?;
         folder::write_file(&draft, &json)?;
-        fs::rename(&draft, &path).at("write", &path)
+        fs::rename(&draft, &path).at("write", &path)?;
+        Ok(made)
     }
 
     /// Everything on a shelf, in the order of its ids.
     pub fn list<T: Stored>(&self) -> Result<Vec<T>> {
         Ok(children(&self.shelf::<T>())?.into_iter().filter_map(|p| T::load(p).ok()).collect())
     }
+
+    /// The refs that lead to `stored`, with their paths.
+    fn refs_to<T: Stored>(&self, stored: &T) -> Result<impl Iterator<Item = (PathBuf, Ref)>> {
+        let refs = children(&self.refs::<T>())?.into_iter();
+        let refs = refs.filter_map(|path| read_ref(&path).map(|entry| (path, entry)));
+        Ok(refs.filter(|(_, entry)| entry.id == stored.stored_id()))
+    }
+
+    pub fn names<T: Stored>(&self, stored: &T) -> Result<Vec<String>> {
+        let names: BTreeSet<_> = self.refs_to(stored)?.map(|(_, entry)| entry.name).collect();
+        Ok(Vec::from_iter(names))
+    }
+
+    /// The folder is renamed away first, so that nobody finds half of it.
+    pub fn remove<T: Stored>(&self, stored: &T) -> Result<()> {
+        let folder = self.shelf::<T>().join(stored.stored_id());
+        let scratch = Scratch::new(&self.shelf::<T>())?;
+        unless_gone(fs::rename(&folder, scratch.join("removed"))).at("remove", &folder)?;
+        self.refs_to(stored)?
+            .try_for_each(|(path, _)| unless_gone(fs::remove_file(&path)).at("remove", &path))
+    }
+
+    /// A pull holds its layers open, so this cannot disturb one.
+    pub fn remove_layers(&self) -> Result<u64> {
+        scratch::sweep(&self.layers(), |path| drop(fs::remove_dir_all(path)));
+        let mut freed = 0;
+        for path in children(&self.layers())? {
+            if let Some(file) = fs::metadata(&path).ok().filter(Metadata::is_file) {
+                unless_gone(fs::remove_file(&path)).at("remove", &path)?;
+                freed += file.len();
+            }
+        }
+        Ok(freed)
+    }
+}
+
+fn unless_gone(result: io::Result<()>) -> io::Result<()> {
+    result
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 fn read_ref(path: &Path) -> Option<Ref> {
@@ -146,7 +204,7 @@ fn read_ref(path: &Path) -> Option<Ref> {
 
 fn children(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut paths = match fs::read_dir(folder) {
-        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
         entries => entries.at("read", folder)?.flatten().map(|entry| entry.path()).collect(),
     };
     paths.sort();

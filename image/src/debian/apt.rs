@@ -34,15 +34,14 @@ impl Apt {
         for folder in ["etc/apt.conf.d", "etc/preferences.d", "lists/partial", "archives/partial"] {
             fs::create_dir_all(state.join(folder)).at("write to", state.path())?;
         }
-        // Run by root, apt would otherwise download as a user that cannot enter the folder.
         let config = format!(
             r#"Dir::Etc "{root}/etc"; Dir::State "{root}"; Dir::State::status "/dev/null";
                Dir::Etc::netrc "/etc/apt/auth.conf"; Dir::Etc::netrcparts "/etc/apt/auth.conf.d";
-               Dir::Cache "{root}"; Acquire::Languages "none"; APT::Sandbox::User "root";
+               Dir::Cache "{root}"; Acquire::Languages "none";
                APT::Architecture "{ARCHITECTURE}"; APT::Architectures "{ARCHITECTURE}";
-               {network}"#,
+               {settings}"#,
             root = state.path().display(),
-            network = mirror::network_settings()?,
+            settings = mirror::apt_settings()?,
         );
         let sources = Mirror::find()?.sources().join("\n");
         fs::write(state.join("apt.conf"), config).at("write to", state.path())?;

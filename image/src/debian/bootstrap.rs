@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use super::mirror::{self, Mirror};
+use super::privilege::Privilege;
 use super::{MMDEBSTRAP, SUITE};
 use crate::digest::Kind;
 use crate::disk::{self, Budget, Layer};
@@ -44,7 +45,8 @@ pub(crate) fn key() -> Key {
 }
 
 pub(crate) fn missing() -> Vec<Error> {
-    MMDEBSTRAP.find().err().into_iter().chain(mirror::missing_keyring()).collect()
+    let mmdebstrap = MMDEBSTRAP.find().and_then(|_| Privilege::find());
+    mmdebstrap.err().into_iter().chain(mirror::missing_keyring()).collect()
 }
 
 pub(crate) fn build(shelf: &Path, progress: &dyn Progress) -> Result<Image> {
@@ -61,12 +63,13 @@ pub(crate) fn build(shelf: &Path, progress: &dyn Progress) -> Result<Image> {
 }
 
 fn install(tar: &Path, task: &Task) -> Result<()> {
+    let privilege = Privilege::find()?;
+    privilege.sweep();
     let scratch = Scratch::for_programs()?;
     let settings = scratch.join("apt.conf");
-    fs::write(&settings, mirror::network_settings()?).at("write", &settings)?;
-    let mut command = MMDEBSTRAP.command()?;
-    command.args(["--mode=root", "--skip=chroot/mount"]);
-    command.env("TMPDIR", scratch.path()).args(["--verbose", "--format=tar"]).args(RECIPE);
+    fs::write(&settings, mirror::apt_settings()?).at("write", &settings)?;
+    let mut command = privilege.mmdebstrap(&scratch)?;
+    command.args(["--verbose", "--format=tar"]).args(RECIPE);
     command.arg("--aptopt").arg(settings).arg(SUITE).arg(tar).args(Mirror::find()?.sources());
     program::run(command, task)
 }

@@ -92,14 +92,16 @@ fn web_address(address: &str) -> Option<String> {
 
 /// The host's proxy, certificate and clock settings, as `apt.conf` lines. The rest of its
 /// configuration stays out, since that has hooks which act on the host.
-pub(super) fn network_settings() -> Result<String> {
+pub(super) fn apt_settings() -> Result<String> {
     let dump = program::output(APT_CONFIG.command()?.args(["dump", "Acquire"]))?;
     let is_wanted = |line: &&str| {
         let name = line.to_ascii_lowercase();
         let name = name.trim_start_matches("acquire::");
         ["http::", "https::", "check-", "force"].iter().any(|start| name.starts_with(start))
     };
-    let lines = dump.lines().filter(is_wanted).chain(["Acquire::Retries \"3\";"]);
+    // Run by root, apt would otherwise download as a user that cannot enter a scratch folder.
+    let ours = [r#"APT::Sandbox::User "root";"#, r#"Acquire::Retries "3";"#];
+    let lines = dump.lines().filter(is_wanted).chain(ours);
     Ok(lines.flat_map(|line| [line, "\n"]).collect())
 }
 

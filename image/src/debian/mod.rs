@@ -3,6 +3,7 @@
 pub(crate) mod apt;
 pub(crate) mod bootstrap;
 mod mirror;
+mod privilege;
 
 use crate::program::Program;
 

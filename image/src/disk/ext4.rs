@@ -63,6 +63,10 @@ fn declare(tree: &Tree, builder: &mut FsBuilder) -> Result<Vec<(InodeHandle, Reg
     let mut folders = VecDeque::from([(root, mkext4::ROOT)]);
     while let Some((folder, parent)) = folders.pop_front() {
         for (name, id) in folder.children() {
+            // The filesystem has its own, and mkext4 would list the name twice.
+            if parent == mkext4::ROOT && name == "lost+found" {
+                continue;
+            }
             let node = tree.node(id);
             let refused = |error| {
                 let path = node.header.map_or(name, |header| &header.path);

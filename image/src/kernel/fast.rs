@@ -1,4 +1,4 @@
-//! The `fast` kernel: Debian's source, built with the guest crate's configuration.
+//! The `fast` kernel: Linux 6.12, built with the guest crate's configuration.
 
 use std::collections::HashSet;
 use std::num::NonZero;
@@ -8,8 +8,7 @@ use std::{env, fs, thread};
 
 use clawk_guest::KERNEL_CONFIG;
 
-use super::{Kernel, modules, vmlinux};
-use crate::debian::apt;
+use super::{Kernel, modules, source, vmlinux};
 use crate::error::At;
 use crate::folder::Draft;
 use crate::program::{self, Program};
@@ -18,15 +17,12 @@ use crate::scratch::Scratch;
 use crate::store::Key;
 use crate::{Error, Progress, Result};
 
-const SOURCE: &str = "linux-source-6.12";
-
 const MAKE: Program = Program { name: "make", package: "make" };
 const STRIP: Program = Program { name: "strip", package: "binutils" };
-const TAR: Program = Program { name: "tar", package: "tar" };
 const TOOLS: [Program; 10] = [
     MAKE,
     STRIP,
-    TAR,
+    source::TAR,
     modules::DEPMOD,
     Program { name: "gcc", package: "gcc" },
     Program { name: "flex", package: "flex" },
@@ -38,22 +34,17 @@ const TOOLS: [Program; 10] = [
 
 /// Rewording a comment in the configuration does not cost a build.
 pub(crate) fn key() -> Key {
-    Key::named("fast", &[SOURCE].into_iter().chain(options(KERNEL_CONFIG)).collect::<String>())
+    Key::named(
+        "fast",
+        &[source::PACKAGE].into_iter().chain(options(KERNEL_CONFIG)).collect::<String>(),
+    )
 }
 
 pub(crate) fn build(shelf: &Path, progress: &dyn Progress) -> Result<Kernel> {
     check_host()?;
     let draft = Draft::new(shelf)?;
     let scratch = Scratch::for_programs()?;
-    let tree = scratch.join(SOURCE);
-
-    let task = Task::start(progress, "Fetching the kernel's source", None);
-    apt::Apt::update(&task)?.extract(SOURCE, &scratch.join("package"), &task)?;
-    task.detail("Unpacking");
-    let tarball = scratch.join(format!("package/usr/src/{SOURCE}.tar.xz"));
-    let mut tar = TAR.command()?;
-    program::output(tar.current_dir(scratch.path()).args(["--no-same-owner", "-xf"]).arg(tarball))?;
-    drop(task);
+    let tree = source::fetch(scratch.path(), progress)?;
 
     let task = Task::start(progress, "Compiling the fast kernel", None);
     configure(&tree, &task)?;
@@ -76,7 +67,6 @@ pub(crate) fn build(shelf: &Path, progress: &dyn Progress) -> Result<Kernel> {
 
 /// Names all that is missing in one install command.
 fn check_host() -> Result<()> {
-    apt::missing().into_iter().next().map_or(Ok(()), Err)?;
     let mut missing: Vec<_> = TOOLS.into_iter().filter(|tool| tool.find().is_err()).collect();
     if !Path::new("/usr/include/gelf.h").exists() {
         missing.push(Program { name: "libelf", package: "libelf-dev" });
@@ -109,7 +99,7 @@ fn configure(tree: &Path, task: &Task) -> Result<()> {
 
     let dropped = dropped(KERNEL_CONFIG, &fs::read_to_string(&path).at("read", &path)?).join(", ");
     if !dropped.is_empty() {
-        return Err(Error::InvalidKernel(format!("{SOURCE} does not accept {dropped}")));
+        return Err(Error::InvalidKernel(format!("its source does not accept {dropped}")));
     }
     Ok(())
 }
@@ -133,14 +123,11 @@ fn merge(base: &str, fragment: &str) -> String {
     kept.chain(options(fragment)).flat_map(|line| [line, "\n"]).collect()
 }
 
-/// The lines of `fragment` that Kconfig overruled, which it does in silence.
+/// The options that `fragment` sets and Kconfig dropped, which it does in silence. An option that
+/// was unset may come back as another's dependency, and that does no harm.
 fn dropped<'a>(fragment: &'a str, config: &str) -> Vec<&'a str> {
-    let set: HashSet<_> = options(config).filter(|line| unset(line).is_none()).collect();
-    let is_dropped = |line: &&str| match unset(line) {
-        Some(option) => set.iter().any(|line| name(line) == option),
-        None => !set.contains(line),
-    };
-    options(fragment).filter(is_dropped).collect()
+    let kept: HashSet<_> = options(config).collect();
+    options(fragment).filter(|line| unset(line).is_none() && !kept.contains(line)).collect()
 }
 
 #[cfg(test)]
@@ -155,11 +142,11 @@ mod tests {
     }
 
     #[test]
-    fn options_that_kconfig_overruled_are_found() {
+    fn options_that_kconfig_dropped_are_found() {
         let fragment = "CONFIG_KEPT=y\nCONFIG_LOST=y\nCONFIG_N=4\n\
                         # CONFIG_FORCED is not set\n# CONFIG_HIDDEN is not set\n";
         let config = "CONFIG_KEPT=y\n# CONFIG_LOST is not set\nCONFIG_N=8\nCONFIG_FORCED=y\n";
-        let expected = ["CONFIG_LOST=y", "CONFIG_N=4", "# CONFIG_FORCED is not set"];
+        let expected = ["CONFIG_LOST=y", "CONFIG_N=4"];
         assert_eq!(dropped(fragment, config), expected);
     }
 }

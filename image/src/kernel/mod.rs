@@ -3,6 +3,7 @@
 pub(crate) mod custom;
 pub(crate) mod fast;
 mod modules;
+mod source;
 pub(crate) mod stock;
 mod vmlinux;
 
@@ -109,6 +110,7 @@ impl Kernel {
 
 impl Stored for Kernel {
     const SHELF: &str = "kernels";
+    const NOUN: &str = "kernel";
 
     fn load(folder: PathBuf) -> Result<Self> {
         let image = folder.join(VMLINUX);

@@ -1,6 +1,7 @@
 //! Container images: where they come from, and which of their builds to take.
 
 mod layout;
+pub(crate) mod registry;
 mod resolve;
 mod spec;
 

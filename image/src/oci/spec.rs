@@ -20,7 +20,7 @@ const MAX_DOCUMENT: u64 = 8 << 20;
 pub(super) fn read_document(input: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if input.take(MAX_DOCUMENT + 1).read_to_end(&mut bytes)? as u64 > MAX_DOCUMENT {
-        return Err(io::Error::other("a manifest or config is larger than 8 MiB"));
+        return Err(io::Error::new(io::ErrorKind::InvalidData, "a document is over 8 MiB"));
     }
     Ok(bytes)
 }
@@ -32,6 +32,7 @@ pub(super) fn parse<T: DeserializeOwned>(what: impl fmt::Display, json: &[u8]) -
 #[derive(Clone, Deserialize)]
 pub(super) struct Descriptor {
     pub digest: Digest,
+    pub size: u64,
     pub platform: Option<Platform>,
     annotations: Option<BTreeMap<String, String>>,
 }

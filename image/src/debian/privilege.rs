@@ -1,0 +1,106 @@
+//! How mmdebstrap gets to act as root inside the tree that it installs.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+
+use super::MMDEBSTRAP;
+use crate::error::At;
+use crate::program::{self, Program};
+use crate::scratch::{self, Scratch};
+use crate::{Error, Result};
+
+const FAKEROOT: Program = Program { name: "fakeroot", package: "fakeroot" };
+const NEWUIDMAP: Program = Program { name: "newuidmap", package: "uidmap" };
+const UNSHARE: Program = Program { name: "unshare", package: "util-linux" };
+const OWN_NAMESPACE: [&str; 2] = ["--map-root-user", "--mount"];
+
+/// Maintainer scripts need fakeroot's library, and real devices over its make-believe ones.
+const ENTER_FAKEROOT: &str = r#"--setup-hook=set -e
+    mkdir "$1/.fakeroot"
+    cp "${LD_LIBRARY_PATH%%:*}/$LD_PRELOAD" "$1/.fakeroot"
+    for name in null zero random urandom; do mount --bind "/dev/$name" "$1/dev/$name"; done"#;
+const LEAVE_FAKEROOT: &str = r#"--customize-hook=set -e
+    rm -r "$1/.fakeroot"
+    for name in null zero random urandom; do umount "$1/dev/$name"; done"#;
+
+#[derive(Clone, Copy)]
+pub(super) enum Privilege {
+    Root,
+    /// A user namespace over the user's subordinate ids.
+    SubordinateIds,
+    /// A user namespace with the user's one id, where fakeroot keeps track of file owners.
+    Fakeroot,
+}
+
+impl Privilege {
+    /// The first that works on this host.
+    pub fn find() -> Result<Self> {
+        let user = rustix::process::geteuid();
+        if user.is_root() {
+            return Ok(Self::Root);
+        }
+        if program::output(MMDEBSTRAP.command()?.args(["--unshare-helper", "true"])).is_ok() {
+            return Ok(Self::SubordinateIds);
+        }
+        if program::output(UNSHARE.command()?.args(OWN_NAMESPACE).arg("true")).is_ok() {
+            return FAKEROOT.find().map(|_| Self::Fakeroot);
+        }
+        NEWUIDMAP.find()?;
+        Err(Error::Host(
+            "building the default image needs user namespaces. If /etc/subuid does not list you, \
+             run `sudo usermod --add-subuids 1000000-1065535 --add-subgids 1000000-1065535 $USER` \
+             (or another free range); if this host forbids them, use `--image`"
+                .into(),
+        ))
+    }
+
+    /// An mmdebstrap command that works in `scratch`.
+    pub fn mmdebstrap(self, scratch: &Scratch) -> Result<Command> {
+        // With nothing of the host mounted in the tree, removing it is always safe.
+        let as_root = ["--mode=root", "--skip=chroot/mount"];
+        let mut command = MMDEBSTRAP.command()?;
+        match self {
+            Self::Root => _ = command.args(as_root),
+            Self::SubordinateIds => {
+                let open = Permissions::from_mode(0o755);
+                fs::set_permissions(scratch.path(), open).at("open up", scratch.path())?;
+                command.arg("--mode=unshare");
+            }
+            Self::Fakeroot => {
+                command = UNSHARE.command()?;
+                command.args(OWN_NAMESPACE).arg(FAKEROOT.find()?);
+                command.args([
+                    "sh",
+                    "-c",
+                    r#"LD_LIBRARY_PATH=$LD_LIBRARY_PATH:/.fakeroot "$@""#,
+                    "-",
+                ]);
+                command
+                    .arg(MMDEBSTRAP.find()?)
+                    .args(as_root)
+                    .args([ENTER_FAKEROOT, LEAVE_FAKEROOT]);
+                command.env("FAKEROOTDONTTRYCHOWN", "1");
+                command.env_remove("LD_LIBRARY_PATH").env_remove("LD_PRELOAD");
+            }
+        }
+        command.env("TMPDIR", scratch.path());
+        Ok(command)
+    }
+
+    /// Removes the trees of killed runs, which belong to ids that only a namespace can act as.
+    pub fn sweep(self) {
+        let remove = |folder: &Path| {
+            let trees = fs::read_dir(folder).into_iter().flatten().flatten().map(|e| e.path());
+            if let Ok(mut command) = MMDEBSTRAP.command() {
+                command.args(["--unshare-helper", "rm", "-rf", "--one-file-system"]).args(trees);
+                // It cannot remove the emptied trees themselves, so it always reports failure.
+                let _ = command.output();
+            }
+        };
+        if let Self::SubordinateIds = self {
+            scratch::sweep(&scratch::plain_temp_folder(), remove);
+        }
+    }
+}
