@@ -268,17 +268,23 @@ impl Flow {
         if let Some(stop) = stop {
             self.record(stop, &cx.services.control);
         }
-        self.report_end(&cx.services.control, cx.now);
         if let Some(first) = Packet::parse(&self.early) {
             cx.reject(&first);
         }
-        let mut guest = match self.stage {
-            Stage::Relaying(relay) => relay.into_endpoint(),
-            Stage::ServingDns(stream) => stream.guest,
-            _ => return,
-        };
-        guest.abort(cx);
-        cx.services.endpoints.recycle(guest);
+        if let Some(mut guest) = self.abandon(&cx.services.control, cx.now) {
+            guest.abort(cx);
+            cx.services.endpoints.recycle(guest);
+        }
+    }
+
+    /// Ends the host's side, and leaves the guest's as it is.
+    pub(crate) fn abandon(self, control: &Control, now: Instant) -> Option<Endpoint> {
+        self.report_end(control, now);
+        match self.stage {
+            Stage::Relaying(relay) => Some(relay.into_endpoint()),
+            Stage::ServingDns(stream) => Some(stream.guest),
+            _ => None,
+        }
     }
 
     fn record(&self, stop: Stop, control: &Control) {
@@ -292,7 +298,7 @@ impl Flow {
         control.deny(host, port, protocol, refusal);
     }
 
-    pub(crate) fn report_end(&self, control: &Control, now: Instant) {
+    fn report_end(&self, control: &Control, now: Instant) {
         let Traffic { sent, received } = match &self.stage {
             Stage::Held { .. } => return control.release(self.id),
             Stage::Relaying(relay) => relay.traffic,

@@ -164,8 +164,8 @@ impl Flows {
     /// Drops every flow without a word to the guest.
     pub(crate) fn abandon(&mut self, control: &Control) {
         let now = Instant::now();
-        for entry in self.entries.values() {
-            entry.flow.report_end(control, now);
+        for (_, entry) in self.entries.drain() {
+            entry.flow.abandon(control, now);
         }
         *self = Self { last_id: self.last_id, ..Self::default() };
     }

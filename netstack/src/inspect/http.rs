@@ -89,15 +89,19 @@ impl Requests {
         Ok(Step::Took(line.len()))
     }
 
+    /// Only the start of a partial line is read, so that a trickle of bytes costs linear time.
     fn is_other_protocol(&self, is_whole: bool) -> bool {
-        let line = self.text.trim_ascii_start();
-        let method = line.split(u8::is_ascii_whitespace).next().unwrap_or_default();
+        let line = &self.text[..];
+        let start = line.get(..32).unwrap_or(line);
+        if words(start).next().is_some_and(|method| !method.iter().all(u8::is_ascii_graphic)) {
+            return true;
+        }
+        if line.len() > MAX_HEAD {
+            return !has_target(line);
+        }
         // Cleartext HTTP/2 compresses its host. On the web's own port it is no way round the check.
         let is_http2 = line.starts_with(b"PRI * HTTP/2.0") && self.port != 80;
-        let is_overlong = self.text.len() > MAX_HEAD && !has_target(line);
-        !method.iter().take(32).all(u8::is_ascii_graphic)
-            || is_overlong
-            || (is_whole && !line.is_empty() && (is_http2 || !is_request_line(line)))
+        is_whole && !line.trim_ascii().is_empty() && (is_http2 || !is_request_line(line))
     }
 
     fn end_line(&mut self, cleared: &mut Vec<u8>) -> Result<(), Violation> {

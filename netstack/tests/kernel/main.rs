@@ -3,6 +3,9 @@
 #![allow(clippy::unwrap_used, reason = "all of this is test code")]
 
 mod bed;
+mod decide;
 mod dns;
 mod policy;
+mod proxy;
 mod tcp;
+mod tie;

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use clawk_lab::{Guest, HOST_IP, SPARE_IP, Server};
-use clawk_netstack::Proxies;
+use clawk_netstack::{Cause, MAX_FLOWS, Proxies};
 
 use crate::bed::{self, Bed, PATIENCE, assert_echoes, assert_reset, eventually};
 
@@ -144,7 +144,54 @@ fn a_restored_stack_knows_the_names_and_resets_old_connections() {
     stack.restore(&bed.guest.stack().save()).unwrap();
     bed.guest.replace(stack);
 
-    old.write_all(b"x").unwrap();
-    assert_reset(&old);
+    // A delayed acknowledgement may have drawn the reset already.
+    let error = old.write_all(b"x").and_then(|()| old.read(&mut [0])).unwrap_err();
+    assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
     assert_echoes(&bed.in_guest(|| bed::connect(address)).unwrap(), b"hello");
+}
+
+#[test]
+fn over_four_thousand_connections_work_at_once_and_more_are_refused() {
+    clawk_lab::allow_descriptors(3 * MAX_FLOWS as u64 + 1024);
+    let bed = Bed::new("good.test");
+    let listener = bed.lab.listen(7);
+    let address = bed.resolve("good.test:7").unwrap();
+    let open = |_| (bed::connect(address).unwrap(), listener.accept().unwrap().0);
+    let mut pairs: Vec<_> = bed.in_guest(|| (0..MAX_FLOWS).map(open).collect());
+    bed.assert_refused("good.test:7");
+    assert_eq!(bed.last_denial().3, Cause::Limit);
+
+    // The last connections have the small buffers, which this message overflows.
+    for (n, (guest, server)) in pairs.iter().enumerate() {
+        let message = pattern(if n % 1000 == 0 { 1 << 20 } else { 16 });
+        server.set_read_timeout(Some(PATIENCE)).unwrap();
+        for (mut from, mut to) in [(guest, server), (server, guest)] {
+            let mut arrived = vec![0; message.len()];
+            thread::scope(|scope| {
+                scope.spawn(|| from.write_all(&message).unwrap());
+                to.read_exact(&mut arrived).unwrap();
+            });
+            assert!(arrived == message);
+        }
+    }
+    pairs.pop();
+    eventually("there is room again", || bed.connect("good.test:7").is_ok());
+}
+
+#[test]
+fn the_guests_last_bytes_wait_for_a_server_that_has_stopped_sending() {
+    let bed = Bed::new("good.test");
+    let listener = bed.lab.listen(7);
+    let mut guest = bed.connect("good.test:7").unwrap();
+    let server = listener.accept().unwrap().0;
+    server.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(read_all(&guest), b"");
+
+    let data = pattern(64 << 20);
+    guest.set_write_timeout(Some(Duration::from_millis(300))).unwrap();
+    let sent = guest.write(&data).unwrap();
+    assert!(sent < data.len(), "every buffer on the way is full");
+    drop(guest);
+    assert!(read_all(&server) == data[..sent]);
+    eventually("no flow is left", || bed.guest.stack().open_flows() == 0);
 }

@@ -28,6 +28,7 @@ pub use guest::Guest;
 pub use machine::Machine;
 use machine::Visit;
 pub use name_server::NameServer;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use server::Server;
 
 /// The lab's own address: that of the thread that entered it.
@@ -122,4 +123,12 @@ impl Lab {
     pub fn command(&self, program: &str) -> Command {
         self.host.command(program)
     }
+}
+
+/// Lets this process open at least `count` descriptors.
+pub fn allow_descriptors(count: u64) {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let raise = |limit: Option<u64>| limit.map(|limit| limit.max(count));
+    setrlimit(Resource::Nofile, Rlimit { current: raise(current), maximum: raise(maximum) })
+        .expect("raise the limit on open files");
 }

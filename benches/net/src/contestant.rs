@@ -1,0 +1,134 @@
+//! The ways from a client's machine to a server.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::process::{Child, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use clawk_lab::{Guest, HOST_IP, Lab, Machine};
+use clawk_netstack::{Layer, Policy, Proxies, Stack, SystemResolver};
+
+pub const SERVER_NAME: &str = "bench.test";
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Clawk,
+    Slirp,
+    Pasta,
+    /// No stack in between: the limit.
+    Loopback,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Clawk => "clawk",
+            Self::Slirp => "slirp4netns",
+            Self::Pasta => "pasta",
+            Self::Loopback => "loopback",
+        }
+    }
+
+    pub fn is_peer(self) -> bool {
+        matches!(self, Self::Slirp | Self::Pasta)
+    }
+}
+
+/// A running contestant, with a server of its own behind it.
+pub struct Contestant {
+    client: Client,
+    listener: TcpListener,
+    address: SocketAddr,
+}
+
+enum Client {
+    Guest(Guest),
+    Peer(Child, Machine),
+    Alone(Machine),
+}
+
+impl Contestant {
+    /// `mtu` applies to the peers. Ours is fixed.
+    pub fn start(kind: Kind, mtu: u16, lab: &Lab) -> io::Result<Self> {
+        let client = match kind {
+            Kind::Clawk => return Self::clawk(Layer::default(), lab),
+            Kind::Slirp | Kind::Pasta => start_peer(kind, mtu, lab)?,
+            Kind::Loopback => Client::Alone(Machine::new(Ipv4Addr::LOCALHOST)),
+        };
+        let listener = match &client {
+            Client::Alone(machine) => machine.listen((Ipv4Addr::LOCALHOST, 0).into()),
+            _ => lab.listen(0),
+        };
+        let contestant = Self { client, address: listener.local_addr()?, listener };
+        let start = Instant::now();
+        while let Err(error) = contestant.run(|| contestant.connect()) {
+            if start.elapsed() > PATIENCE {
+                return Err(io::Error::other(format!("{} did not come up: {error}", kind.name())));
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Ok(contestant)
+    }
+
+    /// Our stack, which is asked for the server by name and consults `blocklist` first.
+    pub fn clawk(blocklist: Layer, lab: &Lab) -> io::Result<Self> {
+        let mut allowed = Layer::default();
+        allowed.allow(SERVER_NAME.parse().map_err(io::Error::other)?);
+        let policy = Policy::new([allowed, blocklist]);
+        let stack = Stack::with_upstream(policy, Arc::new(SystemResolver), Proxies::default())?;
+        let (guest, listener) = (Guest::attach(stack), lab.listen(0));
+        let server = (SERVER_NAME, listener.local_addr()?.port());
+        let address = guest.machine().run(|| server.to_socket_addrs())?.next();
+        let address = address.ok_or(io::ErrorKind::NotFound)?;
+        Ok(Self { client: Client::Guest(guest), listener, address })
+    }
+
+    /// Runs `work` on the client's machine.
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        match &self.client {
+            Client::Guest(guest) => guest.machine().run(work),
+            Client::Peer(_, machine) | Client::Alone(machine) => machine.run(work),
+        }
+    }
+
+    /// The client's and the server's end of a new connection. Call it within [`Self::run`].
+    pub fn connect(&self) -> io::Result<[TcpStream; 2]> {
+        let client = TcpStream::connect_timeout(&self.address, PATIENCE)?;
+        let ends = [client, self.listener.accept()?.0];
+        for end in &ends {
+            end.set_nodelay(true)?;
+            end.set_read_timeout(Some(PATIENCE))?;
+        }
+        Ok(ends)
+    }
+}
+
+fn start_peer(kind: Kind, mtu: u16, lab: &Lab) -> io::Result<Client> {
+    let machine = Machine::new(HOST_IP);
+    let namespace = machine.network_path();
+    let (package, arguments) = match kind {
+        Kind::Pasta => {
+            ("passt", format!("-f -q -4 --runas 0 --config-net -m {mtu} --netns {namespace}"))
+        }
+        _ => ("slirp4netns", format!("-c -m {mtu} --netns-type=path {namespace} tap0")),
+    };
+    let mut command = lab.own().command(kind.name());
+    command.args(arguments.split(' ')).stdout(Stdio::null()).stderr(Stdio::null());
+    if kind == Kind::Pasta {
+        command.args("-t none -u none -T none -U none --no-netns-quit".split(' '));
+    }
+    let child = command.spawn().map_err(|error| {
+        io::Error::other(format!("cannot run {}: {error} (apt-get install {package})", kind.name()))
+    })?;
+    Ok(Client::Peer(child, machine))
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        if let Self::Peer(child, _) = self {
+            let _ = child.kill().and_then(|()| child.wait());
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Measures the network stack beside slirp4netns and pasta, with no VM.
+//!
+//! Each contestant joins a network namespace to the same test host through a TAP device. They take
+//! turns, and every figure is a median, so that other load on the machine hits them alike.
+
+mod contestant;
+mod measure;
+mod report;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clawk_lab::{HOST_IP, Lab};
+use clawk_netstack::{Layer, MTU};
+
+use crate::contestant::{Contestant, Kind, SERVER_NAME};
+use crate::measure::{Direction, median};
+use crate::report::{Blocklist, BothWays, Figures, Report, SCHEMA};
+
+const USAGE: &str = "usage: clawk-bench-net [--json] [--rounds N]";
+const KINDS: [Kind; 4] = [Kind::Clawk, Kind::Slirp, Kind::Pasta, Kind::Loopback];
+const PEER_MTUS: [u16; 5] = [1500, 9000, 16384, 32768, MTU];
+const LONG: Duration = Duration::from_millis(600);
+const SHORT: Duration = Duration::from_millis(200);
+
+fn main() -> ExitCode {
+    let Some((json, rounds)) = options(std::env::args().skip(1)) else {
+        eprintln!("{USAGE}");
+        return ExitCode::from(2);
+    };
+    let text = run(rounds).and_then(|report| {
+        Ok(if json { serde_json::to_string_pretty(&report)? } else { report.to_string() })
+    });
+    match text {
+        Ok(text) => println!("{text}"),
+        Err(error) => {
+            eprintln!("clawk-bench-net: {error}");
+            return ExitCode::FAILURE;
+        }
+    }
+    ExitCode::SUCCESS
+}
+
+fn options(mut arguments: impl Iterator<Item = String>) -> Option<(bool, usize)> {
+    let (mut json, mut rounds) = (false, 5);
+    while let Some(argument) = arguments.next() {
+        match argument.as_str() {
+            "--json" => json = true,
+            "--rounds" => rounds = arguments.next()?.parse().ok().filter(|&n| n > 0)?,
+            _ => return None,
+        }
+    }
+    Some((json, rounds))
+}
+
+fn run(rounds: usize) -> io::Result<Report> {
+    if !rustix::process::geteuid().is_root() {
+        return Err(io::Error::other("it makes network namespaces, so run it with sudo"));
+    }
+    clawk_lab::allow_descriptors(13_000);
+    let lab = Lab::enter();
+    lab.name(SERVER_NAME);
+    // pasta wants a default route. The test host forwards nothing.
+    lab.own().ip(&format!("route add default via {HOST_IP}"));
+
+    let mib_for_4000_connections = memory_of_connections(&lab)?;
+    let mut entries = Vec::new();
+    for kind in KINDS {
+        entries.push(Entry { kind, mtu: best_mtu(kind, &lab)?, samples: Vec::new() });
+    }
+    for round in 1..=rounds {
+        eprintln!("round {round} of {rounds}");
+        for entry in &mut entries {
+            entry.sample(&lab)?;
+        }
+    }
+    let ratio = |figure: fn(&Figures) -> f64| {
+        let best = |is_in: fn(Kind) -> bool| {
+            let group = entries.iter().filter(|entry| is_in(entry.kind));
+            group.map(|entry| entry.median(figure)).fold(0.0, f64::max)
+        };
+        best(|kind| kind == Kind::Clawk) / best(Kind::is_peer)
+    };
+    Ok(Report {
+        schema: SCHEMA,
+        bed: "no VM, the host kernel's TCP behind a TAP device",
+        rounds,
+        ratios: BothWays { out: ratio(|f| f.gbit_per_s.out), r#in: ratio(|f| f.gbit_per_s.r#in) },
+        contestants: BTreeMap::from_iter(entries.iter().map(|e| (e.kind.name(), e.medians()))),
+        mib_for_4000_connections,
+        blocklist: blocklist(rounds, &lab)?,
+    })
+}
+
+struct Entry {
+    kind: Kind,
+    mtu: BothWays<u16>,
+    samples: Vec<Figures>,
+}
+
+impl Entry {
+    fn sample(&mut self, lab: &Lab) -> io::Result<()> {
+        let one_way = |mtu, direction| -> io::Result<_> {
+            let via = Contestant::start(self.kind, mtu, lab)?;
+            let alone = measure::throughput(&via, direction, LONG)?;
+            let _idle = measure::idle_connections(&via, 1000)?;
+            Ok((alone, measure::throughput(&via, direction, LONG)?))
+        };
+        let out = one_way(self.mtu.out, Direction::Out)?;
+        let back = one_way(self.mtu.r#in, Direction::In)?;
+        let via = Contestant::start(self.kind, self.mtu.r#in, lab)?;
+        self.samples.push(Figures {
+            mtu: self.mtu,
+            gbit_per_s: BothWays { out: out.0, r#in: back.0 },
+            gbit_per_s_with_1000_idle: BothWays { out: out.1, r#in: back.1 },
+            round_trip_us: measure::round_trip(&via, SHORT)?,
+            connections_per_s: measure::connection_rate(&via, SHORT)?,
+        });
+        Ok(())
+    }
+
+    fn median(&self, figure: fn(&Figures) -> f64) -> f64 {
+        median(self.samples.iter().map(figure).collect())
+    }
+
+    fn medians(&self) -> Figures {
+        Figures {
+            mtu: self.mtu,
+            gbit_per_s: BothWays {
+                out: self.median(|f| f.gbit_per_s.out),
+                r#in: self.median(|f| f.gbit_per_s.r#in),
+            },
+            gbit_per_s_with_1000_idle: BothWays {
+                out: self.median(|f| f.gbit_per_s_with_1000_idle.out),
+                r#in: self.median(|f| f.gbit_per_s_with_1000_idle.r#in),
+            },
+            round_trip_us: self.median(|f| f.round_trip_us),
+            connections_per_s: self.median(|f| f.connections_per_s),
+        }
+    }
+}
+
+/// The MTU at which a peer is fastest, for each direction on its own.
+fn best_mtu(kind: Kind, lab: &Lab) -> io::Result<BothWays<u16>> {
+    if !kind.is_peer() {
+        let mtu = if kind == Kind::Clawk { MTU } else { u16::MAX };
+        return Ok(BothWays { out: mtu, r#in: mtu });
+    }
+    eprintln!("finding the best MTU for {}", kind.name());
+    let best = |direction| -> io::Result<u16> {
+        let mut best = (0.0, MTU);
+        for mtu in PEER_MTUS.repeat(3) {
+            let speed = measure::throughput(&Contestant::start(kind, mtu, lab)?, direction, SHORT)?;
+            if speed > best.0 {
+                best = (speed, mtu);
+            }
+        }
+        Ok(best.1)
+    };
+    Ok(BothWays { out: best(Direction::Out)?, r#in: best(Direction::In)? })
+}
+
+fn memory_of_connections(lab: &Lab) -> io::Result<f64> {
+    let via = Contestant::clawk(Layer::default(), lab)?;
+    let before = measure::resident_mib()?;
+    let _open = measure::idle_connections(&via, 4000)?;
+    Ok(measure::resident_mib()? - before)
+}
+
+fn blocklist(rounds: usize, lab: &Lab) -> io::Result<Blocklist> {
+    let entries = 1_000_000;
+    let (mut loads, mut ratios) = (Vec::new(), Vec::new());
+    for _ in 0..rounds {
+        let (layer, seconds) = measure::load_blocklist(entries)?;
+        let rate = |layer| measure::connection_rate(&Contestant::clawk(layer, lab)?, SHORT);
+        loads.push(seconds);
+        ratios.push(rate(layer)? / rate(Layer::default())?);
+    }
+    Ok(Blocklist { entries, load_s: median(loads), connection_rate_ratio: median(ratios) })
+}
