@@ -1,0 +1,196 @@
+//! The command line. Doc comments here are the help text.
+
+use std::ffi::OsString;
+
+use clap::{Args, Parser, Subcommand};
+use clawk_sandbox::SandboxName;
+use clawk_vmm::{Builder, ByteSize, ImageRef, KernelRef, Provider, Rule};
+
+const EXAMPLES: &str = "Examples:
+  clawk run shell                              a shell in this repo's sandbox
+  clawk run -- make test                       one command; its status is passed on
+  clawk run --allow github.com -- git fetch    open the network to one host
+  clawk network denials                        see what was refused
+  clawk destroy                                throw the VM away; the repo stays";
+
+/// A disposable Linux VM with this repo mounted live, and nothing else of your machine
+#[derive(Parser)]
+#[command(name = "clawk", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(flatten)]
+    pub globals: Globals,
+    #[command(subcommand)]
+    pub command: Option<Command>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Globals {
+    /// The root filesystem of a new sandbox [default: Debian with common tools]
+    #[arg(long, global = true, value_name = "REF")]
+    pub image: Option<ImageRef>,
+    /// fast, stock, a path or a URL [default: fast once it is built, else stock]
+    #[arg(long, global = true)]
+    pub kernel: Option<KernelRef>,
+    /// auto, kvm, hvf or qemu [default: auto]
+    #[arg(long, global = true, env = "CLAWK_PROVIDER")]
+    pub provider: Option<Provider>,
+    /// Approve whatever would be asked
+    #[arg(short, long, global = true)]
+    pub yes: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a shell or a command in the sandbox, creating and booting it if need be
+    Run(Run),
+    /// Create and boot a sandbox for this directory, under a name of your choice
+    Create {
+        /// The new sandbox's name
+        name: SandboxName,
+        #[command(flatten)]
+        shape: Shape,
+    },
+    /// Boot the sandbox, creating this directory's if there is none
+    Up {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        shape: Shape,
+    },
+    /// Shut the sandbox down, and keep its disk
+    Down(Target),
+    /// Delete the sandbox and its disk; the workspace stays
+    Destroy {
+        #[command(flatten)]
+        target: Target,
+        /// Succeed even if there is no such sandbox
+        #[arg(short, long)]
+        force: bool,
+    },
+    /// List all sandboxes
+    #[command(visible_alias = "ls")]
+    List(Format),
+    /// Describe the sandbox
+    Status {
+        #[command(flatten)]
+        query: Query,
+        /// One line
+        #[arg(long, conflicts_with = "json")]
+        brief: bool,
+    },
+    /// Show the guest's console and the daemon's messages
+    Logs {
+        #[command(flatten)]
+        query: Query,
+        /// Keep printing until the sandbox stops
+        #[arg(short, long, conflicts_with = "json")]
+        follow: bool,
+    },
+    /// Change or inspect what the guest may reach
+    #[command(subcommand)]
+    Network(Network),
+    /// Build or list guest kernels
+    #[command(subcommand)]
+    Kernel(Kernel),
+    /// Check that this host can run sandboxes
+    Doctor {
+        /// Fetch the default kernel and image
+        #[arg(long)]
+        fix: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Print the version
+    Version(Format),
+}
+
+#[derive(Args, Default)]
+pub struct Run {
+    /// `shell`; leave it out to run the command after `--`
+    pub runner: Option<String>,
+    /// A sandbox that exists [default: this directory's]
+    #[arg(value_name = "NAME", conflicts_with_all = ["name", "rm"])]
+    pub sandbox: Option<SandboxName>,
+    /// Use this sandbox, creating it for this directory if need be
+    #[arg(long)]
+    pub name: Option<SandboxName>,
+    /// Use a sandbox of its own, which is gone at exit
+    #[arg(long)]
+    pub rm: bool,
+    /// Set a variable; without a value, pass on your own
+    #[arg(short, long, value_name = "NAME[=VALUE]")]
+    pub env: Vec<OsString>,
+    /// Boot from the start, as every sandbox does in this version
+    #[arg(long)]
+    pub cold: bool,
+    #[command(flatten)]
+    pub shape: Shape,
+    /// The command, or the runner's arguments
+    #[arg(last = true, value_name = "COMMAND")]
+    pub args: Vec<OsString>,
+}
+
+/// Settings that stay with the sandbox.
+#[derive(Args, Default)]
+pub struct Shape {
+    /// Let the sandbox reach a host from now on: example.com, *.example.com, example.com:443
+    #[arg(long, value_name = "RULE")]
+    pub allow: Vec<Rule>,
+    /// The number of vCPUs [default: 2]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=i64::from(Builder::MAX_CPUS)))]
+    pub cpus: Option<u8>,
+    /// The guest's memory, committed as it is used [default: 4GiB]
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<ByteSize>,
+}
+
+#[derive(Args)]
+pub struct Target {
+    /// The sandbox [default: this directory's]
+    pub name: Option<SandboxName>,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Query {
+    #[command(flatten)]
+    pub target: Target,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Subcommand)]
+pub enum Network {
+    /// Allow hosts, at once
+    Allow(RuleEdit),
+    /// Block hosts and their subdomains, whatever allows them
+    Block(RuleEdit),
+    /// Take back an allow or a block
+    Remove(RuleEdit),
+    /// List the rules
+    List(Query),
+    /// List what was refused, newest first
+    Denials(Query),
+}
+
+#[derive(Args)]
+pub struct RuleEdit {
+    /// Rules, after the sandbox's name if it is not this directory's
+    #[arg(required = true, value_name = "[NAME] RULE")]
+    pub words: Vec<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Kernel {
+    /// Compile the fast kernel, which takes about ten minutes on two cores
+    Build,
+    /// List the kernels in the cache
+    List(Format),
+}

@@ -1,0 +1,134 @@
+//! From flags to a running sandbox: find or create it, apply the flags, and boot it.
+
+use clawk_sandbox::{Error, Lease, Pinned, Record, Sandbox, SandboxName, Status, Workspace};
+use clawk_vmm::{ImageRef, KernelRef, Provider};
+
+use crate::args::Shape;
+use crate::host::Host;
+use crate::output;
+
+/// Which sandbox is wanted.
+#[derive(Clone, Copy)]
+pub enum Which<'a> {
+    /// One that must exist.
+    Existing(&'a SandboxName),
+    /// The one of this name, or else this directory's; created if it is missing.
+    Any(Option<&'a SandboxName>),
+    /// A new one that lasts.
+    New(&'a SandboxName),
+    /// A new one that goes with its lease.
+    Ephemeral(Option<&'a SandboxName>),
+}
+
+/// A boot that fails leaves things as they were, so that a bad flag does not stick.
+pub fn bring_up(host: &Host, which: Which<'_>, shape: &Shape) -> Result<(Sandbox, Lease), Error> {
+    let (sandbox, created) = obtain(host, which, shape)?;
+    let before = if created { None } else { Some(reconfigure(host, &sandbox, shape)?) };
+    let outcome = sandbox.up(&host.cache, |provider| choose(host, provider));
+    // The boot's own error is the one to report.
+    let _ = match (&outcome, before) {
+        (Ok(_), _) => Ok(()),
+        (Err(_), None) => sandbox.destroy(),
+        (Err(_), Some(before)) => sandbox.edit(|record| {
+            *record = before;
+            Ok(())
+        }),
+    };
+    Ok((sandbox, outcome?))
+}
+
+/// Returns the sandbox, and whether it was created just now.
+fn obtain(host: &Host, which: Which<'_>, shape: &Shape) -> Result<(Sandbox, bool), Error> {
+    let (name, must_be_new) = match which {
+        Which::Existing(name) => return Ok((host.require(Some(name))?, false)),
+        Which::Any(name) => match host.find(name)? {
+            Some(sandbox) => return Ok((sandbox, false)),
+            None => (name, false),
+        },
+        Which::New(name) => (Some(name), true),
+        Which::Ephemeral(name) => (name, true),
+    };
+    let workspace = Workspace::current()?;
+    workspace.check_shareable(&[host.home.path(), host.cache.path()])?;
+    // A missing QEMU is better heard before minutes of fetching.
+    host.globals.provider.unwrap_or_default().select(&host.cache)?;
+    let kernel = pin_kernel(host, &host.globals.kernel.clone().unwrap_or_default())?;
+    let image = pin_image(host, &host.globals.image.clone().unwrap_or_default())?;
+    let mut record = Record::new(workspace.root().into(), image, kernel);
+    record.ephemeral = matches!(which, Which::Ephemeral(_));
+    apply(host, shape, &mut record);
+
+    match host.home.create(name, &workspace, &record)? {
+        (sandbox, false) if must_be_new => {
+            let name = sandbox.name();
+            Err(Error::Invalid(format!(
+                "a sandbox named {name} exists; pick another name, or run `clawk destroy {name}`"
+            )))
+        }
+        outcome => Ok(outcome),
+    }
+}
+
+fn pin_image(host: &Host, reference: &ImageRef) -> Result<Pinned, Error> {
+    host.home.pin_image(&host.cache.image(reference)?, reference.to_string())
+}
+
+fn pin_kernel(host: &Host, reference: &KernelRef) -> Result<Pinned, Error> {
+    host.home.pin_kernel(&host.cache.kernel(reference)?)
+}
+
+fn apply(host: &Host, shape: &Shape, record: &mut Record) {
+    record.provider = host.globals.provider.unwrap_or(record.provider);
+    record.cpus = shape.cpus.unwrap_or(record.cpus);
+    record.memory = shape.memory.unwrap_or(record.memory);
+    shape.allow.iter().for_each(|rule| record.network.allow(rule));
+}
+
+/// Applies the flags to a sandbox that exists, and returns its record from before. A flag that
+/// cannot take effect is an error, never ignored.
+fn reconfigure(host: &Host, sandbox: &Sandbox, shape: &Shape) -> Result<Record, Error> {
+    let (name, before) = (sandbox.name(), sandbox.record()?);
+    if let Some(reference) = &host.globals.image
+        && host.cache.image(reference)?.id() != before.image.id
+    {
+        return Err(Error::Invalid(format!(
+            "{name} was made from another image ({}); run `clawk destroy {name}` first, or use `clawk run --rm`",
+            before.image.name
+        )));
+    }
+    let kernel =
+        host.globals.kernel.as_ref().map(|reference| pin_kernel(host, reference)).transpose()?;
+    let change = |record: &mut Record| {
+        apply(host, shape, record);
+        record.kernel = kernel.clone().unwrap_or(record.kernel.clone());
+    };
+    let mut after = before.clone();
+    change(&mut after);
+    if after == before {
+        return Ok(before);
+    }
+    if let Status::Running(live) = sandbox.status()? {
+        let same_machine = (&after.kernel, after.cpus, after.memory)
+            == (&before.kernel, before.cpus, before.memory);
+        if !same_machine || ![Provider::Auto, live.provider].contains(&after.provider) {
+            return Err(Error::Invalid(format!(
+                "{name} is running on a different machine; run `clawk down {name}` first"
+            )));
+        }
+    }
+    sandbox.edit(|record| {
+        change(record);
+        Ok(())
+    })?;
+    Ok(before)
+}
+
+fn choose(host: &Host, wanted: Provider) -> Result<Provider, Error> {
+    let selection = wanted.select(&host.cache)?;
+    if let Some(reason) = selection.fallback.filter(|_| host.home.is_first_time("emulated")) {
+        output::notice(format_args!(
+            "the guest's CPU is emulated by QEMU, which is slow and a weaker boundary than KVM.\n       To get KVM: {reason}."
+        ));
+    }
+    Ok(selection.provider)
+}

@@ -1,0 +1,101 @@
+//! The user's terminal while a guest has it.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::os::fd::AsFd;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::getpgrp;
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr};
+
+/// Leaves the alternate screen, shows the cursor, and turns off colours, mouse reports and
+/// bracketed paste: what a full-screen program would have done had it lived to.
+const SANE_MODES: &[u8] =
+    b"\x1b7\x1b[?1049l\x1b8\x1b[?25h\x1b[0m\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l";
+
+/// Whether stdin is a terminal that a background job would be stopped for touching.
+pub fn stdin_is_out_of_reach() -> bool {
+    tcgetpgrp(io::stdin()).is_ok_and(|foreground| foreground != getpgrp())
+}
+
+/// The terminal on stdin and stdout. Dropping it restores its settings.
+pub struct Terminal {
+    cooked: Termios,
+}
+
+impl Terminal {
+    pub fn detect() -> Option<Self> {
+        let cooked = tcgetattr(io::stdin()).ok()?;
+        (io::stdout().is_terminal() && !stdin_is_out_of_reach()).then_some(Self { cooked })
+    }
+
+    /// Rows and columns. A terminal that does not know its size gets the traditional one.
+    pub fn size(&self) -> (u16, u16) {
+        let size = tcgetwinsize(io::stdout()).map(|size| (size.ws_row, size.ws_col));
+        size.ok().filter(|&(rows, columns)| rows > 0 && columns > 0).unwrap_or((24, 80))
+    }
+
+    // These three fail only when the terminal has hung up, and then nothing is left to set.
+
+    pub fn make_raw(&self) {
+        let mut raw = self.cooked.clone();
+        raw.make_raw();
+        let _ = tcsetattr(io::stdin(), OptionalActions::Now, &raw);
+    }
+
+    pub fn restore(&self) {
+        let _ = tcsetattr(io::stdin(), OptionalActions::Now, &self.cooked);
+    }
+
+    /// Cleans up after a guest program that could not.
+    pub fn reset_modes(&self) {
+        let _ = Standard::new(io::stdout()).and_then(|mut stdout| stdout.write_all(SANE_MODES));
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        self.restore();
+    }
+}
+
+/// One of our standard streams, unbuffered, and blocking even if whoever shares it, such as a
+/// Node program, has made it non-blocking.
+pub struct Standard(File);
+
+impl Standard {
+    pub fn new(stream: impl AsFd) -> io::Result<Self> {
+        Ok(Self(stream.as_fd().try_clone_to_owned()?.into()))
+    }
+
+    fn patiently(
+        &self,
+        ready: PollFlags,
+        mut call: impl FnMut(&File) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        loop {
+            match call(&self.0) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    poll(&mut [PollFd::new(&self.0, ready)], None)?
+                }
+                outcome => return outcome,
+            };
+        }
+    }
+}
+
+impl Read for Standard {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.patiently(PollFlags::IN, |mut file| file.read(buffer))
+    }
+}
+
+impl Write for Standard {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        self.patiently(PollFlags::OUT, |mut file| file.write(data))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! A running sandbox's two detached processes.
+//!
+//! The small **keeper** reads the record, listens for clients, and writes down how the VM ended.
+//! The **worker** holds the VM, and so is the one that a hostile guest talks to; it is told its
+//! settings, and stores nothing but the disk.
+//!
+//! Both are the `clawk` binary, started again with a hidden argument. Their stdin is a connection
+//! to their parent, and their stderr is the sandbox's log.
+
+mod console_log;
+mod jobs;
+mod keeper;
+pub(crate) mod messages;
+mod worker;
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::{Child, Command, Stdio};
+
+use crate::error::Context;
+use crate::wire::Connection;
+use crate::{Error, sys};
+
+/// One of the two processes.
+#[derive(Clone, Copy, Debug)]
+pub enum Role {
+    /// The keeper.
+    Keeper,
+    /// The worker.
+    Worker,
+}
+
+impl Role {
+    fn argument(self) -> &'static str {
+        match self {
+            Role::Keeper => "__keeper",
+            Role::Worker => "__worker",
+        }
+    }
+
+    /// The role that a program's first argument asks for, if any.
+    pub fn of(argument: &OsStr) -> Option<Self> {
+        [Role::Keeper, Role::Worker].into_iter().find(|role| argument == role.argument())
+    }
+
+    /// Plays the role. The process must exit when this returns, since threads are left behind.
+    ///
+    /// # Safety
+    ///
+    /// This must be the first thing that the process does: it closes inherited descriptors.
+    pub unsafe fn play(self) -> Result<(), Error> {
+        // SAFETY: the caller has opened nothing.
+        unsafe { sys::close_inherited() };
+        let parent = io::stdin()
+            .as_fd()
+            .try_clone_to_owned()
+            .map(Connection::new)
+            .context("reach the parent process")?;
+        match self {
+            Role::Keeper => keeper::run(parent),
+            Role::Worker => worker::run(parent),
+        }
+    }
+}
+
+pub(crate) fn spawn(role: Role, log: Stdio) -> io::Result<(Child, Connection)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    let mut command = Command::new(std::env::current_exe()?);
+    command
+        .arg(role.argument())
+        .current_dir("/")
+        .stdin(OwnedFd::from(theirs))
+        .stdout(Stdio::null())
+        .stderr(log);
+    Ok((command.spawn()?, Connection::new(ours)))
+}

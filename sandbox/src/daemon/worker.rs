@@ -1,0 +1,114 @@
+//! The worker: the process that holds the VM.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use std::{env, io, thread};
+
+use clawk_vmm::{Cache, Image, Kernel, Vm};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::console_log::ConsoleLog;
+use super::jobs;
+use super::messages::{Boot, Order, Report};
+use crate::error::Context;
+use crate::wire::Connection;
+use crate::{Denied, Error};
+
+/// How long the guest gets to shut down after its keeper has died.
+const ORPHAN_PATIENCE: Duration = Duration::from_secs(3);
+
+pub(super) fn run(keeper: Connection) -> Result<(), Error> {
+    // The lock is held until this process is gone, and the disk with it.
+    let (boot, lock) = keeper.receive_with::<Boot>().context("read the keeper's instructions")?;
+    std::mem::forget(lock);
+    // Each of the guest's connections takes a descriptor. With fewer, fewer are accepted.
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+
+    let (keeper, vm) = (Arc::new(keeper), Arc::new(OnceLock::new()));
+    let life = thread::spawn({
+        let (keeper, vm) = (keeper.clone(), vm.clone());
+        move || {
+            // An error means that the keeper has died, which the main thread notices too.
+            let _ = live(boot, &vm, &keeper);
+            keeper.finish_receiving();
+        }
+    });
+
+    let mut orders = std::iter::from_fn(|| keeper.receive_with().ok());
+    let patience = orders.find_map(|(order, mut fds)| match order {
+        Order::Stop { patience } => Some(patience),
+        Order::Serve => {
+            let (vm, client) = (vm.clone(), Connection::new(fds.pop()?));
+            if let Err(error) =
+                thread::Builder::new().spawn(move || jobs::serve(vm.wait(), &client))
+            {
+                tracing::error!("cannot serve a client: {error}");
+            }
+            None
+        }
+    });
+    // A guest that is still booting has done nothing worth waiting for.
+    if vm.get().is_some() {
+        stop(&vm, patience.unwrap_or(ORPHAN_PATIENCE));
+        let _ = life.join();
+    }
+    Ok(())
+}
+
+fn stop(vm: &Arc<OnceLock<Vm>>, patience: Duration) {
+    let deadline = vm.clone();
+    thread::spawn(move || {
+        thread::sleep(patience);
+        deadline.wait().kill();
+    });
+    vm.wait().shutdown();
+}
+
+/// Boots the VM into `slot`, and keeps the keeper informed until it has stopped.
+fn live(boot: Boot, slot: &OnceLock<Vm>, keeper: &Connection) -> io::Result<()> {
+    let vm = match start(boot) {
+        Ok(vm) => slot.get_or_init(|| vm),
+        Err(error) => return keeper.send(&Report::BootFailed(error.to_string())),
+    };
+    tracing::info!("running on {}", vm.provider());
+    keeper.send(&Report::Booted(vm.boot_times()))?;
+    let outcome = vm.wait();
+    match &outcome {
+        Ok(()) => tracing::info!("stopped"),
+        Err(error) => tracing::error!("{error}"),
+    }
+    keeper.send(&Report::Ended {
+        failed: outcome.is_err(),
+        denials: vm.denials().into_iter().map(Denied::from).collect(),
+    })
+}
+
+fn start(boot: Boot) -> Result<Vm, Error> {
+    let record = boot.record;
+    let mut builder = Vm::builder()
+        .cache(Cache::new(boot.cache))
+        .provider(boot.provider)
+        .prepared_image(Image::open(Path::new(&boot.image))?)
+        .prepared_kernel(Kernel::open(Path::new(&boot.kernel))?)
+        .cpus(record.cpus)
+        .memory(record.memory)
+        .hostname(boot.hostname)
+        .share(&record.workspace, &record.workspace)
+        .workspace(&record.workspace)
+        .policy(record.network.policy())
+        .console(ConsoleLog::new(io::stderr()));
+    if let Some(disk) = boot.disk {
+        builder = builder.disk(disk);
+    }
+    if let Ok(seconds) = env::var("CLAWK_BOOT_TIMEOUT") {
+        let invalid = |_| {
+            Error::Invalid(format!(
+                "CLAWK_BOOT_TIMEOUT is {seconds:?}; set it to a number of seconds"
+            ))
+        };
+        builder = builder.boot_timeout(Duration::from_secs(seconds.parse().map_err(invalid)?));
+    }
+    Ok(builder.boot()?)
+}

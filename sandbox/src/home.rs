@@ -1,0 +1,176 @@
+//! The folder that holds one user's sandboxes.
+//!
+//! ```text
+//! lock                      held while a record is created, changed or removed
+//! images/ID, kernels/ID     links to the cache's files, so that the cache can be deleted
+//! sandboxes/NAME/           see `sandbox.rs`
+//! ```
+
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use clawk_vmm::{Image, Kernel};
+
+use crate::error::Context;
+use crate::{Error, Pinned, Record, Sandbox, SandboxName, Workspace};
+
+/// Where records and disks live. Nothing is created before it is needed.
+#[derive(Clone, Debug)]
+pub struct Home {
+    root: PathBuf,
+}
+
+impl Home {
+    /// `$CLAWK_HOME`, or else `clawk` in the XDG data folder.
+    pub fn from_env() -> Result<Self, Error> {
+        let variable =
+            |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let data = || {
+            variable("XDG_DATA_HOME")
+                .filter(|path| path.is_absolute())
+                .or_else(|| Some(env::home_dir()?.join(".local/share")))
+        };
+        let root = variable("CLAWK_HOME").or_else(|| Some(data()?.join("clawk")));
+        let root =
+            root.ok_or_else(|| Error::Invalid("you have no home folder; set CLAWK_HOME".into()))?;
+        Ok(Self::at(std::path::absolute(root).context("find CLAWK_HOME")?))
+    }
+
+    pub(crate) fn at(root: PathBuf) -> Self {
+        Self { root }
+    }
+
+    /// The folder itself.
+    pub fn path(&self) -> &Path {
+        &self.root
+    }
+
+    /// Creates the folder `name` in the home, which only its owner may enter.
+    fn private_folder(&self, name: &str) -> Result<PathBuf, Error> {
+        let folder = self.root.join(name);
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        created
+            .context(format_args!("create {} (CLAWK_HOME moves it)", folder.display()))
+            .map(|()| folder)
+    }
+
+    /// Keeps other clawk processes from changing records, until the file is dropped.
+    pub(crate) fn lock(&self) -> Result<File, Error> {
+        self.private_folder("sandboxes")?;
+        let lock = File::create(self.root.join("lock")).and_then(|file| file.lock().map(|()| file));
+        lock.context(format_args!("lock {}", self.root.display()))
+    }
+
+    /// True the first time that it is asked about `topic`, for notices that are given once.
+    pub fn is_first_time(&self, topic: &str) -> bool {
+        self.private_folder("told").is_ok_and(|folder| File::create_new(folder.join(topic)).is_ok())
+    }
+
+    /// Makes `image` independent of the cache. `name` is what the user calls it.
+    pub fn pin_image(&self, image: &Image, name: String) -> Result<Pinned, Error> {
+        Ok(Pinned { name, id: image.keep_in(&self.private_folder("images")?)?.id().into() })
+    }
+
+    /// Makes `kernel` independent of the cache.
+    pub fn pin_kernel(&self, kernel: &Kernel) -> Result<Pinned, Error> {
+        Ok(Pinned {
+            name: kernel.name().into(),
+            id: kernel.keep_in(&self.private_folder("kernels")?)?.id().into(),
+        })
+    }
+
+    /// The folders of `record`'s image and kernel.
+    pub(crate) fn pinned_folders(&self, record: &Record) -> (PathBuf, PathBuf) {
+        (
+            self.root.join("images").join(&record.image.id),
+            self.root.join("kernels").join(&record.kernel.id),
+        )
+    }
+
+    /// A handle on the sandbox of this name, which need not exist.
+    pub(crate) fn handle(&self, name: SandboxName) -> Sandbox {
+        Sandbox::new(self.clone(), self.root.join("sandboxes").join(name.as_str()), name)
+    }
+
+    /// The sandbox of this name, even if its record is damaged.
+    pub fn get(&self, name: &SandboxName) -> Option<Sandbox> {
+        Some(self.handle(name.clone())).filter(Sandbox::exists)
+    }
+
+    /// Every sandbox, by name.
+    pub fn list(&self) -> Result<Vec<Sandbox>, Error> {
+        let entries = match fs::read_dir(self.root.join("sandboxes")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            outcome => {
+                outcome.context(format_args!("list the sandboxes in {}", self.root.display()))?
+            }
+        };
+        let mut names: Vec<SandboxName> =
+            entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+        names.sort();
+        Ok(names.iter().filter_map(|name| self.get(name)).collect())
+    }
+
+    /// The lasting sandbox that `workspace` implies: the innermost, and of those the oldest.
+    pub fn find(&self, workspace: &Workspace) -> Result<Option<Sandbox>, Error> {
+        let mut candidates = Vec::new();
+        for sandbox in self.list()? {
+            match sandbox.record() {
+                Ok(record) if !record.ephemeral && workspace.belongs_to(&record.workspace) => {
+                    candidates.push((std::cmp::Reverse(record.workspace), record.created, sandbox));
+                }
+                // It is probably ours, and a second sandbox beside it would hide the damage.
+                Err(error @ Error::Unreadable { .. })
+                    if *sandbox.name() == SandboxName::of_folder(workspace.root()) =>
+                {
+                    return Err(error);
+                }
+                _ => {}
+            }
+        }
+        Ok(candidates
+            .into_iter()
+            .min_by(|a, b| (&a.0, a.1).cmp(&(&b.0, b.1)))
+            .map(|(_, _, sandbox)| sandbox))
+    }
+
+    /// Stores `record` under `name`, or by default under a name made from its workspace's.
+    ///
+    /// If another process got there first, its sandbox is returned, with `false`.
+    pub fn create(
+        &self,
+        name: Option<&SandboxName>,
+        workspace: &Workspace,
+        record: &Record,
+    ) -> Result<(Sandbox, bool), Error> {
+        let _lock = self.lock()?;
+        let existing = match name {
+            Some(name) => self.get(name),
+            None if record.ephemeral => None,
+            None => self.find(workspace)?,
+        };
+        if let Some(sandbox) = existing {
+            return Ok((sandbox, false));
+        }
+        let sandbox = self.handle(name.cloned().unwrap_or_else(|| self.free_name(record)));
+        sandbox.initialise(record)?;
+        Ok((sandbox, true))
+    }
+
+    /// The folder's plain name is left for its lasting sandbox.
+    fn free_name(&self, record: &Record) -> SandboxName {
+        let plain = SandboxName::of_folder(&record.workspace);
+        let mut name = plain.clone();
+        let mut salt = record.workspace.as_os_str().as_encoded_bytes().to_vec();
+        if record.ephemeral {
+            salt.extend(std::process::id().to_le_bytes());
+        }
+        while self.get(&name).is_some() || (record.ephemeral && name == plain) {
+            name = plain.with_suffix(&salt);
+            salt.push(0);
+        }
+        name
+    }
+}

@@ -1,0 +1,109 @@
+//! The host folder that a sandbox works on.
+
+use std::path::{Path, PathBuf};
+
+use crate::Error;
+use crate::error::Context;
+
+/// Where the user is, and the folder that a new sandbox would share from there.
+#[derive(Clone, Debug)]
+pub struct Workspace {
+    here: PathBuf,
+    repository: Option<PathBuf>,
+}
+
+impl Workspace {
+    /// The workspace of the current directory.
+    pub fn current() -> Result<Self, Error> {
+        Ok(Self::around(
+            std::env::current_dir().context("find the current directory")?,
+            user_home().as_deref(),
+        ))
+    }
+
+    /// A repository of dotfiles in `user_home` does not make that everybody's workspace.
+    fn around(here: PathBuf, user_home: Option<&Path>) -> Self {
+        let mut candidates = here
+            .ancestors()
+            .take_while(|&folder| Some(folder) != user_home && folder.parent().is_some());
+        let repository = candidates
+            .find(|folder| folder.join(".git").symlink_metadata().is_ok())
+            .map(Path::to_owned);
+        Self { here, repository }
+    }
+
+    /// The current directory.
+    pub fn here(&self) -> &Path {
+        &self.here
+    }
+
+    /// The top of the git repository, or outside one, the current directory.
+    pub fn root(&self) -> &Path {
+        self.repository.as_deref().unwrap_or(&self.here)
+    }
+
+    /// Whether a sandbox that shares `folder` is the one for here. A repository never falls to the
+    /// sandbox of a folder that merely contains it.
+    pub(crate) fn belongs_to(&self, folder: &Path) -> bool {
+        self.repository
+            .as_ref()
+            .map_or_else(|| self.here.starts_with(folder), |root| root == folder)
+    }
+
+    /// Refuses a root that would hand the guest the user's own files, or clawk's `own_folders`,
+    /// where it could rewrite its policy.
+    pub fn check_shareable(&self, own_folders: &[&Path]) -> Result<(), Error> {
+        let root = self.root();
+        let refuse =
+            |why: &str| Err(Error::Invalid(format!("will not share {}: {why}", root.display())));
+        if root.parent().is_none() || user_home().is_some_and(|home| home.starts_with(root)) {
+            return refuse(
+                "the guest could change everything in your home, keys and shell profile included; run clawk in a project's folder",
+            );
+        }
+        if let Some(own) = own_folders.iter().find(|own| resolve(own).starts_with(root)) {
+            return refuse(&format!(
+                "it contains clawk's own {}; set CLAWK_HOME and CLAWK_CACHE to folders outside it",
+                own.display()
+            ));
+        }
+        if root.to_str().is_none() {
+            return refuse("its path is not UTF-8; rename it");
+        }
+        Ok(())
+    }
+}
+
+fn user_home() -> Option<PathBuf> {
+    std::env::home_dir().map(|home| resolve(&home))
+}
+
+/// `path` without symlinks, as far as it exists.
+fn resolve(path: &Path) -> PathBuf {
+    let resolved =
+        |base: &Path| Some(base.canonicalize().ok()?.join(path.strip_prefix(base).ok()?));
+    path.ancestors().find_map(resolved).unwrap_or(path.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn the_root_is_the_repository_unless_that_is_the_home() {
+        let home = tempfile::tempdir().unwrap();
+        let at = |path: &str| home.path().join(path);
+        [".git", "repo/.git", "repo/src", "notes/old"]
+            .into_iter()
+            .for_each(|path| fs::create_dir_all(at(path)).unwrap());
+
+        let in_repo = Workspace::around(at("repo/src"), Some(home.path()));
+        assert_eq!(in_repo.root(), at("repo"));
+        assert!(in_repo.belongs_to(&at("repo")) && !in_repo.belongs_to(home.path()));
+        let outside = Workspace::around(at("notes/old"), Some(home.path()));
+        assert_eq!(outside.root(), at("notes/old"));
+        assert!(outside.belongs_to(&at("notes")));
+    }
+}

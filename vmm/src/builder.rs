@@ -1,0 +1,182 @@
+//! The settings of a VM that is yet to boot.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::{ByteSize, Cache, Error, Image, Kernel, Policy, Provider, Share, Vm, boot};
+
+/// An image or a kernel: a reference to fetch, or one that is on disk already.
+pub(crate) enum Source<T> {
+    Default,
+    Reference(String),
+    Prepared(T),
+}
+
+/// Describes a VM. Nothing is checked or fetched before [`boot`](Self::boot).
+#[must_use]
+pub struct Builder {
+    pub(crate) cache: Option<Cache>,
+    pub(crate) provider: Provider,
+    pub(crate) image: Source<Image>,
+    pub(crate) kernel: Source<Kernel>,
+    pub(crate) cpus: u8,
+    pub(crate) memory: ByteSize,
+    pub(crate) nested: bool,
+    pub(crate) disk: Option<PathBuf>,
+    pub(crate) hostname: String,
+    pub(crate) shares: Vec<Share>,
+    pub(crate) workspace: Option<PathBuf>,
+    pub(crate) allowed: Vec<String>,
+    pub(crate) policy: Option<Policy>,
+    pub(crate) console: Box<dyn Write + Send>,
+    pub(crate) boot_timeout: Duration,
+}
+
+impl Builder {
+    /// The default number of vCPUs.
+    pub const DEFAULT_CPUS: u8 = 2;
+    /// The default size of memory.
+    pub const DEFAULT_MEMORY: ByteSize = ByteSize::gib(4);
+    /// The most vCPUs that a guest may have.
+    pub const MAX_CPUS: u8 = 64;
+    /// The least memory that a guest may have.
+    pub const MIN_MEMORY: ByteSize = ByteSize::mib(128);
+
+    pub(crate) fn new() -> Self {
+        Self {
+            cache: None,
+            provider: Provider::Auto,
+            image: Source::Default,
+            kernel: Source::Default,
+            cpus: Self::DEFAULT_CPUS,
+            memory: Self::DEFAULT_MEMORY,
+            nested: false,
+            disk: None,
+            hostname: "clawk".into(),
+            shares: Vec::new(),
+            workspace: None,
+            allowed: Vec::new(),
+            policy: None,
+            console: Box::new(io::sink()),
+            boot_timeout: Duration::from_secs(120),
+        }
+    }
+
+    /// Where images and kernels are kept. The default is [`Cache::from_env`].
+    pub fn cache(mut self, cache: Cache) -> Self {
+        self.cache = Some(cache);
+        self
+    }
+
+    /// What runs the guest. The default is [`Provider::Auto`].
+    pub fn provider(mut self, provider: Provider) -> Self {
+        self.provider = provider;
+        self
+    }
+
+    /// The root filesystem, as an [`ImageRef`](crate::ImageRef) is written. The default is Debian
+    /// with common tools. The image's `Env` applies to commands; its `Cmd` and `User` do not.
+    pub fn image(mut self, reference: impl Into<String>) -> Self {
+        self.image = Source::Reference(reference.into());
+        self
+    }
+
+    /// Like [`image`](Self::image), for one that is on disk already.
+    pub fn prepared_image(mut self, image: Image) -> Self {
+        self.image = Source::Prepared(image);
+        self
+    }
+
+    /// `fast`, `stock`, a path or a URL. The default is `fast` once it is built, else `stock`.
+    pub fn kernel(mut self, reference: impl Into<String>) -> Self {
+        self.kernel = Source::Reference(reference.into());
+        self
+    }
+
+    /// Like [`kernel`](Self::kernel), for one that is on disk already.
+    pub fn prepared_kernel(mut self, kernel: Kernel) -> Self {
+        self.kernel = Source::Prepared(kernel);
+        self
+    }
+
+    /// The number of vCPUs.
+    pub fn cpus(mut self, count: u8) -> Self {
+        self.cpus = count;
+        self
+    }
+
+    /// The guest's memory, rounded up to 2 MiB. The host commits only what the guest touches.
+    pub fn memory(mut self, size: ByteSize) -> Self {
+        self.memory = size;
+        self
+    }
+
+    /// Gives the guest a CPU that can run guests of its own. Its kernel needs KVM, as `stock` has.
+    pub fn nested(mut self, nested: bool) -> Self {
+        self.nested = nested;
+        self
+    }
+
+    /// Keeps the guest's changes to its root filesystem in the file `path`, which is created if it
+    /// is missing, and must always be used with the same image. End such a VM with
+    /// [`Vm::shutdown`]. By default the changes vanish with the VM.
+    pub fn disk(mut self, path: impl Into<PathBuf>) -> Self {
+        self.disk = Some(path.into());
+        self
+    }
+
+    /// The guest's name: up to 63 letters, digits and hyphens.
+    pub fn hostname(mut self, name: impl Into<String>) -> Self {
+        self.hostname = name.into();
+        self
+    }
+
+    /// Shares the folder `host`, live and writable, at the absolute path `guest`.
+    pub fn share(self, host: impl Into<PathBuf>, guest: impl Into<PathBuf>) -> Self {
+        self.mount(Share::new(host, guest))
+    }
+
+    /// Like [`share`](Self::share), with more options.
+    pub fn mount(mut self, share: Share) -> Self {
+        self.shares.push(share);
+        self
+    }
+
+    /// The guest folder in which commands start, and to which `~/workspace` leads. By default
+    /// they start in the user's home.
+    pub fn workspace(mut self, guest: impl Into<PathBuf>) -> Self {
+        self.workspace = Some(guest.into());
+        self
+    }
+
+    /// Lets the guest reach what the [`Rule`](crate::Rule) names, such as `github.com` or
+    /// `*.example.com:443`. Everything else is refused.
+    pub fn allow(mut self, rule: impl Into<String>) -> Self {
+        self.allowed.push(rule.into());
+        self
+    }
+
+    /// A whole network policy, for when [`allow`](Self::allow) is not enough. Use one or the other.
+    pub fn policy(mut self, policy: Policy) -> Self {
+        self.policy = Some(policy);
+        self
+    }
+
+    /// Receives the guest kernel's log, as printable ASCII. The guest decides how much that is.
+    pub fn console(mut self, sink: impl Write + Send + 'static) -> Self {
+        self.console = Box::new(sink);
+        self
+    }
+
+    /// How long a silent guest is waited for. The default is two minutes.
+    pub fn boot_timeout(mut self, timeout: Duration) -> Self {
+        self.boot_timeout = timeout;
+        self
+    }
+
+    /// Fetches what is missing, boots the VM, and returns once it can run commands.
+    pub fn boot(self) -> Result<Vm, Error> {
+        boot::boot(self)
+    }
+}

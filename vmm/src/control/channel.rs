@@ -1,0 +1,189 @@
+//! One command's share of the control stream, with its flow control.
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use clawk_guest::protocol::{
+    CHUNK, CommandEvent, CommandId, CommandRequest, Refusal, Stream, ToGuest, WINDOW,
+};
+
+use super::Control;
+use crate::Error;
+use crate::console::inert;
+
+#[derive(Default)]
+struct Output {
+    data: VecDeque<u8>,
+    /// Read, but not yet credited to the guest.
+    consumed: usize,
+    ended: bool,
+    unwanted: bool,
+}
+
+#[derive(Default)]
+struct State {
+    start: Option<Result<(), Refusal>>,
+    outputs: [Output; 2],
+    input_in_flight: usize,
+    input_closed: bool,
+    status: Option<i32>,
+    /// The VM stopped first.
+    abandoned: bool,
+}
+
+/// Whether more events are to come.
+pub(super) struct Progress(bool);
+
+impl Progress {
+    pub(super) fn is_last(&self) -> bool {
+        self.0
+    }
+}
+
+/// Where the reading thread leaves a command's events.
+#[derive(Default)]
+pub(super) struct Mailbox {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+impl Mailbox {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits until `ready` yields, which it is given the chance to do even if the VM has stopped.
+    fn wait<T>(&self, mut ready: impl FnMut(&mut State) -> Option<T>) -> Result<T, Error> {
+        let mut state = self.state();
+        loop {
+            match ready(&mut state) {
+                Some(value) => return Ok(value),
+                None if state.abandoned => return Err(Error::Stopped),
+                None => state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner),
+            }
+        }
+    }
+
+    pub(super) fn deliver(&self, event: CommandEvent) -> Result<Progress, &'static str> {
+        let mut state = self.state();
+        match event {
+            CommandEvent::Started => state.start = Some(Ok(())),
+            CommandEvent::Refused(refusal) if state.start.is_none() => {
+                state.start = Some(Err(refusal))
+            }
+            _ if state.start != Some(Ok(())) => return Err("an event before the command's start"),
+            CommandEvent::Refused(_) => return Err("a refusal after the command's start"),
+            CommandEvent::Output(stream, data) => match &mut state.outputs[stream as usize] {
+                output if output.unwanted => {}
+                output if output.data.len() + data.len() > WINDOW => {
+                    return Err("output beyond the window");
+                }
+                output => output.data.extend(data),
+            },
+            CommandEvent::End(stream) => state.outputs[stream as usize].ended = true,
+            CommandEvent::Credit(bytes) => {
+                state.input_in_flight = state.input_in_flight.saturating_sub(bytes)
+            }
+            CommandEvent::InputClosed => state.input_closed = true,
+            CommandEvent::Exited(status) => {
+                (state.status, state.input_closed) = (Some(status), true)
+            }
+        }
+        self.changed.notify_all();
+        let finished = state.status.is_some() && state.outputs.iter().all(|output| output.ended);
+        Ok(Progress(finished || state.start != Some(Ok(()))))
+    }
+
+    pub(super) fn abandon(&self) {
+        self.state().abandoned = true;
+        self.changed.notify_all();
+    }
+}
+
+/// A handle on a command that has started.
+#[derive(Clone)]
+pub(crate) struct Channel {
+    control: Arc<Control>,
+    id: CommandId,
+    mailbox: Arc<Mailbox>,
+}
+
+impl Channel {
+    pub(super) fn open(
+        control: Arc<Control>,
+        id: CommandId,
+        mailbox: Arc<Mailbox>,
+        program: String,
+    ) -> Result<Self, Error> {
+        match mailbox.wait(|state| state.start.clone())? {
+            Ok(()) => Ok(Self { control, id, mailbox }),
+            Err(Refusal::NotFound) => Err(Error::NotFound(program)),
+            Err(Refusal::NotExecutable(cause)) => {
+                Err(Error::NotExecutable(format!("{program}: {}", inert(&cause))))
+            }
+            Err(Refusal::Other(cause)) => Err(Error::Spawn(inert(&cause))),
+        }
+    }
+
+    pub(crate) fn request(&self, request: CommandRequest) -> Result<(), Error> {
+        self.control.send(&ToGuest::Command(self.id, request))
+    }
+
+    /// The wait status, once there is one.
+    pub(crate) fn wait(&self) -> Result<i32, Error> {
+        self.mailbox.wait(|state| state.status)
+    }
+
+    pub(crate) fn try_wait(&self) -> Result<Option<i32>, Error> {
+        self.mailbox
+            .wait(|state| (state.status.is_some() || !state.abandoned).then_some(state.status))
+    }
+
+    pub(crate) fn write(&self, data: &[u8]) -> io::Result<usize> {
+        let granted = self.mailbox.wait(|state| {
+            if state.input_closed {
+                return Some(None);
+            }
+            let len = data.len().min(CHUNK).min(WINDOW - state.input_in_flight);
+            state.input_in_flight += len;
+            (len > 0 || data.is_empty()).then_some(Some(len))
+        });
+        let len = granted.ok().flatten().ok_or(io::ErrorKind::BrokenPipe)?;
+        self.request(CommandRequest::Input(data[..len].to_vec()))
+            .map_err(|_| io::ErrorKind::BrokenPipe)?;
+        Ok(len)
+    }
+
+    pub(crate) fn read(&self, stream: Stream, buffer: &mut [u8]) -> io::Result<usize> {
+        let taken = self.mailbox.wait(|state| {
+            let output = &mut state.outputs[stream as usize];
+            if output.data.is_empty() && !output.ended {
+                return None;
+            }
+            let len = output.data.read(buffer).unwrap_or(0);
+            output.consumed += len;
+            let credit = (output.consumed >= CHUNK && !output.ended)
+                .then(|| std::mem::take(&mut output.consumed));
+            Some((len, credit))
+        });
+        let (len, credit) = taken.map_err(io::Error::other)?;
+        if let Some(credit) = credit {
+            // If the VM has stopped, the next read says so, and these bytes are still good.
+            let _ = self.request(CommandRequest::Credit(stream, credit));
+        }
+        Ok(len)
+    }
+
+    /// Nobody will read `stream` again.
+    pub(crate) fn close(&self, stream: Stream) {
+        let mut state = self.mailbox.state();
+        let output = &mut state.outputs[stream as usize];
+        let ended = output.ended;
+        *output = Output { ended, unwanted: true, ..Output::default() };
+        drop(state);
+        if !ended {
+            let _ = self.request(CommandRequest::Close(stream));
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The host's end of the control stream, once the guest is up.
+//!
+//! One thread reads the stream and files each event with its command. That thread never writes
+//! and never waits for a consumer, so the guest can always make progress.
+
+mod channel;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::io::{self, BufReader};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use clawk_guest::framing;
+use clawk_guest::protocol::{CommandId, FromGuest, Spawn, ToGuest};
+
+pub(crate) use self::channel::Channel;
+use self::channel::Mailbox;
+use crate::Error;
+
+#[derive(Default)]
+struct Table {
+    commands: HashMap<CommandId, Arc<Mailbox>>,
+    next_id: CommandId,
+    closed: bool,
+}
+
+pub(crate) struct Control {
+    stream: UnixStream,
+    writing: Mutex<()>,
+    table: Mutex<Table>,
+    closed: Condvar,
+}
+
+impl Control {
+    pub(crate) fn start(stream: UnixStream) -> io::Result<Arc<Self>> {
+        let control = Arc::new(Self {
+            stream,
+            writing: Mutex::default(),
+            table: Mutex::default(),
+            closed: Condvar::new(),
+        });
+        let reader = control.clone();
+        thread::Builder::new().name("control".into()).spawn(move || {
+            if let Err(error) = reader.dispatch()
+                && error.kind() == io::ErrorKind::InvalidData
+            {
+                tracing::error!("the guest broke the control protocol: {error}");
+            }
+            reader.close();
+        })?;
+        Ok(control)
+    }
+
+    fn table(&self) -> MutexGuard<'_, Table> {
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn dispatch(&self) -> io::Result<()> {
+        let violation = |what| io::Error::new(io::ErrorKind::InvalidData, what);
+        let mut stream = BufReader::new(&self.stream);
+        loop {
+            let FromGuest::Command(id, event) = framing::read(&mut stream)? else {
+                return Err(violation("a greeting out of turn"));
+            };
+            let mut table = self.table();
+            // Credit for a command's input may trail its end.
+            if let Some(mailbox) = table.commands.get(&id)
+                && mailbox.deliver(event).map_err(violation)?.is_last()
+            {
+                table.commands.remove(&id);
+            }
+        }
+    }
+
+    pub(crate) fn send(&self, message: &ToGuest) -> Result<(), Error> {
+        let _turn = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
+        framing::write(&self.stream, message).map_err(|error| match error.kind() {
+            io::ErrorKind::ArgumentListTooLong => {
+                Error::Spawn("its arguments and environment are too long".into())
+            }
+            _ => Error::Stopped,
+        })
+    }
+
+    /// Starts a command, and waits to hear that it runs.
+    pub(crate) fn spawn(self: &Arc<Self>, request: Spawn) -> Result<Channel, Error> {
+        let (program, mailbox) = (request.program.display().to_string(), Arc::<Mailbox>::default());
+        let id = {
+            let mut table = self.table();
+            if table.closed {
+                return Err(Error::Stopped);
+            }
+            let id = table.next_id;
+            table.next_id = id.wrapping_add(1);
+            table.commands.insert(id, mailbox.clone());
+            id
+        };
+        self.send(&ToGuest::Spawn(id, request))
+            .inspect_err(|_| drop(self.table().commands.remove(&id)))?;
+        Channel::open(self.clone(), id, mailbox, program)
+    }
+
+    /// Hangs up, and fails whatever is waiting for the guest.
+    pub(crate) fn close(&self) {
+        // This fails only when the stream is down already.
+        let _ = self.stream.shutdown(Shutdown::Both);
+        let mut table = self.table();
+        table.closed = true;
+        table.commands.drain().for_each(|(_, mailbox)| mailbox.abandon());
+        self.closed.notify_all();
+    }
+
+    pub(crate) fn wait_until_closed(&self, timeout: Option<Duration>) {
+        drop(self.closed.wait_timeout_while(
+            self.table(),
+            timeout.unwrap_or(Duration::MAX),
+            |table| !table.closed,
+        ));
+    }
+}

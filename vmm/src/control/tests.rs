@@ -1,0 +1,56 @@
+use clawk_guest::protocol::{CHUNK, CommandEvent, Stream, WINDOW};
+
+use super::*;
+
+/// A command that has started, and the guest's end of its control stream.
+fn started() -> (Channel, UnixStream) {
+    let (host, guest) = UnixStream::pair().unwrap();
+    let control = Control::start(host).unwrap();
+    let request = Spawn {
+        program: "cat".into(),
+        args: Vec::new(),
+        env: Vec::new(),
+        directory: "/".into(),
+        root: false,
+        terminal: None,
+        merge_stderr: false,
+    };
+    let spawning = thread::spawn(move || control.spawn(request));
+    assert!(matches!(framing::read(&guest).unwrap(), ToGuest::Spawn(0, _)));
+    say(&guest, CommandEvent::Started).unwrap();
+    (spawning.join().unwrap().unwrap(), guest)
+}
+
+fn say(guest: &UnixStream, event: CommandEvent) -> io::Result<()> {
+    framing::write(guest, &FromGuest::Command(0, event))
+}
+
+#[test]
+fn a_guest_that_ignores_the_window_is_cut_off() {
+    let (channel, guest) = started();
+    for _ in 0..=WINDOW / CHUNK {
+        say(&guest, CommandEvent::Output(Stream::Stdout, vec![0; CHUNK])).unwrap();
+    }
+    assert!(matches!(channel.wait(), Err(Error::Stopped)));
+}
+
+#[test]
+fn output_that_came_before_the_vm_stopped_is_still_read() {
+    let (channel, guest) = started();
+    say(&guest, CommandEvent::Output(Stream::Stdout, b"last".to_vec())).unwrap();
+    drop(guest);
+    assert!(matches!(channel.wait(), Err(Error::Stopped)));
+    let mut buffer = [0; 16];
+    assert_eq!(channel.read(Stream::Stdout, &mut buffer).unwrap(), 4);
+    assert!(channel.read(Stream::Stdout, &mut buffer).is_err());
+}
+
+#[test]
+fn forged_credit_does_not_widen_the_window() {
+    let (channel, guest) = started();
+    say(&guest, CommandEvent::Credit(usize::MAX)).unwrap();
+    assert_eq!(channel.write(&vec![0; WINDOW]).unwrap(), CHUNK);
+    say(&guest, CommandEvent::Exited(0)).unwrap();
+    assert_eq!(channel.wait().unwrap(), 0);
+    assert_eq!(channel.write(b"late").unwrap_err().kind(), io::ErrorKind::BrokenPipe);
+}

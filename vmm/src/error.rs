@@ -1,0 +1,77 @@
+//! The crate's one error type.
+
+use std::io;
+
+/// What went wrong. The text gives the cause and, where there is one, the fix.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting cannot be used.
+    #[error("{0}")]
+    Invalid(String),
+    /// The image or the kernel could not be had, or a program that the host needs is missing.
+    #[error(transparent)]
+    Image(#[from] clawk_image::Error),
+    /// The provider does not work on this host.
+    #[error("{0}")]
+    Provider(String),
+    /// The guest did not come up.
+    #[error("the VM did not boot: {reason}{}", quote(console))]
+    #[non_exhaustive]
+    Boot {
+        /// Why not.
+        reason: String,
+        /// The end of its console, as inert text.
+        console: String,
+    },
+    /// The guest has no such program.
+    #[error("{0}: command not found")]
+    NotFound(String),
+    /// The guest has the program, but cannot run it.
+    #[error("{0}")]
+    NotExecutable(String),
+    /// The guest could not start a process, through no fault of the program's.
+    #[error("the guest cannot start the command: {0}")]
+    Spawn(String),
+    /// The VM is no longer running.
+    #[error("the VM has stopped")]
+    Stopped,
+    /// A call to the host failed.
+    #[error("cannot {action}: {cause}")]
+    #[non_exhaustive]
+    Host {
+        /// What was being done.
+        action: String,
+        /// What the host said.
+        cause: io::Error,
+    },
+}
+
+fn quote(console: &str) -> String {
+    if console.is_empty() {
+        return "\nIts console is empty.".into();
+    }
+    console.lines().fold("\nThe end of its console:".into(), |text, line| text + "\n  | " + line)
+}
+
+impl From<clawk_machine::Error> for Error {
+    fn from(error: clawk_machine::Error) -> Self {
+        match error {
+            clawk_machine::Error::Host { action, cause } => {
+                Error::Host { action: action.into(), cause }
+            }
+            other => Error::Invalid(other.to_string()),
+        }
+    }
+}
+
+pub(crate) trait Context<T> {
+    /// `action` completes the sentence "cannot ...".
+    fn context(self, action: impl ToString) -> Result<T, Error>;
+}
+
+impl<T> Context<T> for io::Result<T> {
+    fn context(self, action: impl ToString) -> Result<T, Error> {
+        self.map_err(|cause| Error::Host { action: action.to_string(), cause })
+    }
+}

@@ -1,0 +1,45 @@
+//! Boots a disposable Linux microVM inside your process, and runs commands in it.
+//!
+//! ```no_run
+//! use clawk_vmm::Vm;
+//!
+//! let vm = Vm::builder().share(".", "/src").allow("github.com").boot()?;
+//! let output = vm.command("make").arg("test").current_dir("/src").output()?;
+//! assert!(output.status.success());
+//! # Ok::<(), clawk_vmm::Error>(())
+//! ```
+//!
+//! The guest sees nothing of the host but the folders that you share, and reaches only the hosts
+//! that you allow. Commands run as the user `agent`, who has your uid and passwordless `sudo`.
+//! The first boot fetches a kernel and an image into the [`Cache`].
+//!
+//! # What it does to your process
+//!
+//! Every call blocks, and there is no async runtime and no daemon. A [`Vm`] owns a thread for each
+//! vCPU and each device, and ends them all when it is dropped. The crate never exits the process,
+//! never prints, and installs no signal handler. It does send `SIGURG` to its own vCPU threads,
+//! which keep it blocked. With [`Provider::Qemu`] it also has one child process.
+
+mod boot;
+mod builder;
+mod console;
+mod control;
+mod error;
+mod initramfs;
+mod network;
+mod process;
+mod provider;
+mod share;
+mod size;
+mod sys;
+mod vm;
+
+pub use builder::Builder;
+pub use clawk_image::{Cache, Error as ImageError, Image, ImageRef, Kernel, KernelRef, Progress};
+pub use clawk_netstack::{Denial, Layer, Policy, Protocol, Rule, RuleError};
+pub use error::Error;
+pub use process::{Child, ChildOutput, ChildStdin, Command, Remote, Signal, Stdio};
+pub use provider::{Provider, Selection};
+pub use share::Share;
+pub use size::ByteSize;
+pub use vm::{BootTimes, Vm};

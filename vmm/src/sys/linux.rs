@@ -1,0 +1,68 @@
+//! KVM, with QEMU as the fallback.
+
+use std::path::PathBuf;
+use std::{fs, io};
+
+use clawk_image::Cache;
+use clawk_kvm_backend::{Kvm, Speed};
+use clawk_machine::{Backend, Config};
+use clawk_qemu_backend::Qemu;
+
+use crate::{Error, Provider};
+
+pub(crate) const NATIVE: Provider = Provider::Kvm;
+
+const VERDICT_FILE: &str = "kvm-probe-v1";
+
+pub(crate) fn start(provider: Provider, mut config: Config) -> Result<Box<dyn Backend>, Error> {
+    if provider == Provider::Kvm {
+        return Ok(Box::new(Kvm::start(config)?));
+    }
+    let (name, value) = clawk_guest::SERIAL_CONTROL;
+    config.command_line += &format!(" {name}={value}");
+    Ok(Box::new(Qemu::start(&find_qemu()?, config)?))
+}
+
+pub(crate) fn find_qemu() -> Result<PathBuf, Error> {
+    Ok(clawk_image::find_program(clawk_qemu_backend::PROGRAM, clawk_qemu_backend::PACKAGE)?)
+}
+
+/// Says why KVM cannot be used, and what to do about it.
+pub(crate) fn check_native(cache: &Cache) -> Result<(), String> {
+    const NEEDS_HARDWARE: &str =
+        "turn on virtualisation in the firmware, or nested virtualisation for a cloud VM";
+    // Access is checked every time: it is cheap, and users mend it without a reboot.
+    let kvm = clawk_kvm_backend::open().map_err(|error| match &error {
+        clawk_machine::Error::Host { cause, .. }
+            if cause.kind() == io::ErrorKind::PermissionDenied =>
+        {
+            "you may not use /dev/kvm; run `sudo usermod -aG kvm $USER` and log in again".into()
+        }
+        _ => format!("{error}; {NEEDS_HARDWARE}"),
+    })?;
+
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let verdict = |speed: Speed| format!("{speed:?} {boot}");
+    let path = cache.path().join(VERDICT_FILE);
+    let stored = fs::read_to_string(&path).unwrap_or_default();
+    let speed = match [Speed::Native, Speed::Interpreted]
+        .into_iter()
+        .find(|&speed| verdict(speed) == stored)
+    {
+        Some(speed) => speed,
+        None => {
+            let speed = clawk_kvm_backend::probe(&kvm)
+                .map_err(|error| format!("KVM does not work: {error}; {NEEDS_HARDWARE}"))?;
+            // Without the file, or with half of it, the probe just runs again.
+            let _ =
+                fs::create_dir_all(cache.path()).and_then(|()| fs::write(&path, verdict(speed)));
+            speed
+        }
+    };
+    match speed {
+        Speed::Native => Ok(()),
+        Speed::Interpreted => Err(format!(
+            "this host's KVM only interprets guest code, and cannot boot Linux; {NEEDS_HARDWARE}"
+        )),
+    }
+}

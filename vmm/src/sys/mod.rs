@@ -1,0 +1,7 @@
+//! The backends that this operating system has.
+
+#[cfg(target_os = "linux")]
+mod linux;
+
+#[cfg(target_os = "linux")]
+pub(crate) use linux::{NATIVE, check_native, find_qemu, start};
