@@ -10,6 +10,9 @@ use clawk_lab::{Guest, HOST_IP, Lab, Machine};
 use clawk_netstack::{Layer, Policy, Proxies, Stack, SystemResolver};
 
 pub const SERVER_NAME: &str = "bench.test";
+/// No ports are forwarded, since pasta would splice those past its TAP device.
+const PASTA_OPTIONS: &str = "--foreground --quiet --ipv4-only --runas 0 --config-net --no-map-gw \
+    --no-netns-quit -t none -u none -T none -U none";
 const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -107,18 +110,15 @@ impl Contestant {
 
 fn start_peer(kind: Kind, mtu: u16, lab: &Lab) -> io::Result<Client> {
     let machine = Machine::new(HOST_IP);
-    let namespace = machine.network_path();
+    // pasta drops the right to open another process's descriptors, so each peer inherits its own.
+    let (namespace, path) = (std::fs::File::open(machine.network_path())?, "/proc/self/fd/0");
     let (package, arguments) = match kind {
-        Kind::Pasta => {
-            ("passt", format!("-f -q -4 --runas 0 --config-net -m {mtu} --netns {namespace}"))
-        }
-        _ => ("slirp4netns", format!("-c -m {mtu} --netns-type=path {namespace} tap0")),
+        Kind::Pasta => ("passt", format!("{PASTA_OPTIONS} -m {mtu} --netns {path}")),
+        _ => ("slirp4netns", format!("--configure -m {mtu} --netns-type=path {path} tap0")),
     };
     let mut command = lab.own().command(kind.name());
-    command.args(arguments.split(' ')).stdout(Stdio::null()).stderr(Stdio::null());
-    if kind == Kind::Pasta {
-        command.args("-t none -u none -T none -U none --no-netns-quit".split(' '));
-    }
+    command.args(arguments.split_whitespace());
+    command.stdin(namespace).stdout(Stdio::null()).stderr(Stdio::null());
     let child = command.spawn().map_err(|error| {
         io::Error::other(format!("cannot run {}: {error} (apt-get install {package})", kind.name()))
     })?;
