@@ -69,6 +69,7 @@ impl Requests {
         bytes: &[u8],
         cleared: &mut Vec<u8>,
     ) -> Result<Step, Violation> {
+        let bytes = bytes.get(..=MAX_HEAD.saturating_sub(self.text.len())).unwrap_or(bytes);
         let line = bytes.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
         self.text.extend_from_slice(line);
         let is_whole = line.ends_with(b"\n");

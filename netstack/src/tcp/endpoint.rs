@@ -11,7 +11,8 @@ use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium};
 use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
 use smoltcp::time::Instant as Timestamp;
 use smoltcp::wire::{
-    ETHERNET_HEADER_LEN, EthernetProtocol, HardwareAddress, TcpControl, TcpRepr, TcpSeqNumber,
+    ETHERNET_HEADER_LEN, EthernetProtocol, HardwareAddress, IPV4_HEADER_LEN, TCP_HEADER_LEN,
+    TcpControl, TcpRepr, TcpSeqNumber,
 };
 
 use crate::address::{GUEST_IP, MTU};
@@ -19,8 +20,10 @@ use crate::context::{Context, Next};
 use crate::link::Wire;
 use crate::packet::{self, Packet};
 
-/// The buffer for each direction. Its pages are committed only as data passes through them.
-const LARGE_BUFFER: usize = 256 << 10;
+const FULL_SEGMENT: usize = MTU as usize - IPV4_HEADER_LEN - TCP_HEADER_LEN;
+/// The buffer for each direction. Its pages are committed only as data passes through them. It
+/// holds whole segments, so that the end of the ring does not cut one short.
+const LARGE_BUFFER: usize = 4 * FULL_SEGMENT;
 /// Connections beyond this many get small buffers, which caps the memory of them all.
 const MAX_LARGE: usize = 1280;
 const SMALL_BUFFER: usize = 32 << 10;

@@ -23,8 +23,6 @@ pub(crate) struct Relay {
     cleared: Vec<u8>,
     readable: bool,
     writable: bool,
-    /// The host has hung up, so no later event will announce the end of its stream.
-    hung_up: bool,
     upstream: Half,
     downstream: Half,
 }
@@ -46,15 +44,13 @@ impl Relay {
             cleared: Vec::new(),
             readable: true,
             writable: true,
-            hung_up: false,
             upstream: Half::Open,
             downstream: Half::Open,
         }
     }
 
     pub(crate) fn on_ready(&mut self, event: &mio::event::Event) {
-        self.hung_up |= event.is_read_closed() || event.is_error();
-        self.readable |= event.is_readable() || self.hung_up;
+        self.readable |= event.is_readable() || event.is_read_closed() || event.is_error();
         self.writable |= event.is_writable() || event.is_write_closed() || event.is_error();
     }
 
@@ -134,21 +130,17 @@ impl Relay {
     fn receive_from_host(&mut self) {
         let socket = self.guest.socket();
         while self.downstream == Half::Open && self.readable && socket.can_send() {
-            let outcome = socket.send(|room| match self.host.read(room) {
-                Ok(len) => (len, Ok((len, room.len()))),
-                Err(error) => (0, Err(error)),
+            let outcome = socket.send(|room| {
+                let outcome = self.host.read(room);
+                (*outcome.as_ref().unwrap_or(&0), outcome)
             });
             match outcome.unwrap_or_else(|_| Err(io::Error::from(ErrorKind::NotConnected))) {
-                Ok((0, _)) if self.upstream == Half::Broken => self.downstream = Half::Broken,
-                Ok((0, _)) => {
+                Ok(0) if self.upstream == Half::Broken => self.downstream = Half::Broken,
+                Ok(0) => {
                     socket.close();
                     self.downstream = Half::Finished;
                 }
-                Ok((len, room)) => {
-                    self.traffic.received += len as u64;
-                    // A short read has emptied the socket, and new data raises a new event.
-                    self.readable = len == room || self.hung_up;
-                }
+                Ok(len) => self.traffic.received += len as u64,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.readable = false,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(_) => self.downstream = Half::Broken,

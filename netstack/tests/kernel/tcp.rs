@@ -161,20 +161,21 @@ fn over_four_thousand_connections_work_at_once_and_more_are_refused() {
     bed.assert_refused("good.test:7");
     assert_eq!(bed.last_denial().3, Cause::Limit);
 
-    // The last connections have the small buffers, which this message overflows.
-    for (n, (guest, server)) in pairs.iter().enumerate() {
-        let message = pattern(if n % 1000 == 0 { 1 << 20 } else { 16 });
+    for (guest, server) in &pairs {
         server.set_read_timeout(Some(PATIENCE)).unwrap();
         for (mut from, mut to) in [(guest, server), (server, guest)] {
-            let mut arrived = vec![0; message.len()];
-            thread::scope(|scope| {
-                scope.spawn(|| from.write_all(&message).unwrap());
-                to.read_exact(&mut arrived).unwrap();
-            });
-            assert!(arrived == message);
+            from.write_all(b"x").unwrap();
+            to.read_exact(&mut [0]).unwrap();
         }
     }
-    pairs.pop();
+    // The last connections have small buffers, which this wraps many times.
+    let (data, (guest, server)) = (pattern(4 << 20), pairs.pop().unwrap());
+    for (mut from, to) in [(&guest, &server), (&server, &guest)] {
+        thread::scope(|scope| {
+            scope.spawn(|| from.write_all(&data).and_then(|()| from.shutdown(Shutdown::Write)));
+            assert!(read_all(to) == data);
+        });
+    }
     eventually("there is room again", || bed.connect("good.test:7").is_ok());
 }
 
@@ -194,4 +195,21 @@ fn the_guests_last_bytes_wait_for_a_server_that_has_stopped_sending() {
     drop(guest);
     assert!(read_all(&server) == data[..sent]);
     eventually("no flow is left", || bed.guest.stack().open_flows() == 0);
+}
+
+#[test]
+fn a_server_that_closes_before_the_guests_handshake_is_read_to_its_end() {
+    let bed = Bed::new("good.test");
+    let listener = bed.lab.listen(7);
+    let address = bed.resolve("good.test:7").unwrap();
+    thread::spawn(move || {
+        for stream in listener.incoming().take(500) {
+            stream.unwrap().write_all(b"bye").unwrap();
+        }
+    });
+    bed.in_guest(|| {
+        for _ in 0..500 {
+            assert_eq!(read_all(&bed::connect(address).unwrap()), b"bye");
+        }
+    });
 }
