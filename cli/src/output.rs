@@ -8,7 +8,7 @@ use clawk_sandbox::Error;
 use serde_json::{Map, Value};
 
 /// The version of every JSON payload. Fields are only ever added.
-const SCHEMA: u32 = 1;
+const SCHEMA: &str = "1";
 
 pub fn notice(message: impl Display) {
     let _ = writeln!(io::stderr(), "clawk: {message}");

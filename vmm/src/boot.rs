@@ -25,7 +25,8 @@ use crate::{
 };
 
 const COMMAND_LINE: &[&str] = &[
-    "console=ttyS0 quiet",
+    // Each character costs two exits, so until init is up only a dying kernel speaks.
+    "console=ttyS0 loglevel=3",
     // A dead kernel must stop the machine, not leave it hanging.
     "reboot=t panic=-1 oops=panic",
     "pci=off swiotlb=noforce",

@@ -68,7 +68,7 @@ fn list(sandbox: &Sandbox, format: Format) -> Result<(), Error> {
     let rules = sandbox.record()?.network;
     if format.json {
         return output::json(
-            json!({ "name": sandbox.name(), "allow": rules.allowed(), "block": rules.blocked() }),
+            json!({ "sandbox": sandbox.name(), "allow": rules.allowed(), "block": rules.blocked() }),
         );
     }
     let lists = [("allow", rules.allowed()), ("block", rules.blocked())];
@@ -83,10 +83,10 @@ fn denials(sandbox: &Sandbox, format: Format) -> Result<(), Error> {
     if format.json {
         let entry = |denied: &Denied| {
             let Denied { host, port, protocol, count, last, rule, .. } = denied;
-            json!({ "host": host, "port": port, "protocol": protocol, "count": count, "last": output::timestamp(*last), "rule": rule })
+            json!({ "host": host, "port": port, "protocol": protocol, "count": count, "last_seen": output::timestamp(*last), "rule": rule })
         };
         return output::json(
-            json!({ "name": sandbox.name(), "denials": denials.iter().map(entry).collect::<Vec<_>>() }),
+            json!({ "sandbox": sandbox.name(), "denials": denials.iter().map(entry).collect::<Vec<_>>() }),
         );
     }
     let row = |Denied { host, port, protocol, count, last, rule, .. }| {

@@ -42,7 +42,7 @@ impl Summary {
     }
 
     fn json(&self) -> Value {
-        let milliseconds = |duration: Duration| duration.as_secs_f64() * 1e3;
+        let milliseconds = |duration: Duration| (duration.as_secs_f64() * 1e6).round() / 1e3;
         let boot = self.live.as_ref().and_then(|live| live.boot).map(|(total, vm)| {
             json!({
                 "daemon": milliseconds(total.saturating_sub(vm.machine + vm.kernel + vm.setup)),

@@ -145,9 +145,12 @@ impl VhostUserBackend for Backend {
     }
 
     fn protocol_features(&self) -> VhostUserProtocolFeatures {
-        let mut features =
-            VhostUserProtocolFeatures::REPLY_ACK | VhostUserProtocolFeatures::RESET_DEVICE;
+        let kind = self.state().engine.device.kind();
+        let mut features = VhostUserProtocolFeatures::REPLY_ACK;
         // QEMU makes up the configuration of the other kinds itself, and warns if it is offered.
+        features.set(VhostUserProtocolFeatures::CONFIG, kind == Kind::Blk);
+        // A reset would undo `enable_protocol_features`.
+        features.set(VhostUserProtocolFeatures::RESET_DEVICE, kind != Kind::Net);
         features
             .set(VhostUserProtocolFeatures::CONFIG, self.state().engine.device.kind() == Kind::Blk);
         features

@@ -8,7 +8,9 @@ use rustix::ioctl::{Setter, ioctl, opcode};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::time::{ClockId, Timespec, clock_settime};
 
-const SYSCTLS: [(&str, &str); 3] = [
+const SYSCTLS: [(&str, &str); 4] = [
+    // From here on, errors such as an out-of-memory kill are worth logging.
+    ("/proc/sys/kernel/printk", "4"),
     // File watchers in large repos run out of the defaults.
     ("/proc/sys/fs/inotify/max_user_watches", "1048576"),
     ("/proc/sys/net/ipv4/ping_group_range", "0 2147483647"),

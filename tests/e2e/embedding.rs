@@ -1,0 +1,92 @@
+//! The `clawk-vmm` crate, with no daemon.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::process::ExitStatusExt;
+
+use clawk_lab::Lab;
+use clawk_vmm::{Builder, ByteSize, Error, Share, Stdio, Vm};
+
+use crate::fixture::{Project, assert_contains, text};
+
+fn builder() -> Builder {
+    Vm::builder().provider(std::env::var("CLAWK_PROVIDER").unwrap().parse().unwrap())
+}
+
+#[test]
+fn a_vm_runs_commands_on_shares_and_reaches_what_is_allowed() {
+    let lab = Lab::enter();
+    let _server = lab.name("good.test").serve_http(80, "hello");
+    let project = Project::new();
+    let vm = builder()
+        .share(&project.repo, "/src")
+        .mount(Share::new(&project.repo, "/ro").read_only(true))
+        .allow("good.test");
+    let vm = vm.boot().unwrap();
+
+    let output = vm
+        .command("curl")
+        .args(["-sSo", "page", "http://good.test/"])
+        .current_dir("/src")
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert_eq!(fs::read_to_string(project.repo.join("page")).unwrap(), "hello");
+    let output = vm
+        .shell()
+        .as_root()
+        .args(["-c", "mount -o remount,rw /ro; rm /ro/page; curl -s evil.test"])
+        .output()
+        .unwrap();
+    assert_contains(&text(&output.stderr), "Read-only");
+    assert_eq!(vm.denials()[0].host, "evil.test");
+}
+
+#[test]
+fn children_behave_as_the_standard_librarys_do() {
+    let vm = builder().boot().unwrap();
+    let mut child = vm.command("rev").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(b"kwalc\n").unwrap();
+    assert_eq!(io::read_to_string(child.stdout.take().unwrap()).unwrap(), "clawk\n");
+    assert!(child.wait().unwrap().success());
+
+    let sleeper = || vm.command("sleep").arg("600").stdin(Stdio::null()).spawn().unwrap();
+    let mut child = sleeper();
+    assert_eq!(child.try_wait().unwrap(), None);
+    child.kill().unwrap();
+    assert_eq!(child.wait().unwrap().signal(), Some(9));
+    assert!(matches!(vm.command("nothing").status(), Err(Error::NotFound(_))));
+    assert_contains(
+        &vm.command("true").current_dir("/nowhere").status().unwrap_err().to_string(),
+        "cannot enter /nowhere",
+    );
+
+    let (mut child, mut late) = (sleeper(), vm.command("true"));
+    drop(vm);
+    assert!(matches!((child.wait(), late.status()), (Err(Error::Stopped), Err(Error::Stopped))));
+}
+
+#[test]
+fn dropping_a_vm_releases_its_disk_for_the_next() {
+    let project = Project::new();
+    let boot = || builder().disk(project.outside().join("disk")).boot();
+    let vm = boot().unwrap();
+    assert!(vm.shell().args(["-c", "echo kept > note; sync"]).output().unwrap().status.success());
+    assert_contains(&boot().unwrap_err().to_string(), "another VM is using it");
+    drop(vm);
+    assert_eq!(boot().unwrap().command("cat").arg("note").output().unwrap().stdout, b"kept\n");
+}
+
+#[test]
+fn bad_settings_are_refused_with_the_fix() {
+    let cases = [
+        (builder().cpus(0), "1 to 64"),
+        (builder().memory(ByteSize::mib(1)), "at least 128MiB"),
+        (builder().share(".", "src"), "absolute path"),
+        (builder().share("/no/such/folder", "/src"), "/no/such/folder"),
+        (builder().allow("two words"), "two words"),
+    ];
+    cases
+        .into_iter()
+        .for_each(|(builder, fix)| assert_contains(&builder.boot().unwrap_err().to_string(), fix));
+}

@@ -1,0 +1,76 @@
+//! The machine that the guest finds itself on.
+
+use std::fs;
+use std::time::SystemTime;
+
+use crate::fixture::{Outcome, Project, assert_contains};
+
+const SHAPE: &str = "nproc; awk '/MemTotal/ { print int($2 / 1048576 + 0.5) }' /proc/meminfo";
+
+#[test]
+fn the_default_machine_has_two_cpus_four_gib_and_an_agent_with_sudo() {
+    let project = Project::new();
+    assert_eq!(project.sh(SHAPE), "2\n4");
+    assert_eq!(
+        project.sh("id -un; id -u; echo ~; sudo -n id -u; uname -r | grep -o clawk"),
+        "agent\n1000\n/home/agent\n0\nclawk"
+    );
+    assert_eq!(project.sh("ls -d /sys/bus/acpi/devices/LNRO0005* | wc -l"), "4");
+    project.sh("for tool in git curl ssh python3 node npm cc make rg jq; do command -v $tool || exit; done");
+
+    let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let (before, guest, after) = (now(), project.sh("date +%s").parse().unwrap(), now());
+    assert!((before - 2..=after + 2).contains(&guest), "{before} {guest} {after}");
+}
+
+#[test]
+fn a_large_machine_uses_all_its_cpus_and_commits_memory_lazily() {
+    let project = Project::new();
+    assert_eq!(
+        project
+            .clawk(&["run", "--cpus", "3", "--memory", "6GiB", "shell", "--", "-c", SHAPE])
+            .succeeds(),
+        "3\n6"
+    );
+    // The kernel hands out the highest memory first, so this lands above 4 GiB.
+    let on_each_cpu = "for cpu in 0 1 2; do taskset -c $cpu head -c 8M /dev/zero > /dev/shm/$cpu; done; cat /dev/shm/? | wc -c";
+    assert_eq!(project.sh(on_each_cpu), (24 << 20).to_string());
+    assert_contains(&project.sh("sudo cat /proc/iomem"), "100000000-1bfffffff : System RAM");
+
+    let status =
+        fs::read_to_string(format!("/proc/{}/status", project.json(&["status"])["pid"])).unwrap();
+    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    assert!(resident.trim_end_matches("kB").trim().parse::<u64>().unwrap() < 1 << 20, "{resident}");
+    assert_contains(&project.clawk(&["up", "--cpus", "1"]).fails_with(1), "clawk down repo");
+}
+
+#[test]
+fn the_stock_kernel_boots_and_loads_its_modules() {
+    let project = Project::new();
+    let script = "uname -r; sudo modprobe dummy && lsmod; sudo touch /lib/modules/$(uname -r)/x 2>&1; git status";
+    let output = project.clawk(&["run", "--kernel", "stock", "--", "sh", "-c", script]).succeeds();
+    ["cloud", "dummy", "Read-only", "No commits yet"]
+        .into_iter()
+        .for_each(|part| assert_contains(&output, part));
+}
+
+#[test]
+fn doctor_passes_here_and_names_the_package_of_a_missing_program() {
+    let project = Project::new();
+    assert_eq!(project.json(&["doctor"])["ok"], true);
+    let kernels = project.json(&["kernel", "list"]);
+    assert!(
+        kernels["kernels"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|kernel| kernel["name"] == "fast" && kernel["default"] == true)
+    );
+
+    let error = project
+        .clawk(&["run", "--provider", "qemu", "--", "true"])
+        .env("PATH", "/nowhere")
+        .fails_with(125);
+    assert_eq!(error.lines().count(), 1, "{error}");
+    assert_contains(&error, "install qemu-system-x86");
+}

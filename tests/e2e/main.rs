@@ -1,0 +1,17 @@
+//! The `clawk` on the `PATH`, and the `clawk-vmm` crate, driven as users drive them.
+//!
+//! `scripts/test` runs all of this twice, with `CLAWK_PROVIDER` set to `qemu` and to `kvm`. It
+//! needs root, for network namespaces and for acting as other users.
+
+// Fixtures panic when they fail, as tests do.
+#![allow(clippy::unwrap_used)]
+
+mod commands;
+mod embedding;
+mod fixture;
+mod images;
+mod lifecycle;
+mod machine;
+mod network;
+mod ownership;
+mod terminal;

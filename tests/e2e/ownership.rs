@@ -1,0 +1,48 @@
+//! clawk run by users who are not root.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use crate::fixture::{Outcome, Project, busybox, fast_kernel, program};
+
+#[test]
+fn files_made_by_the_guests_user_and_by_its_root_belong_to_the_host_user() {
+    // Whoever may use KVM is in its group.
+    let gid = fs::metadata("/dev/kvm").map_or(100, |device| device.gid());
+    for uid in [501, 1000, 1001] {
+        let project = Project::new();
+        let outside = project.outside();
+        busybox().save_as_docker_tar(&outside.join("image.tar")).unwrap();
+        // Root's own folders are closed to others.
+        fs::copy(program("clawk"), outside.join("clawk")).unwrap();
+        fs::copy(fast_kernel(), outside.join("vmlinux")).unwrap();
+        Command::new("chown").args(["-R", &uid.to_string()]).arg(outside).succeeds();
+
+        let script = "id -u; touch by-user; sudo mkdir by-root; sudo touch by-root/file; echo more >> by-root/file";
+        let template = project.with_own_cache(&[
+            "run",
+            "--image",
+            "../image.tar",
+            "--kernel",
+            "../vmlinux",
+            "--",
+            "sh",
+            "-ec",
+            script,
+        ]);
+        let mut command = Command::new("env");
+        command
+            .arg(outside.join("clawk"))
+            .args(template.get_args())
+            .current_dir(&project.repo)
+            .uid(uid)
+            .gid(gid);
+        command.envs(template.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        assert_eq!(command.succeeds(), uid.to_string());
+        for path in ["by-user", "by-root", "by-root/file"] {
+            assert_eq!(fs::metadata(project.repo.join(path)).unwrap().uid(), uid, "{path}");
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Runs a program where KVM works: right here if it does, and otherwise inside an emulated
+//! machine whose CPU has AMD's virtualisation extensions.
+//!
+//! ```text
+//! with-kvm [--with-image] [NAME=FILE]... -- NAME [ARG]...
+//! ```
+//!
+//! Each `FILE` is put on the `PATH` as `NAME`. The emulated machine is itself a clawk guest, with
+//! the default image. It gets a copy of the cache's kernels, and of its images if asked.
+//! `CLAWK_TEST_BED` tells the program where it is: `kvm` or `emulated-kvm`.
+
+use std::error::Error;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, ExitStatus};
+
+use clawk_vmm::{ByteSize, Cache, Provider, Share, Stdio, Vm};
+
+const USAGE: &str = "usage: with-kvm [--with-image] [NAME=FILE]... -- NAME [ARG]...";
+
+/// Everything is copied to the machine's own disk, so that no figure includes the outer share.
+const PREPARE: &str = r#"set -e
+modprobe kvm_amd
+chmod 666 /dev/kvm
+mkdir -p /var/cache/clawk
+cd /mnt/cache
+for entry in *; do
+    [ "$entry" = images ] && [ -z "$WITH_IMAGE" ] || cp -a --sparse=always "$entry" /var/cache/clawk
+done
+cp /mnt/programs/* /usr/local/bin
+sync"#;
+
+struct Job {
+    with_image: bool,
+    programs: Vec<(String, PathBuf)>,
+    name: String,
+    args: Vec<String>,
+}
+
+fn main() -> Result<ExitCode, Box<dyn Error>> {
+    let (job, cache) = (parse().ok_or(USAGE)?, Cache::from_env()?);
+    let folder = tempfile::tempdir()?;
+    fs::set_permissions(folder.path(), std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+    let status = if Provider::Kvm.select(&cache).is_ok() {
+        run_here(&job, folder.path())?
+    } else {
+        run_emulated(&job, folder.path(), cache)?
+    };
+    Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn parse() -> Option<Job> {
+    let mut args = std::env::args().skip(1).peekable();
+    let with_image = args.next_if_eq("--with-image").is_some();
+    let pair = |arg: String| arg.split_once('=').map(|(name, file)| (name.into(), file.into()));
+    let programs = args.by_ref().take_while(|arg| arg != "--").map(pair).collect::<Option<_>>()?;
+    Some(Job { with_image, programs, name: args.next()?, args: args.collect() })
+}
+
+fn run_here(job: &Job, folder: &Path) -> Result<ExitStatus, Box<dyn Error>> {
+    for (name, file) in &job.programs {
+        symlink(file.canonicalize()?, folder.join(name))?;
+    }
+    let path = format!("{}:{}", folder.display(), std::env::var("PATH")?);
+    Ok(Command::new(&job.name)
+        .args(&job.args)
+        .envs([("PATH", &*path), ("CLAWK_PROVIDER", "kvm"), ("CLAWK_TEST_BED", "kvm")])
+        .status()?)
+}
+
+fn run_emulated(job: &Job, folder: &Path, cache: Cache) -> Result<ExitStatus, Box<dyn Error>> {
+    for (name, file) in &job.programs {
+        fs::copy(file, folder.join(name))
+            .map_err(|error| format!("cannot read {}: {error}", file.display()))?;
+    }
+    let cpus = std::thread::available_parallelism()?.get().clamp(2, 4).try_into()?;
+    let vm = (Vm::builder()
+        .provider(Provider::Qemu)
+        .kernel("stock")
+        .nested(true)
+        .cpus(cpus)
+        .memory(ByteSize::gib(8)))
+    .mount(Share::new(cache.path(), "/mnt/cache").read_only(true))
+    .mount(Share::new(folder, "/mnt/programs").read_only(true))
+    .cache(cache)
+    .boot()?;
+    let with_image = if job.with_image { "yes" } else { "" };
+    if !vm
+        .shell()
+        .as_root()
+        .args(["-c", PREPARE])
+        .env("WITH_IMAGE", with_image)
+        .stdin(Stdio::null())
+        .status()?
+        .success()
+    {
+        return Err("cannot prepare the emulated machine".into());
+    }
+    let env = [
+        ("CLAWK_CACHE", "/var/cache/clawk"),
+        ("CLAWK_PROVIDER", "kvm"),
+        ("CLAWK_TEST_BED", "emulated-kvm"),
+    ];
+    Ok(vm.command(&job.name).as_root().args(&job.args).envs(env).current_dir("/tmp").status()?)
+}
