@@ -127,7 +127,7 @@ messages! {
     IoIn { handle: u64, offset: u64, size: u32, io_flags: u32, lock_owner: u64, flags: u32, pad: u32 }
     // Also `fuse_write_out`, `fuse_getxattr_in` and `fuse_getxattr_out`.
     Size { size: u32, pad: u32 }
-    FsyncIn { handle: u64, data_only: u32, pad: u32 }
+
     SetxattrIn { size: u32, flags: u32 }
     FallocateIn { handle: u64, offset: u64, length: u64, mode: u32, pad: u32 }
     LseekIn { handle: u64, offset: u64, whence: u32, pad: u32 }

@@ -1,10 +1,13 @@
 //! The virtio-fs device (virtio 1.2, section 5.11).
 
 use std::io;
+use std::os::fd::BorrowedFd;
+use std::path::Path;
 use std::time::Instant;
 
 use vm_memory::VolatileSlice;
 
+use super::git::Copies;
 use super::server::Server;
 use super::{Export, Owner, dispatch};
 use crate::buffer::Scatter;
@@ -27,13 +30,32 @@ impl Fs {
         Ok(Self { server: Server::new(exports, owner)? })
     }
 
+    /// Keeps the guest's own copies of git's hooks and config in `folder`, so that they outlast
+    /// this device. It must be outside every export. The default is a temporary folder.
+    #[must_use]
+    pub fn keep_git_copies_in(mut self, folder: &Path) -> Self {
+        self.server.copies = Copies::kept_in(folder);
+        self
+    }
+
+    /// Calls `bell`, on the device's thread, when the host has changed something that the guest
+    /// should replay. It is not called again until the guest has caught up, and must not block.
+    #[must_use]
+    pub fn on_host_change(mut self, bell: impl Fn() + Send + 'static) -> Self {
+        self.server.replay.bell = Some(Box::new(bell));
+        self
+    }
+
     /// Answers one FUSE request that came by another way than a virtqueue, such as `/dev/fuse`.
     /// Returns the length of the reply, which is 0 for a request that takes none.
     pub fn answer(&mut self, request: &mut [u8], reply: &mut [u8]) -> usize {
         let (mut input, mut output) = (Scatter::default(), Scatter::default());
         input.push(VolatileSlice::from(request));
         output.push(VolatileSlice::from(reply));
-        dispatch::answer(&mut self.server, &mut Reader::new(input), &mut Writer::new(output))
+        let written =
+            dispatch::answer(&mut self.server, &mut Reader::new(input), &mut Writer::new(output));
+        self.server.catch_up();
+        written
     }
 }
 
@@ -61,7 +83,12 @@ impl Device for Fs {
         self.server.reset();
     }
 
+    fn host_events(&self) -> Option<BorrowedFd<'_>> {
+        self.server.host_events()
+    }
+
     fn run(&mut self, queues: &mut [Queue<'_>]) -> Result<Option<Instant>, Fault> {
+        self.server.catch_up();
         // The queues take turns, so that a stream of requests cannot starve the FORGETs.
         let mut busy = true;
         while std::mem::take(&mut busy) {
@@ -73,6 +100,7 @@ impl Device for Fs {
                     if written > 0 {
                         queue.notify()?;
                     }
+                    self.server.catch_up();
                     busy = true;
                 }
             }

@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::abi::{self, InHeader, OutHeader, opcode};
 use super::name::Name;
-use super::nodes::Link;
+use super::nodes::{Link, ROOT};
 use super::server::{New, Server};
 use super::{Result, sys};
 use crate::{Reader, Writer};
@@ -15,9 +15,15 @@ use crate::{Reader, Writer};
 /// The longest request that is not a write: an extended attribute of 64 KiB, with its name.
 const MAX_ARGUMENTS: usize = 68 * 1024;
 
+// The extended attributes of the device's root, through which the guest talks to the server.
+const NEXT_CHANGE: &[u8] = b"trusted.clawk.next";
+const PAUSE_REPLAY: &[u8] = b"trusted.clawk.pause";
+const REQUEST_COUNT: &[u8] = b"trusted.clawk.requests";
+
 /// Answers the request in `input`, and returns how much of `output` that filled.
 pub fn answer(server: &mut Server, input: &mut Reader<'_>, output: &mut Writer<'_>) -> usize {
     let Ok(header) = input.read_value::<InHeader>() else { return 0 };
+    server.requests += 1;
     if matches!(header.opcode, opcode::FORGET | opcode::BATCH_FORGET | opcode::INTERRUPT) {
         forget(server, &header, input);
         return 0;
@@ -25,7 +31,7 @@ pub fn answer(server: &mut Server, input: &mut Reader<'_>, output: &mut Writer<'
     let Ok(mut head) = output.split_to(size_of::<OutHeader>()) else { return 0 };
     let room = output.remaining();
     let outcome = call(server, &header, input, output);
-    server.tidy();
+    server.finish_request();
     tracing::trace!(header.opcode, header.node, header.pid, ?outcome);
     let (error, body) = match outcome {
         Ok(()) => (0, room - output.remaining()),
@@ -46,7 +52,6 @@ fn forget(server: &mut Server, header: &InHeader, input: &mut Reader<'_>) {
             server.forget(one.node, one.lookups);
         }
     }
-    server.tidy();
 }
 
 fn call(
@@ -64,6 +69,10 @@ fn call(
     let mut bytes = vec![0; input.remaining().min(MAX_ARGUMENTS)];
     input.read_exact(&mut bytes).map_err(|_| Errno::INVAL)?;
     let mut arguments = Arguments(&bytes);
+    if server.replay.is_player(header.pid) && play_along(server, header, Arguments(&bytes), output)?
+    {
+        return Ok(());
+    }
     match header.opcode {
         opcode::INIT => put(output, &server.init(&arguments.value()?)?),
         opcode::DESTROY => {
@@ -117,17 +126,28 @@ fn call(
             };
             put(output, &entry).and_then(|()| put(output, &open))
         }
-        opcode::OPEN => put(output, &server.open(node, arguments.value::<abi::OpenIn>()?.flags)?),
+        opcode::OPEN => {
+            put(output, &server.open(node, arguments.value::<abi::OpenIn>()?.flags, header.pid)?)
+        }
         opcode::RELEASE => server.release(node),
         opcode::READ => server.read(node, &arguments.value()?, output),
-        opcode::FSYNC | opcode::FSYNCDIR => server.sync(node, &arguments.value()?),
+        opcode::FSYNC | opcode::FSYNCDIR => server.sync(node),
         opcode::FALLOCATE => server.allocate(node, &arguments.value()?),
         opcode::LSEEK => put(output, &server.seek(node, &arguments.value()?)?),
         opcode::COPY_FILE_RANGE => put(output, &size(server.copy(node, &arguments.value()?)?)?),
 
         opcode::GETXATTR => {
             let room = arguments.value()?;
-            put_sized(output, room, &server.get_xattr(node, arguments.string()?)?)
+            let value = match (node, arguments.string()?) {
+                (ROOT, NEXT_CHANGE) if header.pid != 0 => server.next_change(header.pid),
+                (ROOT, PAUSE_REPLAY) => {
+                    server.replay.pause();
+                    Vec::new()
+                }
+                (ROOT, REQUEST_COUNT) => server.requests.to_string().into_bytes(),
+                (_, name) => server.get_xattr(node, name)?,
+            };
+            put_sized(output, room, &value)
         }
         opcode::LISTXATTR => put_sized(output, arguments.value()?, &server.list_xattrs(node)?),
         opcode::SETXATTR => {
@@ -143,6 +163,38 @@ fn call(
         // through.
         _ => Err(Errno::NOSYS),
     }
+}
+
+/// Answers the thread that replays a change of the host's. Returns false for a request that it
+/// makes in earnest, such as writing back a dirty page before it drops that.
+fn play_along(
+    server: &mut Server,
+    header: &InHeader,
+    mut arguments: Arguments<'_>,
+    output: &mut Writer<'_>,
+) -> Result<bool> {
+    let node = header.node;
+    match header.opcode {
+        opcode::LOOKUP => put(output, &server.replay_lookup(&arguments.link(node)?)?)?,
+        opcode::GETATTR => put(output, &server.replay_getattr(node)?)?,
+        opcode::SETATTR => put(output, &server.replay_setattr(node)?)?,
+        opcode::OPEN => put(output, &server.replay_open(node)?)?,
+        opcode::MKNOD => {
+            arguments.value::<abi::MknodIn>()?;
+            put(output, &server.replay_creation(&arguments.link(node)?)?)?;
+        }
+        opcode::MKDIR => {
+            arguments.value::<abi::MkdirIn>()?;
+            put(output, &server.replay_creation(&arguments.link(node)?)?)?;
+        }
+        opcode::UNLINK | opcode::RMDIR => server.replay_departure(&arguments.link(node)?, None)?,
+        opcode::RENAME => {
+            let new_folder = arguments.value()?;
+            server.replay_departure(&arguments.link(node)?, Some(&arguments.link(new_folder)?))?;
+        }
+        _ => return Ok(false),
+    }
+    Ok(true)
 }
 
 /// The part of a request that is yet to be decoded, copied out of the guest's reach.

@@ -1,12 +1,12 @@
 //! What is shared, and on which terms.
 
 use std::io;
-use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::{Component, Path, PathBuf};
 
-use super::name::Name;
-use super::sys::{self, Volume};
+use super::git::Repository;
+use super::hidden::Pattern;
+use super::name::{Name, fold};
+use super::pinned::Pinned;
 
 /// Whom the guest sees as the owner of every file. On the host they belong to the host's user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,37 +22,118 @@ pub struct Owner {
 pub struct Export {
     pub(super) name: Name,
     pub(super) path: PathBuf,
-    pub(super) root: Arc<OwnedFd>,
-    pub(super) volume: Volume,
+    pub(super) root: Pinned,
     pub(super) read_only: bool,
+    pub(super) hidden: Vec<Pattern>,
+    pub(super) mount_points: Vec<Vec<Name>>,
+    /// In a git folder that several worktrees use, the entry of the one that the guest has.
+    own_worktree: Option<Name>,
+}
+
+fn invalid(problem: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, problem)
 }
 
 impl Export {
     /// Shares `host_folder`, read-write. `name` must be one path component.
     pub fn new(name: &str, host_folder: &Path) -> io::Result<Self> {
         let name = Name::new(name.as_bytes()).map_err(|_| {
-            let problem = format!("{name:?} cannot name a share: it must be one path component");
-            io::Error::new(io::ErrorKind::InvalidInput, problem)
+            invalid(format!("{name:?} cannot name a share: it must be one path component"))
         })?;
         let open = || -> io::Result<Self> {
             let path = host_folder.canonicalize()?;
-            let root = Arc::new(sys::open_root(&path)?);
-            Ok(Self { name, path, volume: Volume::of(&root)?, root, read_only: false })
+            let (root, hidden, mount_points) = (Pinned::root(&path)?, Vec::new(), Vec::new());
+            Ok(Self {
+                name,
+                path,
+                root,
+                read_only: false,
+                hidden,
+                mount_points,
+                own_worktree: None,
+            })
         };
         open().map_err(|error| {
             io::Error::new(error.kind(), format!("cannot share {}: {error}", host_folder.display()))
         })
     }
 
+    /// Shares the git folder that this export needs if it is a linked worktree or a submodule.
+    /// What belongs to the repository's other worktrees is read-only there.
+    ///
+    /// `None` if there is no such folder outside this export, or if it does not point back here.
+    pub fn git_folder(&self, name: &str) -> io::Result<Option<Self>> {
+        let repository = Repository::of(&self.path).and_then(|r| r.confirmed_for(&self.path));
+        let Some(Repository { git_folder, common_folder }) =
+            repository.filter(|repository| !repository.common_folder.starts_with(&self.path))
+        else {
+            return Ok(None);
+        };
+        let own_worktree = (git_folder.file_name().filter(|_| git_folder != common_folder))
+            .and_then(|name| Name::new(name.as_encoded_bytes()).ok());
+        Ok(Some(Self {
+            own_worktree,
+            ..Self::new(name, &common_folder)?.read_only(self.read_only)
+        }))
+    }
+
     /// Refuses every change, however the guest mounts the share.
     #[must_use]
     pub fn read_only(mut self, read_only: bool) -> Self {
         self.read_only = read_only;
+        self.root.pliable = !read_only;
         self
+    }
+
+    /// Makes what `pattern` matches absent in the guest. It is read as a line of a `.gitignore`
+    /// at the top of the share, but matches in any letter case.
+    pub fn hide(mut self, pattern: &str) -> io::Result<Self> {
+        let parsed = Pattern::parse(&self.path, pattern)
+            .map_err(|problem| invalid(format!("cannot hide {pattern:?}: {problem}")))?;
+        self.hidden.push(parsed);
+        Ok(self)
+    }
+
+    /// Shows the guest an empty folder at the relative `path`, to mount something of its own on.
+    /// Whatever the host has there, or lacks, is hidden and left alone.
+    pub fn mount_point(mut self, path: &Path) -> io::Result<Self> {
+        let names = path.components().filter(|part| *part != Component::CurDir);
+        let names = names.map(|part| Name::new(part.as_os_str().as_encoded_bytes()).ok());
+        let names = names.collect::<Option<Vec<_>>>().filter(|names| !names.is_empty());
+        let names = names.ok_or_else(|| {
+            let path = path.display();
+            invalid(format!("cannot make {path} private: it must be a relative path in the share"))
+        })?;
+        self.hidden.push(Pattern::exact(&self.host_path(&names)));
+        self.mount_points.push(names);
+        Ok(self)
     }
 
     /// The shared folder, with every link in its path resolved.
     pub fn host_folder(&self) -> &Path {
         &self.path
+    }
+
+    pub(super) fn host_path(&self, names: &[Name]) -> PathBuf {
+        let mut path = self.path.clone();
+        path.extend(names.iter().map(Name::as_os_str));
+        path
+    }
+
+    /// The names of the mount points in the folder at `path`.
+    pub(super) fn mount_points_in(&self, path: &[Name]) -> impl Iterator<Item = &Name> {
+        let split = self.mount_points.iter().filter_map(|names| names.split_last());
+        split.filter(move |(_, above)| *above == path).map(|(name, _)| name)
+    }
+
+    pub(super) fn is_writable(&self, path: &[Name]) -> bool {
+        let of_another_worktree = self.own_worktree.as_ref().is_some_and(|own| {
+            match path.first().map(|first| fold(first.as_bytes())).as_deref() {
+                Some("worktrees") => path.get(1) != Some(own),
+                Some("head" | "index") => true,
+                _ => false,
+            }
+        });
+        !self.read_only && !of_another_worktree
     }
 }

@@ -9,8 +9,11 @@ mod descriptors;
 mod device;
 mod dispatch;
 mod export;
+mod git;
+mod hidden;
 mod name;
 mod nodes;
+mod pinned;
 mod server;
 mod stat;
 mod sys;
@@ -22,3 +25,7 @@ pub use export::{Export, Owner};
 
 /// The outcome of one FUSE request.
 type Result<T> = rustix::io::Result<T>;
+
+fn errno(error: std::io::Error) -> rustix::io::Errno {
+    rustix::io::Errno::from_io_error(&error).unwrap_or(rustix::io::Errno::IO)
+}

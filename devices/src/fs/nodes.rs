@@ -38,11 +38,19 @@ pub struct Node {
     pub opens: u64,
     lookups: u64,
     links: Vec<Link>,
+    /// The name that it lost last, by which the guest may still know it.
+    former: Option<Link>,
+    retired: bool,
 }
 
 impl Node {
     pub fn links(&self) -> &[Link] {
         &self.links
+    }
+
+    fn lose(&mut self, link: &Link) {
+        self.links.retain(|other| other != link);
+        self.former = Some(link.clone());
     }
 }
 
@@ -85,6 +93,10 @@ impl Nodes {
         self.children.get(&link.folder)?.get(&link.name).copied()
     }
 
+    pub fn names_in(&self, folder: NodeId) -> Vec<Name> {
+        self.children.get(&folder).into_iter().flat_map(BTreeMap::keys).cloned().collect()
+    }
+
     /// Counts one more reference by the guest to the file `stat`, which is added if it is new.
     pub fn remember(&mut self, export: usize, stat: Stat) -> Result<NodeId> {
         let id = match self.find(export, stat.identity) {
@@ -92,19 +104,27 @@ impl Nodes {
             None if self.nodes.len() >= MAX_NODES => return Err(Errno::NFILE),
             None => {
                 let id = self.last.checked_add(1).ok_or(Errno::NFILE)?;
-                self.insert(id, Node { export, stat, opens: 0, lookups: 0, links: Vec::new() });
+                let (links, former) = Default::default();
+                let node =
+                    Node { export, stat, opens: 0, lookups: 0, links, former, retired: false };
+                self.insert(id, node);
                 id
             }
         };
-        let node = self.get_mut(id)?;
-        node.stat = stat;
-        node.lookups = node.lookups.saturating_add(1);
+        self.get_mut(id)?.stat = stat;
+        self.count_lookup(id);
         Ok(id)
+    }
+
+    pub fn count_lookup(&mut self, id: NodeId) {
+        if let Some(node) = self.nodes.get_mut(&id) {
+            node.lookups = node.lookups.saturating_add(1);
+        }
     }
 
     pub fn insert(&mut self, id: NodeId, node: Node) {
         self.last = self.last.max(id);
-        if node.stat.links > 0 || node.links.is_empty() && node.lookups == 0 {
+        if !node.retired {
             self.by_identity.insert((node.export, node.stat.identity), id);
         }
         for link in &node.links {
@@ -117,17 +137,26 @@ impl Nodes {
     pub fn rebind(&mut self, id: NodeId, stat: Stat) {
         self.retire(id);
         if let Some(node) = self.nodes.get_mut(&id) {
-            node.stat = stat;
+            (node.stat, node.retired) = (stat, false);
             self.by_identity.insert((node.export, stat.identity), id);
         }
     }
 
     /// Keeps a later file that gets the same identity from being taken for this one.
     pub fn retire(&mut self, id: NodeId) {
-        if let Some(node) = self.nodes.get(&id)
-            && self.find(node.export, node.stat.identity) == Some(id)
-        {
-            self.by_identity.remove(&(node.export, node.stat.identity));
+        let Some(node) = self.nodes.get_mut(&id) else { return };
+        node.retired = true;
+        let key = (node.export, node.stat.identity);
+        if self.by_identity.get(&key) == Some(&id) {
+            self.by_identity.remove(&key);
+        }
+    }
+
+    /// Records that the file has lost its last name.
+    pub fn bury(&mut self, id: NodeId) {
+        self.retire(id);
+        if let Some(node) = self.nodes.get_mut(&id) {
+            node.stat.links = 0;
         }
     }
 
@@ -143,7 +172,7 @@ impl Nodes {
         if let Some(displaced) = siblings.insert(link.name.clone(), id)
             && let Some(displaced) = self.nodes.get_mut(&displaced)
         {
-            displaced.links.retain(|other| *other != link);
+            displaced.lose(&link);
         }
         if let Some(former) = former {
             self.unlink(&former);
@@ -154,7 +183,7 @@ impl Nodes {
     pub fn unlink(&mut self, link: &Link) -> Option<NodeId> {
         let id = self.remove_child(link)?;
         if let Some(node) = self.nodes.get_mut(&id) {
-            node.links.retain(|other| other != link);
+            node.lose(link);
         }
         self.collect(link.folder);
         Some(id)
@@ -195,6 +224,18 @@ impl Nodes {
     /// The next node that has left the table, so that what was held for it can be let go.
     pub fn pop_dropped(&mut self) -> Option<NodeId> {
         self.dropped.pop()
+    }
+
+    /// The names that lead to `link` from the device's root, or that did before a folder went.
+    pub fn last_known_path<'a>(&'a self, mut link: &'a Link) -> Option<Vec<Name>> {
+        let mut path = vec![link.name.clone()];
+        while link.folder != ROOT {
+            let folder = self.nodes.get(&link.folder).filter(|_| path.len() < MAX_DEPTH)?;
+            link = folder.links.last().or(folder.former.as_ref())?;
+            path.push(link.name.clone());
+        }
+        path.reverse();
+        Some(path)
     }
 
     /// The names that lead to `id` from the top of its export.

@@ -11,7 +11,12 @@ pub const SOCKET: u32 = 0o140_000;
 /// Setuid and setgid.
 pub const SET_ID: u32 = 0o6000;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// No host has a device of this number.
+const NO_DEVICE: u64 = u64::MAX;
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Time {
     pub seconds: i64,
     pub nanos: u32,
@@ -39,6 +44,25 @@ pub struct Stat {
 }
 
 impl Stat {
+    /// An empty file or folder that is not on the host.
+    pub fn imaginary(kind: u32, inode: u64) -> Self {
+        let identity = Identity { device: NO_DEVICE, inode, birth: Time::default(), kind };
+        Self { identity, permissions: 0o755, links: 1, ..Self::default() }
+    }
+
+    pub fn is_imaginary(&self) -> bool {
+        self.identity.device == NO_DEVICE
+    }
+
+    /// Whether nothing seems to have been written since `earlier`.
+    pub fn has_contents_of(&self, earlier: &Self) -> bool {
+        (self.size, self.modified) == (earlier.size, earlier.modified)
+    }
+
+    pub fn is_file(&self) -> bool {
+        self.kind() == FILE
+    }
+
     pub fn kind(&self) -> u32 {
         self.identity.kind
     }

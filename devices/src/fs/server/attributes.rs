@@ -3,6 +3,7 @@
 use rustix::fs::{self, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT};
 use rustix::io::Errno;
 
+use super::leases::FOR_GOOD;
 use super::{PAGE_SIZE, Server};
 use crate::fs::abi::{self, set};
 use crate::fs::nodes::{NodeId, ROOT};
@@ -61,17 +62,20 @@ impl Server {
         if id == ROOT {
             let attr =
                 abi::Attr { ino: ROOT, mode: FOLDER | 0o555, nlink: 2, ..Default::default() };
-            return Ok(abi::AttrOut { attr, ..Default::default() });
+            return Ok(abi::AttrOut { attr, valid: FOR_GOOD, ..Default::default() });
         }
-        let known = self.nodes.get(id)?.stat;
+        let node = self.nodes.get(id)?;
+        let (known, is_mount_point) =
+            (node.stat, node.stat.is_imaginary() && !node.links().is_empty());
         let stat = match self.pin(id) {
-            Ok(file) => file.stat,
+            Ok(file) => Stat { identity: known.identity, ..file.stat },
             // What the guest has removed may still be its working folder, or an open FIFO.
-            Err(_) if known.links == 0 => known,
+            Err(_) if known.links == 0 || is_mount_point => known,
             Err(error) => return Err(error),
         };
         self.nodes.get_mut(id)?.stat = stat;
-        Ok(abi::AttrOut { attr: self.attr(&stat), ..Default::default() })
+        let (attr, valid) = self.leased_attr(id)?;
+        Ok(abi::AttrOut { attr, valid, ..Default::default() })
     }
 
     /// A change of owner succeeds and changes nothing, so that `tar` and `cp -a` work for root.
@@ -105,7 +109,7 @@ impl Server {
     pub fn statfs(&mut self, id: NodeId) -> Result<abi::StatfsOut> {
         let export = if id == ROOT { self.exports.first() } else { Some(self.export_of(id)?) };
         let Some(export) = export else { return Ok(abi::StatfsOut::default()) };
-        let host = fs::fstatvfs(&export.root)?;
+        let host = fs::fstatvfs(&export.root.fd)?;
         let narrow = |value: u64| u32::try_from(value).map_err(|_| Errno::OVERFLOW);
         Ok(abi::StatfsOut {
             blocks: host.f_blocks,

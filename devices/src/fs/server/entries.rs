@@ -1,14 +1,16 @@
 //! Making, removing and renaming the entries of folders.
 
-use rustix::fs::{self, AtFlags, Mode, RenameFlags};
+use rustix::fs::{self, Mode, RenameFlags};
 use rustix::io::Errno;
 
 use super::Server;
 use super::attributes::safe_permissions;
-use super::resolve::Pinned;
+use super::gate::Entry;
 use crate::fs::abi::{self, EntryOut};
+use crate::fs::git::View;
 use crate::fs::nodes::{Link, NodeId};
-use crate::fs::stat::{FIFO, FILE, KIND_MASK, SOCKET, Stat};
+use crate::fs::pinned::Pinned;
+use crate::fs::stat::{FIFO, FILE, FOLDER, KIND_MASK, SOCKET, SYMLINK, Stat};
 use crate::fs::{Result, sys};
 
 const SET_GID: u32 = 0o2000;
@@ -23,65 +25,85 @@ pub enum New<'a> {
 
 /// Gives a new file the permissions that the umask of this process may have cut down.
 pub fn undo_umask(file: &Pinned, permissions: u32) -> Result<Stat> {
-    let wanted =
-        permissions | if file.stat.is_folder() { file.stat.permissions & SET_GID } else { 0 };
+    let inherited = if file.stat.is_folder() { file.stat.permissions & SET_GID } else { 0 };
+    let wanted = permissions | inherited;
     // Some filesystems have no modes to set, and the file is there all the same.
     if file.stat.permissions == wanted || sys::set_permissions(&file.fd, wanted).is_err() {
         return Ok(file.stat);
     }
-    file.volume.stat(&file.fd)
+    file.restat()
+}
+
+/// Finishes a file that was made by name, unless the host has already put another there.
+fn finish(file: Pinned, kind: u32, permissions: u32) -> Result<Stat> {
+    if file.stat.kind() == kind { undo_umask(&file, permissions) } else { Err(Errno::EXIST) }
+}
+
+/// Whether the host can simply move the file `stat`, with every rule still holding for it. If not,
+/// `EXDEV` makes `mv` copy and remove instead, and each of those steps passes the rules.
+fn moves_freely(stat: &Stat, from: &Entry, to: &Entry) -> bool {
+    let unguarded = !from.is_guarded(stat.kind()) && !to.is_guarded(stat.kind());
+    unguarded && (!stat.is_folder() || from.hiding == to.hiding && from.spot.is_like(&to.spot))
 }
 
 impl Server {
     pub fn make(&mut self, link: &Link, new: New<'_>) -> Result<EntryOut> {
-        let folder = self.admit_entry(link)?;
-        let (host, name) = (&folder.host, &link.name);
+        let (entry, name) = (self.admit_entry(link)?, &link.name);
         let stat = match new {
             New::Node { mode } => {
                 let (kind, permissions) = (mode & KIND_MASK, safe_permissions(mode, false));
                 if !matches!(kind, FILE | FIFO | SOCKET) {
                     return Err(Errno::PERM);
                 }
+                let host = self.destination(&entry, kind)?;
                 host.insist(|| sys::make_node(&host.fd, name, kind | permissions))?;
-                made(host.pin(name)?, kind, permissions)?
+                finish(host.pin(name)?, kind, permissions)?
             }
             New::Folder { mode } => {
-                let permissions = safe_permissions(mode, true);
-                let mode = Mode::from_raw_mode(permissions);
-                host.insist(|| fs::mkdirat(&host.fd, name.as_bytes(), mode))?;
-                made(host.pin(name)?, crate::fs::stat::FOLDER, permissions)?
+                let (host, permissions) = (&entry.folder.host, safe_permissions(mode, true));
+                if !self.prepare_folder(&entry)? {
+                    let mode = Mode::from_raw_mode(permissions);
+                    host.insist(|| fs::mkdirat(&host.fd, name.as_bytes(), mode))?;
+                }
+                finish(host.pin(name)?, FOLDER, permissions)?
             }
             New::Symlink { target } => {
+                let host = self.destination(&entry, SYMLINK)?;
                 host.insist(|| fs::symlinkat(target, &host.fd, name.as_bytes()))?;
                 host.stat_of(name)?
             }
         };
-        self.enter(folder.export, link, stat)
+        self.enter(entry.folder.export, link, stat)
     }
 
     pub fn link(&mut self, id: NodeId, link: &Link) -> Result<EntryOut> {
-        let folder = self.admit_entry(link)?;
-        if self.nodes.get(id)?.export != folder.export {
+        let (entry, node) = (self.admit_entry(link)?, self.nodes.get(id)?);
+        if node.export != entry.folder.export || entry.is_guarded(node.stat.kind()) {
             return Err(Errno::XDEV);
         }
-        let file = self.admit_metadata(id)?;
-        folder.host.insist(|| sys::link(&file.fd, &folder.host.fd, &link.name))?;
-        let stat = file.volume.stat(&file.fd)?;
+        let (file, host) = (self.admit_hard_link(id)?, &entry.folder.host);
+        host.insist(|| sys::link(&file.fd, &host.fd, &link.name))?;
+        let stat = file.restat()?;
         self.nodes.rebind(id, stat);
-        self.enter(folder.export, link, stat)
+        self.enter(entry.folder.export, link, stat)
     }
 
     pub fn remove(&mut self, link: &Link, is_folder: bool) -> Result<()> {
-        let host = self.admit_entry(link)?.host;
-        let doomed = self.prepare_removal(link, &host)?;
-        let flags = if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-        host.insist(|| fs::unlinkat(&host.fd, link.name.as_bytes(), flags))?;
+        let entry = self.admit_entry(link)?;
+        let stat = entry.current()?.ok_or(Errno::NOENT)?;
+        let doomed = self.prepare_removal(link, &stat)?;
+        match (is_folder, stat.is_folder()) {
+            (true, true) => self.remove_folder(&entry)?,
+            (false, false) => self.remove_file(&entry, stat.kind())?,
+            (true, false) => return Err(Errno::NOTDIR),
+            (false, true) => return Err(Errno::ISDIR),
+        }
         self.record_removal(link, doomed);
         Ok(())
     }
 
     pub fn rename(&mut self, from: &Link, to: &Link, flags: u32) -> Result<()> {
-        let host_flags = match flags {
+        let flags = match flags {
             0 => RenameFlags::empty(),
             abi::RENAME_NOREPLACE => RenameFlags::NOREPLACE,
             abi::RENAME_EXCHANGE => RenameFlags::EXCHANGE,
@@ -89,35 +111,76 @@ impl Server {
             _ => return Err(Errno::INVAL),
         };
         let (source, target) = (self.admit_entry(from)?, self.admit_entry(to)?);
-        if source.export != target.export {
+        if source.folder.export != target.folder.export {
             return Err(Errno::XDEV);
         }
-        let (source, target) = (source.host, target.host);
-        let doomed = if flags == 0 { self.prepare_removal(to, &target)? } else { None };
-        let (old, new) = (from.name.as_bytes(), to.name.as_bytes());
-        let rename = || fs::renameat_with(&source.fd, old, &target.fd, new, host_flags);
-        source.insist(|| target.insist(rename))?;
+        let (moving, replaced) = (source.current()?.ok_or(Errno::NOENT)?, target.current()?);
+        let doomed = match replaced {
+            Some(_) if flags == RenameFlags::NOREPLACE => return Err(Errno::EXIST),
+            Some(replaced) if replaced.identity == moving.identity => None,
+            Some(replaced) if flags.is_empty() => self.prepare_removal(to, &replaced)?,
+            _ => None,
+        };
+        self.move_file(&source, &target, (moving, replaced), flags)?;
 
         let (moved, displaced) = (self.nodes.child(from), self.nodes.child(to));
-        if moved == displaced {
+        // Two hard links to one file both stay.
+        if moved == displaced && (moved.is_none() || source.current()?.is_some()) {
             return Ok(());
         }
         self.record_removal(to, doomed);
         if let Some(moved) = moved {
             self.nodes.link(to.clone(), moved);
         }
-        match displaced.filter(|_| flags == abi::RENAME_EXCHANGE) {
+        match displaced.filter(|_| flags == RenameFlags::EXCHANGE) {
             Some(displaced) => self.nodes.link(from.clone(), displaced),
-            None => drop(self.nodes.unlink(from)),
+            None => _ = self.nodes.unlink(from),
         }
         Ok(())
     }
 
-    /// Takes hold of the file at `link` if the guest has it open, since its name is about to go.
-    /// Returns the file's node if this is its last name.
-    fn prepare_removal(&mut self, link: &Link, folder: &Pinned) -> Result<Option<NodeId>> {
+    fn move_file(
+        &mut self,
+        source: &Entry,
+        target: &Entry,
+        (moving, replaced): (Stat, Option<Stat>),
+        flags: RenameFlags,
+    ) -> Result<()> {
+        let exchange = flags == RenameFlags::EXCHANGE;
+        if !exchange && !moving.is_folder() && source.link != target.link {
+            if replaced.is_some_and(|replaced| replaced.is_folder()) {
+                return Err(Errno::ISDIR);
+            }
+            if target.is_guarded(moving.kind()) {
+                return self.rename_guarded(source, target);
+            }
+        }
+        let displaces_freely = replaced.is_none_or(|replaced| match exchange {
+            true => moves_freely(&replaced, target, source),
+            false => !target.is_guarded(replaced.kind()),
+        });
+        if !moves_freely(&moving, source, target) || !displaces_freely {
+            return Err(Errno::XDEV);
+        }
+        if !exchange
+            && matches!((&target.view, replaced), (View::Host, Some(stat)) if stat.is_folder())
+            && !self.copies.names(&target.pin()?)?.is_empty()
+        {
+            return Err(Errno::NOTEMPTY);
+        }
+        let (from, to) = (&source.folder.host, &target.folder.host);
+        let (old, new) = (source.link.name.as_bytes(), target.link.name.as_bytes());
+        from.insist(|| to.insist(|| fs::renameat_with(&from.fd, old, &to.fd, new, flags)))?;
+        if moving.is_folder() || exchange {
+            self.guard.expire_below(&[&source.host_path, &target.host_path]);
+        }
+        Ok(())
+    }
+
+    /// Takes hold of the file `stat` if the guest has it open, since its name `link` is about to
+    /// go. Returns the file's node if this is its last name.
+    fn prepare_removal(&mut self, link: &Link, stat: &Stat) -> Result<Option<NodeId>> {
         let Some(id) = self.nodes.child(link) else { return Ok(None) };
-        let Ok(stat) = folder.stat_of(&link.name) else { return Ok(None) };
         let node = self.nodes.get(id)?;
         if node.stat.identity != stat.identity {
             return Ok(None);
@@ -125,21 +188,14 @@ impl Server {
         if node.opens > 0 {
             self.descriptor(id, false)?;
         }
+        self.own_changes.nodes.push(id);
         Ok((stat.is_folder() || stat.links <= 1).then_some(id))
     }
 
     fn record_removal(&mut self, link: &Link, doomed: Option<NodeId>) {
         self.nodes.unlink(link);
         if let Some(id) = doomed {
-            self.nodes.retire(id);
-            if let Ok(node) = self.nodes.get_mut(id) {
-                node.stat.links = 0;
-            }
+            self.nodes.bury(id);
         }
     }
-}
-
-/// Finishes a file that was made by name, unless the host has already put another there.
-fn made(file: Pinned, kind: u32, permissions: u32) -> Result<Stat> {
-    if file.stat.kind() == kind { undo_umask(&file, permissions) } else { Err(Errno::EXIST) }
 }

@@ -6,27 +6,24 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use rustix::fs::{self, Mode, OFlags, SeekFrom};
+use rustix::fs::{self, SeekFrom};
 use rustix::io::Errno;
 
 use super::Server;
 use super::attributes::safe_permissions;
 use super::entries::undo_umask;
-use super::resolve::Pinned;
 use crate::fs::abi::{self, EntryOut, OpenOut};
 use crate::fs::descriptors::Held;
 use crate::fs::name::Name;
 use crate::fs::nodes::{Link, NodeId, ROOT};
+use crate::fs::pinned::Pinned;
 use crate::fs::stat::FILE;
-use crate::fs::{Result, sys};
+use crate::fs::{Result, errno, sys};
 use crate::{Reader, Writer};
 
 /// The most that one request copies, so that other requests get their turn.
 const MAX_COPY: usize = 64 << 20;
-
-pub fn errno(error: io::Error) -> Errno {
-    Errno::from_io_error(&error).unwrap_or(Errno::IO)
-}
+const MAX_SENT_BACK: usize = 256;
 
 /// A file that is only written bypasses the guest's cache. That saves a copy, and the request for
 /// `security.capability` that comes before a cached write.
@@ -57,11 +54,7 @@ impl Server {
             return Ok(held.file.clone());
         }
         let is_new = held.is_none();
-        let pinned = self.pin(id)?;
-        if pinned.stat.kind() != FILE {
-            return Err(if pinned.stat.is_folder() { Errno::ISDIR } else { Errno::INVAL });
-        }
-        let file = Arc::new(pinned.insist(|| sys::reopen(&pinned.fd, writable))?);
+        let file = Arc::new(self.pin(id)?.open(writable)?);
         if self.nodes.get(id)?.opens > 0 {
             if is_new {
                 self.make_room()?;
@@ -76,44 +69,66 @@ impl Server {
         self.descriptors.make_room(has_name)
     }
 
-    pub fn open(&mut self, id: NodeId, flags: u32) -> Result<OpenOut> {
+    pub fn open(&mut self, id: NodeId, flags: u32, pid: u32) -> Result<OpenOut> {
         let node = self.nodes.get_mut(id)?;
         node.opens = node.opens.saturating_add(1);
-        let outcome = if flags & abi::O_TRUNC != 0 {
-            self.admit_contents(id).and_then(|file| fs::ftruncate(file.fd, 0))
-        } else if flags & abi::O_ACCMODE != 0 {
-            self.admit_contents(id).map(drop)
-        } else {
-            self.descriptor(id, false).map(drop)
-        };
+        let outcome = self.open_counted(id, flags, pid);
         if outcome.is_err() {
             self.release(id)?;
         }
-        outcome.map(|()| opened(flags, false))
+        outcome
+    }
+
+    fn open_counted(&mut self, id: NodeId, flags: u32, pid: u32) -> Result<OpenOut> {
+        let file = if flags & (abi::O_ACCMODE | abi::O_TRUNC) != 0 {
+            self.admit_contents(id)?
+        } else {
+            self.descriptor(id, false).and_then(|_| self.pin(id))?
+        };
+        // The host may have changed the file so lately that the guest has not replayed it. New
+        // contents under the old size would be a mix, so `ESTALE` has the guest look again. It does
+        // that only once, so the second try must not fail, however busy the file is.
+        let node = self.nodes.get(id)?;
+        let is_replaced = node.links().is_empty() && node.stat.links > 0;
+        let is_current = file.stat.has_contents_of(&node.stat) && !is_replaced;
+        let retry = self.sent_back.iter().position(|&other| other == pid);
+        let is_retry = retry.and_then(|index| self.sent_back.remove(index)).is_some();
+        if !is_current && !is_retry && self.replay.is_active() {
+            self.sent_back.truncate(MAX_SENT_BACK - 1);
+            self.sent_back.push_front(pid);
+            return Err(Errno::STALE);
+        }
+        if flags & abi::O_TRUNC != 0 {
+            fs::ftruncate(&file.fd, 0)?;
+        }
+        Ok(opened(flags, is_current && !is_retry && self.is_watched(id)))
     }
 
     pub fn release(&mut self, id: NodeId) -> Result<()> {
         let node = self.nodes.get_mut(id)?;
         node.opens = node.opens.saturating_sub(1);
         if node.opens == 0 {
+            if self.descriptors.get(id).is_some_and(|held| held.writable) {
+                self.own_changes.closed = Some(id);
+            }
             self.descriptors.close(id);
         }
         Ok(())
     }
 
     pub fn create(&mut self, link: &Link, create: &abi::CreateIn) -> Result<(EntryOut, OpenOut)> {
-        let folder = self.admit_entry(link)?;
+        let entry = self.admit_entry(link)?;
         self.make_room()?;
         let permissions = safe_permissions(create.mode, false);
-        let flags = OFlags::CREATE | OFlags::EXCL | OFlags::RDWR | OFlags::CLOEXEC;
-        let (host, mode) = (&folder.host, Mode::from_raw_mode(permissions));
-        let fd = match host.insist(|| fs::openat(&host.fd, link.name.as_bytes(), flags, mode)) {
+        let made = self
+            .destination(&entry, FILE)
+            .and_then(|folder| folder.wrap(folder.create(&link.name, permissions)?));
+        let file = match made {
             // The host made it first. The guest must look again, and judge the caller's rights.
             Err(Errno::EXIST) if create.flags & abi::O_EXCL == 0 => return Err(Errno::STALE),
             outcome => outcome?,
         };
-        let file = Pinned::new(self.export(folder.export)?, Arc::new(fd))?;
-        let entry = self.enter(folder.export, link, undo_umask(&file, permissions)?)?;
+        let entry = self.enter(entry.folder.export, link, undo_umask(&file, permissions)?)?;
         Ok((entry, self.hold_new(entry.node, file, create.flags)?))
     }
 
@@ -122,10 +137,10 @@ impl Server {
         folder: NodeId,
         create: &abi::CreateIn,
     ) -> Result<(EntryOut, OpenOut)> {
-        let folder = self.admit_entry(&Link { folder, name: Name::new(b"#")? })?;
+        // It is judged as a file of any name would be, and again if it is given a name.
+        let folder = self.admit_entry(&Link { folder, name: Name::new(b"#")? })?.folder;
         self.make_room()?;
-        let fd = folder.host.insist(|| sys::unnamed_file(&folder.host.fd))?;
-        let file = Pinned::new(self.export(folder.export)?, Arc::new(fd))?;
+        let file = folder.host.wrap(folder.host.insist(|| sys::unnamed_file(&folder.host.fd))?)?;
         let stat = undo_umask(&file, safe_permissions(create.mode, false))?;
         let node = self.nodes.remember(folder.export, stat)?;
         self.nodes.retire(node);
@@ -168,7 +183,7 @@ impl Server {
         })
     }
 
-    pub fn sync(&mut self, id: NodeId, _request: &abi::FsyncIn) -> Result<()> {
+    pub fn sync(&mut self, id: NodeId) -> Result<()> {
         if id == ROOT {
             return Ok(());
         }

@@ -3,36 +3,134 @@
 //! Code that changes a file or a folder gets its descriptor from here and from nowhere else, so a
 //! rule that is added here holds for every request.
 
+use std::path::PathBuf;
+
 use rustix::io::Errno;
 
 use super::Server;
-use super::resolve::{Folder, Pinned};
+use super::resolve::Folder;
+use crate::fs::git::{Spot, View};
+use crate::fs::hidden::Progress;
 use crate::fs::nodes::{Link, NodeId, ROOT};
-use crate::fs::stat::{FILE, SET_ID};
+use crate::fs::pinned::Pinned;
+use crate::fs::stat::{FILE, SET_ID, Stat};
 use crate::fs::{Result, sys};
 
+/// A name that the guest may make, replace or remove.
+pub struct Entry {
+    pub link: Link,
+    pub folder: Folder,
+    pub host_path: PathBuf,
+    pub hiding: Progress,
+    pub spot: Spot,
+    pub view: View,
+}
+
+impl Entry {
+    /// The host folder that holds what the guest sees under this name.
+    pub fn holder(&self) -> Option<&Pinned> {
+        match &self.view {
+            View::Host => Some(&self.folder.host),
+            View::Own(own) => Some(own),
+            View::Removed => None,
+        }
+    }
+
+    /// What the guest sees under this name.
+    pub fn current(&self) -> Result<Option<Stat>> {
+        self.holder().map_or(Ok(None), |holder| holder.find(&self.link.name))
+    }
+
+    pub fn pin(&self) -> Result<Pinned> {
+        self.holder().ok_or(Errno::NOENT)?.pin(&self.link.name)
+    }
+
+    /// Whether a file of this kind, under this name, is the guest's own and not the host's.
+    pub fn is_guarded(&self, kind: u32) -> bool {
+        self.spot.is_guarded(kind) || !matches!(self.view, View::Host)
+    }
+}
+
 impl Server {
-    fn check_writable(&self, id: NodeId) -> Result<()> {
-        if id == ROOT || self.export_of(id)?.read_only { Err(Errno::ROFS) } else { Ok(()) }
+    /// Checks the rules that go by the path alone, and says what git makes of it.
+    fn judge(&mut self, link: &Link) -> Result<(PathBuf, Progress, Spot)> {
+        if link.folder == ROOT {
+            return Err(Errno::ROFS);
+        }
+        let (index, mut path) =
+            (self.nodes.get(link.folder)?.export, self.nodes.path(link.folder)?);
+        path.push(link.name.clone());
+        let export = self.export(index)?;
+        if !export.is_writable(&path) {
+            return Err(Errno::ROFS);
+        }
+        let hiding = self.hiding(index, &path).ok_or(Errno::ACCESS)?;
+        let host_path = export.host_path(&path);
+        self.guard.survey(host_path.parent().unwrap_or(&host_path));
+        let spot = self.guard.spot(&host_path);
+        Ok((host_path, hiding, spot))
     }
 
     /// Admits making, replacing or removing `link`.
-    pub(super) fn admit_entry(&mut self, link: &Link) -> Result<Folder> {
-        self.check_writable(link.folder)?;
-        self.folder(link.folder)
+    pub(super) fn admit_entry(&mut self, link: &Link) -> Result<Entry> {
+        let folder = if link.folder == ROOT { Err(Errno::ROFS) } else { self.folder(link.folder) }?;
+        let (host_path, hiding, spot) = self.judge(link)?;
+        let view = self.copies.view(&folder.host, &link.name)?;
+        self.own_changes.links.push(link.clone());
+        Ok(Entry { link: link.clone(), folder, host_path, hiding, spot, view })
+    }
+
+    /// Admits any change to the file `id`. Returns its entry if that is guarded.
+    fn admit_file(&mut self, id: NodeId) -> Result<Option<Entry>> {
+        if id == ROOT || self.export_of(id)?.read_only {
+            return Err(Errno::ROFS);
+        }
+        let node = self.nodes.get(id)?;
+        let (stat, links) = (node.stat, node.links().to_vec());
+        self.own_changes.nodes.push(id);
+        let mut judged = links.iter().any(|link| link.folder == ROOT);
+        for link in links.iter().filter(|link| link.folder != ROOT) {
+            match self.judge(link) {
+                Ok((.., spot)) if spot.is_guarded(stat.kind()) => {
+                    return self.admit_entry(link).map(Some);
+                }
+                Ok(_) => judged = true,
+                Err(Errno::STALE) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        if stat.links > 1 && self.guard.is_hard_linked(stat.identity) {
+            return Err(Errno::PERM);
+        }
+        // A file may have lost its name for the guest alone, and still be a hook on the host.
+        let was_admitted = self.descriptors.get(id).is_some_and(|held| held.writable);
+        if !judged && !was_admitted && self.pin(id)?.stat.links > 0 {
+            return Err(Errno::STALE);
+        }
+        Ok(None)
+    }
+
+    /// Admits a new name for `id`.
+    pub(super) fn admit_hard_link(&mut self, id: NodeId) -> Result<Pinned> {
+        if self.admit_file(id)?.is_some() { Err(Errno::XDEV) } else { self.pin(id) }
     }
 
     /// Admits a change to the metadata of `id`.
     pub(super) fn admit_metadata(&mut self, id: NodeId) -> Result<Pinned> {
-        self.check_writable(id)?;
+        if let Some(entry) = self.admit_file(id)? {
+            self.make_own(id, &entry)?;
+        }
         self.pin(id)
     }
 
     /// Admits a change to the contents of `id`, and returns it open for writing.
     pub(super) fn admit_contents(&mut self, id: NodeId) -> Result<Pinned> {
-        self.check_writable(id)?;
+        if let Some(entry) = self.admit_file(id)? {
+            self.make_own(id, &entry)?;
+            self.own_changes.copies.push(entry.link);
+        }
         let fd = self.descriptor(id, true)?;
-        let file = Pinned::new(self.export_of(id)?, fd)?;
+        let file = self.export_of(id)?.root.wrap(fd)?;
         // The host's kernel would leave these bits on if the host's user is root.
         if file.stat.kind() == FILE && file.stat.permissions & SET_ID != 0 {
             sys::set_permissions(&file.fd, file.stat.permissions & !SET_ID)?;

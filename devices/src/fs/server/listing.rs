@@ -7,17 +7,16 @@ use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hasher};
 use std::sync::Arc;
 
-use rustix::fs::Dir;
 use rustix::io::Errno;
 use zerocopy::IntoBytes;
 
 use super::Server;
-use super::resolve::Pinned;
+use super::resolve::Folder;
+use crate::fs::Result;
 use crate::fs::abi::{Dirent, EntryOut};
 use crate::fs::name::Name;
 use crate::fs::nodes::{Link, NodeId, ROOT};
 use crate::fs::stat::FOLDER;
-use crate::fs::{Result, sys};
 
 /// Enough for a walk that is this deep, or this many walks at once.
 const KEPT_LISTINGS: usize = 32;
@@ -51,15 +50,8 @@ fn in_order(names: Vec<Name>) -> Listing {
     };
     let mut listing: Vec<_> = names.into_iter().map(place).collect();
     listing.sort_unstable();
+    listing.dedup();
     listing.into()
-}
-
-pub fn names_in(folder: &Pinned) -> Result<Vec<Name>> {
-    let mut names = Vec::new();
-    for entry in Dir::new(folder.insist(|| sys::reopen(&folder.fd, false))?)? {
-        names.extend(Name::new(entry?.file_name().to_bytes()));
-    }
-    Ok(names)
 }
 
 struct Reply {
@@ -88,6 +80,14 @@ impl Reply {
 }
 
 impl Server {
+    /// The names that the guest may find in `folder`. A lookup of each has the last word.
+    fn candidates(&self, folder: &Folder) -> Result<Vec<Name>> {
+        let mut names = folder.host.names()?;
+        names.extend(self.copies.names(&folder.host)?);
+        names.extend(self.export(folder.export)?.mount_points_in(&folder.path).cloned());
+        Ok(names)
+    }
+
     /// Lists what comes `after` a position. With `plus`, each entry counts as looked up.
     pub fn read_folder(
         &mut self,
@@ -99,7 +99,7 @@ impl Server {
         let folder = if id == ROOT { None } else { Some(self.folder(id)?) };
         let listing = match (self.listings.take(id).filter(|_| after > 0), &folder) {
             (Some(listing), _) => listing,
-            (None, Some(folder)) => in_order(names_in(&folder.host)?),
+            (None, Some(folder)) => in_order(self.candidates(folder)?),
             (None, None) => in_order(self.exports.iter().map(|e| e.name.clone()).collect()),
         };
         let mut reply = Reply { bytes: Vec::new(), room: room.min(MAX_REPLY), plus };

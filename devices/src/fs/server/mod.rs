@@ -4,18 +4,28 @@ mod attributes;
 mod entries;
 mod files;
 mod gate;
+mod guarded;
+mod leases;
 mod listing;
+mod observe;
 mod persist;
+mod replay;
 mod resolve;
 
+use std::collections::VecDeque;
 use std::io;
 
 use rustix::io::Errno;
 
 pub use self::entries::New;
+use self::leases::Watches;
 use self::listing::Listings;
+use self::observe::OwnChanges;
+use self::replay::Replay;
 use super::abi::{self, feature};
 use super::descriptors::Descriptors;
+use super::git::{Copies, Guard};
+use super::hidden::{Hidden, Progress};
 use super::nodes::{NodeId, Nodes, ROOT};
 use super::{Export, Owner, Result};
 
@@ -43,6 +53,18 @@ pub struct Server {
     nodes: Nodes,
     descriptors: Descriptors,
     listings: Listings,
+    hidden: Hidden,
+    /// For each export.
+    hiding_at_top: Vec<Progress>,
+    guard: Guard,
+    pub copies: Copies,
+    pub watches: Watches,
+    pub replay: Replay,
+    own_changes: OwnChanges,
+    /// The guest's threads whose last `open` was sent back to look the file up again.
+    sent_back: VecDeque<u32>,
+    /// How many requests have come, for benchmarks to read.
+    pub requests: u64,
 }
 
 impl Server {
@@ -53,17 +75,25 @@ impl Server {
                 return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
             }
         }
-        let home_device = match exports.iter().min_by_key(|export| export.read_only) {
-            Some(export) => export.volume.stat(&export.root)?.identity.device,
-            None => 0,
-        };
+        let home = exports.iter().min_by_key(|export| export.read_only);
+        let hidden = Hidden::new(exports.iter().flat_map(|export| export.hidden.clone()).collect());
+        let writable = exports.iter().filter(|export| !export.read_only);
         Ok(Self {
-            exports,
             owner,
-            home_device,
+            home_device: home.map_or(0, |export| export.root.stat.identity.device),
             nodes: Nodes::after(ROOT),
             descriptors: Descriptors::new(),
             listings: Listings::default(),
+            hiding_at_top: exports.iter().map(|export| hidden.start(&export.path)).collect(),
+            hidden,
+            guard: Guard::new(writable.map(Export::host_folder)),
+            copies: Copies::default(),
+            watches: Watches::new(),
+            replay: Replay::default(),
+            own_changes: OwnChanges::default(),
+            sent_back: VecDeque::new(),
+            requests: 0,
+            exports,
         })
     }
 
@@ -91,16 +121,29 @@ impl Server {
         self.nodes = Nodes::after(self.nodes.last());
         self.descriptors = Descriptors::new();
         self.listings = Listings::default();
+        self.watches.clear();
+        self.replay.reset();
     }
 
     pub fn forget(&mut self, id: NodeId, lookups: u64) {
         self.nodes.forget(id, lookups);
     }
 
-    /// Lets go of what was held for nodes that are gone. Runs after each request.
-    pub fn tidy(&mut self) {
+    /// Does what must be done between a request and its reply.
+    pub fn finish_request(&mut self) {
+        for link in std::mem::take(&mut self.own_changes.copies) {
+            // The guest's own change stands. The next one brings this along.
+            if let Err(error) = self.publish(&link) {
+                tracing::debug!("cannot update the host's {:?}: {error}", link.name);
+            }
+        }
+    }
+
+    /// Lets go of what was held for nodes that are gone.
+    fn let_go(&mut self) {
         while let Some(id) = self.nodes.pop_dropped() {
             self.descriptors.close(id);
+            self.watches.remove(id);
         }
     }
 

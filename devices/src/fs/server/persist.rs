@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Server;
 use super::attributes::safe_permissions;
+use super::replay::Backlog;
 use crate::fs::descriptors::Held;
 use crate::fs::name::Name;
 use crate::fs::nodes::{Node, NodeId, Nodes, ROOT};
@@ -20,7 +21,7 @@ use crate::fs::stat::Identity;
 use crate::fs::sys;
 use crate::{Kind, SavedState, StateError};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// The saved state is built in memory, and the guest chooses how large its files are.
 const MAX_UNLINKED_BYTES: u64 = 1 << 30;
 
@@ -30,6 +31,7 @@ struct State {
     last: NodeId,
     nodes: Vec<(NodeId, Node)>,
     unlinked: Vec<(NodeId, Contents)>,
+    backlog: Backlog,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,8 +74,10 @@ impl Contents {
 
 impl Server {
     pub fn save(&mut self) -> Result<SavedState, StateError> {
+        self.catch_up();
         let mut state = State {
-            exports: self.export_identities()?,
+            backlog: self.replay.backlog.clone(),
+            exports: self.export_identities(),
             last: self.nodes.last(),
             nodes: self.nodes.iter().map(|(id, node)| (id, node.clone())).collect(),
             unlinked: Vec::new(),
@@ -89,17 +93,15 @@ impl Server {
         SavedState::encode(Kind::Fs, VERSION, &state)
     }
 
-    fn export_identities(&self) -> io::Result<Vec<(Name, Identity)>> {
-        (self.exports.iter())
-            .map(|export| Ok((export.name.clone(), export.volume.stat(&export.root)?.identity)))
-            .collect()
+    fn export_identities(&self) -> Vec<(Name, Identity)> {
+        self.exports.iter().map(|export| (export.name.clone(), export.root.stat.identity)).collect()
     }
 
     /// Exports are matched by name. The files of one that is gone are stale, and those of one that
     /// is now another folder, such as a copy, are taken to be the files at the same paths there.
     pub fn restore(&mut self, saved: &SavedState) -> Result<(), StateError> {
         let state: State = saved.decode(Kind::Fs, VERSION)?;
-        let exports = self.export_identities()?;
+        let exports = self.export_identities();
         self.reset();
         self.nodes = Nodes::after(state.last);
         let mut moved = Vec::new();
@@ -119,17 +121,17 @@ impl Server {
             let _ = self.adopt(id);
         }
         state.unlinked.iter().try_for_each(|(id, contents)| self.revive(*id, contents))?;
+        // Nothing watched the host in between.
+        self.replay.backlog = state.backlog;
+        self.replay.lose_track();
         Ok(())
     }
 
     fn adopt(&mut self, id: NodeId) -> crate::fs::Result<()> {
         let (export, path) = (self.export_of(id)?, self.nodes.path(id)?);
         let stat = match path.split_last() {
-            None => export.volume.stat(&export.root)?,
-            Some((name, [])) => export.volume.stat_at(&export.root, name)?,
-            Some((name, above)) => {
-                export.volume.stat_at(sys::pin_folder(&export.root, above)?, name)?
-            }
+            None => export.root.restat()?,
+            Some((name, above)) => export.root.descend(above)?.stat_of(name)?,
         };
         if stat.kind() == self.nodes.get(id)?.stat.kind() {
             self.nodes.rebind(id, stat);
@@ -139,7 +141,7 @@ impl Server {
 
     fn revive(&mut self, id: NodeId, contents: &Contents) -> io::Result<()> {
         let Ok(export) = self.export_of(id) else { return Ok(()) };
-        let beside = if export.read_only { None } else { sys::unnamed_file(&export.root).ok() };
+        let beside = if export.read_only { None } else { sys::unnamed_file(&export.root.fd).ok() };
         let file = contents.write(beside.map_or_else(sys::memory_file, Ok)?)?;
         sys::set_permissions(&file, safe_permissions(self.nodes.get(id)?.stat.permissions, false))?;
         self.nodes.retire(id);

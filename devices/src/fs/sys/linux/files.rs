@@ -68,7 +68,7 @@ pub fn guest_errno(error: Errno) -> i32 {
     error.raw_os_error()
 }
 
-fn through_proc(file: impl AsFd) -> String {
+pub(super) fn through_proc(file: impl AsFd) -> String {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }
 

@@ -1,0 +1,147 @@
+//! Finds a repository's folders and config on the host, as git would, but without running it.
+
+use std::env;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+
+use super::MAX_TEXT;
+use super::config::{Config, Section};
+
+/// Git's own limit on the depth of includes is 10, but one file may include many.
+const MAX_CONFIG_FILES: usize = 256;
+
+/// The contents of a regular file.
+fn read(path: &Path) -> Option<Vec<u8>> {
+    path.is_file().then_some(())?;
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let (file, mut text) = (File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?), vec![]);
+    file.take(MAX_TEXT).read_to_end(&mut text).ok().map(|_| text)
+}
+
+/// The path that follows `prefix` in a file of one line.
+pub fn pointer_target(text: &[u8], prefix: &str) -> Option<PathBuf> {
+    let mut line = text.strip_prefix(prefix.as_bytes())?;
+    while let [rest @ .., b'\n' | b'\r'] = line {
+        line = rest;
+    }
+    (!line.is_empty()).then(|| OsStr::from_bytes(line).into())
+}
+
+fn follow(folder: &Path, name: &str, prefix: &str) -> Option<PathBuf> {
+    Some(folder.join(pointer_target(&read(&folder.join(name))?, prefix)?))
+}
+
+fn expand(value: &[u8]) -> PathBuf {
+    let path = Path::new(OsStr::from_bytes(value));
+    match (path.strip_prefix("~"), env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.to_owned(),
+    }
+}
+
+/// What some config files, with all that they include, say about other files.
+#[derive(Clone, Default)]
+pub struct References {
+    /// The included files, whatever their conditions, and whether or not they exist.
+    pub includes: Vec<PathBuf>,
+    /// Every `core.hooksPath`. A relative one starts at the worktree.
+    pub hooks: Vec<PathBuf>,
+}
+
+impl References {
+    /// The system's and the user's config, which hold for every repository.
+    pub fn global() -> Self {
+        let home = env::home_dir();
+        let xdg = env::var_os("XDG_CONFIG_HOME").filter(|value| !value.is_empty());
+        let xdg = xdg.map(PathBuf::from).or(home.as_ref().map(|home| home.join(".config")));
+        let files = [
+            Some("/etc/gitconfig".into()),
+            xdg.map(|xdg| xdg.join("git/config")),
+            home.map(|home| home.join(".gitconfig")),
+            env::var_os("GIT_CONFIG_SYSTEM").map(PathBuf::from),
+            env::var_os("GIT_CONFIG_GLOBAL").map(PathBuf::from),
+        ];
+        let files: Vec<_> = files.into_iter().flatten().filter(|f| f.is_absolute()).collect();
+        let mut references = Self::in_files(files.clone());
+        references.includes.extend(files);
+        references
+    }
+
+    fn in_files(mut files: Vec<PathBuf>) -> Self {
+        let mut references = Self::default();
+        while let Some(file) = files.pop() {
+            let config = read(&file).and_then(|text| Config::parse(&text)).unwrap_or_default();
+            for ((section, name), values) in config.settings() {
+                let paths = values.iter().map(|value| expand(value));
+                match (section.name.as_str(), name.as_str()) {
+                    ("core", "hookspath") => references.hooks.extend(paths),
+                    ("include" | "includeif", "path") => {
+                        for path in paths.map(|path| file.with_file_name("").join(path)) {
+                            if references.includes.len() < MAX_CONFIG_FILES {
+                                references.includes.push(path.clone());
+                                files.push(path);
+                            }
+                        }
+                    }
+                    _ => {}
+                }
+            }
+        }
+        references
+    }
+}
+
+pub struct Repository {
+    pub git_folder: PathBuf,
+    /// Differs from `git_folder` for a linked worktree.
+    pub common_folder: PathBuf,
+}
+
+impl Repository {
+    /// The repository whose worktree has its top at `folder`.
+    pub fn of(folder: &Path) -> Option<Self> {
+        let dot_git = folder.join(".git");
+        dot_git.symlink_metadata().ok()?;
+        Some(Self::at(follow(folder, ".git", "gitdir: ").unwrap_or(dot_git)))
+    }
+
+    pub fn at(git_folder: PathBuf) -> Self {
+        // A new worktree gets its `commondir` last.
+        let implied = git_folder.parent().filter(|parent| parent.ends_with("worktrees"));
+        let common_folder = follow(&git_folder, "commondir", "")
+            .or_else(|| Some(implied?.parent()?.to_owned()))
+            .unwrap_or_else(|| git_folder.clone());
+        Self { git_folder, common_folder }
+    }
+
+    pub fn config_files(&self) -> Vec<PathBuf> {
+        vec![self.common_folder.join("config"), self.git_folder.join("config.worktree")]
+    }
+
+    pub fn references(&self) -> References {
+        References::in_files(self.config_files())
+    }
+
+    /// This repository with every link resolved, if its git folder names `worktree` as its own.
+    /// A `.git` file alone proves nothing, since it could have come with a download.
+    pub fn confirmed_for(&self, worktree: &Path) -> Option<Self> {
+        let git_folder = self.git_folder.canonicalize().ok()?;
+        let common_folder = self.common_folder.canonicalize().ok()?;
+        let claimed = if git_folder == common_folder {
+            let core = Section { name: "core".into(), subsection: None };
+            let configs = self.config_files().into_iter().filter_map(|f| Config::parse(&read(&f)?));
+            let key = (core, "worktree".into());
+            let values = configs.filter_map(|config| config.settings().remove(&key));
+            git_folder.join(OsStr::from_bytes(&values.flatten().last()?))
+        } else {
+            (git_folder.parent()? == common_folder.join("worktrees")).then_some(())?;
+            follow(&git_folder, "gitdir", "")?.parent()?.to_owned()
+        };
+        (claimed.canonicalize().ok()? == worktree).then_some(Self { git_folder, common_folder })
+    }
+}

@@ -1,0 +1,112 @@
+//! Which paths do not exist for the guest.
+//!
+//! Patterns are matched against whole host paths, so what one export hides stays hidden in another
+//! that overlaps it.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::name::fold;
+
+#[derive(Clone, Debug)]
+enum Part {
+    /// `**`: any number of folders.
+    AnyDepth,
+    Exact(String),
+    Glob(glob::Pattern),
+}
+
+/// The host paths that one rule hides, along with all that is in them.
+#[derive(Clone, Debug)]
+pub struct Pattern(Vec<Part>);
+
+fn components(path: &Path) -> impl Iterator<Item = &[u8]> {
+    path.as_os_str().as_bytes().split(|&byte| byte == b'/').filter(|name| !name.is_empty())
+}
+
+impl Pattern {
+    pub fn exact(path: &Path) -> Self {
+        Self(components(path).map(|name| Part::Exact(fold(name))).collect())
+    }
+
+    /// Reads `text` as a line of a `.gitignore` in `folder`.
+    pub fn parse(folder: &Path, text: &str) -> Result<Self, &'static str> {
+        let names: Vec<_> = text.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
+        if text.starts_with('!') {
+            return Err("a pattern cannot make an exception");
+        }
+        if names.iter().all(|name| *name == "**") || names.contains(&"..") {
+            return Err("it must name something inside the share");
+        }
+        let mut pattern = Self::exact(folder);
+        if !text.trim_end_matches('/').contains('/') {
+            pattern.0.push(Part::AnyDepth);
+        }
+        for name in names {
+            pattern.0.push(match name {
+                "**" => Part::AnyDepth,
+                _ => Part::Glob(glob::Pattern::new(&fold(name.as_bytes())).map_err(|e| e.msg)?),
+            });
+        }
+        Ok(pattern)
+    }
+}
+
+/// How far each pattern has got in one folder, as sorted pairs of pattern and part. Two folders
+/// with equal progress hide the same paths below them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Progress(Vec<(usize, usize)>);
+
+pub struct Hidden(Vec<Pattern>);
+
+impl Hidden {
+    pub fn new(patterns: Vec<Pattern>) -> Self {
+        Self(patterns)
+    }
+
+    /// The progress at the top of an export, which is visible because the user chose to share it.
+    pub fn start(&self, folder: &Path) -> Progress {
+        let mut progress = Progress::default();
+        (0..self.0.len()).for_each(|pattern| _ = self.reach(&mut progress, pattern, 0));
+        components(folder).fold(progress, |progress, name| self.advance(&progress, name).0)
+    }
+
+    /// The progress inside the entry `name`, or `None` if that is hidden.
+    pub fn step(&self, progress: &Progress, name: &[u8]) -> Option<Progress> {
+        let (next, matched) = self.advance(progress, name);
+        (!matched).then_some(next)
+    }
+
+    fn part(&self, pattern: usize, part: usize) -> Option<&Part> {
+        self.0.get(pattern)?.0.get(part)
+    }
+
+    fn advance(&self, progress: &Progress, name: &[u8]) -> (Progress, bool) {
+        let (mut next, mut matched) = (Progress::default(), false);
+        let name = if progress.0.is_empty() { String::new() } else { fold(name) };
+        for &(pattern, part) in &progress.0 {
+            let reached = match self.part(pattern, part) {
+                Some(Part::AnyDepth) => part,
+                Some(Part::Exact(exact)) if *exact == name => part + 1,
+                Some(Part::Glob(glob)) if glob.matches(&name) => part + 1,
+                _ => continue,
+            };
+            matched |= self.reach(&mut next, pattern, reached);
+        }
+        next.0.sort_unstable();
+        next.0.dedup();
+        (next, matched)
+    }
+
+    /// Adds a position and those that `**` skips to. Returns whether the pattern is complete.
+    fn reach(&self, progress: &mut Progress, pattern: usize, mut part: usize) -> bool {
+        while let Some(next) = self.part(pattern, part) {
+            progress.0.push((pattern, part));
+            if !matches!(next, Part::AnyDepth) {
+                return false;
+            }
+            part += 1;
+        }
+        true
+    }
+}

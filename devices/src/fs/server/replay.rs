@@ -1,0 +1,271 @@
+//! Tells the guest what the host has changed, though virtio-fs has no way to notify it.
+//!
+//! The guest's init asks for one change at a time, by reading an extended attribute of the
+//! device's root, and then makes the same change with a system call. The server plays along: it
+//! answers that caller as if the change were still to be made, and does not touch the host. The
+//! guest's kernel thus updates its caches and raises inotify events as for any other change.
+//!
+//! Nothing that is pretended is leased, so everyone else hears only the truth. The other half,
+//! with the format of a change, is `clawk_guest::replay`.
+
+use std::collections::{HashSet, VecDeque};
+
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+use super::Server;
+use super::observe::just_before_now;
+use crate::fs::abi::{AttrOut, EntryOut, OpenOut};
+use crate::fs::nodes::{Link, NodeId};
+use crate::fs::stat::{FILE, FOLDER, Stat, Time};
+use crate::fs::{Result, name};
+
+/// Past this many, changes are dropped, and found again by a scan when the guest next asks.
+const MAX_PENDING: usize = 1 << 18;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    Created { link: Link, is_folder: bool },
+    Removed { link: Link, is_folder: bool, was: Option<NodeId> },
+    Moved { from: Link, to: Link, is_folder: bool, was: Option<NodeId>, replaced: Option<NodeId> },
+    Written(Link),
+    Touched(Link),
+}
+
+impl Change {
+    pub fn to_file(link: Link, has_contents: bool) -> Self {
+        if has_contents { Self::Written(link) } else { Self::Touched(link) }
+    }
+
+    /// Its letter on the wire, and the entries that it is about.
+    fn outline(&self) -> (u8, Vec<&Link>) {
+        match self {
+            Self::Created { link, is_folder } => (if *is_folder { b'C' } else { b'c' }, vec![link]),
+            Self::Removed { link, is_folder, .. } => {
+                (if *is_folder { b'R' } else { b'r' }, vec![link])
+            }
+            Self::Moved { from, to, .. } => (b'm', vec![from, to]),
+            Self::Written(link) => (b'w', vec![link]),
+            Self::Touched(link) => (b't', vec![link]),
+        }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Pending {
+    change: Change,
+    is_retry: bool,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Backlog {
+    /// A guest that has never asked gets no leases, and so needs no changes.
+    active: bool,
+    pending: VecDeque<Pending>,
+    /// The change that is being replayed, and the thread in the guest that is at it.
+    current: Option<(u32, Pending)>,
+    /// Every change before this time is pending or done.
+    complete_until: Time,
+    lost_track: bool,
+    impostors: u64,
+}
+
+#[derive(Default)]
+pub struct Replay {
+    pub backlog: Backlog,
+    /// The writes and touches that are pending, which need not be queued twice.
+    queued: HashSet<(u8, Link)>,
+    pub bell: Option<Box<dyn Fn() + Send>>,
+    rung: bool,
+    scanning: bool,
+}
+
+impl Replay {
+    pub fn is_active(&self) -> bool {
+        self.backlog.active
+    }
+
+    pub fn reset(&mut self) {
+        *self = Self { bell: self.bell.take(), ..Self::default() };
+    }
+
+    pub fn push(&mut self, change: Change) {
+        if self.backlog.pending.len() >= MAX_PENDING && !self.scanning {
+            return self.lose_track();
+        }
+        match change.outline() {
+            (letter @ (b'w' | b't'), links) => {
+                if !links.into_iter().all(|link| self.queued.insert((letter, link.clone()))) {
+                    return;
+                }
+            }
+            // From here on, the name means another file.
+            (_, links) => links.into_iter().for_each(|link| self.unqueue(link)),
+        }
+        self.backlog.pending.push_back(Pending { change, is_retry: false });
+    }
+
+    fn unqueue(&mut self, link: &Link) {
+        [b'w', b't'].into_iter().for_each(|letter| _ = self.queued.remove(&(letter, link.clone())));
+    }
+
+    pub fn lose_track(&mut self) {
+        self.backlog.lost_track = self.backlog.active;
+    }
+
+    pub fn complete_until(&mut self, time: Time) {
+        if !self.backlog.lost_track {
+            self.backlog.complete_until = time;
+        }
+    }
+
+    /// Asks the guest to come for its changes, once. It then goes on until there are none.
+    pub fn ring(&mut self) {
+        if (self.backlog.lost_track || !self.backlog.pending.is_empty())
+            && !std::mem::replace(&mut self.rung, true)
+        {
+            self.bell.iter().for_each(|bell| bell());
+        }
+    }
+
+    /// Whether the guest's thread `pid` is replaying a change.
+    pub fn is_player(&self, pid: u32) -> bool {
+        self.backlog.current.as_ref().is_some_and(|(player, _)| *player == pid)
+    }
+
+    fn current(&self) -> Option<Change> {
+        self.backlog.current.as_ref().map(|(_, pending)| pending.change.clone())
+    }
+
+    /// Ends the current change. If it never reached the server, its path may lead through a rename
+    /// that the guest has yet to hear of, so it gets one more try after the others.
+    pub fn pause(&mut self) {
+        if let Some((_, Pending { change, is_retry: false })) = self.backlog.current.take() {
+            self.backlog.pending.push_back(Pending { change, is_retry: true });
+        }
+    }
+}
+
+impl Server {
+    /// Starts the next change, for the guest's thread `pid`. Empty if there is none.
+    pub fn next_change(&mut self, pid: u32) -> Vec<u8> {
+        self.replay.pause();
+        self.replay.backlog.active = true;
+        // The guest asks before each command, which must see all that the host has done so far.
+        self.replay.rung = true;
+        self.catch_up();
+        self.guard.expire();
+        let backlog = &mut self.replay.backlog;
+        if backlog.pending.len() < MAX_PENDING && std::mem::take(&mut backlog.lost_track) {
+            let since = std::mem::replace(&mut backlog.complete_until, just_before_now());
+            self.replay.scanning = true;
+            self.rescan(since);
+            self.replay.scanning = false;
+        }
+        while let Some(pending) = self.replay.backlog.pending.pop_front() {
+            let (letter, links) = pending.change.outline();
+            links.iter().for_each(|link| self.replay.unqueue(link));
+            let path = |link: &&Link| self.nodes.last_known_path(link).map(|p| name::join(&p));
+            // The guest has nothing cached in a folder that it has forgotten.
+            let paths: Vec<_> = links.iter().map(path).collect();
+            if let Some(paths) = paths.iter().cloned().collect::<Option<Vec<_>>>() {
+                let waiting = u32::try_from(self.replay.backlog.pending.len()).unwrap_or(u32::MAX);
+                self.replay.backlog.current = Some((pid, pending));
+                return [&waiting.to_le_bytes()[..], &[letter], &paths.join(&0)].concat();
+            }
+            if let Change::Moved { from, to, is_folder, .. } = pending.change {
+                let half = match paths.first() {
+                    Some(Some(_)) => Change::Removed { link: from, is_folder, was: None },
+                    _ => Change::Created { link: to, is_folder },
+                };
+                self.replay.backlog.pending.push_front(Pending { change: half, is_retry: false });
+            }
+        }
+        self.replay.rung = false;
+        Vec::new()
+    }
+
+    /// Answers with things as they were before the current change.
+    pub fn replay_lookup(&mut self, asked: &Link) -> Result<EntryOut> {
+        match self.replay.current() {
+            Some(Change::Created { link, .. }) if link == *asked => Err(Errno::NOENT),
+            Some(
+                Change::Removed { link, is_folder, was }
+                | Change::Moved { from: link, is_folder, was, .. },
+            ) if link == *asked => match self.former_entry(was, is_folder) {
+                Some(entry) => Ok(entry),
+                None => self.impostor(asked, is_folder),
+            },
+            Some(Change::Moved { to, is_folder, replaced, .. }) if to == *asked => {
+                self.former_entry(replaced, is_folder).ok_or(Errno::NOENT)
+            }
+            _ => self.lookup(asked),
+        }
+    }
+
+    fn former_entry(&mut self, id: Option<NodeId>, is_folder: bool) -> Option<EntryOut> {
+        let stat = self.nodes.get(id?).ok().filter(|n| n.stat.is_folder() == is_folder)?.stat;
+        self.nodes.count_lookup(id?);
+        Some(EntryOut { node: id?, attr: self.attr(&stat), ..Default::default() })
+    }
+
+    /// A stand-in for a file that may be long gone. The next lookup replaces it.
+    fn impostor(&mut self, link: &Link, is_folder: bool) -> Result<EntryOut> {
+        self.replay.backlog.impostors += 1;
+        let kind = if is_folder { FOLDER } else { FILE };
+        let stat = Stat::imaginary(kind, self.replay.backlog.impostors);
+        let node = self.nodes.remember(self.nodes.get(link.folder)?.export, stat)?;
+        Ok(EntryOut { node, attr: self.attr(&stat), ..Default::default() })
+    }
+
+    pub fn replay_creation(&mut self, asked: &Link) -> Result<EntryOut> {
+        match self.replay.current() {
+            Some(Change::Created { link, is_folder }) if link == *asked => {
+                self.replay.backlog.current = None;
+                self.impostor(asked, is_folder)
+            }
+            _ => Err(Errno::NOENT),
+        }
+    }
+
+    /// A removal, or with a target, a rename.
+    pub fn replay_departure(&mut self, asked: &Link, target: Option<&Link>) -> Result<()> {
+        let dead = match (self.replay.current(), target) {
+            (Some(Change::Removed { link, was, .. }), None) if link == *asked => was,
+            (Some(Change::Moved { from, to, replaced, .. }), Some(target))
+                if (&from, &to) == (asked, target) =>
+            {
+                replaced
+            }
+            _ => return Err(Errno::NOENT),
+        };
+        self.replay.backlog.current = None;
+        if let Some(id) = dead
+            && self.nodes.get(id).is_ok_and(|n| n.stat.is_folder() && n.links().is_empty())
+        {
+            self.nodes.bury(id);
+        }
+        Ok(())
+    }
+
+    /// The guest checks its rights on a folder even to remove the last file in it.
+    pub fn replay_getattr(&mut self, id: NodeId) -> Result<AttrOut> {
+        self.getattr(id).or_else(|_| {
+            Ok(AttrOut { attr: self.attr(&self.nodes.get(id)?.stat), ..Default::default() })
+        })
+    }
+
+    pub fn replay_setattr(&mut self, id: NodeId) -> Result<AttrOut> {
+        if matches!(self.replay.current(), Some(Change::Written(_) | Change::Touched(_))) {
+            self.replay.backlog.current = None;
+        }
+        self.replay_getattr(id)
+    }
+
+    /// With no flags in the reply, the guest drops the file's cached pages.
+    pub fn replay_open(&mut self, id: NodeId) -> Result<OpenOut> {
+        let node = self.nodes.get_mut(id)?;
+        node.opens = node.opens.saturating_add(1);
+        Ok(OpenOut::default())
+    }
+}

@@ -1,0 +1,5 @@
+mod files;
+mod watcher;
+
+pub use files::*;
+pub use watcher::Watcher;
