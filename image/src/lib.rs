@@ -32,6 +32,7 @@ mod reference;
 mod region;
 mod scratch;
 mod store;
+mod watchdog;
 
 pub use cache::Cache;
 pub use error::{Error, Result};

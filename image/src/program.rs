@@ -3,12 +3,14 @@
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::{env, fs};
 
 use crate::error::At;
 use crate::progress::Task;
+use crate::watchdog::Watchdog;
 use crate::{Error, Result};
 
 /// Debian leaves these out of an ordinary user's `PATH`.
@@ -99,12 +101,13 @@ impl Program {
 
 /// Runs a command to its end, showing each line that it prints as the task's detail.
 ///
-/// Should this process be killed, the command's next line meets a closed pipe and ends it too.
+/// The command and its children do not outlive this process.
 pub(crate) fn run(mut command: Command, task: &Task) -> Result<()> {
     let program = PathBuf::from(command.get_program());
     let (reader, writer) = io::pipe().at("run", &program)?;
     command.stdout(writer.try_clone().at("run", &program)?).stderr(writer);
-    let mut child = command.spawn().at("run", &program)?;
+    let mut child = command.process_group(0).spawn().at("run", &program)?;
+    let watchdog = Watchdog::over_group(child.id())?;
     // The command holds the pipe's writing end, which would keep the loop below from ending.
     drop(command);
 
@@ -121,6 +124,7 @@ pub(crate) fn run(mut command: Command, task: &Task) -> Result<()> {
         }
     }
     let status = child.wait().at("wait for", &program)?;
+    watchdog.dismiss();
     check(&program, status, &Vec::from(tail).join("\n"))
 }
 

@@ -77,9 +77,10 @@ fn check_host() -> Result<()> {
 
 fn make(tree: &Path, arguments: &[&str]) -> Result<Command> {
     let mut make = MAKE.command()?;
-    // Kbuild takes orders from dozens of variables, such as ARCH, CC and MAKEFLAGS.
+    // Kbuild takes orders from dozens of variables, such as ARCH, CC and MAKEFLAGS. Those that
+    // ccache reads stay.
     for (name, _) in env::vars_os() {
-        let is_kept = ["PATH", "HOME", "LC_ALL", "XDG_CACHE_HOME"].iter().any(|kept| name == *kept);
+        let is_kept = ["PATH", "HOME", "LANG", "XDG_CACHE_HOME"].iter().any(|kept| name == *kept);
         if !is_kept && !name.as_encoded_bytes().starts_with(b"CCACHE_") {
             make.env_remove(name);
         }
