@@ -179,3 +179,30 @@ fn a_guest_that_takes_no_replies_is_not_read_until_it_does_and_then_loses_none()
     rig.feed([]);
     assert_eq!(rig.cable.to_guest.len(), 1000);
 }
+
+#[test]
+fn data_beyond_the_window_is_not_lost_to_the_fin_that_came_with_it() {
+    let lab = Lab::enter();
+    let listener = lab.listen(7);
+    let mut rig = Rig::new();
+    let ack = rig.handshake();
+    let mut server = listener.accept().unwrap().0;
+    let reader = std::thread::spawn(move || std::io::copy(&mut server, &mut std::io::sink()));
+
+    // With no room for an acknowledgement, the window stays where the handshake put it.
+    rig.cable.has_room = false;
+    let flags = |n| if n == 4 { ACK | FIN } else { ACK };
+    let upload = || (0..5).map(|n| segment(flags(n), 1 + n * 60_000, ack, 9, 60_000));
+    rig.feed(upload());
+    rig.feed(upload().skip(4));
+
+    rig.cable.has_room = true;
+    let start = Instant::now();
+    while !reader.is_finished() && start.elapsed() < Duration::from_secs(30) {
+        rig.feed(upload());
+        rig.cable.to_guest.clear();
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    drop(rig);
+    assert_eq!(reader.join().unwrap().unwrap(), 300_000);
+}

@@ -7,30 +7,17 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
 use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet, SocketStorage};
-use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium};
-use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
+use smoltcp::socket::tcp::{Socket, State};
 use smoltcp::time::Instant as Timestamp;
 use smoltcp::wire::{
-    ETHERNET_HEADER_LEN, EthernetProtocol, HardwareAddress, IPV4_HEADER_LEN, TCP_HEADER_LEN,
-    TcpControl, TcpRepr, TcpSeqNumber,
+    ETHERNET_HEADER_LEN, EthernetProtocol, HardwareAddress, TcpControl, TcpRepr, TcpSeqNumber,
 };
 
+use super::device::{Device, Outgoing};
+use super::sockets::Sockets;
 use crate::address::{GUEST_IP, MTU};
 use crate::context::{Context, Next};
-use crate::link::Wire;
 use crate::packet::{self, Packet};
-
-const FULL_SEGMENT: usize = MTU as usize - IPV4_HEADER_LEN - TCP_HEADER_LEN;
-/// The buffer for each direction. Its pages are committed only as data passes through them. It
-/// holds whole segments, so that the end of the ring does not cut one short.
-const LARGE_BUFFER: usize = 4 * FULL_SEGMENT;
-/// Connections beyond this many get small buffers, which caps the memory of them all.
-const MAX_LARGE: usize = 1280;
-const SMALL_BUFFER: usize = 32 << 10;
-/// Large sockets kept for reuse, since mapping fresh buffers is most of a short connection's cost.
-const MAX_SPARE: usize = 16;
-/// A guest forgets a half-closed connection without a word. A probe draws its reset.
-const KEEP_ALIVE: Duration = Duration::from_secs(75);
 
 /// What all endpoints share.
 pub(crate) struct Endpoints {
@@ -38,8 +25,7 @@ pub(crate) struct Endpoints {
     epoch: Instant,
     /// An Ethernet header, and room for smoltcp to put a packet behind it.
     frame: Vec<u8>,
-    large_in_use: usize,
-    spare: Vec<Socket<'static>>,
+    sockets: Sockets,
 }
 
 pub(crate) struct Endpoint {
@@ -57,33 +43,12 @@ impl Endpoints {
         let mut interface = Interface::new(config, &mut device, Timestamp::ZERO);
         interface.set_any_ip(true);
         let frame = packet::ethernet_frame(EthernetProtocol::Ipv4, MTU.into());
-        Self { interface, epoch: Instant::now(), frame, large_in_use: 0, spare: Vec::new() }
-    }
-
-    fn take_socket(&mut self) -> Socket<'static> {
-        let is_large = self.large_in_use < MAX_LARGE;
-        self.large_in_use += usize::from(is_large);
-        self.spare.pop().unwrap_or_else(|| {
-            let size = if is_large { LARGE_BUFFER } else { SMALL_BUFFER };
-            let buffer = || SocketBuffer::new(vec![0; size]);
-            let mut socket = Socket::new(buffer(), buffer());
-            // The link has no delay to hide, and the two real ends already batch their writes.
-            socket.set_nagle_enabled(false);
-            socket.set_ack_delay(None);
-            socket.set_keep_alive(Some(KEEP_ALIVE.into()));
-            socket
-        })
+        Self { interface, epoch: Instant::now(), frame, sockets: Sockets::default() }
     }
 
     pub(crate) fn recycle(&mut self, mut endpoint: Endpoint) {
-        let smoltcp::socket::Socket::Tcp(mut socket) = endpoint.set.remove(endpoint.handle);
-        if socket.recv_capacity() == LARGE_BUFFER {
-            self.large_in_use -= 1;
-            if self.spare.len() < MAX_SPARE {
-                socket.abort();
-                self.spare.push(socket);
-            }
-        }
+        let smoltcp::socket::Socket::Tcp(socket) = endpoint.set.remove(endpoint.handle);
+        self.sockets.give_back(socket);
     }
 
     fn timestamp(&self, now: Instant) -> Timestamp {
@@ -96,7 +61,7 @@ impl Endpoint {
     pub(crate) fn accept(syn: &Packet, cx: &mut Context) -> Option<Self> {
         let unread = syn.segment()?.seq_number + 1;
         let mut set = SocketSet::new(vec![SocketStorage::EMPTY]);
-        let handle = set.add(cx.services.endpoints.take_socket());
+        let handle = set.add(cx.services.endpoints.sockets.take());
         let mut endpoint = Self { set, handle, unread };
         // A socket that failed to listen stays closed, and answers the SYN with a reset.
         let _ = endpoint.socket().listen(syn.key.remote.port());
@@ -199,60 +164,5 @@ impl Endpoint {
             let mut device = Device { incoming: None, outgoing };
             shared.interface.poll_egress(now, &mut device, &mut self.set);
         }
-    }
-}
-
-/// A smoltcp device that is good for one packet each way.
-struct Device<'a, 'w> {
-    incoming: Option<&'a [u8]>,
-    outgoing: Option<Outgoing<'a, 'w>>,
-}
-
-struct Incoming<'a>(&'a [u8]);
-
-struct Outgoing<'a, 'w> {
-    frame: &'a mut [u8],
-    wire: &'a mut Wire<'w>,
-}
-
-impl<'a, 'w> phy::Device for Device<'a, 'w> {
-    type RxToken<'t>
-        = Incoming<'a>
-    where
-        Self: 't;
-    type TxToken<'t>
-        = Outgoing<'a, 'w>
-    where
-        Self: 't;
-
-    fn receive(&mut self, _: Timestamp) -> Option<(Incoming<'a>, Outgoing<'a, 'w>)> {
-        Some((Incoming(self.incoming.take()?), self.outgoing.take()?))
-    }
-
-    fn transmit(&mut self, _: Timestamp) -> Option<Outgoing<'a, 'w>> {
-        self.outgoing.take()
-    }
-
-    fn capabilities(&self) -> DeviceCapabilities {
-        let mut capabilities = DeviceCapabilities::default();
-        capabilities.medium = Medium::Ip;
-        capabilities.max_transmission_unit = MTU.into();
-        capabilities.checksum.tcp = Checksum::None;
-        capabilities
-    }
-}
-
-impl phy::RxToken for Incoming<'_> {
-    fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
-        read(self.0)
-    }
-}
-
-impl phy::TxToken for Outgoing<'_, '_> {
-    fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, len: usize, fill: F) -> R {
-        let frame = &mut self.frame[..ETHERNET_HEADER_LEN + len];
-        let result = fill(&mut frame[ETHERNET_HEADER_LEN..]);
-        self.wire.send(frame);
-        result
     }
 }

@@ -1,8 +1,10 @@
 //! TCP: the guest's connection ends here, in smoltcp, and its bytes go on through a host socket.
 
+mod device;
 mod dial;
 mod endpoint;
 mod relay;
+mod sockets;
 
 pub(crate) use self::dial::{Dial, Progress};
 pub(crate) use self::endpoint::{Endpoint, Endpoints};
