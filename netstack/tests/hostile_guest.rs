@@ -141,8 +141,8 @@ fn damaged_frames_leave_the_stack_answering_and_reach_no_resolver() {
 #[test]
 fn no_run_of_segments_upsets_a_connection_beyond_a_reset() {
     let lab = Lab::enter();
-    let edges = prop::sample::select(vec![0, 1, u32::MAX, 60_000, 262_144, 1 << 30, 1 << 31]);
-    let number = prop_oneof![4 => Just(0), 2 => edges, 1 => 0..600_000u32, 1 => any::<u32>()];
+    let edges = prop::sample::select(vec![0, 1, u32::MAX, 60_000, 1_040_000, 1 << 30, 1 << 31]);
+    let number = prop_oneof![4 => Just(0), 2 => edges, 1 => 0..1_200_000u32, 1 => any::<u32>()];
     let flags = prop_oneof![12 => Just(ACK), 1 => Just(ACK | FIN), 1 => 0..0x20u8];
     let lens = prop::sample::select(vec![0, 1, 7, 60_000, 60_000]);
     let step = (flags, number.clone(), number, prop_oneof![Just(0), any::<u16>()], lens, 0..8u8);
@@ -191,10 +191,11 @@ fn data_beyond_the_window_is_not_lost_to_the_fin_that_came_with_it() {
 
     // With no room for an acknowledgement, the window stays where the handshake put it.
     rig.cable.has_room = false;
-    let flags = |n| if n == 4 { ACK | FIN } else { ACK };
-    let upload = || (0..5).map(|n| segment(flags(n), 1 + n * 60_000, ack, 9, 60_000));
+    // The last segment is the first that does not fit.
+    let flags = |n| if n == 17 { ACK | FIN } else { ACK };
+    let upload = || (0..18).map(|n| segment(flags(n), 1 + n * 60_000, ack, 9, 60_000));
     rig.feed(upload());
-    rig.feed(upload().skip(4));
+    rig.feed(upload().skip(17));
 
     rig.cable.has_room = true;
     let start = Instant::now();
@@ -204,5 +205,5 @@ fn data_beyond_the_window_is_not_lost_to_the_fin_that_came_with_it() {
         std::thread::sleep(Duration::from_millis(5));
     }
     drop(rig);
-    assert_eq!(reader.join().unwrap().unwrap(), 300_000);
+    assert_eq!(reader.join().unwrap().unwrap(), 18 * 60_000);
 }

@@ -150,14 +150,15 @@ fn best_mtu(kind: Kind, lab: &Lab) -> io::Result<BothWays<u16>> {
     }
     eprintln!("finding the best MTU for {}", kind.name());
     let best = |direction| -> io::Result<u16> {
-        let mut best = (0.0, MTU);
-        for mtu in PEER_MTUS.repeat(3) {
-            let speed = measure::throughput(&Contestant::start(kind, mtu, lab)?, direction, SHORT)?;
-            if speed > best.0 {
-                best = (speed, mtu);
+        let mut trials = PEER_MTUS.map(|mtu| (mtu, Vec::new()));
+        for _ in 0..3 {
+            for (mtu, speeds) in &mut trials {
+                let via = Contestant::start(kind, *mtu, lab)?;
+                speeds.push(measure::throughput(&via, direction, LONG)?);
             }
         }
-        Ok(best.1)
+        let medians = trials.map(|(mtu, speeds)| (mtu, median(speeds)));
+        Ok(medians.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(MTU, |best| best.0))
     };
     Ok(BothWays { out: best(Direction::Out)?, r#in: best(Direction::In)? })
 }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use super::rule::Pattern;
 use super::{Layer, Rule};
+use crate::name::Name;
 
 /// What [`Layer::deny_blocklist`] made of a list.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -72,6 +73,10 @@ fn to_rule(entry: &str) -> Option<Rule> {
     let is_boilerplate = matches!(entry, "0.0.0.0" | "localhost.localdomain");
     if is_boilerplate || !entry.trim_end_matches('.').contains('.') || entry.contains('#') {
         return None;
+    }
+    // Nearly every entry is a plain name, which need not be tried as each other form first.
+    if let Ok(name) = Name::new(entry) {
+        return Some(Rule { pattern: Pattern::Name(name), port: None });
     }
     let rule: Rule = entry.parse().ok()?;
     (matches!(rule.pattern, Pattern::Range(_)) || !entry.contains('/')).then_some(rule)
