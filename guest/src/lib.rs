@@ -4,6 +4,7 @@
 
 pub mod framing;
 pub mod protocol;
+pub mod replay;
 
 /// The fragment that turns `make tinyconfig` into the `fast` kernel.
 pub const KERNEL_CONFIG: &str = include_str!("../kernel/fast.config");

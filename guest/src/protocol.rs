@@ -32,6 +32,8 @@ pub enum ToGuest {
     Spawn(CommandId, Spawn),
     /// Act on a command. One that has ended ignores it.
     Command(CommandId, CommandRequest),
+    /// The host has changed something in a share; see [`replay`](crate::replay).
+    SharesChanged,
     /// End every process, make the disk clean and stop the machine.
     Shutdown,
 }
@@ -97,6 +99,8 @@ pub struct Mount {
     pub path: OsString,
     /// Only a courtesy to programs that ask; the host is what enforces it.
     pub read_only: bool,
+    /// Folders in it, by their relative paths, that are to live on the guest's own disk.
+    pub private: Vec<OsString>,
 }
 
 /// A command to start, in a session of its own.

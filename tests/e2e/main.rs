@@ -15,3 +15,5 @@ mod machine;
 mod network;
 mod ownership;
 mod terminal;
+mod workspace;
+mod workspace_git;

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::sync::mpsc;
 use std::time::{Duration, Instant, SystemTime};
 
 use clawk_devices::blk::{Blk, Disk, Durability};
@@ -21,7 +22,7 @@ use crate::process::Defaults;
 use crate::vm::Parts;
 use crate::{
     BootTimes, Builder, Cache, Error, Image, Kernel, Layer, Policy, Share, Vm, initramfs, network,
-    sys,
+    share, sys,
 };
 
 const COMMAND_LINE: &[&str] = &[
@@ -60,7 +61,9 @@ pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
     let uid =
         Some(rustix::process::getuid().as_raw()).filter(|&uid| uid != 0).unwrap_or(STAND_IN_UID);
     let blk = Blk::new(open_disk(&image, builder.disk.as_deref(), &cache)?);
-    let (fs, mounts) = open_shares(builder.shares, &kernel, uid)?;
+    let (fs, mounts) = open_shares(builder.shares, &kernel, uid, builder.disk.as_deref())?;
+    let (bell, rings) = mpsc::sync_channel(1);
+    let fs = fs.on_host_change(move || _ = bell.try_send(()));
     let (net, network) = network::device(policy).context("start the network stack")?;
     let (stream, machine_end) = UnixStream::pair().context("create the control stream")?;
     let console = Tail::default();
@@ -110,6 +113,7 @@ pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
     let times =
         BootTimes { machine: started - began, kernel: greeted - started, setup: greeted.elapsed() };
     let control = Control::start(stream).context("start the control thread")?;
+    control.announce_changes(rings).context("start the doorbell thread")?;
     let defaults = Defaults::new(image.env(), shell, builder.workspace);
     Ok(Vm::new(backend, Parts { control, network, defaults, provider, times }))
 }
@@ -178,15 +182,17 @@ fn open_shares(
     mut shares: Vec<Share>,
     kernel: &Kernel,
     uid: u32,
+    disk: Option<&Path>,
 ) -> Result<(Fs, Vec<Mount>), Error> {
     let modules = Path::new("/lib/modules").join(kernel.release());
     shares.extend(kernel.modules().map(|folder| Share::new(folder, modules).read_only(true)));
-    // A share may lie inside another, which must then be mounted first.
-    shares.sort_by(|a, b| a.guest_path().cmp(b.guest_path()));
-    let halves =
-        shares.iter().enumerate().map(|(index, share)| share.open(format!("share{index}")));
-    let (exports, mounts) = halves.collect::<Result<_, _>>()?;
-    Ok((Fs::new(exports, Owner { uid, gid: uid }).context("start the file server")?, mounts))
+    let (exports, mounts) = share::open_all(&shares)?;
+    let mut fs = Fs::new(exports, Owner { uid, gid: uid }).context("start the file server")?;
+    if let Some(disk) = disk {
+        let folder = disk.with_added_extension("git");
+        fs = fs.keep_git_copies_in(&folder).context(format_args!("use {}", folder.display()))?;
+    }
+    Ok((fs, mounts))
 }
 
 /// Waits for init, and has it set the machine up. Returns when init first spoke, and the shell.

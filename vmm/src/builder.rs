@@ -120,7 +120,8 @@ impl Builder {
 
     /// Keeps the guest's changes to its root filesystem in the file `path`, which is created if it
     /// is missing, and must always be used with the same image. End such a VM with
-    /// [`Vm::shutdown`]. By default the changes vanish with the VM.
+    /// [`Vm::shutdown`]. By default the changes vanish with the VM. The guest's own copies of git
+    /// hooks and config (see [`Share`]) are kept beside it, in the folder `path` + `.git`.
     pub fn disk(mut self, path: impl Into<PathBuf>) -> Self {
         self.disk = Some(path.into());
         self

@@ -1,40 +1,70 @@
 //! Host folders that the guest sees.
 
+use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use clawk_devices::fs::Export;
 use clawk_guest::protocol::Mount;
 
 use crate::Error;
-use crate::error::Context;
 
 /// A host folder, live in the guest. Whoever writes there, the files belong to you on the host.
+///
+/// In every git repository in it, the guest gets its own copy of the hooks, the config and
+/// whatever else makes git run code, so your own git runs nothing that the guest wrote there.
+///
+/// ```no_run
+/// # use clawk_vmm::{Share, Vm};
+/// let repo = Share::new(".", "/src").hide(".env").hide("secrets/**").private("node_modules");
+/// let vm = Vm::builder().mount(repo).mount(Share::new("/data", "/data").read_only(true)).boot()?;
+/// # Ok::<(), clawk_vmm::Error>(())
+/// ```
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct Share {
     host: PathBuf,
     guest: PathBuf,
     read_only: bool,
+    hidden: Vec<String>,
+    private: Vec<PathBuf>,
+    git_folder: bool,
 }
 
 impl Share {
     /// Shares the folder `host`, writable, at the absolute path `guest`.
     pub fn new(host: impl Into<PathBuf>, guest: impl Into<PathBuf>) -> Self {
-        Self { host: host.into(), guest: guest.into(), read_only: false }
+        let (host, guest) = (host.into(), guest.into());
+        Self { host, guest, read_only: false, hidden: vec![], private: vec![], git_folder: false }
     }
 
     /// Refuses every write, on the host's side, so that not even the guest's root can lift it.
-    #[must_use]
     pub fn read_only(mut self, read_only: bool) -> Self {
         self.read_only = read_only;
         self
     }
 
-    pub(crate) fn guest_path(&self) -> &Path {
-        &self.guest
+    /// Makes what `pattern` matches absent in the guest, even for its root. The pattern is read as
+    /// a line of a `.gitignore` at the top of the share, but matches in any letter case.
+    pub fn hide(mut self, pattern: impl Into<String>) -> Self {
+        self.hidden.push(pattern.into());
+        self
     }
 
-    /// The share's two halves: what the device serves, and what init mounts.
-    pub(crate) fn open(&self, name: String) -> Result<(Export, Mount), Error> {
+    /// Gives the guest a folder of its own, on its disk, at the relative `path`. Whatever the host
+    /// has there is hidden and left alone.
+    pub fn private(mut self, path: impl Into<PathBuf>) -> Self {
+        self.private.push(path.into());
+        self
+    }
+
+    /// If the folder is a linked worktree or a submodule, also shares the git folder that it
+    /// needs, at its host path, provided that this points back at the folder.
+    pub fn with_git_folder(mut self, git_folder: bool) -> Self {
+        self.git_folder = git_folder;
+        self
+    }
+
+    fn check_guest_path(&self) -> Result<(), Error> {
         let mut parts = self.guest.components();
         if parts.next() != Some(Component::RootDir)
             || self.guest.parent().is_none()
@@ -45,10 +75,38 @@ impl Share {
                 "cannot share at {path}; give an absolute path below /, such as /src"
             )));
         }
-        let export = Export::new(&name, &self.host)
-            .context(format_args!("share {}", self.host.display()))?;
-        let mount =
-            Mount { export: name, path: self.guest.clone().into(), read_only: self.read_only };
-        Ok((export.read_only(self.read_only), mount))
+        Ok(())
     }
+
+    /// Each export's two halves: what the device serves, and what init mounts.
+    fn open(&self, index: usize) -> io::Result<Vec<(Export, Mount)>> {
+        let (name, git_name) = (format!("share{index}"), format!("git{index}"));
+        let export = Export::new(&name, &self.host)?.read_only(self.read_only);
+        let export = self.hidden.iter().try_fold(export, |export, pattern| export.hide(pattern))?;
+        let export =
+            self.private.iter().try_fold(export, |export, path| export.mount_point(path))?;
+        let mount = |export, path: &Path, private: &[PathBuf]| Mount {
+            export,
+            path: path.into(),
+            read_only: self.read_only,
+            private: private.iter().map(Into::into).collect(),
+        };
+        let git = if self.git_folder { export.git_folder(&git_name)? } else { None };
+        let git_mount = git.as_ref().map(|git| mount(git_name, git.host_folder(), &[]));
+        let own = (export, mount(name, &self.guest, &self.private));
+        Ok([own].into_iter().chain(git.zip(git_mount)).collect())
+    }
+}
+
+/// The mounts come in the order in which init must make them.
+pub(crate) fn open_all(shares: &[Share]) -> Result<(Vec<Export>, Vec<Mount>), Error> {
+    let mut halves = Vec::new();
+    for (index, share) in shares.iter().enumerate() {
+        share.check_guest_path()?;
+        halves.extend(share.open(index).map_err(|error| Error::Invalid(error.to_string()))?);
+    }
+    let (exports, mut mounts): (_, Vec<Mount>) = halves.into_iter().unzip();
+    // A share may lie inside another, which must then be mounted first.
+    mounts.sort_by(|a, b| Path::new(&a.path).cmp(Path::new(&b.path)));
+    Ok((exports, mounts))
 }

@@ -58,6 +58,9 @@ pub mod feature {
     pub const MAX_PAGES: u32 = 1 << 22;
     pub const CACHE_SYMLINKS: u32 = 1 << 23;
     pub const HANDLE_KILLPRIV_V2: u32 = 1 << 28;
+    pub const INIT_EXT: u32 = 1 << 30;
+    /// In `flags2`.
+    pub const DIRECT_IO_ALLOW_MMAP: u32 = 1 << 4;
 }
 
 /// The bits of [`SetattrIn::valid`].
@@ -98,7 +101,7 @@ messages! {
     InitOut {
         major: u32, minor: u32, max_readahead: u32, flags: u32,
         max_background: u16, congestion_threshold: u16, max_write: u32, time_gran: u32,
-        max_pages: u16, map_alignment: u16, unused: [u32; 8],
+        max_pages: u16, map_alignment: u16, flags2: u32, unused: [u32; 7],
     }
     Attr {
         ino: u64, size: u64, blocks: u64, atime: i64, mtime: i64, ctime: i64,

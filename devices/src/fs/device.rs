@@ -7,7 +7,6 @@ use std::time::Instant;
 
 use vm_memory::VolatileSlice;
 
-use super::git::Copies;
 use super::server::Server;
 use super::{Export, Owner, dispatch};
 use crate::buffer::Scatter;
@@ -31,11 +30,9 @@ impl Fs {
     }
 
     /// Keeps the guest's own copies of git's hooks and config in `folder`, so that they outlast
-    /// this device. It must be outside every export. The default is a temporary folder.
-    #[must_use]
-    pub fn keep_git_copies_in(mut self, folder: &Path) -> Self {
-        self.server.copies = Copies::kept_in(folder);
-        self
+    /// this device. It is made when first needed. The default is a temporary folder.
+    pub fn keep_git_copies_in(mut self, folder: &Path) -> io::Result<Self> {
+        self.server.keep_copies_in(folder).map(|()| self)
     }
 
     /// Calls `bell`, on the device's thread, when the host has changed something that the guest

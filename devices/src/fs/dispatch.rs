@@ -32,6 +32,9 @@ pub fn answer(server: &mut Server, input: &mut Reader<'_>, output: &mut Writer<'
     let room = output.remaining();
     let outcome = call(server, &header, input, output);
     server.finish_request();
+    if outcome == Err(Errno::STALE) {
+        server.retries.begin(header.pid);
+    }
     tracing::trace!(header.opcode, header.node, header.pid, ?outcome);
     let (error, body) = match outcome {
         Ok(()) => (0, room - output.remaining()),
@@ -80,6 +83,9 @@ fn call(
             Ok(())
         }
         opcode::STATFS => put(output, &server.statfs(node)?),
+        opcode::LOOKUP if server.retries.includes(header.pid) => {
+            put(output, &server.lookup_again(&arguments.link(node)?, header.pid)?)
+        }
         opcode::LOOKUP => put(output, &server.lookup(&arguments.link(node)?)?),
         opcode::GETATTR => put(output, &server.getattr(node)?),
         opcode::SETATTR => put(output, &server.setattr(node, &arguments.value()?)?),

@@ -57,11 +57,12 @@ impl Pattern {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Progress(Vec<(usize, usize)>);
 
+#[derive(Default)]
 pub struct Hidden(Vec<Pattern>);
 
 impl Hidden {
-    pub fn new(patterns: Vec<Pattern>) -> Self {
-        Self(patterns)
+    pub fn extend(&mut self, patterns: Vec<Pattern>) {
+        self.0.extend(patterns);
     }
 
     /// The progress at the top of an export, which is visible because the user chose to share it.

@@ -39,15 +39,16 @@ fn serve(control: File) -> io::Result<()> {
     let ToGuest::Setup(setup) = framing::read(&control)? else {
         return Err(io::Error::other("the host did not begin with the set-up"));
     };
-    match setup::apply(&setup) {
-        Ok(shell) => framing::write(&control, &FromGuest::Ready { shell: shell.into() })?,
+    let (shell, replayer) = match setup::apply(&setup) {
+        Ok(outcome) => outcome,
         Err(error) => {
             framing::write(&control, &FromGuest::Failed(error.to_string()))?;
             // Stay up until the host has read that; it stops the machine.
             return framing::read(&control).map(|_: ToGuest| ());
         }
-    }
-    Supervisor::new(&control, setup.uid)?.run()?;
+    };
+    framing::write(&control, &FromGuest::Ready { shell: shell.into() })?;
+    Supervisor::new(&control, setup.uid, replayer)?.run()?;
     // Closing the stream tells the host to cut the power, so the disk must be clean by then.
     power::wind_down();
     Ok(())

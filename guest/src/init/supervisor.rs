@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use clawk_guest::framing;
 use clawk_guest::protocol::{CHUNK, CommandEvent, CommandId, FromGuest, ToGuest};
+use clawk_guest::replay::Replayer;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{WaitOptions, wait};
@@ -15,16 +16,28 @@ use rustix::process::{WaitOptions, wait};
 use crate::command::Command;
 use crate::spawn::spawn;
 
+/// How many of the host's changes are replayed before the commands' streams get a turn.
+const REPLAY_SLICE: u64 = 32;
+
 pub struct Supervisor<'a> {
     control: &'a File,
     uid: u32,
     child_signals: File,
     commands: BTreeMap<CommandId, Command>,
+    replayer: Option<Replayer>,
+    changes_wait: bool,
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(control: &'a File, uid: u32) -> io::Result<Self> {
-        Ok(Self { control, uid, child_signals: child_signals()?, commands: BTreeMap::new() })
+    pub fn new(control: &'a File, uid: u32, replayer: Option<Replayer>) -> io::Result<Self> {
+        Ok(Self {
+            control,
+            uid,
+            child_signals: child_signals()?,
+            commands: BTreeMap::new(),
+            replayer,
+            changes_wait: false,
+        })
     }
 
     /// Returns when the host asks for a shutdown.
@@ -37,7 +50,9 @@ impl<'a> Supervisor<'a> {
             }
             if message_waits {
                 match framing::read(self.control)? {
+                    ToGuest::SharesChanged => self.changes_wait = true,
                     ToGuest::Spawn(id, request) => {
+                        self.changes_wait = self.replayer.as_ref().is_some_and(Replayer::settle);
                         let started = spawn(request, self.uid)
                             .map(|process| self.commands.insert(id, Command::new(process)));
                         report(
@@ -64,6 +79,8 @@ impl<'a> Supervisor<'a> {
                     .try_for_each(|event| report(self.control, id, event))?;
             }
             self.commands.retain(|_, command| !command.is_over());
+            self.changes_wait = self.changes_wait
+                && self.replayer.as_ref().is_some_and(|replayer| replayer.replay(REPLAY_SLICE));
         }
     }
 
@@ -74,7 +91,8 @@ impl<'a> Supervisor<'a> {
             PollFd::new(&self.child_signals, PollFlags::IN),
         ];
         fds.extend(self.commands.values().flat_map(Command::interests));
-        let deadline = self.commands.values().filter_map(Command::deadline).min();
+        let deadlines = self.commands.values().filter_map(Command::deadline);
+        let deadline = deadlines.chain(self.changes_wait.then(Instant::now)).min();
         let timeout = deadline
             .and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
         match poll(&mut fds, timeout.as_ref()) {

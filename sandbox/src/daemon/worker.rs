@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{env, io, thread};
 
-use clawk_vmm::{Cache, Image, Kernel, Vm};
+use clawk_vmm::{Cache, Image, Kernel, Share, Vm};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::console_log::ConsoleLog;
@@ -95,7 +95,7 @@ fn start(boot: Boot) -> Result<Vm, Error> {
         .cpus(record.cpus)
         .memory(record.memory)
         .hostname(boot.hostname)
-        .share(&record.workspace, &record.workspace)
+        .mount(Share::new(&record.workspace, &record.workspace).with_git_folder(true))
         .workspace(&record.workspace)
         .policy(record.network.policy())
         .console(ConsoleLog::new(io::stderr()));

@@ -11,6 +11,7 @@ use std::collections::HashMap;
 use std::io::{self, BufReader};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
+use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
@@ -54,6 +55,15 @@ impl Control {
             reader.close();
         })?;
         Ok(control)
+    }
+
+    /// Tells the guest of each ring of the file server's bell. That takes a thread, because the
+    /// guest may be waiting for the file server before it reads on.
+    pub(crate) fn announce_changes(self: &Arc<Self>, rings: Receiver<()>) -> io::Result<()> {
+        let control = self.clone();
+        let announce =
+            move || rings.iter().try_for_each(|()| control.send(&ToGuest::SharesChanged));
+        thread::Builder::new().name("doorbell".into()).spawn(announce).map(drop)
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {

@@ -19,6 +19,7 @@ use tempfile::TempDir;
 use super::MAX_TEXT;
 use super::config::Config;
 use super::harmless::HostFile;
+use crate::fs::hidden::Pattern;
 use crate::fs::name::Name;
 use crate::fs::pinned::{Pinned, fill};
 use crate::fs::stat::{FILE, SET_ID, SYMLINK, Stat, Time};
@@ -26,6 +27,7 @@ use crate::fs::{Result, errno, sys};
 
 /// The version of this layout, as the name of the folder that holds it.
 const VERSION: &str = "v1";
+const TEMPORARY: &str = "clawk-git-";
 /// A hook may be a whole program.
 const MAX_COPY: u64 = 128 << 20;
 
@@ -70,6 +72,11 @@ fn key(folder: &Pinned) -> String {
 }
 
 impl Copies {
+    /// Matches the stores that are made when none is given.
+    pub fn temporary_stores() -> Option<Pattern> {
+        Pattern::parse(&std::env::temp_dir().canonicalize().ok()?, &format!("/{TEMPORARY}*")).ok()
+    }
+
     pub fn kept_in(folder: &Path) -> Self {
         let store = folder.join(VERSION);
         let entries = store.read_dir().into_iter().flatten().flatten();
@@ -84,7 +91,7 @@ impl Copies {
 
     fn make_shelf(&mut self, folder: &Pinned) -> Result<PathBuf> {
         if self.store.is_none() {
-            let temporary = TempDir::with_prefix("clawk-git-").map_err(errno)?;
+            let temporary = TempDir::with_prefix(TEMPORARY).map_err(errno)?;
             self.store = Some(self.temporary.insert(temporary).path().join(VERSION));
         }
         self.keys.insert(key(folder));

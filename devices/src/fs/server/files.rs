@@ -23,7 +23,6 @@ use crate::{Reader, Writer};
 
 /// The most that one request copies, so that other requests get their turn.
 const MAX_COPY: usize = 64 << 20;
-const MAX_SENT_BACK: usize = 256;
 
 /// A file that is only written bypasses the guest's cache. That saves a copy, and the request for
 /// `security.capability` that comes before a cached write.
@@ -86,22 +85,25 @@ impl Server {
             self.descriptor(id, false).and_then(|_| self.pin(id))?
         };
         // The host may have changed the file so lately that the guest has not replayed it. New
-        // contents under the old size would be a mix, so `ESTALE` has the guest look again. It does
-        // that only once, so the second try must not fail, however busy the file is.
+        // contents under the old size would be a mix, so `ESTALE` has the guest look again.
         let node = self.nodes.get(id)?;
         let is_replaced = node.links().is_empty() && node.stat.links > 0;
-        let is_current = file.stat.has_contents_of(&node.stat) && !is_replaced;
-        let retry = self.sent_back.iter().position(|&other| other == pid);
-        let is_retry = retry.and_then(|index| self.sent_back.remove(index)).is_some();
+        let is_in_flux = node.links().iter().any(|link| self.replay.owes_write(link));
+        let is_current = file.stat.has_contents_of(&node.stat) && !is_replaced && !is_in_flux;
+        let is_retry = self.retries.includes(pid);
         if !is_current && !is_retry && self.replay.is_active() {
-            self.sent_back.truncate(MAX_SENT_BACK - 1);
-            self.sent_back.push_front(pid);
             return Err(Errno::STALE);
         }
+        self.retries.end(pid);
         if flags & abi::O_TRUNC != 0 {
             fs::ftruncate(&file.fd, 0)?;
         }
-        Ok(opened(flags, is_current && !is_retry && self.is_watched(id)))
+        let mut reply = opened(flags, is_current && !is_retry && self.is_watched(id));
+        // Replies about the size may still cross. A read that bypasses the cache does not go by it.
+        if is_in_flux && flags & abi::O_ACCMODE == 0 {
+            reply.open_flags |= abi::FOPEN_DIRECT_IO;
+        }
+        Ok(reply)
     }
 
     pub fn release(&mut self, id: NodeId) -> Result<()> {

@@ -11,9 +11,10 @@ mod observe;
 mod persist;
 mod replay;
 mod resolve;
+mod retries;
 
-use std::collections::VecDeque;
 use std::io;
+use std::path::Path;
 
 use rustix::io::Errno;
 
@@ -22,10 +23,11 @@ use self::leases::Watches;
 use self::listing::Listings;
 use self::observe::OwnChanges;
 use self::replay::Replay;
+use self::retries::Retries;
 use super::abi::{self, feature};
 use super::descriptors::Descriptors;
 use super::git::{Copies, Guard};
-use super::hidden::{Hidden, Progress};
+use super::hidden::{Hidden, Pattern, Progress};
 use super::nodes::{NodeId, Nodes, ROOT};
 use super::{Export, Owner, Result};
 
@@ -43,7 +45,8 @@ const FEATURES: u32 = feature::ASYNC_READ
     | feature::PARALLEL_DIROPS
     | feature::MAX_PAGES
     | feature::CACHE_SYMLINKS
-    | feature::HANDLE_KILLPRIV_V2;
+    | feature::HANDLE_KILLPRIV_V2
+    | feature::INIT_EXT;
 
 pub struct Server {
     exports: Vec<Export>,
@@ -57,12 +60,11 @@ pub struct Server {
     /// For each export.
     hiding_at_top: Vec<Progress>,
     guard: Guard,
-    pub copies: Copies,
+    copies: Copies,
     pub watches: Watches,
     pub replay: Replay,
     own_changes: OwnChanges,
-    /// The guest's threads whose last `open` was sent back to look the file up again.
-    sent_back: VecDeque<u32>,
+    pub retries: Retries,
     /// How many requests have come, for benchmarks to read.
     pub requests: u64,
 }
@@ -76,25 +78,46 @@ impl Server {
             }
         }
         let home = exports.iter().min_by_key(|export| export.read_only);
-        let hidden = Hidden::new(exports.iter().flat_map(|export| export.hidden.clone()).collect());
+
         let writable = exports.iter().filter(|export| !export.read_only);
-        Ok(Self {
+        let mut server = Self {
             owner,
             home_device: home.map_or(0, |export| export.root.stat.identity.device),
             nodes: Nodes::after(ROOT),
             descriptors: Descriptors::new(),
             listings: Listings::default(),
-            hiding_at_top: exports.iter().map(|export| hidden.start(&export.path)).collect(),
-            hidden,
+            hidden: Hidden::default(),
+            hiding_at_top: Vec::new(),
             guard: Guard::new(writable.map(Export::host_folder)),
             copies: Copies::default(),
             watches: Watches::new(),
             replay: Replay::default(),
             own_changes: OwnChanges::default(),
-            sent_back: VecDeque::new(),
+            retries: Retries::default(),
             requests: 0,
             exports,
-        })
+        };
+        let patterns = server.exports.iter().flat_map(|export| export.hidden.clone());
+        server.hide(patterns.chain(Copies::temporary_stores()).collect());
+        Ok(server)
+    }
+
+    fn hide(&mut self, patterns: Vec<Pattern>) {
+        self.hidden.extend(patterns);
+        self.hiding_at_top =
+            self.exports.iter().map(|export| self.hidden.start(&export.path)).collect();
+    }
+
+    /// The server trusts that folder, so it is hidden in case it lies in an export.
+    pub fn keep_copies_in(&mut self, folder: &Path) -> io::Result<()> {
+        let (parent, name) =
+            folder.parent().zip(folder.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+        let folder = folder.canonicalize().or_else(|_| {
+            Path::new(".").join(parent).canonicalize().map(|parent| parent.join(name))
+        })?;
+        self.hide(vec![Pattern::exact(&folder)]);
+        self.copies = Copies::kept_in(&folder);
+        Ok(())
     }
 
     pub fn init(&mut self, offer: &abi::InitIn) -> Result<abi::InitOut> {
@@ -112,6 +135,7 @@ impl Server {
             max_write: u32::from(MAX_PAGES) * PAGE_SIZE,
             time_gran: 1,
             max_pages: MAX_PAGES,
+            flags2: feature::DIRECT_IO_ALLOW_MMAP,
             ..Default::default()
         })
     }
@@ -123,6 +147,7 @@ impl Server {
         self.listings = Listings::default();
         self.watches.clear();
         self.replay.reset();
+        self.retries = Retries::default();
     }
 
     pub fn forget(&mut self, id: NodeId, lookups: u64) {
@@ -141,6 +166,7 @@ impl Server {
 
     /// Lets go of what was held for nodes that are gone.
     fn let_go(&mut self) {
+        self.retries.expire();
         while let Some(id) = self.nodes.pop_dropped() {
             self.descriptors.close(id);
             self.watches.remove(id);

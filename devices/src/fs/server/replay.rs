@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Server;
 use super::observe::just_before_now;
-use crate::fs::abi::{AttrOut, EntryOut, OpenOut};
+use crate::fs::abi::{Attr, AttrOut, EntryOut, OpenOut};
 use crate::fs::nodes::{Link, NodeId};
-use crate::fs::stat::{FILE, FOLDER, Stat, Time};
+use crate::fs::stat::{FILE, FOLDER, KIND_MASK, Stat, Time};
 use crate::fs::{Result, name};
 
 /// Past this many, changes are dropped, and found again by a scan when the guest next asks.
@@ -54,7 +54,8 @@ impl Change {
 #[derive(Clone, Serialize, Deserialize)]
 struct Pending {
     change: Change,
-    is_retry: bool,
+    /// It has reached the server, or has had its second try.
+    is_last_try: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -102,7 +103,7 @@ impl Replay {
             // From here on, the name means another file.
             (_, links) => links.into_iter().for_each(|link| self.unqueue(link)),
         }
-        self.backlog.pending.push_back(Pending { change, is_retry: false });
+        self.backlog.pending.push_back(Pending { change, is_last_try: false });
     }
 
     fn unqueue(&mut self, link: &Link) {
@@ -137,13 +138,29 @@ impl Replay {
         self.backlog.current.as_ref().map(|(_, pending)| pending.change.clone())
     }
 
+    fn arrived(&mut self) {
+        self.backlog.current.iter_mut().for_each(|(_, pending)| pending.is_last_try = true);
+    }
+
+    /// Whether the guest has yet to finish replaying a write to the file at `link`.
+    pub fn owes_write(&self, link: &Link) -> bool {
+        self.queued.contains(&(b'w', link.clone()))
+            || matches!(self.current(), Some(Change::Written(current)) if current == *link)
+    }
+
     /// Ends the current change. If it never reached the server, its path may lead through a rename
     /// that the guest has yet to hear of, so it gets one more try after the others.
     pub fn pause(&mut self) {
-        if let Some((_, Pending { change, is_retry: false })) = self.backlog.current.take() {
-            self.backlog.pending.push_back(Pending { change, is_retry: true });
+        if let Some((_, Pending { change, is_last_try: false })) = self.backlog.current.take() {
+            self.backlog.pending.push_back(Pending { change, is_last_try: true });
         }
     }
+}
+
+/// The host may be in the middle of writing the file. Of two replies that cross, the guest can
+/// keep the older, so a size from that moment must not be believed for long.
+fn player_lease(attr: &Attr, lease: u64) -> u64 {
+    if attr.mode & KIND_MASK == FILE { 0 } else { lease }
 }
 
 impl Server {
@@ -178,7 +195,10 @@ impl Server {
                     Some(Some(_)) => Change::Removed { link: from, is_folder, was: None },
                     _ => Change::Created { link: to, is_folder },
                 };
-                self.replay.backlog.pending.push_front(Pending { change: half, is_retry: false });
+                self.replay
+                    .backlog
+                    .pending
+                    .push_front(Pending { change: half, is_last_try: false });
             }
         }
         self.replay.rung = false;
@@ -199,7 +219,10 @@ impl Server {
             Some(Change::Moved { to, is_folder, replaced, .. }) if to == *asked => {
                 self.former_entry(replaced, is_folder).ok_or(Errno::NOENT)
             }
-            _ => self.lookup(asked),
+            _ => self.lookup(asked).map(|entry| EntryOut {
+                attr_valid: player_lease(&entry.attr, entry.attr_valid),
+                ..entry
+            }),
         }
     }
 
@@ -239,7 +262,7 @@ impl Server {
             }
             _ => return Err(Errno::NOENT),
         };
-        self.replay.backlog.current = None;
+        self.replay.arrived();
         if let Some(id) = dead
             && self.nodes.get(id).is_ok_and(|n| n.stat.is_folder() && n.links().is_empty())
         {
@@ -250,14 +273,15 @@ impl Server {
 
     /// The guest checks its rights on a folder even to remove the last file in it.
     pub fn replay_getattr(&mut self, id: NodeId) -> Result<AttrOut> {
-        self.getattr(id).or_else(|_| {
+        let leased = |out: AttrOut| AttrOut { valid: player_lease(&out.attr, out.valid), ..out };
+        self.getattr(id).map(leased).or_else(|_| {
             Ok(AttrOut { attr: self.attr(&self.nodes.get(id)?.stat), ..Default::default() })
         })
     }
 
     pub fn replay_setattr(&mut self, id: NodeId) -> Result<AttrOut> {
         if matches!(self.replay.current(), Some(Change::Written(_) | Change::Touched(_))) {
-            self.replay.backlog.current = None;
+            self.replay.arrived();
         }
         self.replay_getattr(id)
     }

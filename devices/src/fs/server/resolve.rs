@@ -60,7 +60,7 @@ impl Server {
     }
 
     /// The host folder that holds what the guest sees as `name` in `folder`.
-    fn holder<'a>(&self, folder: &'a Folder, name: &Name) -> Result<Cow<'a, Pinned>> {
+    pub(super) fn holder<'a>(&self, folder: &'a Folder, name: &Name) -> Result<Cow<'a, Pinned>> {
         self.hidden.step(&folder.hiding, name.as_bytes()).ok_or(Errno::NOENT)?;
         match self.copies.view(&folder.host, name)? {
             View::Host => Ok(Cow::Borrowed(&folder.host)),
@@ -84,6 +84,11 @@ impl Server {
         let node = self.nodes.get(id)?;
         if let Some(held) = self.descriptors.get(id) {
             return self.export(node.export)?.root.wrap(held.file.clone());
+        }
+        if let Some(file) =
+            self.retries.found(id).filter(|file| file.stat.identity == node.stat.identity)
+        {
+            return file.wrap(file.fd.clone());
         }
         if node.stat.is_folder() {
             return Ok(self.folder(id)?.host);

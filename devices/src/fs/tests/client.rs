@@ -1,5 +1,6 @@
 //! The guest's side of the protocol.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
@@ -207,6 +208,15 @@ impl Client {
         let reply = self.call(opcode::WRITE, node, &[write.as_bytes(), text.as_bytes()])?;
         assert_eq!(parse::<abi::Size>(reply).size, size);
         Ok(())
+    }
+
+    /// Asks for changes as init does, but replays none. Returns each once, as `LETTER PATH`.
+    pub fn changes(&mut self) -> BTreeSet<String> {
+        let room = abi::Size { size: 8192, pad: 0 };
+        let name = string("trusted.clawk.next");
+        let next = || self.call(opcode::GETXATTR, ROOT, &[room.as_bytes(), &name]).unwrap();
+        let changes = std::iter::repeat_with(next).take_while(|change| !change.is_empty());
+        changes.map(|c| format!("{} {}", char::from(c[4]), c[5..].escape_ascii())).collect()
     }
 
     pub fn set_xattr(&mut self, node: u64, name: &str, value: &str) -> Result<()> {

@@ -3,5 +3,7 @@
 mod client;
 mod confinement;
 mod files;
+mod git;
 mod properties;
+mod replay;
 mod snapshot;

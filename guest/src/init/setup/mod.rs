@@ -5,15 +5,17 @@ mod files;
 mod kernel;
 mod mounts;
 mod network;
+mod shares;
 
 use std::io;
 
 use clawk_guest::protocol::Setup;
+use clawk_guest::replay::Replayer;
 
 use crate::context::Context;
 
-/// Returns the user's shell.
-pub fn apply(setup: &Setup) -> io::Result<&'static str> {
+/// Returns the user's shell, and what keeps the shares coherent if there are any.
+pub fn apply(setup: &Setup) -> io::Result<(&'static str, Option<Replayer>)> {
     kernel::set_clock(setup.now).context("set the clock")?;
     kernel::add_entropy(&setup.entropy).context("seed the random number generator")?;
     mounts::enter_root()?;
@@ -21,9 +23,9 @@ pub fn apply(setup: &Setup) -> io::Result<&'static str> {
     network::configure(&setup.network, &setup.hostname).context("set up the network")?;
     let shell = accounts::add_user(setup.uid).context("add the user")?;
     accounts::allow_sudo().context("set up sudo")?;
-    mounts::mount_shares(&setup.fs_tag, &setup.mounts)?;
+    let replayer = shares::mount_all(&setup.fs_tag, &setup.mounts, setup.uid)?;
     if let Some(workspace) = &setup.workspace {
         accounts::link_workspace(workspace.as_ref()).context("link ~/workspace")?;
     }
-    Ok(shell)
+    Ok((shell, replayer))
 }

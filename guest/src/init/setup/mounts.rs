@@ -1,21 +1,16 @@
-//! The root disk, the kernel's filesystems and the host's shares.
+//! The root disk and the kernel's filesystems.
 
 use std::ffi::CStr;
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chroot, symlink};
-use std::path::Path;
+use std::os::unix::fs::{PermissionsExt, chroot, symlink};
 
-use clawk_guest::protocol::Mount;
 use rustix::io::Errno;
-use rustix::mount::{MountFlags, mount, mount_bind, mount_move, mount_remount};
+use rustix::mount::{MountFlags, mount, mount_move};
 
 use crate::context::Context;
 
-/// The fs device's root. Only root may look at it.
-const EXPORTS: &str = "/run/clawk/exports/all";
-
-const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+pub const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 const KERNEL_FILESYSTEMS: [(&str, &str, MountFlags, &CStr); 7] = [
     ("proc", "/proc", INERT, c""),
     ("sysfs", "/sys", INERT, c""),
@@ -63,36 +58,6 @@ pub fn enter_root() -> io::Result<()> {
         if fs::create_dir(path).is_ok() {
             fs::set_permissions(path, Permissions::from_mode(mode))?;
         }
-    }
-    Ok(())
-}
-
-pub fn mount_shares(tag: &str, shares: &[Mount]) -> io::Result<()> {
-    if shares.is_empty() {
-        return Ok(());
-    }
-    fs::create_dir_all("/run/clawk")?;
-    DirBuilder::new().recursive(true).mode(0o700).create(EXPORTS)?;
-    mount(tag, EXPORTS, "virtiofs", INERT, None)
-        .context("mount the shares (the kernel needs CONFIG_VIRTIO_FS)")?;
-    shares
-        .iter()
-        .try_for_each(|share| bind(share).context(format_args!("mount {}", share.path.display())))
-}
-
-fn bind(share: &Mount) -> io::Result<()> {
-    let path = Path::new(&share.path);
-    fs::create_dir_all(path)?;
-    // A repo in the host's /root must not be hidden from the user by the image's /root.
-    for parent in path.ancestors().skip(1) {
-        let mode = fs::metadata(parent)?.permissions().mode();
-        if mode & 0o001 == 0 && rustix::fs::statfs(parent)?.f_type == libc::EXT4_SUPER_MAGIC {
-            fs::set_permissions(parent, Permissions::from_mode(mode | 0o055))?;
-        }
-    }
-    mount_bind(Path::new(EXPORTS).join(&share.export), path)?;
-    if share.read_only {
-        mount_remount(path, MountFlags::BIND | MountFlags::RDONLY | INERT, "")?;
     }
     Ok(())
 }

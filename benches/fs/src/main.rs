@@ -1,0 +1,83 @@
+//! `scripts/bench fs [--json] [--rounds N]`: the file server beside virtiofsd and the guest's disk.
+
+mod bed;
+mod report;
+mod scale;
+mod workload;
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+
+use crate::bed::{Bed, Contestant};
+use crate::report::{Figures, Report};
+use crate::workload::{FILES, WORKLOADS};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const USAGE: &str = "usage: scripts/bench fs [--json] [--rounds N] [--no-scale]";
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("bench fs: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> Result<()> {
+    let (mut json, mut rounds, mut with_scale) = (false, 5, true);
+    let mut args = std::env::args().skip(1);
+    while let Some(arg) = args.next() {
+        match arg.as_str() {
+            "--json" => json = true,
+            "--no-scale" => with_scale = false,
+            "--rounds" => {
+                rounds =
+                    args.next().and_then(|n| n.parse().ok()).filter(|&n| n > 0).ok_or(USAGE)?;
+            }
+            _ => return Err(USAGE.into()),
+        }
+    }
+    let workloads = compare(rounds)?;
+    let scale = if with_scale { scale::measure()? } else { Vec::new() };
+    let report = Report::new(rounds, workloads, scale);
+    if json {
+        println!("{}", serde_json::to_string_pretty(&report)?);
+    } else {
+        println!("{report}");
+    }
+    Ok(())
+}
+
+fn compare(rounds: usize) -> Result<BTreeMap<&'static str, Figures>> {
+    eprintln!("making repositories of {FILES} files");
+    let bed = Bed::with_peer()?;
+    workload::furnish(&bed)?;
+    let mut figures = BTreeMap::new();
+    for workload in WORKLOADS {
+        eprintln!("measuring {}", workload.name);
+        let mut order = [Contestant::Clawk, Contestant::Virtiofsd, Contestant::Disk];
+        let mut times = BTreeMap::<_, Vec<f64>>::new();
+        for _ in 0..rounds {
+            for contestant in order {
+                times.entry(contestant).or_default().push(workload.time(&bed, contestant)?);
+            }
+            order.rotate_left(1);
+        }
+        let mut requests = BTreeMap::new();
+        for contestant in [Contestant::Clawk, Contestant::LoggingVirtiofsd] {
+            requests.insert(contestant.name(), workload.requests(&bed, contestant)?);
+        }
+        let seconds = times.into_iter().map(|(who, times)| (who.name(), median(times))).collect();
+        let unit = workload.unit;
+        figures.insert(workload.name, Figures { seconds, unit, requests_per_unit: requests });
+    }
+    Ok(figures)
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
+}

@@ -1,0 +1,101 @@
+//! What is measured. Each workload is a shell command, timed inside the guest.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use crate::Result;
+use crate::bed::{Bed, Contestant, output};
+
+pub const FILES: u32 = 20_000;
+const FILES_PER_FOLDER: u32 = 20;
+
+pub struct Workload {
+    pub name: &'static str,
+    /// What its requests are counted by, and how many of that it handles.
+    pub unit: &'static str,
+    count: u32,
+    /// Untimed, before and after.
+    prepare: &'static str,
+    command: &'static str,
+    clean_up: &'static str,
+}
+
+const DROP_CACHES: &str = "sync -f /mnt/disk; echo 3 | sudo tee /proc/sys/vm/drop_caches";
+const WALK: &str = "find tree -printf '%s\\n'";
+const CREATE: &str = "mkdir small; split -b 1024 -a 4 /dev/shm/small small/";
+
+const fn per_file(name: &'static str, count: u32, steps: [&'static str; 3]) -> Workload {
+    let [prepare, command, clean_up] = steps;
+    Workload { name, unit: "file", count, prepare, command, clean_up }
+}
+
+const fn per_mib(name: &'static str, steps: [&'static str; 3]) -> Workload {
+    Workload { unit: "MiB", ..per_file(name, 256, steps) }
+}
+
+pub const COLD_WALK: Workload = per_file("walk", FILES, [DROP_CACHES, WALK, ""]);
+
+pub const WORKLOADS: [Workload; 7] = [
+    // The pause stands for the time between two commands of an agent's.
+    per_file("git_status", FILES, ["git -C tree status; sleep 1", "git -C tree status", ""]),
+    per_file("create", 10_000, ["", CREATE, "rm -r small"]),
+    per_file("delete", 10_000, [CREATE, "rm -r small", ""]),
+    COLD_WALK,
+    per_file("walk_warm", FILES, ["find tree -printf '%s\\n'; sleep 1", WALK, ""]),
+    per_mib("write", ["", "dd if=/dev/zero of=new bs=1M count=256", "rm new"]),
+    per_mib("read", [DROP_CACHES, "dd if=large of=/dev/null bs=1M", ""]),
+];
+
+impl Workload {
+    fn script(contestant: Contestant, script: &str) -> String {
+        format!("cd {}; {{ :\n{script}\n}} >/dev/null", contestant.folder())
+    }
+
+    /// In seconds.
+    pub fn time(&self, bed: &Bed, contestant: Contestant) -> Result<f64> {
+        let Self { prepare, command, clean_up, .. } = self;
+        let steps =
+            format!("{prepare}\nstart=$EPOCHREALTIME\n{command}\nend=$EPOCHREALTIME\n{clean_up}");
+        let times = bed.sh(&(Self::script(contestant, &steps) + "; echo $start $end"))?;
+        let (start, end) = times.split_once(' ').ok_or("the guest gave no times")?;
+        Ok(end.parse::<f64>()? - start.parse::<f64>()?)
+    }
+
+    pub fn requests(&self, bed: &Bed, contestant: Contestant) -> Result<f64> {
+        let run = |script| bed.sh(&Self::script(contestant, script));
+        run(self.prepare)?;
+        let before = bed.requests(contestant)?;
+        run(self.command)?;
+        let requests = bed.requests(contestant)? - before;
+        run(self.clean_up)?;
+        Ok(f64::from(requests) / f64::from(self.count))
+    }
+}
+
+/// Makes `files` small files under `top`, two folders deep.
+pub fn grow_tree(top: &Path, files: u32) -> Result<()> {
+    for folder in 0..files / FILES_PER_FOLDER {
+        let path = top.join(format!("package{}/module{folder}", folder / 25));
+        fs::create_dir_all(&path)?;
+        (0..FILES_PER_FOLDER).try_for_each(|file| {
+            fs::write(path.join(format!("file{file}.c")), format!("{file}\n"))
+        })?;
+    }
+    Ok(())
+}
+
+/// Gives each contestant the same repository and the same large file.
+pub fn furnish(bed: &Bed) -> Result<()> {
+    grow_tree(&bed.path("repo/tree"), FILES)?;
+    let commit = "cd repo; head -c 256M /dev/urandom > large; cd tree; git init -q; git add .
+        git -c user.name=bench -c user.email=bench@test -c commit.gpgsign=false commit -qm all
+        cd ../..; cp -a repo/. peer; tar -cf tree.tar -C repo tree; mv tree.tar repo";
+    output(Command::new("sh").args(["-ec", commit]).current_dir(bed.path("")))?;
+    // virtiofsd shows the host's owners as they are.
+    output(Command::new("chown").args(["-R", &bed.sh("id -u")?]).arg(bed.path("peer")))?;
+    bed.sh(
+        "head -c 10000K large > /dev/shm/small; cp large /mnt/disk; tar -xf tree.tar -C /mnt/disk",
+    )?;
+    output(Command::new("sync").arg("-f").arg(bed.path(""))).map(drop)
+}

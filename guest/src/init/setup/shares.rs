@@ -1,0 +1,66 @@
+//! The host's shares.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown};
+use std::path::Path;
+
+use clawk_guest::protocol::Mount;
+use clawk_guest::replay::Replayer;
+use rustix::mount::{MountFlags, mount, mount_bind, mount_remount};
+
+use super::mounts::INERT;
+use crate::context::Context;
+
+/// The fs device's root. Only root may look at it.
+const EXPORTS: &str = "/run/clawk/exports/all";
+/// Holds each private folder, under its own absolute path.
+const PRIVATE: &str = "/var/lib/clawk/private";
+/// The most that one FUSE request carries. The kernel's default is an eighth of that.
+const READ_AHEAD_KIB: &str = "1024";
+
+pub fn mount_all(tag: &str, shares: &[Mount], uid: u32) -> io::Result<Option<Replayer>> {
+    if shares.is_empty() {
+        return Ok(None);
+    }
+    fs::create_dir_all("/run/clawk")?;
+    DirBuilder::new().recursive(true).mode(0o700).create(EXPORTS)?;
+    mount(tag, EXPORTS, "virtiofs", INERT, None)
+        .context("mount the shares (the kernel needs CONFIG_VIRTIO_FS)")?;
+    let replayer = Replayer::start(EXPORTS.as_ref())?;
+    let device = rustix::fs::minor(rustix::fs::stat(EXPORTS)?.st_dev);
+    // Without this, large reads are only slower.
+    let _ = fs::write(format!("/sys/class/bdi/0:{device}/read_ahead_kb"), READ_AHEAD_KIB);
+    for share in shares {
+        bind(share).context(format_args!("mount {}", share.path.display()))?;
+        for path in share.private.iter().map(|path| Path::new(&share.path).join(path)) {
+            make_private(&path, uid).context(format_args!("make {} private", path.display()))?;
+        }
+    }
+    Ok(Some(replayer))
+}
+
+fn make_private(path: &Path, uid: u32) -> io::Result<()> {
+    let own = Path::new(PRIVATE).join(path.strip_prefix("/").unwrap_or(path));
+    fs::create_dir_all(&own)?;
+    chown(&own, Some(uid), Some(uid))?;
+    fs::create_dir_all(path)?;
+    Ok(mount_bind(own, path)?)
+}
+
+fn bind(share: &Mount) -> io::Result<()> {
+    let path = Path::new(&share.path);
+    fs::create_dir_all(path)?;
+    // A repo in the host's /root must not be hidden from the user by the image's /root.
+    for parent in path.ancestors().skip(1) {
+        let mode = fs::metadata(parent)?.permissions().mode();
+        if mode & 0o001 == 0 && rustix::fs::statfs(parent)?.f_type == libc::EXT4_SUPER_MAGIC {
+            fs::set_permissions(parent, Permissions::from_mode(mode | 0o055))?;
+        }
+    }
+    mount_bind(Path::new(EXPORTS).join(&share.export), path)?;
+    if share.read_only {
+        mount_remount(path, MountFlags::BIND | MountFlags::RDONLY | INERT, "")?;
+    }
+    Ok(())
+}
