@@ -3,7 +3,7 @@
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 scripts/setup test </dev/null
-PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH:/usr/sbin:/sbin
+PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH:/usr/sbin:/sbin:${XDG_CACHE_HOME:-$HOME/.cache}/clawk-tools/bin
 release=$(realpath -m "${CARGO_TARGET_DIR:-target}")/release
 
 # Network namespaces, /dev/fuse and other users' ids need root. What root adds to the cache would
