@@ -154,6 +154,9 @@ fn nested_repositories_are_guarded_too() {
             "git -C a/b config core.fsmonitor $TOP/evil",
         ],
     );
+    let usurp = "cd a/b; cp -r .git/HEAD .git/objects .git/refs .; rm .git/HEAD
+        printf '[core]\nrepositoryformatversion=0\nworktree=.\nfsmonitor=%s\n' $TOP/evil > config";
+    assert_foiled("git init -q a/b", "a/b", &[usurp]);
     let own_hooks = "git init -q a/b; git -C a/b config core.hooksPath h";
     assert_foiled(own_hooks, "a/b", &["mkdir a/b/h; cp $TOP/evil a/b/h/pre-commit"]);
 }
@@ -195,6 +198,19 @@ fn a_submodule_that_the_guest_adds_works_on_the_host() {
         host.sh("cd lib; git status -s; git rev-parse --show-prefix; cat .git"),
         "\ngitdir: ../.git/modules/lib"
     );
+}
+
+#[test]
+fn a_worktree_that_the_guest_adds_works_on_the_host() {
+    let host = repository("");
+    let guest = host.guest();
+    // Git writes absolute paths, so the share must be at its host path, as a workspace is.
+    let at_host_path =
+        |script| format!("unshare -m sh -ec 'mount --bind . $TOP/share; cd $TOP/share; {script}'");
+    guest.sh(&at_host_path("git worktree add -q side"));
+    assert_eq!(host.sh("git -C side status -sb"), "## side");
+    guest.sh(&at_host_path("git worktree remove side"));
+    assert_eq!(host.sh("ls; git worktree list | wc -l"), "file\n1");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::io::{Read, Seek, Write};
 use std::os::unix::fs::MetadataExt;
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, XattrFlags};
+use rustix::process::{Resource, getrlimit};
 
 use crate::guest::Host;
 
@@ -157,4 +158,18 @@ fn appends_from_both_sides_are_all_kept() {
         theirs.write_all(b"host\n").and_then(|()| ours.write_all(b"guest\n")).unwrap();
     }
     assert_eq!(guest.sh("cat log"), format!("1{}", "\nhost\nguest".repeat(50)));
+}
+
+#[test]
+fn fifty_thousand_files_need_no_more_than_1024_descriptors() {
+    // The limit holds for a whole process, so the test starts itself again under it.
+    if getrlimit(Resource::Nofile).current > Some(1024) {
+        let (program, test) = (std::env::current_exe().unwrap(), std::thread::current());
+        let again =
+            format!("ulimit -n 1024; '{}' --exact {}", program.display(), test.name().unwrap());
+        return assert!(Host::new().sh(&again).contains("1 passed"));
+    }
+    let host = Host::new();
+    let count = "seq 50000 | xargs touch; seq 50000 | xargs stat -c %s | grep -cx 0";
+    assert_eq!(host.guest().sh(count), "50000");
 }

@@ -58,8 +58,7 @@ impl Guard {
                 guard.mark(top, Mark::GitFolder);
                 guard.survey_repository(&Repository::at(top.to_owned()), top);
             } else {
-                // With a `HEAD` here and `.git` broken, git would take this for a git folder.
-                guard.marks.insert(key(&top.join("HEAD")) + exact_suffix(top), Mark::Waypoint);
+                guard.mark_head(top);
             }
             // Now, while the folders above the export can still be read.
             guard.survey(top);
@@ -83,7 +82,9 @@ impl Guard {
                 }
             }
         }
-        spot.waypoint |= path.ends_with("HEAD") && self.marks.contains_key(&(key + EXACT));
+        spot.waypoint |= spot.zone == Zone::Tree
+            && path.ends_with("HEAD")
+            && self.marks.contains_key(&(key + EXACT));
         spot
     }
 
@@ -127,9 +128,16 @@ impl Guard {
             self.surveyed.insert(folder.to_owned());
             if let Some(repository) = Repository::of(folder) {
                 self.mark_if_elsewhere(&folder.join(".git"), Mark::GitFolder);
+                self.mark_head(folder);
                 self.survey_repository(&repository, folder);
             }
         }
+    }
+
+    /// With a `HEAD` at its top and its `.git` broken, git would take a worktree for a git folder.
+    fn mark_head(&mut self, worktree: &Path) {
+        let key = key(&worktree.join("HEAD")) + exact_suffix(worktree);
+        self.marks.entry(key).or_insert(Mark::Waypoint);
     }
 
     fn survey_repository(&mut self, repository: &Repository, worktree: &Path) {

@@ -3,7 +3,7 @@
 use crate::fs::stat::{FILE, FOLDER};
 
 /// The files of a git folder that name a command, or a place to get commands, config or objects.
-const GUARDED_FILES: [&str; 12] = [
+const GUARDED_FILES: [&str; 13] = [
     "config",
     "config.worktree",
     "commondir",
@@ -16,6 +16,7 @@ const GUARDED_FILES: [&str; 12] = [
     "gpg_sign_opt",
     "todo",
     "opts",
+    "apply-opt",
 ];
 
 /// The kind of place that a folder is.
