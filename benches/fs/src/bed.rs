@@ -16,7 +16,7 @@ use crate::Result;
 
 const QEMU: &str = "qemu-system-x86_64";
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Contestant {
     Clawk,
     Virtiofsd,

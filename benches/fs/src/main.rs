@@ -1,4 +1,4 @@
-//! `scripts/bench fs [--json] [--rounds N]`: the file server beside virtiofsd and the guest's disk.
+//! `scripts/bench fs [--json]`: the file server beside virtiofsd and the guest's disk.
 
 mod bed;
 mod report;
@@ -32,6 +32,10 @@ fn run() -> Result<()> {
     while let Some(arg) = args.next() {
         match arg.as_str() {
             "--json" => json = true,
+            "--help" => {
+                println!("{USAGE}");
+                return Ok(());
+            }
             "--no-scale" => with_scale = false,
             "--rounds" => {
                 rounds =
@@ -55,24 +59,30 @@ fn compare(rounds: usize) -> Result<BTreeMap<&'static str, Figures>> {
     eprintln!("making repositories of {FILES} files");
     let bed = Bed::with_peer()?;
     workload::furnish(&bed)?;
+    let mut order = [Contestant::Clawk, Contestant::Virtiofsd, Contestant::Disk];
+    let mut times = BTreeMap::<_, BTreeMap<_, Vec<f64>>>::new();
+    for round in 1..=rounds {
+        eprintln!("round {round} of {rounds}");
+        for workload in WORKLOADS {
+            for _ in 0..workload.runs {
+                for contestant in order {
+                    let times = times.entry(workload.name).or_default().entry(contestant.name());
+                    times.or_default().push(workload.time(&bed, contestant)?);
+                }
+                order.rotate_left(1);
+            }
+        }
+    }
+    eprintln!("counting requests");
     let mut figures = BTreeMap::new();
     for workload in WORKLOADS {
-        eprintln!("measuring {}", workload.name);
-        let mut order = [Contestant::Clawk, Contestant::Virtiofsd, Contestant::Disk];
-        let mut times = BTreeMap::<_, Vec<f64>>::new();
-        for _ in 0..rounds {
-            for contestant in order {
-                times.entry(contestant).or_default().push(workload.time(&bed, contestant)?);
-            }
-            order.rotate_left(1);
-        }
-        let mut requests = BTreeMap::new();
+        let mut requests_per_unit = BTreeMap::new();
         for contestant in [Contestant::Clawk, Contestant::LoggingVirtiofsd] {
-            requests.insert(contestant.name(), workload.requests(&bed, contestant)?);
+            requests_per_unit.insert(contestant.name(), workload.requests(&bed, contestant)?);
         }
-        let seconds = times.into_iter().map(|(who, times)| (who.name(), median(times))).collect();
-        let unit = workload.unit;
-        figures.insert(workload.name, Figures { seconds, unit, requests_per_unit: requests });
+        let times = times.remove(workload.name).unwrap_or_default();
+        let seconds = times.into_iter().map(|(name, times)| (name, median(times))).collect();
+        figures.insert(workload.name, Figures { seconds, unit: workload.unit, requests_per_unit });
     }
     Ok(figures)
 }

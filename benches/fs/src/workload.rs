@@ -15,36 +15,42 @@ pub struct Workload {
     /// What its requests are counted by, and how many of that it handles.
     pub unit: &'static str,
     count: u32,
-    /// Untimed, before and after.
+    /// How often it runs in a round. The short ones need more runs to rise above the noise.
+    pub runs: usize,
+    /// Not timed.
     prepare: &'static str,
     command: &'static str,
-    clean_up: &'static str,
 }
 
-const DROP_CACHES: &str = "sync -f /mnt/disk; echo 3 | sudo tee /proc/sys/vm/drop_caches";
+/// The programs themselves are read back in, since they are not what is measured.
+const DROP_CACHES: &str = "sync -f /mnt/disk; echo 3 | sudo tee /proc/sys/vm/drop_caches
+    find --version; dd --version";
 const WALK: &str = "find tree -printf '%s\\n'";
-const CREATE: &str = "mkdir small; split -b 1024 -a 4 /dev/shm/small small/";
 
-const fn per_file(name: &'static str, count: u32, steps: [&'static str; 3]) -> Workload {
-    let [prepare, command, clean_up] = steps;
-    Workload { name, unit: "file", count, prepare, command, clean_up }
+const fn per_file(
+    name: &'static str,
+    count: u32,
+    [prepare, command]: [&'static str; 2],
+) -> Workload {
+    Workload { name, unit: "file", count, runs: 1, prepare, command }
 }
 
-const fn per_mib(name: &'static str, steps: [&'static str; 3]) -> Workload {
-    Workload { unit: "MiB", ..per_file(name, 256, steps) }
+const fn per_mib(name: &'static str, steps: [&'static str; 2]) -> Workload {
+    Workload { unit: "MiB", runs: 3, ..per_file(name, 256, steps) }
 }
 
-pub const COLD_WALK: Workload = per_file("walk", FILES, [DROP_CACHES, WALK, ""]);
+pub const COLD_WALK: Workload = per_file("walk", FILES, [DROP_CACHES, WALK]);
 
+/// They run in this order, and each may rely on the one before. A pause stands for the time
+/// between two of an agent's commands.
 pub const WORKLOADS: [Workload; 7] = [
-    // The pause stands for the time between two commands of an agent's.
-    per_file("git_status", FILES, ["git -C tree status; sleep 1", "git -C tree status", ""]),
-    per_file("create", 10_000, ["", CREATE, "rm -r small"]),
-    per_file("delete", 10_000, [CREATE, "rm -r small", ""]),
     COLD_WALK,
-    per_file("walk_warm", FILES, ["find tree -printf '%s\\n'; sleep 1", WALK, ""]),
-    per_mib("write", ["", "dd if=/dev/zero of=new bs=1M count=256", "rm new"]),
-    per_mib("read", [DROP_CACHES, "dd if=large of=/dev/null bs=1M", ""]),
+    per_file("walk_warm", FILES, ["find tree -printf '%s\\n'; sleep 1", WALK]),
+    per_file("git_status", FILES, ["git -C tree status; sleep 1", "git -C tree status"]),
+    per_file("create", 10_000, ["mkdir small", "split -b 1024 -a 4 /dev/shm/small small/"]),
+    per_file("delete", 10_000, ["", "rm -r small"]),
+    per_mib("write", ["rm -f new", "dd if=/dev/zero of=new bs=1M count=256"]),
+    per_mib("read", [DROP_CACHES, "dd if=large of=/dev/null bs=1M"]),
 ];
 
 impl Workload {
@@ -54,9 +60,8 @@ impl Workload {
 
     /// In seconds.
     pub fn time(&self, bed: &Bed, contestant: Contestant) -> Result<f64> {
-        let Self { prepare, command, clean_up, .. } = self;
-        let steps =
-            format!("{prepare}\nstart=$EPOCHREALTIME\n{command}\nend=$EPOCHREALTIME\n{clean_up}");
+        let Self { prepare, command, .. } = self;
+        let steps = format!("{prepare}\nstart=$EPOCHREALTIME\n{command}\nend=$EPOCHREALTIME");
         let times = bed.sh(&(Self::script(contestant, &steps) + "; echo $start $end"))?;
         let (start, end) = times.split_once(' ').ok_or("the guest gave no times")?;
         Ok(end.parse::<f64>()? - start.parse::<f64>()?)
@@ -68,7 +73,7 @@ impl Workload {
         let before = bed.requests(contestant)?;
         run(self.command)?;
         let requests = bed.requests(contestant)? - before;
-        run(self.clean_up)?;
+
         Ok(f64::from(requests) / f64::from(self.count))
     }
 }
