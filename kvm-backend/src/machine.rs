@@ -1,7 +1,8 @@
 //! Assembles the machine and starts it.
 
 use std::io::Write;
-use std::sync::Arc;
+use std::panic::resume_unwind;
+use std::thread;
 
 use clawk_devices::mmio::NOTIFY_OFFSET;
 use clawk_devices::vsock::Vsock;
@@ -13,7 +14,7 @@ use kvm_ioctls::{IoEventAddress, NoDatamatch};
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
 use crate::vcpu::Vcpus;
-use crate::vm::{Vm, open};
+use crate::vm::{Vm, open, reserve};
 use crate::x86_64;
 
 /// A guest that is running on KVM.
@@ -26,34 +27,44 @@ pub struct Kvm {
 
 impl Kvm {
     /// Builds the machine and lets its vCPUs run.
-    pub fn start(mut config: Config) -> Result<Self, Error> {
-        let kvm = open()?;
-        // Memory comes first: each later change to a VM waits for all that was set up before it.
-        let vm = Vm::new(&kvm, layout::allocate(config.memory)?)?;
-        x86_64::create_interrupt_controllers(&vm)?;
+    pub fn start(config: Config) -> Result<Self, Error> {
+        let Config {
+            cpus,
+            memory,
+            nested,
+            mut kernel,
+            initrd,
+            command_line,
+            mut devices,
+            control,
+            control_port,
+            console,
+        } = config;
+        let hangup = control.try_clone().context("share the control stream")?;
+        devices.push(Box::new(Vsock::new(control_port, control).context("set up vsock")?));
+        let (kvm, memory, slots) = (open()?, reserve(memory)?, devices.len());
 
-        let control = config.control.try_clone().context("share the control stream")?;
-        let vsock = Vsock::new(config.control_port, config.control).context("set up vsock")?;
-        config.devices.push(Box::new(vsock));
-        let devices = config
-            .devices
-            .into_iter()
-            .zip(layout::slots())
-            .map(|(device, slot)| plug(&vm, device, slot));
-        let devices = devices.collect::<Result<Vec<_>, _>>()?;
-        let transports = devices.iter().map(|device| device.transport().clone()).collect();
-        let bus = Arc::new(Bus::new(uart(&vm, config.console)?, transports));
+        // Copying the kernel takes as long as all of KVM's set-up, which mostly waits.
+        thread::scope(|scope| {
+            let loading =
+                scope.spawn(|| load(&memory, &mut kernel, &initrd, &command_line, cpus, slots));
+            // Memory comes first: each later change to a VM waits for all that was set up before.
+            let vm = Vm::new(&kvm, memory.clone())?;
+            x86_64::create_interrupt_controllers(&vm)?;
+            let devices = devices
+                .into_iter()
+                .zip(layout::slots())
+                .map(|(device, slot)| plug(&vm, device, slot));
+            let devices = devices.collect::<Result<Vec<_>, _>>()?;
+            let transports = devices.iter().map(|device| device.transport().clone()).collect();
+            let bus = Bus::new(uart(&vm, console)?, transports);
+            let vcpus = x86_64::create_vcpus(&kvm, &vm, cpus, nested)?;
 
-        let entry = load(
-            &vm.memory,
-            &mut config.kernel,
-            &config.initrd,
-            &config.command_line,
-            config.cpus,
-            devices.len(),
-        )?;
-        let vcpus = x86_64::create_vcpus(&kvm, &vm, config.cpus, config.nested, entry)?;
-        Ok(Self { vcpus: Vcpus::spawn(vcpus, bus, control)?, _devices: devices, _vm: vm })
+            let entry = loading.join().unwrap_or_else(|panic| resume_unwind(panic))?;
+            // The others wait for the guest to start them.
+            vcpus.first().map(|first| x86_64::enter_protected_mode(first, entry)).transpose()?;
+            Ok(Self { vcpus: Vcpus::spawn(vcpus, bus, hangup)?, _devices: devices, _vm: vm })
+        })
     }
 }
 

@@ -25,7 +25,7 @@ mod request {
 }
 
 struct Shared {
-    bus: Arc<Bus>,
+    bus: Bus,
     control: UnixStream,
     /// The first reason to stop is the one that counts.
     exit: OnceLock<Exit>,
@@ -39,11 +39,7 @@ pub(crate) struct Vcpus {
 
 impl Vcpus {
     /// Runs each of `vcpus` on a thread. The first to end shuts `control` down.
-    pub(crate) fn spawn(
-        vcpus: Vec<VcpuFd>,
-        bus: Arc<Bus>,
-        control: UnixStream,
-    ) -> Result<Self, Error> {
+    pub(crate) fn spawn(vcpus: Vec<VcpuFd>, bus: Bus, control: UnixStream) -> Result<Self, Error> {
         let mut running = Self {
             shared: Arc::new(Shared { bus, control, exit: OnceLock::new() }),
             threads: Vec::new(),

@@ -33,7 +33,7 @@ const COMMAND_LINE: &[&str] = &[
     "pci=off swiotlb=noforce",
     // The guest is root in its own machine, so it has nothing to hide from itself.
     "mitigations=off init_on_alloc=0",
-    "cryptomgr.notests audit=0",
+    "cryptomgr.notests",
     // Mounting and loading modules wait for grace periods.
     "rcupdate.rcu_expedited=1",
 ];

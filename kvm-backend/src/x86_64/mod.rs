@@ -4,10 +4,11 @@ mod cpuid;
 pub(crate) mod probe;
 mod registers;
 
-use clawk_machine::x86_64::{Entry, layout};
+use clawk_machine::x86_64::layout;
 use clawk_machine::{Context, Error};
 use kvm_ioctls::{Kvm, VcpuFd};
 
+pub(crate) use self::registers::enter_protected_mode;
 use crate::vm::Vm;
 
 /// The local APICs' timers are the only ones: the guest gets no PIT.
@@ -16,22 +17,17 @@ pub(crate) fn create_interrupt_controllers(vm: &Vm) -> Result<(), Error> {
     vm.fd.create_irq_chip().context("create the interrupt controllers")
 }
 
-/// Creates `count` vCPUs. The first is at `entry`; the others wait for the guest to start them.
 pub(crate) fn create_vcpus(
     kvm: &Kvm,
     vm: &Vm,
     count: u8,
     nested: bool,
-    entry: Entry,
 ) -> Result<Vec<VcpuFd>, Error> {
     let model = cpuid::Model::new(kvm, count, nested)?;
     let create = |index: u8| {
         let vcpu = vm.fd.create_vcpu(index.into()).context("create a vCPU")?;
         vcpu.set_cpuid2(&model.for_vcpu(index)?).context("set a vCPU's features")?;
         registers::set_firmware_msrs(&vcpu)?;
-        if index == 0 {
-            registers::enter_protected_mode(&vcpu, entry)?;
-        }
         Ok(vcpu)
     };
     (0..count).map(create).collect()

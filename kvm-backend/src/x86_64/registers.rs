@@ -32,7 +32,7 @@ pub(super) fn set_firmware_msrs(vcpu: &VcpuFd) -> Result<(), Error> {
 }
 
 /// Flat 32-bit segments with paging off, which is what PVH boot asks for.
-pub(super) fn enter_protected_mode(vcpu: &VcpuFd, entry: Entry) -> Result<(), Error> {
+pub(crate) fn enter_protected_mode(vcpu: &VcpuFd, entry: Entry) -> Result<(), Error> {
     let flat = |selector, type_| kvm_segment {
         limit: u32::MAX,
         selector,
