@@ -1,0 +1,26 @@
+//! Compiles `examples/hello.rs` statically, to be the whole user space of the guests.
+
+use std::env;
+use std::error::Error;
+use std::process::Command;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let flags = [
+        "opt-level=s",
+        "lto",
+        "panic=abort",
+        "strip=symbols",
+        "target-feature=+crt-static",
+        "relocation-model=static",
+    ];
+    let mut rustc = Command::new(env::var("RUSTC")?);
+    rustc
+        .args(["examples/hello.rs", "--out-dir", &env::var("OUT_DIR")?])
+        .args(flags.map(|flag| format!("-C{flag}")));
+    println!("cargo::rerun-if-changed=examples/hello.rs");
+    if rustc.status()?.success() {
+        Ok(())
+    } else {
+        Err("cannot compile the guests' program".into())
+    }
+}
