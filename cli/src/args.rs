@@ -6,6 +6,8 @@ use clap::{Args, Parser, Subcommand};
 use clawk_sandbox::SandboxName;
 use clawk_vmm::{Builder, ByteSize, ImageRef, KernelRef, Provider, Rule};
 
+use crate::commands::{configuration, tickets, upkeep};
+
 const EXAMPLES: &str = "Examples:
   clawk run shell                              a shell in this repo's sandbox
   clawk run -- make test                       one command; its status is passed on
@@ -35,6 +37,9 @@ pub struct Globals {
     /// auto, kvm, hvf or qemu [default: auto]
     #[arg(long, global = true, env = "CLAWK_PROVIDER")]
     pub provider: Option<Provider>,
+    /// The namespace of a new sandbox [default: default]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub namespace: Option<SandboxName>,
     /// Approve whatever would be asked
     #[arg(short, long, global = true)]
     pub yes: bool,
@@ -64,7 +69,7 @@ pub enum Command {
     Destroy {
         #[command(flatten)]
         target: Target,
-        /// Succeed even if there is no such sandbox
+        /// Drop a ticket's unpushed work, and succeed even if there is no such sandbox
         #[arg(short, long)]
         force: bool,
     },
@@ -90,6 +95,12 @@ pub enum Command {
     /// Change or inspect what the guest may reach
     #[command(subcommand)]
     Network(Network),
+    #[command(flatten)]
+    Configuration(configuration::Command),
+    #[command(flatten)]
+    Tickets(tickets::Command),
+    #[command(flatten)]
+    Upkeep(upkeep::Command),
     /// Build or list guest kernels
     #[command(subcommand)]
     Kernel(Kernel),

@@ -7,6 +7,7 @@ mod host;
 mod output;
 mod progress;
 mod provision;
+mod start;
 mod terminal;
 
 use std::process::ExitCode;

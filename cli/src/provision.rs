@@ -5,7 +5,7 @@ use clawk_vmm::{ImageRef, KernelRef, Provider};
 
 use crate::args::Shape;
 use crate::host::Host;
-use crate::output;
+use crate::start;
 
 /// Which sandbox is wanted.
 #[derive(Clone, Copy)]
@@ -24,7 +24,7 @@ pub enum Which<'a> {
 pub fn bring_up(host: &Host, which: Which<'_>, shape: &Shape) -> Result<(Sandbox, Lease), Error> {
     let (sandbox, created) = obtain(host, which, shape)?;
     let before = if created { None } else { Some(reconfigure(host, &sandbox, shape)?) };
-    let outcome = sandbox.up(&host.cache, |provider| choose(host, provider));
+    let outcome = start::up(host, &sandbox);
     // The boot's own error is the one to report.
     let _ = match (&outcome, before) {
         (Ok(_), _) => Ok(()),
@@ -121,14 +121,4 @@ fn reconfigure(host: &Host, sandbox: &Sandbox, shape: &Shape) -> Result<Record, 
         Ok(())
     })?;
     Ok(before)
-}
-
-fn choose(host: &Host, wanted: Provider) -> Result<Provider, Error> {
-    let selection = wanted.select(&host.cache)?;
-    if let Some(reason) = selection.fallback.filter(|_| host.home.is_first_time("emulated")) {
-        output::notice(format_args!(
-            "the guest's CPU is emulated by QEMU, which is slow and a weaker boundary than KVM.\n       To get KVM: {reason}."
-        ));
-    }
-    Ok(selection.provider)
 }

@@ -48,7 +48,7 @@ impl Home {
     }
 
     /// Creates the folder `name` in the home, which only its owner may enter.
-    fn private_folder(&self, name: &str) -> Result<PathBuf, Error> {
+    pub(crate) fn private_folder(&self, name: impl AsRef<Path>) -> Result<PathBuf, Error> {
         let folder = self.root.join(name);
         let created = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
         created

@@ -9,13 +9,19 @@ mod denials;
 mod error;
 mod home;
 mod lifecycle;
+pub mod modfile;
 mod name;
+mod namespace;
+mod policy;
+mod program;
 mod record;
 mod sandbox;
+mod shelf;
 mod state;
 mod stored;
 mod stream;
 mod sys;
+pub mod ticket;
 mod wire;
 mod workspace;
 
@@ -25,7 +31,12 @@ pub use error::Error;
 pub use home::Home;
 pub use lifecycle::Lease;
 pub use name::SandboxName;
-pub use record::{Pinned, Record, Rules};
+pub use namespace::Namespace;
+pub use policy::RuleSet;
+pub use record::{
+    CopiedFile, Fallback, Forward, Furnishing, Hook, Pinned, Record, Rules, SharedFolder, Tree,
+    Value, Variable,
+};
 pub use sandbox::Sandbox;
 pub use state::{Live, Status, StopReason};
 pub use stream::relay;

@@ -1,5 +1,6 @@
 //! One module for each command or family of commands.
 
+pub mod configuration;
 mod doctor;
 mod kernel;
 mod lifecycle;
@@ -7,6 +8,8 @@ mod logs;
 mod network;
 mod run;
 mod status;
+pub mod tickets;
+pub mod upkeep;
 
 use std::process::ExitCode;
 
@@ -23,6 +26,9 @@ pub fn dispatch(cli: Cli) -> Result<ExitCode, Error> {
     match cli.command.unwrap_or_else(|| Command::Run(Run::default())) {
         Command::Run(args) => return run::run(host, args),
         Command::Doctor { fix, format } => return doctor::doctor(host, fix, format),
+        Command::Configuration(command) => return configuration::dispatch(host, command),
+        Command::Tickets(command) => return tickets::dispatch(host, command),
+        Command::Upkeep(command) => return upkeep::dispatch(host, command),
         Command::Create { name, shape } => lifecycle::up(host, Which::New(&name), &shape),
         Command::Up { target, shape } => lifecycle::up(
             host,

@@ -95,10 +95,19 @@ fn start(boot: Boot) -> Result<Vm, Error> {
         .cpus(record.cpus)
         .memory(record.memory)
         .hostname(boot.hostname)
-        .mount(Share::new(&record.workspace, &record.workspace).with_git_folder(true))
+        .nested(record.nested)
         .workspace(&record.workspace)
         .policy(record.network.policy())
         .console(ConsoleLog::new(io::stderr()));
+    for tree in &record.trees {
+        let share = Share::new(&tree.path, &tree.path).with_git_folder(true);
+        let share = tree.hide.iter().fold(share, Share::hide);
+        builder = builder.mount(tree.private.iter().fold(share, Share::private));
+    }
+    for folder in &record.furnishing.shares {
+        builder =
+            builder.mount(Share::new(&folder.host, &folder.guest).read_only(folder.read_only));
+    }
     if let Some(disk) = boot.disk {
         builder = builder.disk(disk);
     }

@@ -1,0 +1,1 @@
+//! `clawk.mod`: what a repository asks of its sandbox.

@@ -1,0 +1,39 @@
+//! Running the host's own programs without running the guest's.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use crate::{Home, Workspace};
+
+impl Home {
+    /// A command that starts in `/` with no input. Its `PATH` lacks every folder that a guest can
+    /// write to, such as a workspace's `.venv/bin` or `node_modules/.bin`.
+    pub(crate) fn host_command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.env("PATH", self.safe_path()).current_dir("/").stdin(Stdio::null());
+        command
+    }
+
+    fn safe_path(&self) -> OsString {
+        let records = self.list().into_iter().flatten().filter_map(|sandbox| sandbox.record().ok());
+        let mut writable: Vec<PathBuf> = Vec::new();
+        for record in records {
+            let shares = record.furnishing.shares.into_iter().filter(|share| !share.read_only);
+            writable.extend(shares.map(|share| share.host));
+            writable.extend(record.trees.into_iter().map(|tree| tree.path));
+        }
+        let here = Workspace::current().ok().filter(|here| here.check_shareable(&[]).is_ok());
+        writable.extend(here.map(|here| here.root().into()));
+
+        let is_writable = |path: &Path| writable.iter().any(|tree| path.starts_with(tree));
+        let is_safe = |folder: &PathBuf| {
+            folder.is_absolute()
+                && !is_writable(folder)
+                && folder.canonicalize().is_ok_and(|real| !is_writable(&real))
+        };
+        let path = env::var_os("PATH").unwrap_or_default();
+        env::join_paths(env::split_paths(&path).filter(is_safe)).unwrap_or_default()
+    }
+}

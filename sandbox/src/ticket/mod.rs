@@ -1,0 +1,1 @@
+//! Tickets: one sandbox with a git worktree for each repository.
