@@ -9,7 +9,9 @@ use mio::Waker;
 use serde::{Deserialize, Serialize};
 
 use crate::denial::{Denials, Refusal};
-use crate::{Denial, Policy, Protocol};
+use crate::intercept::{Handler, Interposer};
+use crate::name::Name;
+use crate::{Denial, Intercepted, Policy, Protocol, Rule};
 
 /// Names one flow for the life of its stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -86,6 +88,7 @@ struct Shared {
     denials: Denials,
     held: BTreeMap<FlowId, FlowInfo>,
     observer: Option<Observer>,
+    interposer: Option<Interposer>,
     orders: Orders,
 }
 
@@ -115,6 +118,20 @@ impl Control {
     /// Sets the one observer. It runs on the stack's thread, so it must not block.
     pub fn observe(&self, observer: impl Fn(Event) + Send + Sync + 'static) {
         let _old = self.lock().observer.replace(Arc::new(observer));
+    }
+
+    /// Gives `handler` each allowed connection that one of `rules` matches by name, and that starts
+    /// with a TLS hello for that name. The rules allow nothing by themselves.
+    ///
+    /// This replaces the last call, for hellos from now on. The handler runs on the stack's thread,
+    /// so it must not block.
+    pub fn intercept(
+        &self,
+        rules: impl IntoIterator<Item = Rule>,
+        handler: impl Fn(Intercepted) + Send + Sync + 'static,
+    ) {
+        let interposer = Interposer::new(rules, Arc::new(handler));
+        let _old = self.lock().interposer.replace(interposer);
     }
 
     /// Makes TCP connections that no rule mentions wait up to `patience` for [`Self::decide`].
@@ -151,6 +168,10 @@ impl Control {
 
     pub(crate) fn patience(&self) -> Option<Duration> {
         self.lock().patience
+    }
+
+    pub(crate) fn interposer_for(&self, name: &Name, port: u16) -> Option<Handler> {
+        self.lock().interposer.as_ref()?.handler_for(name, port)
     }
 
     pub(crate) fn take_orders(&self) -> Orders {

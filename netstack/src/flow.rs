@@ -257,7 +257,7 @@ impl Flow {
                     Err(Stop::Failed(error))
                 }
             },
-            Stage::Relaying(relay) => relay.advance(cx).map_err(Stop::Violated),
+            Stage::Relaying(relay) => relay.advance(self.id, cx).map_err(Stop::Violated),
             Stage::Exchanging(datagrams) => Ok(datagrams.advance(cx)),
             Stage::ServingDns(stream) => Ok(stream.advance(self.id, cx)),
         }

@@ -27,9 +27,6 @@ pub(crate) enum Host {
 }
 
 /// How the host reaches a target.
-///
-/// [`Target::route`] is the one place that chooses. A flow that should end at a socket on the
-/// host, and not at its target, is one more variant here.
 #[derive(Clone)]
 pub(crate) enum Route {
     /// Addresses that need no lookup.

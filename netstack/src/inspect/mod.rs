@@ -32,6 +32,8 @@ pub(crate) enum Inspector {
     Fresh(Name, u16),
     Tls(Hello),
     Http(Requests),
+    /// A TLS hello has named the host, and everything passes.
+    Greeted(Name, u16),
     /// Everything passes.
     Off,
 }
@@ -42,6 +44,8 @@ enum Step {
     Took(usize),
     /// This many were taken, and the rest of the stream passes.
     Finished(usize),
+    /// The same, and they ended a hello that names this host.
+    Greeted(usize, Name, u16),
 }
 
 impl Inspector {
@@ -53,7 +57,7 @@ impl Inspector {
     /// How many of the next `available` bytes pass unseen. [`Self::skip`] must follow.
     pub(crate) fn exempt(&self, available: usize) -> usize {
         match self {
-            Self::Off => available,
+            Self::Greeted(..) | Self::Off => available,
             Self::Http(requests) => requests.body_left().min(available),
             Self::Fresh(..) | Self::Tls(_) => 0,
         }
@@ -83,7 +87,7 @@ impl Inspector {
             }
             Self::Tls(hello) => hello.inspect(bytes, cleared)?,
             Self::Http(requests) => requests.inspect(bytes, cleared)?,
-            Self::Off => Step::Finished(0),
+            Self::Greeted(..) | Self::Off => Step::Finished(0),
         };
         match step {
             Step::Took(len) => Ok(len),
@@ -91,7 +95,19 @@ impl Inspector {
                 *self = Self::Off;
                 Ok(len)
             }
+            Step::Greeted(len, name, port) => {
+                *self = Self::Greeted(name, port);
+                Ok(len)
+            }
         }
+    }
+
+    /// The name and port, once, after a TLS hello for that name has been cleared.
+    pub(crate) fn take_greeting(&mut self) -> Option<(Name, u16)> {
+        let Self::Greeted(name, port) = self else { return None };
+        let greeting = (name.clone(), *port);
+        *self = Self::Off;
+        Some(greeting)
     }
 
     /// Checks that the stream may end here. A server might act on a request that is cut short.
@@ -99,7 +115,7 @@ impl Inspector {
         match self {
             Self::Tls(_) => Err(Violation::Unreadable),
             Self::Http(requests) => requests.finish(),
-            Self::Fresh(..) | Self::Off => Ok(()),
+            Self::Fresh(..) | Self::Greeted(..) | Self::Off => Ok(()),
         }
     }
 }

@@ -39,26 +39,26 @@ impl Hello {
         self.held.extend(bytes.iter().take(taken));
         // Servers are lax about the version, so on the port of HTTPS it proves nothing.
         let is_other_protocol = self.port != 443 && self.held.get(1).is_some_and(|&v| v != 3);
-        if is_other_protocol || self.check()? {
-            cleared.append(&mut self.held);
-            Ok(Step::Finished(taken))
-        } else if self.held.len() < MAX_HELD {
-            Ok(Step::Took(taken))
-        } else {
-            Err(Violation::Unreadable)
-        }
+        let step = match if is_other_protocol { Some(false) } else { self.check()? } {
+            Some(true) => Step::Greeted(taken, self.name.clone(), self.port),
+            Some(false) => Step::Finished(taken),
+            None if self.held.len() < MAX_HELD => return Ok(Step::Took(taken)),
+            None => return Err(Violation::Unreadable),
+        };
+        cleared.append(&mut self.held);
+        Ok(step)
     }
 
-    /// `false` until the hello is whole.
-    fn check(&mut self) -> Result<bool, Violation> {
+    /// Whether the hello carries a name. `None` until it is whole.
+    fn check(&mut self) -> Result<Option<bool>, Violation> {
         loop {
             let mut records = Reader(self.held.get(self.unpacked..).unwrap_or_default());
             match records.take(3) {
                 Some([HANDSHAKE, ..]) => {}
                 Some(_) => return Err(Violation::Unreadable),
-                None => return Ok(false),
+                None => return Ok(None),
             }
-            let Some(Reader(fragment)) = records.vector(2) else { return Ok(false) };
+            let Some(Reader(fragment)) = records.vector(2) else { return Ok(None) };
             self.message.extend_from_slice(fragment);
             self.unpacked += RECORD_HEADER + fragment.len();
 
@@ -67,9 +67,9 @@ impl Hello {
                 return Err(Violation::Unreadable);
             }
             if let Some(hello) = message.vector(3) {
-                let mut names = server_names(hello).ok_or(Violation::Unreadable)?.into_iter();
-                names.try_for_each(|claim| Violation::unless_named(&self.name, claim))?;
-                return Ok(true);
+                let names = server_names(hello).ok_or(Violation::Unreadable)?;
+                names.iter().try_for_each(|claim| Violation::unless_named(&self.name, claim))?;
+                return Ok(Some(!names.is_empty()));
             }
         }
     }

@@ -3,6 +3,7 @@
 mod device;
 mod dial;
 mod endpoint;
+mod host;
 mod relay;
 mod sockets;
 

@@ -2,22 +2,21 @@
 //!
 //! Each direction reads only what the other side has room for, and carries its own end of stream.
 
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::Shutdown;
-use std::time::Duration;
+use std::io::{self, ErrorKind};
 
 use mio::net::TcpStream;
 use smoltcp::socket::tcp::{RecvError, State};
-use socket2::SockRef;
 
 use super::Endpoint;
+use super::host::Host;
 use crate::context::{Context, Next, Traffic};
 use crate::inspect::{Inspector, Violation};
+use crate::{FlowId, Intercepted};
 
 pub(crate) struct Relay {
     pub(crate) guest: Endpoint,
     pub(crate) traffic: Traffic,
-    host: TcpStream,
+    host: Host,
     inspector: Inspector,
     /// Bytes that have passed inspection, and go out before any more are read.
     cleared: Vec<u8>,
@@ -39,7 +38,7 @@ impl Relay {
         Self {
             guest,
             traffic: Traffic::default(),
-            host,
+            host: Host::new(host),
             inspector,
             cleared: Vec::new(),
             readable: true,
@@ -54,9 +53,9 @@ impl Relay {
         self.writable |= event.is_writable() || event.is_write_closed() || event.is_error();
     }
 
-    pub(crate) fn advance(&mut self, cx: &mut Context) -> Result<Next, Violation> {
+    pub(crate) fn advance(&mut self, id: FlowId, cx: &mut Context) -> Result<Next, Violation> {
         if self.guest.socket().state() != State::SynReceived {
-            self.send_to_host()?;
+            self.send_to_host(id, cx)?;
             self.receive_from_host();
         }
         // A server may answer and then reset. The guest gets that answer before the reset.
@@ -75,7 +74,7 @@ impl Relay {
         })
     }
 
-    fn send_to_host(&mut self) -> Result<(), Violation> {
+    fn send_to_host(&mut self, id: FlowId, cx: &Context) -> Result<(), Violation> {
         while self.upstream == Half::Open {
             let is_inspected = !self.cleared.is_empty();
             let run = if is_inspected {
@@ -87,6 +86,7 @@ impl Relay {
                     0 => {
                         let taken = self.inspector.inspect(unread, &mut self.cleared)?;
                         self.guest.discard(taken);
+                        self.offer_to_interposer(id, cx);
                         continue;
                     }
                     len => &unread[..len],
@@ -113,13 +113,28 @@ impl Relay {
         Ok(())
     }
 
+    fn offer_to_interposer(&mut self, id: FlowId, cx: &Context) {
+        if let Some((name, port)) = self.inspector.take_greeting()
+            && let Some(handler) = cx.services.control.interposer_for(&name, port)
+        {
+            match self.host.divert(id, cx) {
+                Ok((guest, server)) => {
+                    handler(Intercepted { host: name.to_string(), port, guest, server });
+                }
+                Err(error) => {
+                    tracing::warn!("cannot intercept a connection to {name}: {error}");
+                    (self.upstream, self.downstream) = (Half::Broken, Half::Broken);
+                }
+            }
+        }
+    }
+
     fn pass_on_end_of_stream(&mut self) -> Result<(), Violation> {
         match self.guest.socket().recv(|_| (0, ())) {
             Ok(()) => {}
             Err(RecvError::Finished) => {
                 self.inspector.finish()?;
-                // If this fails the host has gone, which the next read reports.
-                let _ = self.host.shutdown(Shutdown::Write);
+                self.host.finish();
                 self.upstream = Half::Finished;
             }
             Err(RecvError::InvalidState) => self.upstream = Half::Broken,
@@ -152,7 +167,10 @@ impl Relay {
     /// that it cannot take a cut-off upload for a whole one.
     pub(crate) fn into_endpoint(self) -> Endpoint {
         if self.upstream != Half::Finished {
-            let _ = SockRef::from(&self.host).set_linger(Some(Duration::ZERO));
+            self.host.reset_on_close();
+        }
+        if (self.upstream, self.downstream) != (Half::Finished, Half::Finished) {
+            self.host.cut_off_interposer();
         }
         self.guest
     }

@@ -5,6 +5,7 @@
 mod bed;
 mod decide;
 mod dns;
+mod intercept;
 mod policy;
 mod proxy;
 mod tcp;

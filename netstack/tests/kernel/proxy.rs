@@ -13,7 +13,7 @@ use crate::tie::TlsServer;
 
 /// A bed whose proxy, on the host's loopback, is alone in knowing `far.test`. It passes on the
 /// head of each request that it gets.
-fn behind_proxy() -> (Bed, Server, Receiver<String>) {
+pub fn behind_proxy() -> (Bed, Server, Receiver<String>) {
     let proxies = Proxies::from_vars(|variable| match variable {
         "HTTPS_PROXY" | "http_proxy" => Some("http://me:p%40ss@localhost:3128/".into()),
         "NO_PROXY" => Some("good.test".into()),

@@ -61,7 +61,7 @@ fn tls_works_only_when_the_name_and_the_address_are_both_the_allowed_ones() {
 }
 
 /// The first record that curl sends to `name`.
-fn real_hello(bed: &Bed, name: &str) -> Vec<u8> {
+pub fn real_hello(bed: &Bed, name: &str) -> Vec<u8> {
     let listener = bed.lab.listen(4433);
     let mut curl = bed.lab.command("curl");
     curl.args(["-qsk", "--connect-to", &format!("::{HOST_IP}:4433"), &format!("https://{name}/")]);
