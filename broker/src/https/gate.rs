@@ -1,0 +1,95 @@
+//! Whether a request may go out, and with which secrets.
+
+use std::sync::Arc;
+
+use hyper::Request;
+use hyper::header::HOST;
+
+use crate::broker::Shared;
+use crate::observer::inert;
+use crate::secret::canonical;
+use crate::{Notice, Problem};
+
+/// TRACE, and TRACK on some servers, send the request back. CONNECT leads to another host.
+const REFUSED_METHODS: [&str; 3] = ["CONNECT", "TRACE", "TRACK"];
+
+/// Stands before one connection, whose server has proved to be `host`.
+#[derive(Clone)]
+pub(super) struct Gate {
+    pub(super) shared: Arc<Shared>,
+    pub(super) host: Arc<str>,
+}
+
+impl Gate {
+    pub(super) fn has_secrets(&self) -> bool {
+        self.shared.vault().secrets().any(|secret| secret.is_for(&self.host))
+    }
+
+    pub(super) fn notify(&self, problem: Problem) -> Notice {
+        self.shared.notify(&self.host, problem)
+    }
+
+    /// Fills in the request's secrets. On error it must not be sent.
+    pub(super) fn admit<B>(&self, request: &mut Request<B>) -> Result<(), Notice> {
+        check(&self.host, request).map_err(|problem| self.notify(problem))?;
+        let filled = self.shared.vault().fill(&self.host, request.headers_mut());
+        if let Some(name) = filled.map_err(|problem| self.notify(problem))? {
+            self.notify(Problem::NotForHost(name));
+        }
+        Ok(())
+    }
+}
+
+fn check<B>(host: &str, request: &Request<B>) -> Result<(), Problem> {
+    let method = request.method().as_str();
+    if REFUSED_METHODS.iter().any(|refused| method.eq_ignore_ascii_case(refused)) {
+        return Err(Problem::Method(method.to_owned()));
+    }
+    // Servers differ on which of several counts, so each one must agree.
+    let in_target = request.uri().authority().map(|authority| authority.as_str().as_bytes());
+    let in_headers = request.headers().get_all(HOST).iter().map(|header| header.as_bytes());
+    let mut claims = in_target.into_iter().chain(in_headers).peekable();
+    let foreign =
+        if claims.peek().is_none() { Some(&[][..]) } else { claims.find(|c| !names(c, host)) };
+    foreign.map_or(Ok(()), |claim| Err(Problem::HostDiffers(inert(claim))))
+}
+
+/// Whether `claim` is `host`, with or without a port.
+fn names(claim: &[u8], host: &str) -> bool {
+    let Ok(claim) = str::from_utf8(claim) else { return false };
+    let (name, port) = claim.split_once(':').unwrap_or((claim, ""));
+    canonical(name) == host && port.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn passes(method: &str, target: &str, hosts: &[&str]) -> bool {
+        let request = Request::builder().method(method).uri(target);
+        let request = hosts.iter().fold(request, |request, &host| request.header(HOST, host));
+        check("a.test", &request.body(()).unwrap()).is_ok()
+    }
+
+    #[test]
+    fn every_claim_must_name_the_host() {
+        for host in ["a.test", "A.Test.", "a.test:8443"] {
+            assert!(passes("GET", "/", &[host]), "{host}");
+            assert!(passes("GET", &format!("https://{host}/"), &[]), "{host}");
+        }
+        for host in ["b.test", "a.test.b.test", "a.test:1@b.test", "b.test@a.test", "a.test.."] {
+            assert!(!passes("GET", "/", &[host]), "{host}");
+            assert!(!passes("GET", "/", &["a.test", host]), "{host}");
+            assert!(!passes("GET", "https://a.test/", &[host]), "{host}");
+            assert!(!passes("GET", &format!("https://{host}/"), &["a.test"]), "{host}");
+        }
+        assert!(!passes("GET", "/", &[]));
+    }
+
+    #[test]
+    fn methods_that_reflect_or_tunnel_are_refused_in_any_case() {
+        for method in ["TRACE", "trace", "TRACK", "CONNECT"] {
+            assert!(!passes(method, "/", &["a.test"]), "{method}");
+        }
+    }
+}

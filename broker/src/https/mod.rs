@@ -1,0 +1,104 @@
+//! The connections that a broker stands in, and the one thread that serves them.
+
+mod gate;
+mod http1;
+mod http2;
+mod refusal;
+mod tls;
+
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::{io, thread};
+
+use tokio::net::UnixStream;
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::{Semaphore, oneshot};
+
+use self::gate::Gate;
+use self::tls::{Ends, Trust};
+use crate::Problem;
+use crate::broker::Shared;
+use crate::observer::inert;
+use crate::secret::canonical;
+
+/// How many connections one broker serves at once. More are closed. Each takes two descriptors.
+pub const MAX_CONNECTIONS: usize = 256;
+/// The most that a request's or a response's headers may take.
+const MAX_HEAD: u32 = 128 << 10;
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+pub(crate) struct Service {
+    thread: Mutex<Option<Thread>>,
+    slots: Arc<Semaphore>,
+    trust: Arc<OnceLock<Trust>>,
+}
+
+/// Ends, with all of its tasks, when this is dropped.
+struct Thread {
+    runtime: Handle,
+    _stop: oneshot::Sender<()>,
+}
+
+impl Default for Service {
+    fn default() -> Self {
+        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        Self { thread: Mutex::default(), slots, trust: Arc::default() }
+    }
+}
+
+impl Service {
+    pub(crate) fn serve(&self, shared: Arc<Shared>, host: &str, guest: OwnedFd, server: OwnedFd) {
+        let gate = Gate { shared, host: inert(canonical(host).as_bytes()).into() };
+        let Ok(slot) = Arc::clone(&self.slots).try_acquire_owned() else {
+            gate.notify(Problem::Busy);
+            return;
+        };
+        let trust = Arc::clone(&self.trust);
+        let task = async move {
+            let _slot = slot;
+            if let Err(error) = carry(&gate, trust.get_or_init(Trust::load), guest, server).await {
+                tracing::debug!(host = &*gate.host, "a brokered connection ended: {error}");
+            }
+        };
+        match self.runtime() {
+            Ok(runtime) => drop(runtime.spawn(task)),
+            Err(error) => tracing::warn!("cannot start the broker's thread: {error}"),
+        }
+    }
+
+    fn runtime(&self) -> io::Result<Handle> {
+        let mut thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner);
+        let running = thread.take().map_or_else(Thread::start, Ok)?;
+        Ok(thread.insert(running).runtime.clone())
+    }
+}
+
+impl Thread {
+    fn start() -> io::Result<Self> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let (stop, stopped) = oneshot::channel();
+        let thread = Self { runtime: runtime.handle().clone(), _stop: stop };
+        thread::Builder::new().name("broker".into()).spawn(move || runtime.block_on(stopped))?;
+        Ok(thread)
+    }
+}
+
+async fn carry(gate: &Gate, trust: &Trust, guest: OwnedFd, server: OwnedFd) -> Result<(), Failure> {
+    match tls::open(gate, trust, stream(guest)?, stream(server)?).await? {
+        Ends::Opaque(mut guest, mut server) => {
+            tokio::io::copy_bidirectional(&mut guest, &mut server).await?;
+            Ok(())
+        }
+        Ends::Http1(guest, server) => http1::relay(gate, guest, server).await,
+        Ends::Http2(guest, server) => http2::relay(gate, guest, server).await,
+        Ends::Failed { guest, is_http2, notice } => refusal::explain(guest, is_http2, notice).await,
+    }
+}
+
+/// Reading, writing and shutting down are the same calls on any stream socket, TCP included.
+fn stream(socket: OwnedFd) -> io::Result<UnixStream> {
+    let socket = std::os::unix::net::UnixStream::from(socket);
+    socket.set_nonblocking(true)?;
+    UnixStream::from_std(socket)
+}

@@ -1,0 +1,58 @@
+//! The broker's own answers to requests that it does not send.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Either, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{CONTENT_TYPE, EXPECT, HeaderValue};
+use hyper::service::service_fn;
+use hyper::{Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::time::timeout;
+
+use super::tls::Tls;
+use super::{Failure, http1, http2};
+use crate::{Notice, Problem};
+
+const UPLOAD_PATIENCE: Duration = Duration::from_secs(2);
+const REQUEST_PATIENCE: Duration = Duration::from_secs(20);
+
+/// The server's answer, or ours.
+pub(super) type Answer = Response<Either<Incoming, Full<Bytes>>>;
+
+pub(super) async fn refuse(request: Request<Incoming>, notice: &Notice) -> Answer {
+    // Many clients read no answer until they have sent everything.
+    if !request.headers().contains_key(EXPECT) {
+        let mut body = request.into_body();
+        let drain = async { while let Some(Ok(_)) = body.frame().await {} };
+        let _ = timeout(UPLOAD_PATIENCE, drain).await;
+    }
+    let mut answer = Response::new(Either::Right(format!("clawk: {notice}\n").into()));
+    *answer.status_mut() = match notice.problem {
+        // On 401 clients erase their stored login, and on 5xx they retry for minutes.
+        Problem::MissingValue(_) => StatusCode::FORBIDDEN,
+        Problem::HostDiffers(_) => StatusCode::MISDIRECTED_REQUEST,
+        Problem::Method(_) => StatusCode::METHOD_NOT_ALLOWED,
+        Problem::TooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+        _ => StatusCode::BAD_GATEWAY,
+    };
+    answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+    answer
+}
+
+/// Serves a connection that has no server behind it. A TLS alert could not give the reason.
+pub(super) async fn explain(guest: Tls, is_http2: bool, notice: Notice) -> Result<(), Failure> {
+    let guest = TokioIo::new(guest);
+    let service = service_fn(move |request| {
+        let notice = notice.clone();
+        async move { Ok::<_, Infallible>(refuse(request, &notice).await) }
+    });
+    if is_http2 {
+        timeout(REQUEST_PATIENCE, http2::guest_side().serve_connection(guest, service)).await??;
+    } else {
+        let connection = http1::guest_side().keep_alive(false).serve_connection(guest, service);
+        timeout(REQUEST_PATIENCE, connection).await??;
+    }
+    Ok(())
+}

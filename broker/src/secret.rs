@@ -1,0 +1,126 @@
+//! A secret's name, and the hosts that may receive it.
+
+use rustls::pki_types::DnsName;
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+/// Says which hosts may receive the value of a variable. It holds no value, so it can be stored.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Unchecked")]
+pub struct Secret {
+    name: String,
+    hosts: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Unchecked {
+    name: String,
+    hosts: Vec<String>,
+}
+
+impl Secret {
+    /// Each host is an exact name, or `*.suffix` for the subdomains of `suffix` at any depth.
+    pub fn new(
+        name: impl Into<String>,
+        hosts: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Self, Error> {
+        let name = name.into();
+        let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        if !is_word || !name.starts_with(|first: char| !first.is_ascii_digit()) {
+            return Err(Error::Name(name));
+        }
+        let mut patterns = Vec::new();
+        for host in hosts {
+            let pattern = canonical(host.as_ref());
+            let domain = domain(&pattern);
+            if domain.ends_with('.') || DnsName::try_from(domain).is_err() {
+                return Err(Error::Host(host.as_ref().to_owned()));
+            }
+            if !patterns.contains(&pattern) {
+                patterns.push(pattern);
+            }
+        }
+        if patterns.is_empty() {
+            Err(Error::NoHost(name))
+        } else {
+            Ok(Self { name, hosts: patterns })
+        }
+    }
+
+    /// The name of its variable.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its hosts, in lower case and with no trailing dot.
+    pub fn hosts(&self) -> &[String] {
+        &self.hosts
+    }
+
+    /// The names at the top of what it covers.
+    pub(crate) fn domains(&self) -> impl Iterator<Item = &str> {
+        self.hosts.iter().map(|pattern| domain(pattern))
+    }
+
+    /// `host` must be [`canonical`].
+    pub(crate) fn is_for(&self, host: &str) -> bool {
+        self.hosts.iter().any(|pattern| match pattern.strip_prefix('*') {
+            Some(suffix) => host.ends_with(suffix),
+            None => host == pattern,
+        })
+    }
+}
+
+impl TryFrom<Unchecked> for Secret {
+    type Error = Error;
+
+    fn try_from(Unchecked { name, hosts }: Unchecked) -> Result<Self, Error> {
+        Self::new(name, hosts)
+    }
+}
+
+pub(crate) fn canonical(host: &str) -> String {
+    host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase()
+}
+
+fn domain(pattern: &str) -> &str {
+    pattern.strip_prefix("*.").unwrap_or(pattern)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_exact_and_a_wildcard_leaves_out_its_apex() {
+        let secret = Secret::new("A", ["API.test.", "*.cdn.test", "api.test"]).unwrap();
+        assert_eq!(secret.hosts(), ["api.test", "*.cdn.test"]);
+        for host in ["api.test", "a.cdn.test", "a.b.cdn.test"] {
+            assert!(secret.is_for(host), "{host}");
+        }
+        for host in ["a.api.test", "xapi.test", "cdn.test", "xcdn.test", "a.cdn.test.other.test"] {
+            assert!(!secret.is_for(host), "{host}");
+        }
+    }
+
+    #[test]
+    fn what_is_not_a_name_is_refused() {
+        let hosts = "* *. a.*.test 10.0.0.1 ::1 a.test:443 https://a.test a.test.. é.test .";
+        for host in hosts.split(' ') {
+            assert_eq!(Secret::new("A", [host]), Err(Error::Host(host.into())));
+        }
+        for name in ["", "1A", "A=b", "A B"] {
+            assert_eq!(Secret::new(name, ["a.test"]), Err(Error::Name(name.into())));
+        }
+        assert_eq!(Secret::new("A", [""; 0]), Err(Error::NoHost("A".into())));
+    }
+
+    #[test]
+    fn a_stored_secret_is_checked_when_read() {
+        let secret = Secret::new("A", ["*.a.test"]).unwrap();
+        let json = serde_json::to_string(&secret).unwrap();
+        assert_eq!(serde_json::from_str::<Secret>(&json).unwrap(), secret);
+        assert!(serde_json::from_str::<Secret>(&json.replace(".a.test", "")).is_err());
+    }
+}

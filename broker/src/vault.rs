@@ -1,0 +1,154 @@
+//! The values of secrets, and where in a request they may go. Nothing here does I/O.
+
+use std::collections::HashMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
+use hyper::header::{HeaderMap, HeaderValue};
+
+use crate::{Authority, Error, Problem, Secret};
+
+/// Headers that servers read a credential from, and have no reason to store or send back.
+const AUTHENTICATION: [&str; 17] = [
+    "authorization",
+    "api-key",
+    "apikey",
+    "circle-token",
+    "dd-api-key",
+    "dd-application-key",
+    "deploy-token",
+    "job-token",
+    "ocp-apim-subscription-key",
+    "private-token",
+    "x-api-key",
+    "x-api-token",
+    "x-auth-key",
+    "x-auth-token",
+    "x-goog-api-key",
+    "x-jfrog-art-api",
+    "x-vault-token",
+];
+const MAX_VALUE: usize = 16 << 10;
+/// Bytes of values in one request, where a short placeholder could be repeated many times.
+const MAX_INSERTED: usize = 4 * MAX_VALUE;
+
+#[derive(Default)]
+pub(crate) struct Vault {
+    /// Each secret, after its placeholder.
+    declared: Vec<(String, Secret)>,
+    values: HashMap<String, String>,
+}
+
+/// Clients tell the kinds of Anthropic's credentials apart by how they start.
+pub(crate) fn placeholder(authority: &Authority, name: &str) -> String {
+    let prefix = match name {
+        "ANTHROPIC_API_KEY" => "sk-ant-api03-",
+        "ANTHROPIC_OAUTH_TOKEN" | "CLAUDE_CODE_OAUTH_TOKEN" => "sk-ant-oat01-",
+        _ => "",
+    };
+    format!("{prefix}clawk-placeholder-{}", authority.tag(name))
+}
+
+impl Vault {
+    pub(crate) fn declare(&mut self, secrets: &[Secret], authority: &Authority) {
+        let entry = |secret: &Secret| (placeholder(authority, secret.name()), secret.clone());
+        self.declared = secrets.iter().map(entry).collect();
+    }
+
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        self.declared.iter().map(|(_, secret)| secret)
+    }
+
+    pub(crate) fn set_value(&mut self, name: &str, value: Option<&str>) -> Result<(), Error> {
+        let refuse = |reason| Err(Error::Value { name: name.to_owned(), reason });
+        match value.unwrap_or_default().trim_end_matches(['\r', '\n']) {
+            "" => self.values.remove(name),
+            value if value.len() > MAX_VALUE => return refuse("it is over 16 KiB"),
+            value if value.contains(char::is_control) => {
+                return refuse("it holds a line break or another control character");
+            }
+            value => self.values.insert(name.to_owned(), value.to_owned()),
+        };
+        Ok(())
+    }
+
+    /// Puts values in place of the placeholders of the secrets that are for `host`.
+    ///
+    /// Returns the name of a secret whose placeholder was left, since it is for other hosts.
+    pub(crate) fn fill(
+        &self,
+        host: &str,
+        headers: &mut HeaderMap,
+    ) -> Result<Option<String>, Problem> {
+        let mut filler = Filler { vault: self, host, room: MAX_INSERTED, stray: None };
+        for (name, header) in headers.iter_mut() {
+            if AUTHENTICATION.contains(&name.as_str()) {
+                filler.fill_header(header)?;
+            }
+        }
+        Ok(filler.stray.map(str::to_owned))
+    }
+}
+
+struct Filler<'a> {
+    vault: &'a Vault,
+    host: &'a str,
+    room: usize,
+    stray: Option<&'a str>,
+}
+
+impl<'a> Filler<'a> {
+    fn fill_header(&mut self, header: &mut HeaderValue) -> Result<(), Problem> {
+        let mut filled = self.fill_text(header.as_bytes())?;
+        if let Some(login) = basic_login(header.as_bytes())
+            && let Some(login) = self.fill_text(&login)?
+        {
+            filled = Some(format!("Basic {}", STANDARD.encode(login)).into_bytes());
+        }
+        if let Some(Ok(filled)) = filled.map(HeaderValue::try_from) {
+            *header = filled;
+            // This keeps it out of `Debug`, and out of HTTP/2's compression tables.
+            header.set_sensitive(true);
+        }
+        Ok(())
+    }
+
+    /// `None` if nothing changes. It makes one pass, so a value is never searched for placeholders.
+    fn fill_text(&mut self, mut text: &[u8]) -> Result<Option<Vec<u8>>, Problem> {
+        let (mut filled, room) = (Vec::new(), self.room);
+        while !text.is_empty() {
+            match self.take_placeholder(&mut text)? {
+                Some(value) => {
+                    self.room = self.room.checked_sub(value.len()).ok_or(Problem::TooLarge)?;
+                    filled.extend_from_slice(value.as_bytes());
+                }
+                None => filled.extend(text.split_off_first()),
+            }
+        }
+        Ok((self.room < room).then_some(filled))
+    }
+
+    /// If `text` starts with a placeholder that is for this host, skips it and gives its value.
+    fn take_placeholder(&mut self, text: &mut &[u8]) -> Result<Option<&'a str>, Problem> {
+        let mut stray = None;
+        // One name may be declared twice, for different hosts.
+        for (placeholder, secret) in &self.vault.declared {
+            let Some(rest) = text.strip_prefix(placeholder.as_bytes()) else { continue };
+            if secret.is_for(self.host) {
+                *text = rest;
+                let missing = || Problem::MissingValue(secret.name().to_owned());
+                return Ok(Some(self.vault.values.get(secret.name()).ok_or_else(missing)?));
+            }
+            stray = Some(secret.name());
+        }
+        self.stray = self.stray.or(stray);
+        Ok(None)
+    }
+}
+
+/// The `user:password` of the Basic scheme (RFC 7617).
+fn basic_login(header: &[u8]) -> Option<Vec<u8>> {
+    let (_, encoded) =
+        header.split_at_checked(6).filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Basic "))?;
+    STANDARD_PAD_INDIFFERENT.decode(encoded.trim_ascii()).ok()
+}
