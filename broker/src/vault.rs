@@ -152,3 +152,55 @@ fn basic_login(header: &[u8]) -> Option<Vec<u8>> {
         header.split_at_checked(6).filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Basic "))?;
     STANDARD_PAD_INDIFFERENT.decode(encoded.trim_ascii()).ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// `A` is for `a.test` and `B` for `b.test`. The value of `A` is the placeholder of `B`.
+    fn vault() -> Vault {
+        let secret = |name, host| (format!("<{name}>"), Secret::new(name, [host]).unwrap());
+        let declared = vec![secret("A", "a.test"), secret("B", "b.test"), secret("B", "c.test")];
+        let values = [("A", "<B>"), ("B", "bee")].map(|(name, value)| (name.into(), value.into()));
+        Vault { declared, values: values.into() }
+    }
+
+    fn filled(host: &str, header: &str) -> HeaderValue {
+        let mut headers = HeaderMap::new();
+        headers.insert("authorization", header.parse().unwrap());
+        vault().fill(host, &mut headers).unwrap();
+        headers.remove("authorization").unwrap()
+    }
+
+    #[test]
+    fn a_value_that_cannot_be_in_a_header_is_refused_unquoted_and_the_old_one_stays() {
+        let mut vault = vault();
+        for value in ["hush\r\nHost: b.test", "hush\0", &"hush".repeat(MAX_VALUE)] {
+            let error = vault.set_value("B", Some(value)).unwrap_err();
+            assert!(!format!("{error} {error:?}").contains("hush"));
+        }
+        assert_eq!(vault.values["B"], "bee");
+    }
+
+    #[test]
+    fn a_filled_header_does_not_show_in_debug() {
+        assert_eq!(format!("{:?}", filled("b.test", "<B>")), "Sensitive");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn only_the_hosts_own_placeholders_change(text in "(<A>|<B>|[<>AB :=]){0,12}") {
+            let basic = |login: &str| format!("Basic {}", STANDARD.encode(login));
+            for (host, from, to) in [("a.test", "<A>", "<B>"), ("c.test", "<B>", "bee")] {
+                let expected = text.replace(from, to);
+                prop_assert_eq!(filled(host, &basic(&text)), basic(&expected));
+                prop_assert_eq!(filled(host, &text), expected);
+            }
+        }
+    }
+}

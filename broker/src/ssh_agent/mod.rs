@@ -2,6 +2,8 @@
 
 mod keys;
 mod signature;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::fmt;

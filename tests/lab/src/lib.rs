@@ -15,9 +15,11 @@
 //! ```
 
 mod guest;
+mod https;
 mod machine;
 mod name_server;
 mod server;
+mod ssh;
 mod tap;
 
 use std::io::{BufRead, BufReader, Write};
@@ -25,11 +27,13 @@ use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::process::Command;
 
 pub use guest::Guest;
+pub use https::{HttpsServer, Reply, Request, TestCa};
 pub use machine::Machine;
 use machine::Visit;
 pub use name_server::NameServer;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use server::Server;
+pub use ssh::{KeyAgent, SshKey, Sshd};
 
 /// The lab's own address: that of the thread that entered it.
 pub const OWN_IP: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 1);
