@@ -29,6 +29,8 @@ pub enum Problem {
     HostDiffers(String),
     /// A request has this method, which could reflect or tunnel a secret.
     Method(String),
+    /// Servers could disagree on where a request's body ends.
+    Framing,
     /// A request's headers would be too large with the values in them.
     TooLarge,
     /// The server's certificate failed verification, for this reason.
@@ -64,6 +66,11 @@ impl fmt::Display for Notice {
                 f,
                 "a request to {host} was not sent, because {method} could expose a secret; \
                  use another method"
+            ),
+            Problem::Framing => write!(
+                f,
+                "a request to {host} was not sent, because the length of its body is ambiguous; \
+                 send either Content-Length or Transfer-Encoding: chunked"
             ),
             Problem::TooLarge => write!(
                 f,

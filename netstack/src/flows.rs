@@ -12,7 +12,7 @@ use crate::{Cause, Control, FlowId};
 
 /// How many TCP connections, UDP flows and pings may be open at once. More are refused.
 ///
-/// Each takes a descriptor on the host, so the process's limit must be above this.
+/// Each takes a descriptor on the host (two if intercepted), so the process's limit must be higher.
 pub const MAX_FLOWS: usize = 4096;
 
 #[derive(Default)]

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use hyper::Request;
-use hyper::header::HOST;
+use hyper::header::{CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
+use hyper::{HeaderMap, Request};
 
 use crate::broker::Shared;
 use crate::observer::inert;
@@ -45,6 +45,9 @@ fn check<B>(host: &str, request: &Request<B>) -> Result<(), Problem> {
     if REFUSED_METHODS.iter().any(|refused| method.eq_ignore_ascii_case(refused)) {
         return Err(Problem::Method(method.to_owned()));
     }
+    if !is_plainly_framed(request.headers()) {
+        return Err(Problem::Framing);
+    }
     // Servers differ on which of several counts, so each one must agree.
     let in_target = request.uri().authority().map(|authority| authority.as_str().as_bytes());
     let in_headers = request.headers().get_all(HOST).iter().map(|header| header.as_bytes());
@@ -52,6 +55,21 @@ fn check<B>(host: &str, request: &Request<B>) -> Result<(), Problem> {
     let foreign =
         if claims.peek().is_none() { Some(&[][..]) } else { claims.find(|c| !names(c, host)) };
     foreign.map_or(Ok(()), |claim| Err(Problem::HostDiffers(inert(claim))))
+}
+
+/// A server that ends a body elsewhere than we do could take the next request, secrets and all, for
+/// data to store (RFC 9112, section 11.2).
+fn is_plainly_framed(headers: &HeaderMap) -> bool {
+    let all = |name| headers.get_all(name).into_iter().map(|header| header.as_bytes());
+    // A proxy before the server drops the headers that `Connection` lists.
+    let is_dropped =
+        all(CONNECTION).flat_map(|list| list.split(|&byte| byte == b',')).any(|name| {
+            let is = |header: &str| name.trim_ascii().eq_ignore_ascii_case(header.as_bytes());
+            is("content-length") || is("transfer-encoding")
+        });
+    !is_dropped
+        && all(CONTENT_LENGTH).chain(all(TRANSFER_ENCODING)).count() <= 1
+        && all(TRANSFER_ENCODING).all(|coding| coding.eq_ignore_ascii_case(b"chunked"))
 }
 
 /// Whether `claim` is `host`, with or without a port.

@@ -34,6 +34,7 @@ pub(super) async fn refuse(request: Request<Incoming>, notice: &Notice) -> Answe
         Problem::MissingValue(_) => StatusCode::FORBIDDEN,
         Problem::HostDiffers(_) => StatusCode::MISDIRECTED_REQUEST,
         Problem::Method(_) => StatusCode::METHOD_NOT_ALLOWED,
+        Problem::Framing => StatusCode::BAD_REQUEST,
         Problem::TooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
         _ => StatusCode::BAD_GATEWAY,
     };

@@ -55,6 +55,19 @@ fn trace_is_refused() {
 }
 
 #[test]
+fn a_body_of_ambiguous_length_is_refused() {
+    let bed = Bed::new();
+    let server = bed.serve_ok();
+    for header in ["Transfer-Encoding: gzip, chunked", "Connection: close, Content-Length"] {
+        assert!(
+            bed.curl(&format!("--http1.1 -d x -H '{header}' https://api.test/")).ends_with("400")
+        );
+        assert_eq!(bed.problems(), [Problem::Framing]);
+    }
+    assert!(server.requests().is_empty());
+}
+
+#[test]
 fn placeholders_cannot_swell_a_request_without_limit() {
     let bed = Bed::new();
     bed.broker.set_value("TOKEN", Some(&"x".repeat(16 << 10))).unwrap();

@@ -7,7 +7,7 @@ use std::sync::{Arc, Barrier};
 use clawk_lab::Reply;
 use clawk_netstack::Policy;
 
-use crate::bed::{Bed, VALUE, VERSIONS, last};
+use crate::bed::{Bed, CA, NAMES, VALUE, VERSIONS, last};
 
 #[test]
 fn each_event_arrives_before_the_next_is_sent() {
@@ -142,4 +142,25 @@ fn when_the_server_closes_an_idle_connection_the_client_opens_another() {
     let server = bed.serve_bytes("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok");
     assert_eq!(bed.curl("'https://api.test/[1-20]'"), "ok200".repeat(20));
     assert_eq!(server.connections(), 20);
+}
+
+#[test]
+fn when_an_http2_server_goes_away_open_streams_finish_and_the_client_opens_another() {
+    let bed = Bed::new();
+    let script = "
+        const [key, cert] = process.argv.slice(1);
+        const server = require('http2').createSecureServer({ key, cert });
+        server.on('stream', stream => {
+            stream.respond();
+            stream.session.close();
+            setTimeout(() => stream.end('ok'), 20);
+        });
+        server.listen(443, '0.0.0.0', () => console.log());
+        process.stdin.resume().on('end', process.exit)";
+    let mut node = bed.lab.command("node");
+    node.args(["-e", script, "--"]).args(CA.issue_pem(NAMES));
+    let mut node = node.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    BufReader::new(node.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    assert_eq!(bed.curl("--http2 'https://api.test/[1-10]'"), "ok200".repeat(10));
+    node.wait().unwrap();
 }
