@@ -264,16 +264,17 @@ impl Flow {
     }
 
     /// Records why the flow ended, then tells the guest if it does not know.
-    pub(crate) fn close(self, stop: Option<Stop>, cx: &mut Context) {
+    pub(crate) fn close(mut self, stop: Option<Stop>, cx: &mut Context) {
         if let Some(stop) = stop {
             self.record(stop, &cx.services.control);
         }
-        if let Some(first) = Packet::parse(&self.early) {
-            cx.reject(&first);
-        }
+        let early = std::mem::take(&mut self.early);
         if let Some(mut guest) = self.abandon(&cx.services.control, cx.now) {
             guest.abort(cx);
             cx.services.endpoints.recycle(guest);
+        }
+        if let Some(first) = Packet::parse(&early) {
+            cx.reject(&first);
         }
     }
 
