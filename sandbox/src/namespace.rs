@@ -40,6 +40,16 @@ impl Home {
         Namespace::get(self, name)
     }
 
+    /// Like [`namespace`](Self::namespace), for one that must exist unless it is the default.
+    pub(crate) fn require_namespace(&self, name: &str) -> Result<Namespace, Error> {
+        let found = self.namespace(name)?.or((name == Namespace::DEFAULT).then(Namespace::default));
+        found.ok_or_else(|| {
+            Error::Invalid(format!(
+                "there is no namespace named {name}; write a `namespace {name} ( … )` block, and store it with `clawk apply -f FILE`"
+            ))
+        })
+    }
+
     /// Stores a namespace, in place of any of that name. Running sandboxes are not told.
     pub fn store_namespace(&self, name: &str, namespace: &Namespace) -> Result<(), Error> {
         namespace.put(self, name)

@@ -2,23 +2,32 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::Error;
 use crate::error::Context;
+use crate::{Error, Home};
 
 /// Where the user is, and the folder that a new sandbox would share from there.
 #[derive(Clone, Debug)]
 pub struct Workspace {
     here: PathBuf,
     repository: Option<PathBuf>,
+    /// The folder of worktrees that it lies in.
+    ticket: Option<PathBuf>,
 }
 
 impl Workspace {
     /// The workspace of the current directory.
     pub fn current() -> Result<Self, Error> {
-        Ok(Self::around(
-            std::env::current_dir().context("find the current directory")?,
-            user_home().as_deref(),
-        ))
+        let here = std::env::current_dir().context("find the current directory")?;
+        let ticket = Home::from_env().ok().and_then(|home| {
+            let all = home.worktrees();
+            here.ancestors().find(|folder| folder.parent() == Some(&all)).map(Path::to_owned)
+        });
+        Ok(Self { ticket, ..Self::at(here) })
+    }
+
+    /// The workspace around `folder`, which has no symlink in its path.
+    pub fn at(folder: PathBuf) -> Self {
+        Self::around(folder, user_home().as_deref())
     }
 
     /// A repository of dotfiles in `user_home` does not make that everybody's workspace.
@@ -29,12 +38,17 @@ impl Workspace {
         let repository = candidates
             .find(|folder| folder.join(".git").symlink_metadata().is_ok())
             .map(Path::to_owned);
-        Self { here, repository }
+        Self { here, repository, ticket: None }
     }
 
     /// The current directory.
     pub fn here(&self) -> &Path {
         &self.here
+    }
+
+    /// The top of the git repository.
+    pub fn repository(&self) -> Option<&Path> {
+        self.repository.as_deref()
     }
 
     /// The top of the git repository, or outside one, the current directory.
@@ -43,10 +57,11 @@ impl Workspace {
     }
 
     /// Whether a sandbox that shares `folder` is the one for here. A repository never falls to the
-    /// sandbox of a folder that merely contains it.
+    /// sandbox of a folder that merely contains it, unless that is its ticket's.
     pub(crate) fn belongs_to(&self, folder: &Path) -> bool {
-        self.repository
+        self.ticket
             .as_ref()
+            .or(self.repository.as_ref())
             .map_or_else(|| self.here.starts_with(folder), |root| root == folder)
     }
 
@@ -56,7 +71,7 @@ impl Workspace {
         let root = self.root();
         let refuse =
             |why: &str| Err(Error::Invalid(format!("will not share {}: {why}", root.display())));
-        if root.parent().is_none() || user_home().is_some_and(|home| home.starts_with(root)) {
+        if holds_user_home(root) {
             return refuse(
                 "the guest could change everything in your home, keys and shell profile included; run clawk in a project's folder",
             );
@@ -74,14 +89,29 @@ impl Workspace {
     }
 }
 
+/// Whether `folder` is the user's home, or lies above it.
+pub(crate) fn holds_user_home(folder: &Path) -> bool {
+    folder.parent().is_none() || user_home().is_some_and(|home| home.starts_with(folder))
+}
+
+impl Home {
+    /// Holds a folder of worktrees for each ticket.
+    pub(crate) fn worktrees(&self) -> PathBuf {
+        resolve(self.path()).join("work")
+    }
+}
+
 fn user_home() -> Option<PathBuf> {
     std::env::home_dir().map(|home| resolve(&home))
 }
 
 /// `path` without symlinks, as far as it exists.
-fn resolve(path: &Path) -> PathBuf {
-    let resolved =
-        |base: &Path| Some(base.canonicalize().ok()?.join(path.strip_prefix(base).ok()?));
+pub(crate) fn resolve(path: &Path) -> PathBuf {
+    let resolved = |base: &Path| {
+        let mut real = base.canonicalize().ok()?;
+        real.extend(path.strip_prefix(base).ok()?);
+        Some(real)
+    };
     path.ancestors().find_map(resolved).unwrap_or(path.into())
 }
 

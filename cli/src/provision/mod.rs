@@ -1,8 +1,16 @@
 //! From flags to a running sandbox: find or create it, apply the flags, and boot it.
 
-use clawk_sandbox::{Error, Lease, Pinned, Record, Sandbox, SandboxName, Status, Workspace};
+mod consent;
+
+use std::path::Path;
+
+use clawk_sandbox::modfile::{Approved, Blueprint};
+use clawk_sandbox::{
+    Error, Lease, Namespace, Pinned, Record, Sandbox, SandboxName, Status, Workspace,
+};
 use clawk_vmm::{ImageRef, KernelRef, Provider};
 
+pub use self::consent::approve;
 use crate::args::Shape;
 use crate::host::Host;
 use crate::start;
@@ -49,14 +57,14 @@ fn obtain(host: &Host, which: Which<'_>, shape: &Shape) -> Result<(Sandbox, bool
         Which::Ephemeral(name) => (name, true),
     };
     let workspace = Workspace::current()?;
-    workspace.check_shareable(&[host.home.path(), host.cache.path()])?;
-    // A missing QEMU is better heard before minutes of fetching.
-    host.globals.provider.unwrap_or_default().select(&host.cache)?;
-    let kernel = pin_kernel(host, &host.globals.kernel.clone().unwrap_or_default())?;
-    let image = pin_image(host, &host.globals.image.clone().unwrap_or_default())?;
-    let mut record = Record::new(workspace.root().into(), image, kernel);
+    let own_folders = &own_folders(host);
+    workspace.check_shareable(own_folders)?;
+    let blueprint = Blueprint::of(&workspace, own_folders)?;
+    for repo in blueprint.repos().filter(|&repo| repo != workspace.root()) {
+        Workspace::at(repo.into()).check_shareable(own_folders)?;
+    }
+    let mut record = draft(host, &approve(host, blueprint)?, None, shape)?;
     record.ephemeral = matches!(which, Which::Ephemeral(_));
-    apply(host, shape, &mut record);
 
     match host.home.create(name, &workspace, &record)? {
         (sandbox, false) if must_be_new => {
@@ -67,6 +75,30 @@ fn obtain(host: &Host, which: Which<'_>, shape: &Shape) -> Result<(Sandbox, bool
         }
         outcome => Ok(outcome),
     }
+}
+
+/// The folders that no guest may be given.
+pub fn own_folders(host: &Host) -> [&Path; 2] {
+    [host.home.path(), host.cache.path()]
+}
+
+/// The record that the files and the flags make together; the flags win.
+pub fn draft(
+    host: &Host,
+    files: &Approved,
+    worktrees: Option<&Path>,
+    shape: &Shape,
+) -> Result<Record, Error> {
+    let flags = &host.globals;
+    let namespace = flags.namespace.as_ref().map_or(Namespace::DEFAULT, SandboxName::as_str);
+    let mut record = files.record(&host.home, namespace, worktrees, |base| {
+        // A missing QEMU is better heard before minutes of fetching.
+        flags.provider.or(base.provider).unwrap_or_default().select(&host.cache)?;
+        let kernel = pin_kernel(host, &flags.kernel.clone().or(base.kernel).unwrap_or_default())?;
+        Ok((pin_image(host, &flags.image.clone().or(base.image).unwrap_or_default())?, kernel))
+    })?;
+    apply(host, shape, &mut record);
+    Ok(record)
 }
 
 fn pin_image(host: &Host, reference: &ImageRef) -> Result<Pinned, Error> {
@@ -94,6 +126,12 @@ fn reconfigure(host: &Host, sandbox: &Sandbox, shape: &Shape) -> Result<Record, 
         return Err(Error::Invalid(format!(
             "{name} was made from another image ({}); run `clawk destroy {name}` first, or use `clawk run --rm`",
             before.image.name
+        )));
+    }
+    if host.globals.namespace.as_ref().is_some_and(|wanted| wanted.as_str() != before.namespace) {
+        return Err(Error::Invalid(format!(
+            "{name} is in the namespace {}; run `clawk destroy {name}` first, or use `clawk run --rm`",
+            before.namespace
         )));
     }
     let kernel =

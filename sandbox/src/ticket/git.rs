@@ -1,0 +1,144 @@
+//! The host's git, in a repository that a guest has written to.
+//!
+//! The file server keeps the guest's config and hooks from the host. That leaves what a repository's
+//! own files can set off: hooks that the user's config keeps among them, and submodules.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use crate::error::Context;
+use crate::modfile::inert;
+use crate::{Error, Home};
+
+/// These go into the environment, so that they also bind a git that `gh` runs.
+const SETTINGS: [(&str, &str); 12] = [
+    ("core.hooksPath", "/dev/null"),
+    ("core.fsmonitor", "false"),
+    ("submodule.recurse", "false"),
+    ("fetch.recurseSubmodules", "no"),
+    ("push.recurseSubmodules", "no"),
+    ("diff.ignoreSubmodules", "all"),
+    ("status.submoduleSummary", "false"),
+    ("gc.auto", "0"),
+    ("maintenance.auto", "false"),
+    // Each of these would spread the guest's doings beyond the one branch.
+    ("push.followTags", "false"),
+    ("rebase.updateRefs", "false"),
+    ("rerere.enabled", "false"),
+];
+
+/// What git sets for its hooks and aliases, from which clawk may have been started.
+const INHERITED: [&str; 6] = [
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_COMMON_DIR",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_CONFIG_PARAMETERS",
+];
+
+pub(crate) struct Git<'a> {
+    home: &'a Home,
+    folder: PathBuf,
+    git_folder: Option<PathBuf>,
+}
+
+impl<'a> Git<'a> {
+    pub fn new(home: &'a Home, folder: &Path) -> Self {
+        Self { home, folder: folder.into(), git_folder: None }
+    }
+
+    /// Does not consult the `.git` in the folder.
+    pub(super) fn with_git_folder(self, git_folder: &Path) -> Self {
+        Self { git_folder: Some(git_folder.into()), ..self }
+    }
+
+    /// `program` is git, or something that runs it.
+    pub(super) fn command(&self, program: &str) -> Command {
+        let mut command = self.home.host_command(program);
+        command.current_dir(&self.folder).env("GIT_EDITOR", "true");
+        for name in INHERITED {
+            command.env_remove(name);
+        }
+        if let Some(git_folder) = &self.git_folder {
+            command.env("GIT_DIR", git_folder).env("GIT_WORK_TREE", &self.folder);
+        }
+        if !io::stdin().is_terminal() {
+            command.env("GIT_TERMINAL_PROMPT", "0");
+        }
+        let own = env::var("GIT_CONFIG_COUNT").ok().and_then(|count| count.parse::<u16>().ok());
+        let own = usize::from(own.unwrap_or(0));
+        for (index, (key, value)) in (own..).zip(SETTINGS) {
+            command.env(format!("GIT_CONFIG_KEY_{index}"), key);
+            command.env(format!("GIT_CONFIG_VALUE_{index}"), value);
+        }
+        command.env("GIT_CONFIG_COUNT", (own + SETTINGS.len()).to_string());
+        command
+    }
+
+    /// What it printed, without the last newline.
+    pub fn run(&self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<String, Error> {
+        let args: Vec<OsString> = args.into_iter().map(|arg| arg.as_ref().into()).collect();
+        let verb = args.first().map(|verb| verb.to_string_lossy()).unwrap_or_default();
+        self.outcome(&format!("git {verb}"), self.command("git").args(&args).output())
+    }
+
+    pub(super) fn outcome(&self, what: &str, output: io::Result<Output>) -> Result<String, Error> {
+        let place = inert(self.folder.display());
+        let output = output.context(format_args!("run `{what}` in {place}"))?;
+        if output.status.success() {
+            return Ok(String::from_utf8_lossy(&output.stdout).trim_end_matches('\n').into());
+        }
+        let said = String::from_utf8_lossy(&output.stderr);
+        let lines = said.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
+        let quote: String = lines.take(20).map(|line| format!("\n  {}", inert(line))).collect();
+        Err(Error::Invalid(format!("`{what}` failed in {place}:{quote}")))
+    }
+
+    /// The commit that `name` stands for.
+    pub(super) fn commit(&self, name: &str) -> Option<String> {
+        self.run(["rev-parse", "--quiet", "--verify", &format!("{name}^{{commit}}")]).ok()
+    }
+
+    pub(super) fn is_ancestor(&self, older: &str, newer: &str) -> bool {
+        self.run(["merge-base", "--is-ancestor", older, newer]).is_ok()
+    }
+
+    pub(super) fn remote_url(&self, remote: &str) -> Option<String> {
+        self.run(["config", "--get", &format!("remote.{remote}.url")]).ok()
+    }
+
+    /// Fetches `branch` from origin, by default the one that origin's HEAD names, and returns its
+    /// name. Origin itself is asked, because the guest can rewrite our copy of its HEAD.
+    pub(super) fn fetch_base(&self, branch: Option<&str>) -> Result<String, Error> {
+        let branch = match branch {
+            Some(branch) => branch.into(),
+            None => self.default_branch()?,
+        };
+        let refspec = format!("+{}:{}", local(&branch), remote(&branch));
+        self.run(["fetch", "--quiet", "--no-tags", "origin", &refspec]).map(|_| branch)
+    }
+
+    fn default_branch(&self) -> Result<String, Error> {
+        let refs = self.run(["ls-remote", "--symref", "origin", "HEAD", "main", "master"])?;
+        let named = refs
+            .lines()
+            .find_map(|line| line.strip_prefix("ref: refs/heads/")?.strip_suffix("\tHEAD"));
+        let has = |name: &&str| refs.lines().any(|line| line.ends_with(&local(name)));
+        named.or(["main", "master"].into_iter().find(has)).map(String::from).ok_or_else(|| {
+            let place = inert(self.folder.display());
+            Error::Invalid(format!("the origin of {place} has no default branch; push one first"))
+        })
+    }
+}
+
+pub(super) fn local(branch: &str) -> String {
+    format!("refs/heads/{branch}")
+}
+
+pub(super) fn remote(branch: &str) -> String {
+    format!("refs/remotes/origin/{branch}")
+}
