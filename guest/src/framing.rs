@@ -36,7 +36,7 @@ mod tests {
     use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
-    use crate::protocol::{CommandEvent, FromGuest, Stream};
+    use crate::protocol::{Event, FromGuest, Stream};
 
     #[test]
     fn a_huge_length_is_refused_before_anything_is_allocated() {
@@ -55,7 +55,7 @@ mod tests {
 
         #[test]
         fn a_frame_reads_back_and_a_cut_one_does_not(id: u32, data: Vec<u8>, cut: prop::sample::Index) {
-            let message = FromGuest::Command(id, CommandEvent::Output(Stream::Stderr, data));
+            let message = FromGuest::Channel(id, Event::Output(Stream::Stderr, data));
             let mut bytes = Vec::new();
             write(&mut bytes, &message).unwrap();
             prop_assert_eq!(read::<FromGuest>(&bytes[..]).unwrap(), message);

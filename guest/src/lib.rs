@@ -35,3 +35,9 @@ pub const USER: &str = "agent";
 
 /// That user's home.
 pub const HOME: &str = "/home/agent";
+
+/// The certificates of [`Trust`](protocol::ToGuest::Trust), alone.
+pub const EXTRA_CERTIFICATES: &str = "/usr/local/share/ca-certificates/clawk.crt";
+
+/// The image's certificates together with those.
+pub const ALL_CERTIFICATES: &str = "/etc/ssl/certs/ca-certificates.crt";

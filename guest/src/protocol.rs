@@ -1,11 +1,12 @@
 //! What the host and init say to each other on the control stream.
 //!
 //! Init opens with [`FromGuest::Hello`], the host answers with [`ToGuest::Setup`], and from
-//! [`FromGuest::Ready`] on, any number of commands share the stream.
+//! [`FromGuest::Ready`] on, any number of channels share the stream. A channel leads to a
+//! command or to a connection.
 //!
-//! Each of a command's three byte streams has its own flow control: a sender may be [`WINDOW`]
+//! Each of a channel's three byte streams has its own flow control: a sender may be [`WINDOW`]
 //! bytes ahead of the credit that it has been given back. Both sides can therefore always read
-//! the control stream, and a slow reader stalls only its own command.
+//! the control stream, and a slow reader stalls only its own channel.
 
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
@@ -20,18 +21,22 @@ pub const WINDOW: usize = 256 << 10;
 /// The most data in one message.
 pub const CHUNK: usize = 64 << 10;
 
-/// Names a command. The host picks it.
-pub type CommandId = u32;
+/// Names a channel. The host picks it.
+pub type ChannelId = u32;
 
 /// A message from the host.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ToGuest {
     /// Become this machine.
     Setup(Setup),
-    /// Start a command.
-    Spawn(CommandId, Spawn),
-    /// Act on a command. One that has ended ignores it.
-    Command(CommandId, CommandRequest),
+    /// Open a channel.
+    Open(ChannelId, Open),
+    /// Act on a channel. One that has ended ignores it.
+    Channel(ChannelId, Request),
+    /// Listen on a Unix socket at this path, for [`Open::Accept`].
+    Listen(OsString),
+    /// Trust these PEM certificates, in place of those that were sent before.
+    Trust(String),
     /// The host has changed something in a share; see [`replay`](crate::replay).
     SharesChanged,
     /// End every process, make the disk clean and stop the machine.
@@ -53,8 +58,8 @@ pub enum FromGuest {
     },
     /// The machine could not be set up.
     Failed(String),
-    /// Something happened to a command.
-    Command(CommandId, CommandEvent),
+    /// Something happened on a channel.
+    Channel(ChannelId, Event),
 }
 
 /// Everything that makes one guest differ from another. None of it is on the kernel's command
@@ -77,6 +82,25 @@ pub struct Setup {
     pub mounts: Vec<Mount>,
     /// Where `~/workspace` leads.
     pub workspace: Option<OsString>,
+    /// Files to write once all is mounted.
+    pub files: Vec<UserFile>,
+    /// A UTF-8 locale that must exist, such as `de_DE.UTF-8`.
+    pub locale: Option<String>,
+    /// The local time zone's name, and its TZif file.
+    pub time_zone: Option<(String, Vec<u8>)>,
+}
+
+/// A file that belongs to the user.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UserFile {
+    /// Its absolute path.
+    pub path: OsString,
+    /// What it holds.
+    pub contents: Vec<u8>,
+    /// Its permissions.
+    pub mode: u32,
+    /// Leave alone a file that is there already.
+    pub keep_existing: bool,
 }
 
 /// A static IPv4 configuration.
@@ -103,6 +127,26 @@ pub struct Mount {
     pub private: Vec<OsString>,
 }
 
+/// What a new channel leads to.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Open {
+    /// A new command.
+    Command(Spawn),
+    /// The newest command on a terminal that has no channel. Its screen is drawn first.
+    Session {
+        /// Only one with this label.
+        label: Option<String>,
+        /// Failing that, one that has a channel, which loses it.
+        take_over: bool,
+        /// The size that its terminal gets.
+        size: TerminalSize,
+    },
+    /// A connection to this TCP port of the guest.
+    Port(u16),
+    /// The next connection to the socket at this path; see [`ToGuest::Listen`].
+    Accept(OsString),
+}
+
 /// A command to start, in a session of its own.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spawn {
@@ -120,6 +164,8 @@ pub struct Spawn {
     pub terminal: Option<TerminalSize>,
     /// Send stderr where stdout goes.
     pub merge_stderr: bool,
+    /// With a terminal: remember its screen, so that it can be [detached](Request::Detach).
+    pub label: Option<String>,
 }
 
 /// The size of a terminal, in characters.
@@ -140,9 +186,9 @@ pub enum Stream {
     Stderr,
 }
 
-/// What the host can ask of a running command.
+/// What the host can ask on a channel.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum CommandRequest {
+pub enum Request {
     /// Bytes for stdin.
     Input(#[serde(with = "serde_bytes")] Vec<u8>),
     /// The end of stdin.
@@ -155,13 +201,15 @@ pub enum CommandRequest {
     Signal(i32),
     /// The terminal has a new size.
     Resize(TerminalSize),
+    /// End the channel, and let its labelled command run on.
+    Detach,
 }
 
-/// What can happen to a command. After `Started`, exactly one `Exited`, and one `End` for each
-/// stream, follow in any order.
+/// What can happen on a channel. After `Started`, exactly one `Exited`, and one `End` for each
+/// stream, follow in any order, unless `Detached` ends it first.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum CommandEvent {
-    /// The program is running.
+pub enum Event {
+    /// The program is running, or the connection is open.
     Started,
     /// It is not, and this is the last event.
     Refused(Refusal),
@@ -173,14 +221,16 @@ pub enum CommandEvent {
     Credit(usize),
     /// It reads no more input.
     InputClosed,
-    /// It has ended, with this wait status.
+    /// It has ended, with this wait status. A connection's is 0.
     Exited(i32),
+    /// The command runs on without this channel.
+    Detached,
 }
 
-/// Why a command did not start.
+/// Why a channel did not open.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Refusal {
-    /// There is no such program.
+    /// There is no such program or session.
     NotFound,
     /// The program is there, but cannot be run.
     NotExecutable(String),

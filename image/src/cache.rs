@@ -1,3 +1,4 @@
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fmt, fs};
@@ -6,7 +7,8 @@ use crate::debian::bootstrap;
 use crate::error::At;
 use crate::kernel::{custom, fast, stock};
 use crate::oci::{self, Layout, registry};
-use crate::progress::Silent;
+use crate::http::{self, Client};
+use crate::progress::{Silent, Task};
 use crate::store::{Key, Store};
 use crate::{Error, Image, ImageRef, Kernel, KernelRef, Progress, Result};
 
@@ -45,6 +47,14 @@ impl Cache {
     /// Where the cache is.
     pub fn path(&self) -> &Path {
         self.store.root()
+    }
+
+    /// Fills the empty `file` from `url`, with the host's proxies and certificates, and with
+    /// retries. `what` names it in the progress. More than `limit` bytes is an error.
+    pub fn download(&self, what: &str, url: &str, limit: u64, file: &File) -> Result<()> {
+        let task = Task::start(&*self.progress, &format!("Fetching {what}"), None);
+        let client = Client::for_chosen(url);
+        http::download(url, file, limit, &task, |headers| client.get(url, headers))
     }
 
     /// Returns an image, fetching or converting it first if the cache lacks it. A cached tag is

@@ -1,5 +1,5 @@
 //! A blocking HTTP client that trusts what the host trusts, and speaks in the clear only to
-//! loopback.
+//! loopback, or where the user has asked for that.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -111,6 +111,7 @@ pub(crate) struct Client {
     /// Honours `HTTPS_PROXY` and `NO_PROXY`.
     remote: Agent,
     local: Agent,
+    allows_plain_http: bool,
 }
 
 impl Client {
@@ -132,13 +133,19 @@ impl Client {
                 .timeout_connect(Some(Duration::from_secs(15)))
                 .timeout_per_read(Some(Duration::from_secs(60)))
         };
-        Self { remote: config().build().into(), local: config().proxy(None).build().into() }
+        Self { remote: config().build().into(), local: config().proxy(None).build().into(), allows_plain_http: false }
+    }
+
+    /// For a URL that the user has chosen, which may be plain HTTP. HTTPS is never downgraded.
+    pub fn for_chosen(url: &str) -> Self {
+        Self { allows_plain_http: url.starts_with("http://"), ..Self::new() }
     }
 
     fn agent(&self, url: &str) -> Result<&Agent, Failure> {
         match parse(url)?.scheme_str() {
             Some("http" | "https") if is_loopback(url) => Ok(&self.local),
             Some("https") => Ok(&self.remote),
+            Some("http") if self.allows_plain_http => Ok(&self.remote),
             _ => Err(Failure::Lasting("only loopback may be reached without https".into())),
         }
     }

@@ -21,7 +21,7 @@ use crate::error::Context;
 use crate::process::Defaults;
 use crate::vm::Parts;
 use crate::{
-    BootTimes, Builder, Cache, Error, Image, Kernel, Layer, Policy, Share, Vm, initramfs, network,
+    BootTimes, Builder, Cache, Error, Image, Kernel, Layer, Policy, Share, Vm, file, initramfs, locale, network,
     share, sys,
 };
 
@@ -44,6 +44,7 @@ const STAND_IN_UID: u32 = 1000;
 pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
     let memory = check_shape(&builder)?;
     let policy = policy(&mut builder)?;
+    let files = file::check(builder.files)?;
     let cache = builder.cache.map_or_else(Cache::from_env, Ok)?;
     let provider = builder.provider.select(&cache)?.provider;
     let image = match builder.image {
@@ -86,6 +87,7 @@ pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
     let started = Instant::now();
 
     let workspace = builder.workspace.clone().map(Into::into);
+    let language = builder.host_locale.then(locale::language).flatten();
     let setup = |now, entropy| Setup {
         hostname: builder.hostname,
         now,
@@ -95,6 +97,9 @@ pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
         fs_tag: fs::TAG.into(),
         mounts,
         workspace,
+        files,
+        locale: language.clone(),
+        time_zone: builder.host_locale.then(locale::time_zone).flatten(),
     };
     let (greeted, shell) = match greet(&stream, builder.boot_timeout, setup) {
         Ok(outcome) => outcome,
@@ -114,8 +119,9 @@ pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
         BootTimes { machine: started - began, kernel: greeted - started, setup: greeted.elapsed() };
     let control = Control::start(stream).context("start the control thread")?;
     control.announce_changes(rings).context("start the doorbell thread")?;
-    let defaults = Defaults::new(image.env(), shell, builder.workspace);
-    Ok(Vm::new(backend, Parts { control, network, defaults, provider, times }))
+    let mut defaults = Defaults::new(image.env(), shell, builder.workspace);
+    language.iter().for_each(|language| defaults.set("LANG", language));
+    Ok(Vm::new(backend, Parts { control, network, defaults: defaults.into(), provider, times }))
 }
 
 /// Returns the memory's size in bytes.

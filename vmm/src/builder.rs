@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{ByteSize, Cache, Error, Image, Kernel, Policy, Provider, Share, Vm, boot};
+use crate::{ByteSize, Cache, Error, GuestFile, Image, Kernel, Policy, Provider, Share, Vm, boot};
 
 /// An image or a kernel: a reference to fetch, or one that is on disk already.
 pub(crate) enum Source<T> {
@@ -27,6 +27,8 @@ pub struct Builder {
     pub(crate) hostname: String,
     pub(crate) shares: Vec<Share>,
     pub(crate) workspace: Option<PathBuf>,
+    pub(crate) files: Vec<GuestFile>,
+    pub(crate) host_locale: bool,
     pub(crate) allowed: Vec<String>,
     pub(crate) policy: Option<Policy>,
     pub(crate) console: Box<dyn Write + Send>,
@@ -56,6 +58,8 @@ impl Builder {
             hostname: "clawk".into(),
             shares: Vec::new(),
             workspace: None,
+            files: Vec::new(),
+            host_locale: false,
             allowed: Vec::new(),
             policy: None,
             console: Box::new(io::sink()),
@@ -148,6 +152,18 @@ impl Builder {
     /// they start in the user's home.
     pub fn workspace(mut self, guest: impl Into<PathBuf>) -> Self {
         self.workspace = Some(guest.into());
+        self
+    }
+
+    /// Puts a file into the guest, once the shares are mounted. All of them together may hold 3 MiB.
+    pub fn file(mut self, file: GuestFile) -> Self {
+        self.files.push(file);
+        self
+    }
+
+    /// Gives the guest this process's `LANG` and time zone. By default it has `C.UTF-8` and UTC.
+    pub fn host_locale(mut self, host_locale: bool) -> Self {
+        self.host_locale = host_locale;
         self
     }
 

@@ -33,6 +33,10 @@ pub enum Error {
     /// The guest could not start a process, through no fault of the program's.
     #[error("the guest cannot start the command: {0}")]
     Spawn(String),
+    /// The command was [detached](crate::Remote::detach), or taken over by another
+    /// [`Vm::attach`](crate::Vm::attach), and runs on.
+    #[error("the command was detached, and runs on")]
+    Detached,
     /// The VM is no longer running.
     #[error("the VM has stopped")]
     Stopped,

@@ -22,24 +22,33 @@
 
 mod boot;
 mod builder;
+mod connection;
 mod console;
 mod control;
 mod error;
+mod file;
+mod forward;
 mod initramfs;
+mod locale;
 mod network;
 mod process;
 mod provider;
 mod share;
 mod size;
 mod sys;
+mod trust;
 mod vm;
 
 pub use builder::Builder;
 pub use clawk_image::{Cache, Error as ImageError, Image, ImageRef, Kernel, KernelRef, Progress};
-pub use clawk_netstack::{Denial, Layer, Policy, Protocol, Rule, RuleError};
+pub use clawk_netstack::{BlocklistError, BlocklistSummary, Cause, Decision, Denial, Event, FlowId, FlowInfo, Layer, Policy, Protocol, Rule, RuleError};
+pub use connection::{GuestListener, GuestStream};
 pub use error::Error;
-pub use process::{Child, ChildOutput, ChildStdin, Command, Remote, Signal, Stdio};
+pub use file::GuestFile;
+pub use forward::Listening;
+pub use process::{Attach, Child, ChildOutput, ChildStdin, Command, Remote, Signal, Stdio};
 pub use provider::{Provider, Selection};
 pub use share::Share;
 pub use size::ByteSize;
+pub use trust::host_certificates;
 pub use vm::{BootTimes, Vm};

@@ -2,11 +2,13 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use clawk_devices::net::{Card, Net, Network, Port};
 use clawk_guest::protocol;
 use clawk_netstack::{self as netstack, Control, Link, Policy, Stack};
+
+use crate::{Decision, Denial, Event, FlowId, Vm};
 
 /// How init configures the card.
 pub(crate) const GUEST_SETTINGS: protocol::Network = protocol::Network {
@@ -23,6 +25,35 @@ pub(crate) fn device(policy: Policy) -> io::Result<(Net, Control)> {
         Net::new(Card { mac: netstack::GUEST_MAC, mtu: netstack::MTU }, Box::new(Joint(stack))),
         control,
     ))
+}
+
+impl Vm {
+    /// Replaces the network policy at once, and ends the connections that it no longer allows.
+    pub fn set_policy(&self, policy: Policy) {
+        self.parts.network.set_policy(policy);
+    }
+
+    /// What the guest tried to reach and was refused, newest first.
+    pub fn denials(&self) -> Vec<Denial> {
+        self.parts.network.denials()
+    }
+
+    /// Sets the one observer of the guest's connections. It runs on the network's thread, so it
+    /// must not block.
+    pub fn observe_network(&self, observer: impl Fn(Event) + Send + Sync + 'static) {
+        self.parts.network.observe(observer);
+    }
+
+    /// Makes TCP connections that no rule mentions wait up to `patience` for [`decide`](Self::decide).
+    /// The observer hears of each as [`Event::Held`]. `None` refuses them at once again.
+    pub fn hold_unlisted(&self, patience: Option<Duration>) {
+        self.parts.network.hold_unlisted(patience);
+    }
+
+    /// Settles a held connection. Returns `false` if it no longer waits.
+    pub fn decide(&self, flow: FlowId, decision: Decision) -> bool {
+        self.parts.network.decide(flow, decision)
+    }
 }
 
 /// Makes the stack a device's network, and a device's port the stack's link.

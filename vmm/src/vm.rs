@@ -1,7 +1,7 @@
 //! A running VM.
 
 use std::ffi::OsStr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{fmt, thread};
 
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::control::Control;
 use crate::process::Defaults;
-use crate::{Builder, Command, Denial, Error, Policy, Provider};
+use crate::{Builder, Command, Error, Provider};
 
 /// How long the guest gets to end its processes and write out its disk.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -31,7 +31,7 @@ pub struct BootTimes {
 pub(crate) struct Parts {
     pub(crate) control: Arc<Control>,
     pub(crate) network: clawk_netstack::Control,
-    pub(crate) defaults: Defaults,
+    pub(crate) defaults: Mutex<Defaults>,
     pub(crate) provider: Provider,
     pub(crate) times: BootTimes,
 }
@@ -44,7 +44,7 @@ enum Power {
 /// A running Linux guest. Threads may share it. Dropping it cuts its power.
 pub struct Vm {
     power: Mutex<Power>,
-    parts: Parts,
+    pub(crate) parts: Parts,
 }
 
 impl Vm {
@@ -57,14 +57,19 @@ impl Vm {
         Self { power: Mutex::new(Power::On(backend)), parts }
     }
 
+    pub(crate) fn defaults(&self) -> MutexGuard<'_, Defaults> {
+        self.parts.defaults.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Starts describing a command, like [`std::process::Command::new`].
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        Command::new(self.parts.control.clone(), program.as_ref(), &self.parts.defaults)
+        Command::new(self.parts.control.clone(), program.as_ref(), &self.defaults())
     }
 
     /// Starts describing a run of the user's shell: bash, or `sh` in an image without it.
     pub fn shell(&self) -> Command {
-        self.command(&self.parts.defaults.shell)
+        let shell = self.defaults().shell.clone();
+        self.command(shell)
     }
 
     /// What is running the guest; never [`Provider::Auto`].
@@ -75,16 +80,6 @@ impl Vm {
     /// How long the boot took.
     pub fn boot_times(&self) -> BootTimes {
         self.parts.times
-    }
-
-    /// Replaces the network policy at once, and ends the connections that it no longer allows.
-    pub fn set_policy(&self, policy: Policy) {
-        self.parts.network.set_policy(policy);
-    }
-
-    /// What the guest tried to reach and was refused, newest first.
-    pub fn denials(&self) -> Vec<Denial> {
-        self.parts.network.denials()
     }
 
     /// Blocks until the VM has stopped. It is an error if the hypervisor failed; a guest that

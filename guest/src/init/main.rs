@@ -3,12 +3,14 @@
 //!
 //! Started under any other name, the same binary is `sudo` for images that have none.
 
-mod command;
+mod channel;
 mod context;
 mod early;
 mod output;
 mod power;
+mod screen;
 mod setup;
+mod sockets;
 mod spawn;
 mod sudo;
 mod supervisor;

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
-use clawk_guest::protocol::{CommandEvent, Stream, WINDOW};
+use clawk_guest::protocol::{CHUNK, Event, Stream, WINDOW};
 
 /// How long stragglers may go on writing after the command's exit.
 const LINGER: Duration = Duration::from_millis(500);
@@ -19,6 +19,8 @@ pub struct Output {
     stream: Stream,
     source: Option<File>,
     credit: usize,
+    /// Sent before anything more is read.
+    preface: Vec<u8>,
     /// Since the command's exit: until when to wait, and how much is forwarded even after that.
     lingering: Option<(Instant, usize)>,
     /// The host has been sent the end.
@@ -27,7 +29,7 @@ pub struct Output {
 
 impl Output {
     pub fn new(stream: Stream, source: Option<File>) -> Self {
-        Self { stream, source, credit: WINDOW, lingering: None, ended: false }
+        Self { stream, source, credit: WINDOW, preface: Vec::new(), lingering: None, ended: false }
     }
 
     pub fn source(&self) -> Option<&File> {
@@ -36,6 +38,17 @@ impl Output {
 
     pub fn add_credit(&mut self, bytes: usize) {
         self.credit += bytes;
+    }
+
+    /// Begins again for a new reader, who is sent `preface` first.
+    pub fn restart(&mut self, preface: Vec<u8>) {
+        (self.credit, self.preface, self.ended) = (WINDOW, preface, false);
+    }
+
+    pub fn next_of_preface(&mut self) -> Option<Event> {
+        let len = self.preface.len().min(self.credit).min(CHUNK);
+        self.credit -= len;
+        (len > 0).then(|| Event::Output(self.stream, self.preface.drain(..len).collect()))
     }
 
     pub fn close(&mut self) {
@@ -48,7 +61,7 @@ impl Output {
         self.lingering = Some((Instant::now() + LINGER, LEFTOVERS));
     }
 
-    pub fn pump(&mut self, buffer: &mut [u8]) -> Option<CommandEvent> {
+    pub fn pump(&mut self, buffer: &mut [u8]) -> Option<Event> {
         if self.ended {
             self.read(buffer);
             return None;
@@ -67,10 +80,10 @@ impl Output {
             if let Some((_, leftovers)) = &mut self.lingering {
                 *leftovers = leftovers.saturating_sub(len);
             }
-            return Some(CommandEvent::Output(self.stream, buffer[..len].to_vec()));
+            return Some(Event::Output(self.stream, buffer[..len].to_vec()));
         }
         self.ended = self.source.is_none() || overdue.is_some();
-        self.ended.then_some(CommandEvent::End(self.stream))
+        self.ended.then_some(Event::End(self.stream))
     }
 
     /// Reads what is there, and forgets the source at its end.

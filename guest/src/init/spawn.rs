@@ -23,16 +23,17 @@ pub struct Process {
     pub stdin: File,
     pub stdout: File,
     pub stderr: Option<File>,
-    pub on_terminal: bool,
+    pub terminal: Option<TerminalSize>,
+    pub label: Option<String>,
 }
 
 /// Both ends of one stream.
-struct Channel {
+struct Ends {
     ours: File,
     theirs: OwnedFd,
 }
 
-impl Channel {
+impl Ends {
     /// Their end must be theirs, or they could not open `/dev/stdout` and the like.
     fn new(ours: impl Into<OwnedFd>, theirs: impl Into<OwnedFd>, uid: u32) -> io::Result<Self> {
         let channel = Self { ours: ours.into().into(), theirs: theirs.into() };
@@ -91,7 +92,8 @@ pub fn spawn(request: Spawn, user: u32) -> Result<Process, Refusal> {
         stdin,
         stdout,
         stderr,
-        on_terminal: request.terminal.is_some(),
+        terminal: request.terminal,
+        label: request.label,
     })
 }
 
@@ -112,14 +114,14 @@ fn prepare(
 
     let terminal = request
         .terminal
-        .map(|size| Channel::terminal(size, uid))
+        .map(|size| Ends::terminal(size, uid))
         .transpose()
         .context("open a terminal")?;
     let (stdin, stdout) = match terminal {
         Some(terminal) => (terminal.try_clone()?, terminal),
-        None => (Channel::input(uid)?, Channel::output(uid)?),
+        None => (Ends::input(uid)?, Ends::output(uid)?),
     };
-    let stderr = if request.merge_stderr { stdout.try_clone()? } else { Channel::output(uid)? };
+    let stderr = if request.merge_stderr { stdout.try_clone()? } else { Ends::output(uid)? };
     command.stdin(stdin.theirs).stdout(stdout.theirs).stderr(stderr.theirs);
 
     let extra_groups = if request.root { Vec::new() } else { accounts::extra_groups() };

@@ -1,31 +1,42 @@
-//! Init's one loop: the host's messages, commands' streams, and children that end.
+//! Init's one loop: the host's messages, channels' streams, and children that end.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::FromRawFd;
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::time::Instant;
 
 use clawk_guest::framing;
-use clawk_guest::protocol::{CHUNK, CommandEvent, CommandId, FromGuest, ToGuest};
+use clawk_guest::protocol::{CHUNK, ChannelId, Event, FromGuest, Open, Refusal, Request, TerminalSize, ToGuest};
 use clawk_guest::replay::Replayer;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{WaitOptions, wait};
 
-use crate::command::Command;
+use crate::channel::Channel;
+use crate::setup::trust;
+use crate::sockets::{self, Listeners};
 use crate::spawn::spawn;
 
-/// How many of the host's changes are replayed before the commands' streams get a turn.
+/// How many of the host's changes are replayed before the channels get a turn.
 const REPLAY_SLICE: u64 = 32;
 
 pub struct Supervisor<'a> {
     control: &'a File,
     uid: u32,
     child_signals: File,
-    commands: BTreeMap<CommandId, Command>,
+    /// The oldest first.
+    channels: Vec<Channel>,
+    listeners: Listeners,
     replayer: Option<Replayer>,
     changes_wait: bool,
+}
+
+/// Which of the supervisor's own descriptors have work.
+#[derive(Default)]
+struct Ready {
+    message: bool,
+    child: bool,
+    connection: bool,
 }
 
 impl<'a> Supervisor<'a> {
@@ -34,7 +45,8 @@ impl<'a> Supervisor<'a> {
             control,
             uid,
             child_signals: child_signals()?,
-            commands: BTreeMap::new(),
+            channels: Vec::new(),
+            listeners: Listeners::default(),
             replayer,
             changes_wait: false,
         })
@@ -44,61 +56,112 @@ impl<'a> Supervisor<'a> {
     pub fn run(mut self) -> io::Result<()> {
         let mut buffer = vec![0; CHUNK];
         loop {
-            let (message_waits, child_ended) = self.wait()?;
-            if child_ended {
+            let ready = self.wait()?;
+            if ready.child {
                 self.reap()?;
             }
-            if message_waits {
+            if ready.message {
                 match framing::read(self.control)? {
-                    ToGuest::SharesChanged => self.changes_wait = true,
-                    ToGuest::Spawn(id, request) => {
-                        self.changes_wait = self.replayer.as_ref().is_some_and(Replayer::settle);
-                        let started = spawn(request, self.uid)
-                            .map(|process| self.commands.insert(id, Command::new(process)));
-                        report(
-                            self.control,
-                            id,
-                            started.map_or_else(CommandEvent::Refused, |_| CommandEvent::Started),
-                        )?;
-                    }
-                    ToGuest::Command(id, request) => {
-                        if let Some(command) = self.commands.get_mut(&id) {
-                            command.handle(request);
-                        }
-                    }
                     ToGuest::Shutdown => return Ok(()),
-                    ToGuest::Setup(_) => {
-                        return Err(io::Error::other("the host sent a second set-up"));
-                    }
+                    message => self.obey(message)?,
                 }
             }
-            for (&id, command) in &mut self.commands {
-                command
-                    .pump(&mut buffer)
-                    .into_iter()
-                    .try_for_each(|event| report(self.control, id, event))?;
+            if ready.connection && let Some((id, socket)) = self.listeners.accept() {
+                self.admit_socket(id, socket)?;
             }
-            self.commands.retain(|_, command| !command.is_over());
+            for channel in &mut self.channels {
+                for event in channel.pump(&mut buffer) {
+                    report(self.control, channel.id, event)?;
+                }
+            }
+            self.channels.retain(|channel| !channel.is_over());
             self.changes_wait = self.changes_wait
                 && self.replayer.as_ref().is_some_and(|replayer| replayer.replay(REPLAY_SLICE));
         }
     }
 
-    /// Sleeps until there is work, and says whether the control stream and the children have any.
-    fn wait(&self) -> io::Result<(bool, bool)> {
-        let mut fds = vec![
-            PollFd::new(self.control, PollFlags::IN),
-            PollFd::new(&self.child_signals, PollFlags::IN),
-        ];
-        fds.extend(self.commands.values().flat_map(Command::interests));
-        let deadlines = self.commands.values().filter_map(Command::deadline);
+    fn obey(&mut self, message: ToGuest) -> io::Result<()> {
+        match message {
+            ToGuest::SharesChanged => self.changes_wait = true,
+            ToGuest::Open(id, open) => self.open(id, open)?,
+            ToGuest::Channel(id, request) => {
+                match (self.channels.iter_mut().find(|channel| channel.id == Some(id)), request) {
+                    (Some(channel), Request::Detach) => report(self.control, channel.detach(), Event::Detached)?,
+                    (Some(channel), request) => channel.handle(request),
+                    (None, _) => {}
+                }
+            }
+            ToGuest::Listen(path) => self.listeners.bind(path, self.uid),
+            ToGuest::Trust(certificates) => {
+                if let Err(error) = trust::install(&certificates) {
+                    eprintln!("clawk-init: {error}");
+                }
+            }
+            ToGuest::Setup(_) | ToGuest::Shutdown => return Err(io::Error::other("the host spoke out of turn")),
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, id: ChannelId, open: Open) -> io::Result<()> {
+        match open {
+            Open::Command(request) => {
+                self.changes_wait = self.replayer.as_ref().is_some_and(Replayer::settle);
+                let process = spawn(request, self.uid);
+                self.admit(id, process.map(|process| Channel::to_process(id, process)))
+            }
+            Open::Session { label, take_over, size } => {
+                let session = self.take_session(label.as_deref(), take_over, id, size)?;
+                self.admit(id, session.ok_or(Refusal::NotFound))
+            }
+            Open::Port(port) => self.admit_socket(id, sockets::connect(port)),
+            Open::Accept(path) => self.listeners.enqueue(&path, id).or_else(|error| self.admit_socket(id, Err(error))),
+        }
+    }
+
+    fn take_session(&mut self, label: Option<&str>, take_over: bool, id: ChannelId, size: TerminalSize) -> io::Result<Option<Channel>> {
+        let newest = |attached| {
+            self.channels.iter().rposition(|channel| {
+                channel.id.is_some() == attached && channel.label().is_some_and(|own| label.is_none_or(|label| label == own))
+            })
+        };
+        let Some(index) = newest(false).or_else(|| newest(true).filter(|_| take_over)) else {
+            return Ok(None);
+        };
+        let mut session = self.channels.remove(index);
+        report(self.control, session.detach(), Event::Detached)?;
+        session.attach(id, size);
+        Ok(Some(session))
+    }
+
+    fn admit_socket(&mut self, id: ChannelId, socket: io::Result<OwnedFd>) -> io::Result<()> {
+        let channel = socket.and_then(|socket| Channel::to_socket(id, socket));
+        self.admit(id, channel.map_err(|error| Refusal::Other(error.to_string())))
+    }
+
+    fn admit(&mut self, id: ChannelId, channel: Result<Channel, Refusal>) -> io::Result<()> {
+        let opened = channel.map(|channel| self.channels.push(channel));
+        report(self.control, Some(id), opened.map_or_else(Event::Refused, |()| Event::Started))
+    }
+
+    /// Sleeps until there is work.
+    fn wait(&self) -> io::Result<Ready> {
+        let mut fds = vec![PollFd::new(self.control, PollFlags::IN), PollFd::new(&self.child_signals, PollFlags::IN)];
+        fds.extend(self.listeners.interests());
+        let own = fds.len();
+        fds.extend(self.channels.iter().flat_map(Channel::interests));
+        let deadlines = self.channels.iter().filter_map(Channel::deadline);
         let deadline = deadlines.chain(self.changes_wait.then(Instant::now)).min();
         let timeout = deadline
             .and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
+        let is_ready = |fd: &PollFd<'_>| !fd.revents().is_empty();
         match poll(&mut fds, timeout.as_ref()) {
-            Ok(_) => Ok((!fds[0].revents().is_empty(), !fds[1].revents().is_empty())),
+            Ok(_) => Ok(Ready {
+                message: is_ready(&fds[0]),
+                child: is_ready(&fds[1]),
+                connection: fds[2..own].iter().any(is_ready),
+            }),
             // Init's death would panic the kernel, so it outwaits a guest that is out of memory.
-            Err(Errno::INTR | Errno::NOMEM) => Ok((false, false)),
+            Err(Errno::INTR | Errno::NOMEM) => Ok(Ready::default()),
             Err(error) => Err(error.into()),
         }
     }
@@ -107,19 +170,18 @@ impl<'a> Supervisor<'a> {
     fn reap(&mut self) -> io::Result<()> {
         self.child_signals.read_exact(&mut [0; size_of::<libc::signalfd_siginfo>()])?;
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
-            if let Some((&id, command)) =
-                self.commands.iter_mut().find(|(_, command)| command.pid() == Some(pid))
-            {
-                command.exited();
-                report(self.control, id, CommandEvent::Exited(status.as_raw()))?;
+            if let Some(channel) = self.channels.iter_mut().find(|channel| channel.pid() == Some(pid)) {
+                channel.exited();
+                report(self.control, channel.id, Event::Exited(status.as_raw()))?;
             }
         }
         Ok(())
     }
 }
 
-fn report(control: &File, id: CommandId, event: CommandEvent) -> io::Result<()> {
-    framing::write(control, &FromGuest::Command(id, event))
+/// Nobody hears of a detached session.
+fn report(control: &File, id: Option<ChannelId>, event: Event) -> io::Result<()> {
+    id.map_or(Ok(()), |id| framing::write(control, &FromGuest::Channel(id, event)))
 }
 
 /// Blocks SIGCHLD, and returns a descriptor that is readable while it is pending.

@@ -1,16 +1,15 @@
-//! One command's share of the control stream, with its flow control.
+//! One command's or one connection's share of the control stream, with its flow control.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use clawk_guest::protocol::{
-    CHUNK, CommandEvent, CommandId, CommandRequest, Refusal, Stream, ToGuest, WINDOW,
+    CHUNK, Event, ChannelId, Request, Refusal, Stream, ToGuest, WINDOW,
 };
 
 use super::Control;
 use crate::Error;
-use crate::console::inert;
 
 #[derive(Default)]
 struct Output {
@@ -28,6 +27,7 @@ struct State {
     input_in_flight: usize,
     input_closed: bool,
     status: Option<i32>,
+    detached: bool,
     /// The VM stopped first.
     abandoned: bool,
 }
@@ -59,39 +59,44 @@ impl Mailbox {
         loop {
             match ready(&mut state) {
                 Some(value) => return Ok(value),
+                None if state.detached => return Err(Error::Detached),
                 None if state.abandoned => return Err(Error::Stopped),
                 None => state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner),
             }
         }
     }
 
-    pub(super) fn deliver(&self, event: CommandEvent) -> Result<Progress, &'static str> {
+    pub(super) fn deliver(&self, event: Event) -> Result<Progress, &'static str> {
         let mut state = self.state();
         match event {
-            CommandEvent::Started => state.start = Some(Ok(())),
-            CommandEvent::Refused(refusal) if state.start.is_none() => {
+            Event::Started => state.start = Some(Ok(())),
+            Event::Refused(refusal) if state.start.is_none() => {
                 state.start = Some(Err(refusal))
             }
             _ if state.start != Some(Ok(())) => return Err("an event before the command's start"),
-            CommandEvent::Refused(_) => return Err("a refusal after the command's start"),
-            CommandEvent::Output(stream, data) => match &mut state.outputs[stream as usize] {
+            Event::Refused(_) => return Err("a refusal after the command's start"),
+            Event::Output(stream, data) => match &mut state.outputs[stream as usize] {
                 output if output.unwanted => {}
                 output if output.data.len() + data.len() > WINDOW => {
                     return Err("output beyond the window");
                 }
                 output => output.data.extend(data),
             },
-            CommandEvent::End(stream) => state.outputs[stream as usize].ended = true,
-            CommandEvent::Credit(bytes) => {
+            Event::End(stream) => state.outputs[stream as usize].ended = true,
+            Event::Credit(bytes) => {
                 state.input_in_flight = state.input_in_flight.saturating_sub(bytes)
             }
-            CommandEvent::InputClosed => state.input_closed = true,
-            CommandEvent::Exited(status) => {
+            Event::Detached => {
+                (state.detached, state.input_closed) = (true, true);
+                state.outputs.iter_mut().for_each(|output| output.ended = true);
+            }
+            Event::InputClosed => state.input_closed = true,
+            Event::Exited(status) => {
                 (state.status, state.input_closed) = (Some(status), true)
             }
         }
         self.changed.notify_all();
-        let finished = state.status.is_some() && state.outputs.iter().all(|output| output.ended);
+        let finished = (state.status.is_some() || state.detached) && state.outputs.iter().all(|output| output.ended);
         Ok(Progress(finished || state.start != Some(Ok(()))))
     }
 
@@ -101,33 +106,21 @@ impl Mailbox {
     }
 }
 
-/// A handle on a command that has started.
+/// A handle on a channel that is open.
 #[derive(Clone)]
 pub(crate) struct Channel {
     control: Arc<Control>,
-    id: CommandId,
+    id: ChannelId,
     mailbox: Arc<Mailbox>,
 }
 
 impl Channel {
-    pub(super) fn open(
-        control: Arc<Control>,
-        id: CommandId,
-        mailbox: Arc<Mailbox>,
-        program: String,
-    ) -> Result<Self, Error> {
-        match mailbox.wait(|state| state.start.clone())? {
-            Ok(()) => Ok(Self { control, id, mailbox }),
-            Err(Refusal::NotFound) => Err(Error::NotFound(program)),
-            Err(Refusal::NotExecutable(cause)) => {
-                Err(Error::NotExecutable(format!("{program}: {}", inert(&cause))))
-            }
-            Err(Refusal::Other(cause)) => Err(Error::Spawn(inert(&cause))),
-        }
+    pub(super) fn open(control: Arc<Control>, id: ChannelId, mailbox: Arc<Mailbox>) -> Result<Result<Self, Refusal>, Error> {
+        Ok(mailbox.wait(|state| state.start.clone())?.map(|()| Self { control, id, mailbox }))
     }
 
-    pub(crate) fn request(&self, request: CommandRequest) -> Result<(), Error> {
-        self.control.send(&ToGuest::Command(self.id, request))
+    pub(crate) fn request(&self, request: Request) -> Result<(), Error> {
+        self.control.send(&ToGuest::Channel(self.id, request))
     }
 
     /// The wait status, once there is one.
@@ -137,7 +130,7 @@ impl Channel {
 
     pub(crate) fn try_wait(&self) -> Result<Option<i32>, Error> {
         self.mailbox
-            .wait(|state| (state.status.is_some() || !state.abandoned).then_some(state.status))
+            .wait(|state| (state.status.is_some() || !(state.abandoned || state.detached)).then_some(state.status))
     }
 
     pub(crate) fn write(&self, data: &[u8]) -> io::Result<usize> {
@@ -150,7 +143,7 @@ impl Channel {
             (len > 0 || data.is_empty()).then_some(Some(len))
         });
         let len = granted.ok().flatten().ok_or(io::ErrorKind::BrokenPipe)?;
-        self.request(CommandRequest::Input(data[..len].to_vec()))
+        self.request(Request::Input(data[..len].to_vec()))
             .map_err(|_| io::ErrorKind::BrokenPipe)?;
         Ok(len)
     }
@@ -170,7 +163,7 @@ impl Channel {
         let (len, credit) = taken.map_err(io::Error::other)?;
         if let Some(credit) = credit {
             // If the VM has stopped, the next read says so, and these bytes are still good.
-            let _ = self.request(CommandRequest::Credit(stream, credit));
+            let _ = self.request(Request::Credit(stream, credit));
         }
         Ok(len)
     }
@@ -183,7 +176,7 @@ impl Channel {
         *output = Output { ended, unwanted: true, ..Output::default() };
         drop(state);
         if !ended {
-            let _ = self.request(CommandRequest::Close(stream));
+            let _ = self.request(Request::Close(stream));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The host's end of the control stream, once the guest is up.
 //!
-//! One thread reads the stream and files each event with its command. That thread never writes
+//! One thread reads the stream and files each event with its channel. That thread never writes
 //! and never waits for a consumer, so the guest can always make progress.
 
 mod channel;
@@ -17,16 +17,17 @@ use std::thread;
 use std::time::Duration;
 
 use clawk_guest::framing;
-use clawk_guest::protocol::{CommandId, FromGuest, Spawn, ToGuest};
+use clawk_guest::protocol::{ChannelId, FromGuest, Open, Refusal, ToGuest};
 
 pub(crate) use self::channel::Channel;
 use self::channel::Mailbox;
 use crate::Error;
+use crate::console::inert;
 
 #[derive(Default)]
 struct Table {
-    commands: HashMap<CommandId, Arc<Mailbox>>,
-    next_id: CommandId,
+    channels: HashMap<ChannelId, Arc<Mailbox>>,
+    next_id: ChannelId,
     closed: bool,
 }
 
@@ -74,15 +75,15 @@ impl Control {
         let violation = |what| io::Error::new(io::ErrorKind::InvalidData, what);
         let mut stream = BufReader::new(&self.stream);
         loop {
-            let FromGuest::Command(id, event) = framing::read(&mut stream)? else {
+            let FromGuest::Channel(id, event) = framing::read(&mut stream)? else {
                 return Err(violation("a greeting out of turn"));
             };
             let mut table = self.table();
             // Credit for a command's input may trail its end.
-            if let Some(mailbox) = table.commands.get(&id)
+            if let Some(mailbox) = table.channels.get(&id)
                 && mailbox.deliver(event).map_err(violation)?.is_last()
             {
-                table.commands.remove(&id);
+                table.channels.remove(&id);
             }
         }
     }
@@ -97,9 +98,9 @@ impl Control {
         })
     }
 
-    /// Starts a command, and waits to hear that it runs.
-    pub(crate) fn spawn(self: &Arc<Self>, request: Spawn) -> Result<Channel, Error> {
-        let (program, mailbox) = (request.program.display().to_string(), Arc::<Mailbox>::default());
+    /// Opens a channel, and waits for the guest's answer.
+    pub(crate) fn open(self: &Arc<Self>, open: Open) -> Result<Channel, Error> {
+        let mailbox = Arc::<Mailbox>::default();
         let id = {
             let mut table = self.table();
             if table.closed {
@@ -107,12 +108,12 @@ impl Control {
             }
             let id = table.next_id;
             table.next_id = id.wrapping_add(1);
-            table.commands.insert(id, mailbox.clone());
+            table.channels.insert(id, mailbox.clone());
             id
         };
-        self.send(&ToGuest::Spawn(id, request))
-            .inspect_err(|_| drop(self.table().commands.remove(&id)))?;
-        Channel::open(self.clone(), id, mailbox, program)
+        let explain = explanation(&open);
+        self.send(&ToGuest::Open(id, open)).inspect_err(|_| drop(self.table().channels.remove(&id)))?;
+        Channel::open(self.clone(), id, mailbox)?.map_err(explain)
     }
 
     /// Hangs up, and fails whatever is waiting for the guest.
@@ -121,7 +122,7 @@ impl Control {
         let _ = self.stream.shutdown(Shutdown::Both);
         let mut table = self.table();
         table.closed = true;
-        table.commands.drain().for_each(|(_, mailbox)| mailbox.abandon());
+        table.channels.drain().for_each(|(_, mailbox)| mailbox.abandon());
         self.closed.notify_all();
     }
 
@@ -131,5 +132,21 @@ impl Control {
             timeout.unwrap_or(Duration::MAX),
             |table| !table.closed,
         ));
+    }
+}
+
+/// What a refusal of `open` would mean.
+fn explanation(open: &Open) -> impl FnOnce(Refusal) -> Error + use<> {
+    let (is_command, subject) = match open {
+        Open::Command(spawn) => (true, spawn.program.display().to_string()),
+        Open::Session { .. } => (true, "session".into()),
+        Open::Port(port) => (false, format!("connect to port {port} of the guest")),
+        Open::Accept(path) => (false, format!("listen at {} in the guest", path.display())),
+    };
+    move |refusal| match refusal {
+        Refusal::NotFound => Error::NotFound(subject),
+        Refusal::NotExecutable(cause) => Error::NotExecutable(format!("{subject}: {}", inert(&cause))),
+        Refusal::Other(cause) if is_command => Error::Spawn(inert(&cause)),
+        Refusal::Other(cause) => Error::Host { action: subject, cause: io::Error::other(inert(&cause)) },
     }
 }

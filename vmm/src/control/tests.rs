@@ -1,4 +1,4 @@
-use clawk_guest::protocol::{CHUNK, CommandEvent, Stream, WINDOW};
+use clawk_guest::protocol::{CHUNK, Event, Spawn, Stream, WINDOW};
 
 use super::*;
 
@@ -14,22 +14,23 @@ fn started() -> (Channel, UnixStream) {
         root: false,
         terminal: None,
         merge_stderr: false,
+        label: None,
     };
-    let spawning = thread::spawn(move || control.spawn(request));
-    assert!(matches!(framing::read(&guest).unwrap(), ToGuest::Spawn(0, _)));
-    say(&guest, CommandEvent::Started).unwrap();
+    let spawning = thread::spawn(move || control.open(Open::Command(request)));
+    assert!(matches!(framing::read(&guest).unwrap(), ToGuest::Open(0, _)));
+    say(&guest, Event::Started).unwrap();
     (spawning.join().unwrap().unwrap(), guest)
 }
 
-fn say(guest: &UnixStream, event: CommandEvent) -> io::Result<()> {
-    framing::write(guest, &FromGuest::Command(0, event))
+fn say(guest: &UnixStream, event: Event) -> io::Result<()> {
+    framing::write(guest, &FromGuest::Channel(0, event))
 }
 
 #[test]
 fn a_guest_that_ignores_the_window_is_cut_off() {
     let (channel, guest) = started();
     for _ in 0..=WINDOW / CHUNK {
-        say(&guest, CommandEvent::Output(Stream::Stdout, vec![0; CHUNK])).unwrap();
+        say(&guest, Event::Output(Stream::Stdout, vec![0; CHUNK])).unwrap();
     }
     assert!(matches!(channel.wait(), Err(Error::Stopped)));
 }
@@ -37,7 +38,7 @@ fn a_guest_that_ignores_the_window_is_cut_off() {
 #[test]
 fn output_that_came_before_the_vm_stopped_is_still_read() {
     let (channel, guest) = started();
-    say(&guest, CommandEvent::Output(Stream::Stdout, b"last".to_vec())).unwrap();
+    say(&guest, Event::Output(Stream::Stdout, b"last".to_vec())).unwrap();
     drop(guest);
     assert!(matches!(channel.wait(), Err(Error::Stopped)));
     let mut buffer = [0; 16];
@@ -48,9 +49,9 @@ fn output_that_came_before_the_vm_stopped_is_still_read() {
 #[test]
 fn forged_credit_does_not_widen_the_window() {
     let (channel, guest) = started();
-    say(&guest, CommandEvent::Credit(usize::MAX)).unwrap();
+    say(&guest, Event::Credit(usize::MAX)).unwrap();
     assert_eq!(channel.write(&vec![0; WINDOW]).unwrap(), CHUNK);
-    say(&guest, CommandEvent::Exited(0)).unwrap();
+    say(&guest, Event::Exited(0)).unwrap();
     assert_eq!(channel.wait().unwrap(), 0);
     assert_eq!(channel.write(b"late").unwrap_err().kind(), io::ErrorKind::BrokenPipe);
 }

@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Output};
 use std::thread::{self, JoinHandle};
 
-use clawk_guest::protocol::{CommandRequest, Stream, TerminalSize};
+use clawk_guest::protocol::{Request, Stream, TerminalSize};
 use serde::{Deserialize, Serialize};
 
 use super::{ChildOutput, ChildStdin, Stdio};
@@ -44,12 +44,18 @@ pub struct Remote(Channel);
 impl Remote {
     /// Sends `signal` to the command's process group. After the command's end it does nothing.
     pub fn signal(&self, signal: Signal) -> Result<(), Error> {
-        self.0.request(CommandRequest::Signal(signal as i32))
+        self.0.request(Request::Signal(signal as i32))
+    }
+
+    /// Lets a command with a [`label`](crate::Command::label) run on without its [`Child`], whose
+    /// outputs end. For any other command it does nothing.
+    pub fn detach(&self) -> Result<(), Error> {
+        self.0.request(Request::Detach)
     }
 
     /// Changes the size of the command's terminal, if it has one.
     pub fn resize(&self, rows: u16, columns: u16) -> Result<(), Error> {
-        self.0.request(CommandRequest::Resize(TerminalSize { rows, columns }))
+        self.0.request(Request::Resize(TerminalSize { rows, columns }))
     }
 }
 
@@ -68,7 +74,7 @@ pub struct Child {
 }
 
 impl Child {
-    pub(super) fn new(
+    pub(crate) fn new(
         channel: Channel,
         stdin: Stdio,
         stdout: Stdio,

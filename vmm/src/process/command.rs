@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Output};
 use std::sync::Arc;
 
-use clawk_guest::protocol::{Spawn, TerminalSize};
+use clawk_guest::protocol::{Open, Spawn, TerminalSize};
 use clawk_guest::{HOME, USER};
 
 use super::{Child, Stdio};
@@ -33,6 +33,11 @@ impl Defaults {
             .collect();
         Self { shell, env, directory: workspace.unwrap_or(HOME.into()) }
     }
+
+    /// Sets a variable for the commands that are described from now on.
+    pub(crate) fn set(&mut self, name: &str, value: &str) {
+        self.env.insert(name.into(), value.into());
+    }
 }
 
 /// A command to run in the guest, from [`Vm::command`](crate::Vm::command). It mirrors
@@ -49,6 +54,7 @@ pub struct Command {
     directory: PathBuf,
     root: bool,
     terminal: Option<TerminalSize>,
+    label: Option<String>,
     stdin: Option<Stdio>,
     stdout: Option<Stdio>,
     stderr: Option<Stdio>,
@@ -65,6 +71,7 @@ impl Command {
             directory: defaults.directory.clone(),
             root: false,
             terminal: None,
+            label: None,
             stdin: None,
             stdout: None,
             stderr: None,
@@ -132,6 +139,13 @@ impl Command {
         self
     }
 
+    /// Makes a command on a [`terminal`](Self::terminal) a session: one that can be
+    /// [detached](crate::Remote::detach), and found again by [`Vm::attach`](crate::Vm::attach).
+    pub fn label(&mut self, label: impl Into<String>) -> &mut Self {
+        self.label = Some(label.into());
+        self
+    }
+
     /// Where standard input comes from.
     pub fn stdin(&mut self, stdio: Stdio) -> &mut Self {
         self.stdin = Some(stdio);
@@ -167,7 +181,7 @@ impl Command {
     }
 
     fn start(&self, input: Stdio, output: Stdio) -> Result<Child, Error> {
-        let channel = self.control.spawn(Spawn {
+        let channel = self.control.open(Open::Command(Spawn {
             program: self.program.clone(),
             args: self.args.clone(),
             env: self.env.clone().into_iter().collect(),
@@ -175,7 +189,8 @@ impl Command {
             root: self.root,
             terminal: self.terminal,
             merge_stderr: self.terminal.is_some() && self.stderr.is_none(),
-        })?;
+            label: self.label.clone(),
+        }))?;
         Child::new(
             channel,
             self.stdin.unwrap_or(input),

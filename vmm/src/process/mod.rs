@@ -2,9 +2,11 @@
 
 mod child;
 mod command;
+mod session;
 mod stdio;
 
 pub use child::{Child, Remote, Signal};
 pub use command::Command;
 pub(crate) use command::Defaults;
+pub use session::Attach;
 pub use stdio::{ChildOutput, ChildStdin, Stdio};

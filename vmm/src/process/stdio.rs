@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::thread::{self, JoinHandle};
 
-use clawk_guest::protocol::{CHUNK, CommandRequest, Stream};
+use clawk_guest::protocol::{CHUNK, Request, Stream};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::control::Channel;
@@ -98,7 +98,7 @@ fn feed(mut stdin: ChildStdin) -> io::Result<()> {
 }
 
 /// A command's input. Dropping it is the end of file.
-pub struct ChildStdin(Channel);
+pub struct ChildStdin(pub(crate) Channel);
 
 impl Write for ChildStdin {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
@@ -112,14 +112,14 @@ impl Write for ChildStdin {
 
 impl Drop for ChildStdin {
     fn drop(&mut self) {
-        let _ = self.0.request(CommandRequest::EndInput);
+        let _ = self.0.request(Request::EndInput);
     }
 }
 
 /// One of a command's outputs. Dropping it breaks the pipe, or hangs up the terminal.
 pub struct ChildOutput {
-    channel: Channel,
-    stream: Stream,
+    pub(crate) channel: Channel,
+    pub(crate) stream: Stream,
 }
 
 impl Read for ChildOutput {

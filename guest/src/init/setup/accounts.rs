@@ -11,6 +11,9 @@ use super::files;
 
 const SUDO: &str = "/usr/bin/sudo";
 const STAND_IN: &str = "/run/clawk/sudo";
+/// What lets root reach the same hosts as the user.
+const KEPT_BY_SUDO: &str = "SSH_AUTH_SOCK NODE_EXTRA_CA_CERTS SSL_CERT_FILE REQUESTS_CA_BUNDLE \
+    PIP_INDEX_URL PIP_EXTRA_INDEX_URL NPM_CONFIG_REGISTRY GOPROXY";
 
 /// One line of `/etc/passwd`.
 pub struct Account {
@@ -87,7 +90,7 @@ fn with_entry(text: &str, entry: &str) -> String {
 pub fn allow_sudo() -> io::Result<()> {
     fs::create_dir_all("/etc/sudoers.d")?;
     files::edit("/etc/sudoers.d/clawk", 0o440, |_| {
-        format!("{USER} ALL=(ALL:ALL) NOPASSWD: ALL\n")
+        format!("{USER} ALL=(ALL:ALL) NOPASSWD: ALL\nDefaults env_keep += \"{KEPT_BY_SUDO}\"\n")
     })?;
     files::edit("/etc/sudoers", 0o440, |text| {
         match text.is_empty() || text.contains("includedir /etc/sudoers.d") {

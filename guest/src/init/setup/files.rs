@@ -1,8 +1,12 @@
-//! Edits to the image's configuration files.
+//! Edits to the image's files.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, chown};
+use std::path::Path;
+
+use clawk_guest::HOME;
+use clawk_guest::protocol::UserFile;
 
 use crate::context::Context;
 
@@ -30,4 +34,30 @@ pub fn edit(path: &str, mode: u32, change: impl FnOnce(&str) -> String) -> io::R
 pub fn with_line(text: &str, line: &str) -> String {
     let missing = text.lines().all(|existing| existing != line);
     text.lines().chain(missing.then_some(line)).flat_map(|line| [line, "\n"]).collect()
+}
+
+/// Like `create_dir_all`, but what it makes in the user's home is the user's.
+pub fn create_folder(path: &Path, uid: u32) -> io::Result<()> {
+    if !path.starts_with(HOME) {
+        return fs::create_dir_all(path);
+    }
+    if !path.is_dir() {
+        path.parent().map(|parent| create_folder(parent, uid)).transpose()?;
+        fs::create_dir(path)?;
+        chown(path, Some(uid), Some(uid))?;
+    }
+    Ok(())
+}
+
+pub fn write_for_user(file: &UserFile, uid: u32) -> io::Result<()> {
+    let path = Path::new(&file.path);
+    if file.keep_existing && path.symlink_metadata().is_ok() {
+        return Ok(());
+    }
+    path.parent().map(|parent| create_folder(parent, uid)).transpose()?;
+    // What is there may be a FIFO, on which every later boot would hang.
+    let _ = fs::remove_file(path);
+    fs::write(path, &file.contents)?;
+    chown(path, Some(uid), Some(uid))?;
+    fs::set_permissions(path, Permissions::from_mode(file.mode))
 }

@@ -3,9 +3,11 @@
 pub mod accounts;
 mod files;
 mod kernel;
+mod locale;
 mod mounts;
 mod network;
 mod shares;
+pub mod trust;
 
 use std::io;
 
@@ -27,5 +29,11 @@ pub fn apply(setup: &Setup) -> io::Result<(&'static str, Option<Replayer>)> {
     if let Some(workspace) = &setup.workspace {
         accounts::link_workspace(workspace.as_ref()).context("link ~/workspace")?;
     }
+    for file in &setup.files {
+        files::write_for_user(file, setup.uid).context(format_args!("write {}", file.path.display()))?;
+    }
+    // An image that has no room for these still runs, in English and UTC.
+    let _ = setup.locale.as_deref().map(locale::provide);
+    let _ = setup.time_zone.as_ref().map(|(name, data)| locale::set_time_zone(name, data));
     Ok((shell, replayer))
 }

@@ -9,6 +9,7 @@ use clawk_guest::protocol::Mount;
 use clawk_guest::replay::Replayer;
 use rustix::mount::{MountFlags, mount, mount_bind, mount_remount};
 
+use super::files;
 use super::mounts::INERT;
 use crate::context::Context;
 
@@ -32,7 +33,7 @@ pub fn mount_all(tag: &str, shares: &[Mount], uid: u32) -> io::Result<Option<Rep
     // Without this, large reads are only slower.
     let _ = fs::write(format!("/sys/class/bdi/0:{device}/read_ahead_kb"), READ_AHEAD_KIB);
     for share in shares {
-        bind(share).context(format_args!("mount {}", share.path.display()))?;
+        bind(share, uid).context(format_args!("mount {}", share.path.display()))?;
         for path in share.private.iter().map(|path| Path::new(&share.path).join(path)) {
             make_private(&path, uid).context(format_args!("make {} private", path.display()))?;
         }
@@ -48,9 +49,9 @@ fn make_private(path: &Path, uid: u32) -> io::Result<()> {
     Ok(mount_bind(own, path)?)
 }
 
-fn bind(share: &Mount) -> io::Result<()> {
+fn bind(share: &Mount, uid: u32) -> io::Result<()> {
     let path = Path::new(&share.path);
-    fs::create_dir_all(path)?;
+    files::create_folder(path, uid)?;
     // A repo in the host's /root must not be hidden from the user by the image's /root.
     for parent in path.ancestors().skip(1) {
         let mode = fs::metadata(parent)?.permissions().mode();
