@@ -3,16 +3,20 @@
 use std::ffi::OsString;
 
 use clap::{Args, Parser, Subcommand};
-use clawk_sandbox::SandboxName;
+use clawk_sandbox::{Runner, SandboxName};
 use clawk_vmm::{Builder, ByteSize, ImageRef, KernelRef, Provider, Rule};
 
-use crate::commands::{configuration, tickets, upkeep};
+use crate::commands::{auth, forward, policy, ssh_agent, configuration, tickets, upkeep};
 
 const EXAMPLES: &str = "Examples:
+  clawk                                        Claude Code in this repo's sandbox
+  clawk run claude -- --resume                 pass arguments to an agent
+  clawk attach                                 return to an agent that is still running
   clawk run shell                              a shell in this repo's sandbox
   clawk run -- make test                       one command; its status is passed on
   clawk run --allow github.com -- git fetch    open the network to one host
   clawk network denials                        see what was refused
+  clawk forward add 3000                       reach the guest's port 3000 at localhost
   clawk destroy                                throw the VM away; the repo stays";
 
 /// A disposable Linux VM with this repo mounted live, and nothing else of your machine
@@ -21,6 +25,12 @@ const EXAMPLES: &str = "Examples:
 pub struct Cli {
     #[command(flatten)]
     pub globals: Globals,
+    /// Keep the agent's own permission prompts
+    #[arg(long)]
+    pub safe: bool,
+    /// The agent's arguments
+    #[arg(last = true, value_name = "ARGS")]
+    pub args: Vec<OsString>,
     #[command(subcommand)]
     pub command: Option<Command>,
 }
@@ -47,8 +57,19 @@ pub struct Globals {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run a shell or a command in the sandbox, creating and booting it if need be
+    /// Run an agent, a shell or a command in the sandbox, creating and booting it if need be
     Run(Run),
+    /// Return to the sandbox's agent, or start the one that it ran last
+    Attach {
+        #[command(flatten)]
+        target: Target,
+        /// Keep the agent's own permission prompts, if it has to be started
+        #[arg(long)]
+        safe: bool,
+        /// Start a new agent, with these arguments
+        #[arg(last = true, value_name = "ARGS")]
+        args: Vec<OsString>,
+    },
     /// Create and boot a sandbox for this directory, under a name of your choice
     Create {
         /// The new sandbox's name
@@ -95,6 +116,24 @@ pub enum Command {
     /// Change or inspect what the guest may reach
     #[command(subcommand)]
     Network(Network),
+    /// Inspect or refresh named network policies
+    #[command(subcommand)]
+    Policy(policy::Command),
+    /// Reach the guest's ports from this machine
+    #[command(subcommand)]
+    Forward(forward::Command),
+    /// Choose which of your ssh keys the guest may sign with
+    #[command(subcommand)]
+    SshAgent(ssh_agent::Command),
+    /// Keep the long-lived Claude token
+    #[command(subcommand)]
+    Auth(auth::Command),
+    /// Fetch the newest release of agents, as is otherwise done once a week
+    Update {
+        /// claude, codex, opencode or pi
+        #[arg(required = true, value_name = "RUNNER")]
+        runners: Vec<Runner>,
+    },
     #[command(flatten)]
     Configuration(configuration::Command),
     #[command(flatten)]
@@ -118,7 +157,7 @@ pub enum Command {
 
 #[derive(Args, Default)]
 pub struct Run {
-    /// `shell`; leave it out to run the command after `--`
+    /// claude, codex, opencode, pi or shell [default: the command after `--`, or else claude]
     pub runner: Option<String>,
     /// A sandbox that exists [default: this directory's]
     #[arg(value_name = "NAME", conflicts_with_all = ["name", "rm"])]
@@ -129,6 +168,9 @@ pub struct Run {
     /// Use a sandbox of its own, which is gone at exit
     #[arg(long)]
     pub rm: bool,
+    /// Keep the agent's own permission prompts
+    #[arg(long)]
+    pub safe: bool,
     /// Set a variable; without a value, pass on your own
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     pub env: Vec<OsString>,
@@ -140,6 +182,12 @@ pub struct Run {
     /// The command, or the runner's arguments
     #[arg(last = true, value_name = "COMMAND")]
     pub args: Vec<OsString>,
+}
+
+impl Run {
+    pub fn starts_agent(&self) -> bool {
+        self.runner.as_ref().map_or(self.args.is_empty(), |runner| runner != "shell")
+    }
 }
 
 /// Settings that stay with the sandbox.
@@ -185,10 +233,14 @@ pub enum Network {
     Block(RuleEdit),
     /// Take back an allow or a block
     Remove(RuleEdit),
-    /// List the rules
+    /// List the rules, the strongest first
     List(Query),
     /// List what was refused, newest first
     Denials(Query),
+    /// List the connections that were made and the ssh signatures, oldest first
+    Audit(Query),
+    /// Hold each connection that no rule mentions, and ask about it
+    Watch(Target),
 }
 
 #[derive(Args)]

@@ -8,13 +8,14 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
 
-use clawk_sandbox::{CommandSpec, Error, Pipes, Running, Sandbox, relay};
-use clawk_vmm::Signal;
+use clawk_sandbox::{CommandSpec, Ending, Error, Pipes, Running, Sandbox, relay};
+use clawk_vmm::{Attach, Signal};
 use signal_hook::consts::{
     SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH,
 };
 use signal_hook::iterator::Signals;
 
+use crate::output::notice;
 use crate::terminal::{self, Standard, Terminal};
 
 const FORWARDED: [(i32, Signal); 6] = [
@@ -32,7 +33,7 @@ const TERMINAL_GRACE: Duration = Duration::from_secs(2);
 enum Event {
     Signal(i32),
     GraceOver(i32),
-    Ended(Result<ExitStatus, Error>),
+    Ended(Result<Ending, Error>),
 }
 
 /// Runs `spec` to its end, on a terminal if we are on one, and returns the status to exit with.
@@ -40,14 +41,25 @@ pub fn run(sandbox: &Sandbox, mut spec: CommandSpec) -> Result<u8, Error> {
     let terminal = Terminal::detect();
     if let Some(terminal) = &terminal {
         spec.terminal = Some(terminal.size());
-        spec.separate_stderr = !io::stderr().is_terminal();
+        spec.separate_stderr = spec.session.is_none() && !io::stderr().is_terminal();
         // In front, so that `-e` wins.
         let described = ["TERM", "COLORTERM"]
             .into_iter()
             .filter_map(|name| Some((name.into(), std::env::var_os(name)?)));
         spec.env.splice(..0, described);
     }
-    let (running, pipes) = sandbox.run(spec)?;
+    let is_session = terminal.is_some() && spec.session.is_some();
+    join(sandbox, sandbox.run(spec)?, terminal, is_session)
+}
+
+/// Returns to a session, if there is one and we are on a terminal.
+pub fn resume(sandbox: &Sandbox, which: Attach) -> Result<Option<u8>, Error> {
+    let Some(terminal) = Terminal::detect() else { return Ok(None) };
+    let session = sandbox.attach(which, terminal.size())?;
+    session.map(|session| join(sandbox, session, Some(terminal), true)).transpose()
+}
+
+fn join(sandbox: &Sandbox, (running, pipes): (Running, Pipes), terminal: Option<Terminal>, is_session: bool) -> Result<u8, Error> {
     let (running, (events, inbox)) = (Arc::new(running), mpsc::channel());
     let host_error = |cause| Error::Host { action: "attach to the command".into(), cause };
     catch_signals(events.clone()).map_err(host_error)?;
@@ -58,11 +70,15 @@ pub fn run(sandbox: &Sandbox, mut spec: CommandSpec) -> Result<u8, Error> {
     }
     relay_streams(pipes, running.clone(), events.clone()).map_err(host_error)?;
 
-    let outcome = attend(&running, terminal.as_ref(), &events, &inbox);
-    if !outcome.as_ref().is_ok_and(|status| status.code().is_some()) {
+    let outcome = attend(&running, terminal.as_ref(), is_session, &events, &inbox);
+    if !outcome.as_ref().is_ok_and(|ending| matches!(ending, Ending::Exited(status) if status.code().is_some())) {
         terminal.iter().for_each(Terminal::reset_modes);
     }
-    let status = outcome?;
+    drop(terminal);
+    let Ending::Exited(status) = outcome? else {
+        notice(format_args!("the agent keeps running; `clawk attach {}` returns to it", sandbox.name()));
+        return Ok(0);
+    };
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
     Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX))
 }
@@ -101,13 +117,16 @@ fn relay_streams(pipes: Pipes, running: Arc<Running>, events: Sender<Event>) -> 
 fn attend(
     running: &Running,
     terminal: Option<&Terminal>,
+    is_session: bool,
     events: &Sender<Event>,
     inbox: &Receiver<Event>,
-) -> Result<ExitStatus, Error> {
+) -> Result<Ending, Error> {
     loop {
         match (inbox.recv().map_err(|_| Error::Stopped)?, terminal) {
             (Event::Ended(outcome), _) => return outcome,
-            (Event::GraceOver(signal), _) => return Ok(ExitStatus::from_raw(signal)),
+            (Event::GraceOver(signal), _) => return Ok(Ending::Exited(ExitStatus::from_raw(signal))),
+            // Both come when a terminal is closed or its user logs out.
+            (Event::Signal(SIGHUP | SIGTERM), _) if is_session => return Ok(Ending::Detached),
             (Event::Signal(SIGWINCH), Some(terminal)) => resize(running, terminal),
             (Event::Signal(SIGTSTP), _) => {
                 terminal.map_or_else(|| running.signal(Signal::Stop), Terminal::restore);

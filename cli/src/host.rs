@@ -12,14 +12,17 @@ pub struct Host {
     pub home: Home,
     pub cache: Cache,
     pub globals: Globals,
+    /// The command is to run an agent, which even an ephemeral sandbox must then be fit for.
+    pub starts_agent: bool,
 }
 
 impl Host {
-    pub fn new(globals: Globals) -> Result<Self, Error> {
+    pub fn new(globals: Globals, starts_agent: bool) -> Result<Self, Error> {
         Ok(Self {
             home: Home::from_env()?,
             cache: Cache::from_env()?.with_progress(Arc::new(Bars::default())),
             globals,
+            starts_agent,
         })
     }
 
@@ -29,6 +32,15 @@ impl Host {
             Some(name) => Ok(self.home.get(name)),
             None => self.home.find(&Workspace::current()?),
         }
+    }
+
+    /// The sandbox that `words` are for, and the rest of them. The first of several is a name if a
+    /// sandbox has it, or if it is no `item`: a mistyped name must not count as one for this
+    /// directory's sandbox.
+    pub fn split_name<'a>(&self, words: &'a [String], is_item: fn(&str) -> bool) -> Result<(Sandbox, &'a [String]), Error> {
+        let is_name = |name: &SandboxName| self.home.get(name).is_some() || !is_item(name.as_str());
+        let name = words.first().filter(|_| words.len() > 1).and_then(|first| first.parse().ok()).filter(is_name);
+        Ok((self.require(name.as_ref())?, &words[usize::from(name.is_some())..]))
     }
 
     /// Like [`find`](Self::find), for a sandbox that must exist.

@@ -33,7 +33,7 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return misused(&error),
     };
-    let is_run = matches!(cli.command, None | Some(Command::Run(_)));
+    let is_run = matches!(cli.command, None | Some(Command::Run(_) | Command::Attach { .. }));
     commands::dispatch(cli).unwrap_or_else(|error| match error {
         Error::CommandNotFound(_) => fail(&error, NOT_FOUND),
         Error::CommandNotExecutable(_) => fail(&error, NOT_EXECUTABLE),

@@ -6,16 +6,32 @@ use std::os::fd::AsFd;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::getpgrp;
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr};
+use rustix::termios::{LocalModes, SpecialCodeIndex, OptionalActions, Termios, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr};
 
-/// Leaves the alternate screen, shows the cursor, and turns off colours, mouse reports and
-/// bracketed paste: what a full-screen program would have done had it lived to.
+/// Leaves the alternate screen, shows the cursor, and turns off colours, mouse and focus
+/// reports, bracketed paste and extended keys: what a full-screen program would have done had it lived to.
 const SANE_MODES: &[u8] =
-    b"\x1b7\x1b[?1049l\x1b8\x1b[?25h\x1b[0m\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l";
+    b"\x1b7\x1b[?1049l\x1b8\x1b[?25h\x1b[0m\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l\x1b[?1004l\x1b[<u";
 
 /// Whether stdin is a terminal that a background job would be stopped for touching.
 pub fn stdin_is_out_of_reach() -> bool {
     tcgetpgrp(io::stdin()).is_ok_and(|foreground| foreground != getpgrp())
+}
+
+/// Asks for a line that is not echoed.
+pub fn ask_unseen(prompt: &str) -> io::Result<String> {
+    let terminal = Terminal { cooked: tcgetattr(io::stdin())? };
+    let mut silent = terminal.cooked.clone();
+    // Ctrl-C ends the line, so that the settings are put back.
+    silent.local_modes -= LocalModes::ECHO | LocalModes::ISIG;
+    silent.special_codes[SpecialCodeIndex::VEOL] = silent.special_codes[SpecialCodeIndex::VINTR];
+    tcsetattr(io::stdin(), OptionalActions::Flush, &silent)?;
+    eprint!("{prompt}");
+    let mut line = [0; 4096];
+    let len = Standard::new(io::stdin())?.read(&mut line)?;
+    eprintln!();
+    let line = line[..len].strip_suffix(b"\n").ok_or(io::ErrorKind::Interrupted)?;
+    Ok(String::from_utf8_lossy(line).into_owned())
 }
 
 /// The terminal on stdin and stdout. Dropping it restores its settings.

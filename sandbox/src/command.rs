@@ -4,12 +4,12 @@
 //! connection, so a command's bytes pass through no third process.
 
 use std::ffi::OsString;
-use std::io::{self, PipeReader, PipeWriter};
+use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use clawk_vmm::Signal;
+use clawk_vmm::{Attach, Signal};
 use serde::{Deserialize, Serialize};
 
 use crate::daemon::messages::{Job, Refusal, Request, Steer};
@@ -41,6 +41,25 @@ pub struct CommandSpec {
     pub terminal: Option<(u16, u16)>,
     /// With a terminal: keep stderr off it.
     pub separate_stderr: bool,
+    /// With a terminal: outlast the client, as a session with this label.
+    pub session: Option<String>,
+}
+
+impl CommandSpec {
+    /// `program` on pipes, with no arguments.
+    pub fn new(program: Program, directory: impl Into<OsString>) -> Self {
+        let directory = directory.into();
+        Self { program, args: Vec::new(), env: Vec::new(), directory, terminal: None, separate_stderr: false, session: None }
+    }
+}
+
+/// How a client's time with a command ended.
+#[derive(Clone, Copy, Debug)]
+pub enum Ending {
+    /// The command did.
+    Exited(ExitStatus),
+    /// It is a session, and runs on without this client.
+    Detached,
 }
 
 /// The client's ends of a command's streams.
@@ -54,17 +73,37 @@ pub struct Pipes {
 }
 
 /// A command that has started. If this is dropped first, or this process dies, the command is
-/// hung up on.
+/// hung up on, or a session is detached.
 pub struct Running(Connection);
 
 impl Sandbox {
     /// Starts a command. The sandbox must be [`up`](Self::up).
     pub fn run(&self, spec: CommandSpec) -> Result<(Running, Pipes), Error> {
+        self.start(&Job::Run(spec))
+    }
+
+    /// Returns to a session, if there is one.
+    pub fn attach(&self, which: Attach, size: (u16, u16)) -> Result<Option<(Running, Pipes)>, Error> {
+        match self.start(&Job::Attach { which, size }) {
+            Err(Error::CommandNotFound(_)) => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    /// Runs a command that says little, with no input, and returns the start of its output.
+    pub(crate) fn output(&self, spec: CommandSpec) -> Result<String, Error> {
+        let (running, Pipes { stdout, .. }) = self.run(spec)?;
+        let mut bytes = Vec::new();
+        stdout.take(4096).read_to_end(&mut bytes).context("read a command's output")?;
+        running.wait().map(|_| String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    fn start(&self, job: &Job) -> Result<(Running, Pipes), Error> {
         let connection = self.connect(&Request::Worker)?.ok_or(Error::Stopped)?;
         let pipe = || io::pipe().context("create a pipe");
         let ((input, stdin), (stdout, output), (stderr, errors)) = (pipe()?, pipe()?, pipe()?);
         let started = (connection
-            .send_with(&Job::Run(spec), &[input.as_fd(), output.as_fd(), errors.as_fd()]))
+            .send_with(job, &[input.as_fd(), output.as_fd(), errors.as_fd()]))
         .and_then(|()| connection.receive());
         match self.unless_gone(started)?.ok_or(Error::Stopped)? {
             Ok(()) => Ok((Running(connection), Pipes { stdin, stdout, stderr })),
@@ -87,7 +126,8 @@ impl Running {
     }
 
     /// Waits until the command has ended and all its output is in the pipes.
-    pub fn wait(&self) -> Result<ExitStatus, Error> {
-        self.0.receive().map(ExitStatus::from_raw).map_err(|_| Error::Stopped)
+    pub fn wait(&self) -> Result<Ending, Error> {
+        let status: Option<i32> = self.0.receive().map_err(|_| Error::Stopped)?;
+        Ok(status.map(ExitStatus::from_raw).map_or(Ending::Detached, Ending::Exited))
     }
 }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::time::SystemTime;
 
+use clawk_vmm::Cause;
 use serde::{Deserialize, Serialize};
 
 use crate::stored::Stored;
@@ -26,12 +27,24 @@ pub struct Denied {
     pub last: SystemTime,
     /// The rule that blocked it last, if it was not simply unlisted.
     pub rule: Option<String>,
+    /// Why it was last refused.
+    pub cause: Cause,
+}
+
+/// What went wrong for a guest within some time.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Trouble {
+    /// What it was refused, newest first.
+    pub denials: Vec<Denied>,
+    /// Why requests that needed a secret failed, as inert text.
+    pub notices: Vec<String>,
 }
 
 impl From<clawk_vmm::Denial> for Denied {
     fn from(denial: clawk_vmm::Denial) -> Self {
-        let clawk_vmm::Denial { host, port, protocol, count, last, rule, .. } = denial;
-        Self { host, port, protocol: protocol.to_string(), count, last, rule }
+        let clawk_vmm::Denial { host, port, protocol, count, last, rule, cause, .. } = denial;
+        Self { host, port, protocol: protocol.to_string(), count, last, rule, cause }
     }
 }
 

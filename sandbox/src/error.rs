@@ -32,6 +32,9 @@ pub enum Error {
     /// The guest has the program, but cannot run it.
     #[error("{0}")]
     CommandNotExecutable(String),
+    /// The VM is up, but one of its hooks failed.
+    #[error("{0}")]
+    Hook(String),
     /// The daemon refused, or does not answer.
     #[error("{0}")]
     Daemon(String),

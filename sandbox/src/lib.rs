@@ -3,18 +3,26 @@
 //! A [`Home`] holds a folder for each [`Sandbox`], with its [`Record`] and its disk. While a
 //! sandbox runs, a [`daemon`] of its own holds the VM, and any number of clients talk to that.
 
+mod audit;
 mod command;
+mod credentials;
 pub mod daemon;
 mod denials;
+mod digest;
 mod error;
+mod fetch;
 mod home;
+mod hooks;
 mod lifecycle;
+mod lock;
+mod outfit;
 pub mod modfile;
 mod name;
 mod namespace;
 mod policy;
 mod program;
 mod record;
+mod runner;
 mod sandbox;
 mod shelf;
 mod state;
@@ -22,17 +30,22 @@ mod stored;
 mod stream;
 mod sys;
 pub mod ticket;
+mod url;
+mod watch;
 mod wire;
 mod workspace;
 
-pub use command::{CommandSpec, Pipes, Program, Running};
-pub use denials::Denied;
+pub use audit::{Deed, Entry, Peer};
+pub use command::{CommandSpec, Ending, Pipes, Program, Running};
+pub use denials::{Denied, Trouble};
 pub use error::Error;
 pub use home::Home;
 pub use lifecycle::Lease;
 pub use name::SandboxName;
 pub use namespace::Namespace;
-pub use policy::RuleSet;
+pub use policy::{Blocklist, Plan, Registries, RuleSet, Tier};
+pub use runner::Runner;
+pub use watch::Watch;
 pub use record::{
     CopiedFile, Fallback, Forward, Furnishing, Hook, Pinned, Record, Rules, SharedFolder, Tree,
     Value, Variable,

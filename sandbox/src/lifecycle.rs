@@ -15,6 +15,7 @@ use clawk_vmm::{Cache, Provider};
 use crate::daemon::messages::{Launch, Request};
 use crate::daemon::{self, Role};
 use crate::error::Context;
+use crate::outfit::Outfit;
 use crate::sandbox::{LOCK, SOCKET};
 use crate::wire::Connection;
 use crate::{Error, Sandbox, sys};
@@ -57,17 +58,20 @@ impl Sandbox {
     }
 
     /// Returns once the guest can run commands. If it has to be booted, `choose` turns the
-    /// record's provider into one that works.
+    /// record's provider into one that works. A lasting sandbox is always fit for agents; an
+    /// ephemeral one only with `for_agent`.
     pub fn up(
         &self,
         cache: &Cache,
+        for_agent: bool,
         choose: impl FnOnce(Provider) -> Result<Provider, Error>,
     ) -> Result<Lease, Error> {
         let mut deadline = Instant::now() + LOCK_TIMEOUT;
         while Instant::now() < deadline {
             if let Some(lock) = self.try_lock()? {
                 let record = self.record()?;
-                let launcher = self.launch(lock, cache, choose(record.provider)?)?;
+                let outfit = Outfit::gather(self, &record, for_agent || !record.ephemeral)?;
+                let launcher = self.launch(lock, cache, choose(record.provider)?, outfit)?;
                 return Ok(Lease(record.ephemeral.then_some(launcher)));
             }
             if let Some(connection) = self.connect(&Request::WaitUntilReady)? {
@@ -83,7 +87,7 @@ impl Sandbox {
     }
 
     /// The socket is bound here, so clients can queue up while the keeper starts.
-    fn launch(&self, lock: File, cache: &Cache, provider: Provider) -> Result<Connection, Error> {
+    fn launch(&self, lock: File, cache: &Cache, provider: Provider, outfit: Outfit) -> Result<Connection, Error> {
         let launched = SystemTime::now();
         let start = || {
             let _ = fs::remove_file(self.folder().join(SOCKET));
@@ -98,6 +102,7 @@ impl Sandbox {
                 cache: std::path::absolute(cache.path())?.into(),
                 provider,
                 launched,
+                outfit,
             };
             launcher.send_with(&launch, &[listener.as_fd(), lock.as_fd()])?;
             Ok(launcher)

@@ -4,6 +4,9 @@
 //! record.json     its settings; the sandbox exists for as long as this does
 //! disk.qcow2      what the guest has changed in its image
 //! denials.json    what earlier boots were refused
+//! *.jsonl         the audit log; see `audit.rs`
+//! authority.pem   the key that signs what the guest is shown for its secrets' hosts
+//! hooks.json      which hooks have run
 //! last-run.json   how the last boot ended
 //! log             the guest's console and the daemon's messages, since the last boot began
 //! daemon.lock     held by both of the daemon's processes
@@ -13,7 +16,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::de::DeserializeOwned;
 
@@ -23,7 +26,7 @@ use crate::error::Context;
 use crate::state::LastRun;
 use crate::stored::Stored;
 use crate::wire::Connection;
-use crate::{Denied, Error, Home, Record, SandboxName, Status, sys};
+use crate::{Denied, Error, Home, Record, SandboxName, Status, Trouble, sys};
 
 pub(crate) const DISK: &str = "disk.qcow2";
 pub(crate) const LOCK: &str = "daemon.lock";
@@ -97,8 +100,8 @@ impl Sandbox {
         Record::load(&self.folder)?.ok_or_else(|| Error::NoSuchSandbox(self.name.clone()))
     }
 
-    /// Changes its settings, unless `change` fails. Network rules act at once, and the rest from
-    /// the next boot.
+    /// Changes its settings, unless `change` fails. Network rules, forwards and ssh keys act at once,
+    /// and the rest from the next boot.
     pub fn edit(&self, change: impl FnOnce(&mut Record) -> Result<(), Error>) -> Result<(), Error> {
         let lock = self.home.lock()?;
         let old = self.record()?;
@@ -109,6 +112,11 @@ impl Sandbox {
         }
         new.store(&self.folder)?;
         drop(lock);
+        self.reload()
+    }
+
+    /// If it is running, has it read its record and the stored policies again.
+    pub fn reload(&self) -> Result<(), Error> {
         self.ask::<Result<(), String>>(&Request::Reload)?.unwrap_or(Ok(())).map_err(Error::Daemon)
     }
 
@@ -139,6 +147,11 @@ impl Sandbox {
         }
     }
 
+    /// What has gone wrong for its guest since `time`, if it is still running.
+    pub fn trouble_since(&self, time: SystemTime) -> Result<Trouble, Error> {
+        self.ask(&Request::TroubleSince(time)).map(Option::unwrap_or_default)
+    }
+
     /// Opens a connection to the keeper with `request`, if there is a keeper.
     pub(crate) fn connect(&self, request: &Request) -> Result<Option<Connection>, Error> {
         let connected = sys::connect(&self.folder, SOCKET).map(Connection::new);
@@ -147,7 +160,7 @@ impl Sandbox {
         )
     }
 
-    fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<Option<T>, Error> {
+    pub(crate) fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<Option<T>, Error> {
         let Some(connection) = self.connect(request)? else { return Ok(None) };
         self.unless_gone(connection.set_timeout(ANSWER_TIMEOUT).and_then(|()| connection.receive()))
     }

@@ -1,6 +1,7 @@
 //! Whether a sandbox runs, and if not, why.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
 
 use clawk_vmm::{BootTimes, Provider};
 use serde::{Deserialize, Serialize};
@@ -34,6 +35,10 @@ pub struct Live {
     /// From the launch of the keeper until the guest was ready, and the VM's part of that.
     /// Nothing while it boots.
     pub boot: Option<(Duration, BootTimes)>,
+    /// When the guest was started, which tells one boot from the next.
+    pub started: SystemTime,
+    /// The host ports of the forwards that could not be opened, each with the reason.
+    pub closed_ports: BTreeMap<u16, String>,
 }
 
 /// Why a sandbox stopped.

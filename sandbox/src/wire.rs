@@ -7,7 +7,7 @@ use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use rustix::io::retry_on_intr;
@@ -18,6 +18,7 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::lock::Locked;
 use crate::sys;
 
 /// Room for the longest command line, with every byte spelt as a number.
@@ -57,7 +58,7 @@ impl Connection {
         if !fds.is_empty() && !ancillary.push(SendAncillaryMessage::ScmRights(fds)) {
             return Err(io::ErrorKind::InvalidInput.into());
         }
-        let _turn = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = self.sending.locked();
         let sent = retry_on_intr(|| {
             net::sendmsg(&self.stream, &[IoSlice::new(&frame)], &mut ancillary, SendFlags::empty())
         })?;

@@ -45,6 +45,7 @@ pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
     let memory = check_shape(&builder)?;
     let policy = policy(&mut builder)?;
     let files = file::check(builder.files)?;
+    let credentials = builder.credentials.check()?;
     let cache = builder.cache.map_or_else(Cache::from_env, Ok)?;
     let provider = builder.provider.select(&cache)?.provider;
     let image = match builder.image {
@@ -121,7 +122,8 @@ pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
     control.announce_changes(rings).context("start the doorbell thread")?;
     let mut defaults = Defaults::new(image.env(), shell, builder.workspace);
     language.iter().for_each(|language| defaults.set("LANG", language));
-    Ok(Vm::new(backend, Parts { control, network, defaults: defaults.into(), provider, times }))
+    let vm = Vm::new(backend, Parts { control, network, defaults: defaults.into(), provider, times });
+    credentials.lend_to(&vm).map(|()| vm)
 }
 
 /// Returns the memory's size in bytes.

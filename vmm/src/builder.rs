@@ -4,7 +4,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{ByteSize, Cache, Error, GuestFile, Image, Kernel, Policy, Provider, Share, Vm, boot};
+use crate::credentials::Credentials;
+use crate::{ByteSize, Cache, Error, GuestFile, Image, Kernel, Policy, Provider, Secret, Share, SshAgent, Vm, boot};
 
 /// An image or a kernel: a reference to fetch, or one that is on disk already.
 pub(crate) enum Source<T> {
@@ -31,6 +32,7 @@ pub struct Builder {
     pub(crate) host_locale: bool,
     pub(crate) allowed: Vec<String>,
     pub(crate) policy: Option<Policy>,
+    pub(crate) credentials: Credentials,
     pub(crate) console: Box<dyn Write + Send>,
     pub(crate) boot_timeout: Duration,
 }
@@ -62,6 +64,7 @@ impl Builder {
             host_locale: false,
             allowed: Vec::new(),
             policy: None,
+            credentials: Credentials::default(),
             console: Box::new(io::sink()),
             boot_timeout: Duration::from_secs(120),
         }
@@ -177,6 +180,27 @@ impl Builder {
     /// A whole network policy, for when [`allow`](Self::allow) is not enough. Use one or the other.
     pub fn policy(mut self, policy: Policy) -> Self {
         self.policy = Some(policy);
+        self
+    }
+
+    /// Sets the variable `name` to a placeholder. The host puts `value` in its place in the
+    /// authentication headers of HTTPS requests to `hosts`, so the value never enters the guest.
+    /// The hosts must also be [allowed](Self::allow).
+    pub fn secret(mut self, name: &str, value: impl Into<String>, hosts: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.credentials.secrets.push((Secret::new(name, hosts).map_err(Error::from), value.into()));
+        self
+    }
+
+    /// Lets the guest list and use the keys that `agent` offers. They stay on the host.
+    pub fn ssh_agent(mut self, agent: SshAgent) -> Self {
+        self.credentials.ssh_agent = Some(agent);
+        self
+    }
+
+    /// Makes the guest trust the authorities in `pem` too, such as the
+    /// [host's own](crate::host_certificates).
+    pub fn trust(mut self, pem: &str) -> Self {
+        self.credentials.certificates += pem;
         self
     }
 

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 
 use clawk_guest::protocol::{CHUNK, Open, Stream, ToGuest};
@@ -15,6 +15,9 @@ use rustix::net::{Shutdown, shutdown};
 use crate::control::{Channel, Control};
 use crate::{ChildOutput, ChildStdin, Error, Vm};
 
+/// How many connections to one of the guest's sockets are served at once. The rest wait there.
+const MAX_SERVED: usize = 32;
+
 /// A connection with a program in the guest. Dropping it closes it.
 pub struct GuestStream {
     input: ChildStdin,
@@ -22,7 +25,7 @@ pub struct GuestStream {
 }
 
 /// A Unix socket in the guest, from [`Vm::listen`]. It lasts as long as the VM.
-pub struct GuestListener {
+pub(crate) struct GuestListener {
     control: Arc<Control>,
     path: OsString,
 }
@@ -34,7 +37,7 @@ impl Vm {
     }
 
     /// Creates a Unix socket at `path` in the guest, before any command that is started after this.
-    pub fn listen(&self, path: impl Into<PathBuf>) -> Result<GuestListener, Error> {
+    pub(crate) fn listen(&self, path: impl Into<PathBuf>) -> Result<GuestListener, Error> {
         let (control, path) = (self.parts.control.clone(), path.into().into_os_string());
         control.send(&ToGuest::Listen(path.clone()))?;
         Ok(GuestListener { control, path })
@@ -42,9 +45,22 @@ impl Vm {
 }
 
 impl GuestListener {
-    /// Waits for the next connection. Until this is called, connections wait in the guest.
-    pub fn accept(&self) -> Result<GuestStream, Error> {
-        self.control.open(Open::Accept(self.path.clone())).map(GuestStream::new)
+    /// Calls `serve` for each connection, on a thread of its own, until the VM stops.
+    pub(crate) fn serve(self, serve: &(impl Fn(GuestStream) + Sync)) {
+        let (done, finished) = mpsc::channel();
+        thread::scope(|scope| {
+            let mut busy = 0;
+            while let Ok(channel) = self.control.open(Open::Accept(self.path.clone())) {
+                let done = done.clone();
+                let work = move || {
+                    serve(GuestStream::new(channel));
+                    done.send(())
+                };
+                busy += usize::from(thread::Builder::new().spawn_scoped(scope, work).is_ok());
+                busy -= finished.try_iter().count();
+                busy -= finished.iter().take(usize::from(busy == MAX_SERVED)).count();
+            }
+        });
     }
 }
 

@@ -12,6 +12,9 @@ pub enum Error {
     /// The image or the kernel could not be had, or a program that the host needs is missing.
     #[error(transparent)]
     Image(#[from] clawk_image::Error),
+    /// A secret cannot be used.
+    #[error(transparent)]
+    Credential(#[from] clawk_broker::Error),
     /// The provider does not work on this host.
     #[error("{0}")]
     Provider(String),

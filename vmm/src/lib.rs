@@ -15,7 +15,7 @@
 //!
 //! # What it does to your process
 //!
-//! Every call blocks, and there is no async runtime and no daemon. A [`Vm`] owns a thread for each
+//! Every call blocks, and needs no async runtime and no daemon. A [`Vm`] owns a thread for each
 //! vCPU and each device, and ends them all when it is dropped. The crate never exits the process,
 //! never prints, and installs no signal handler. It does send `SIGURG` to its own vCPU threads,
 //! which keep it blocked. With [`Provider::Qemu`] it also has one child process.
@@ -25,6 +25,7 @@ mod builder;
 mod connection;
 mod console;
 mod control;
+mod credentials;
 mod error;
 mod file;
 mod forward;
@@ -40,9 +41,10 @@ mod trust;
 mod vm;
 
 pub use builder::Builder;
+pub use clawk_broker::{Authority, Broker, Error as CredentialError, Keys, Notice, Outcome, Problem, Purpose, Secret, Signature, SshAgent};
 pub use clawk_image::{Cache, Error as ImageError, Image, ImageRef, Kernel, KernelRef, Progress};
-pub use clawk_netstack::{BlocklistError, BlocklistSummary, Cause, Decision, Denial, Event, FlowId, FlowInfo, Layer, Policy, Protocol, Rule, RuleError};
-pub use connection::{GuestListener, GuestStream};
+pub use clawk_netstack::{BlocklistError, BlocklistSummary, Cause, Decision, Denial, Event, FlowId, FlowInfo, Intercepted, Layer, Policy, Protocol, Rule, RuleError};
+pub use connection::GuestStream;
 pub use error::Error;
 pub use file::GuestFile;
 pub use forward::Listening;

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clawk_sandbox::Error;
+use clawk_sandbox::{Error, Registries};
 use rustix::fs::{Access, access};
 use serde_json::json;
 
@@ -65,6 +65,15 @@ pub fn doctor(host: &Host, fix: bool, format: Format) -> Result<ExitCode, Error>
     }));
     let found = if fetch { cache.image(&image).map(Some) } else { Ok(cache.cached_image(&image)) };
     checks.push(fetched("image", found, |_| image.to_string()));
+
+    if fetch && checks.iter().all(|check| check.verdict != Verdict::Fail) {
+        let provider = host.globals.provider.unwrap_or_default();
+        checks.push(match Registries::discover(&host.home, cache, provider, false) {
+            Ok(found) if found.is_incomplete() => check("packages", Verdict::Warn, "some registry could not be reached; `clawk policy refresh default` tries again"),
+            Ok(_) => check("packages", Verdict::Ok, "`clawk policy show default` lists their registries"),
+            Err(error) => check("packages", Verdict::Fail, error),
+        });
+    }
 
     let healthy = checks.iter().all(|check| check.verdict != Verdict::Fail);
     if format.json {

@@ -1,19 +1,23 @@
 //! One module for each command or family of commands.
 
+pub mod auth;
 pub mod configuration;
 mod doctor;
+pub mod forward;
 mod kernel;
 mod lifecycle;
 mod logs;
 mod network;
+pub mod policy;
 mod run;
+pub mod ssh_agent;
 mod status;
 pub mod tickets;
 pub mod upkeep;
 
 use std::process::ExitCode;
 
-use clawk_sandbox::Error;
+use clawk_sandbox::{Error, Registries, Runner};
 use serde_json::json;
 
 use crate::args::{Cli, Command, Format, Run};
@@ -22,9 +26,15 @@ use crate::output;
 use crate::provision::Which;
 
 pub fn dispatch(cli: Cli) -> Result<ExitCode, Error> {
-    let host = &Host::new(cli.globals)?;
-    match cli.command.unwrap_or_else(|| Command::Run(Run::default())) {
+    let Cli { globals, safe, args, command } = cli;
+    let mut command = command.unwrap_or_else(|| Command::Run(Run { runner: Some(Runner::default().to_string()), args, ..Run::default() }));
+    if let Command::Run(Run { safe: own, .. }) | Command::Attach { safe: own, .. } = &mut command {
+        *own |= safe;
+    }
+    let host = &Host::new(globals, matches!(&command, Command::Run(run) if run.starts_agent()))?;
+    match command {
         Command::Run(args) => return run::run(host, args),
+        Command::Attach { target, safe, args } => return run::attach(host, &target, safe, args),
         Command::Doctor { fix, format } => return doctor::doctor(host, fix, format),
         Command::Configuration(command) => return configuration::dispatch(host, command),
         Command::Tickets(command) => return tickets::dispatch(host, command),
@@ -41,10 +51,23 @@ pub fn dispatch(cli: Cli) -> Result<ExitCode, Error> {
         Command::Status { query, brief } => status::status(host, &query, brief),
         Command::Logs { query, follow } => logs::logs(host, &query, follow),
         Command::Network(command) => network::network(host, command),
+        Command::Policy(command) => policy::dispatch(host, command),
+        Command::Forward(command) => forward::dispatch(host, command),
+        Command::SshAgent(command) => ssh_agent::dispatch(host, command),
+        Command::Auth(command) => auth::dispatch(host, command),
+        Command::Update { runners } => update(host, &runners),
         Command::Kernel(command) => kernel::kernel(host, &command),
         Command::Version(format) => version(format),
     }?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn update(host: &Host, runners: &[Runner]) -> Result<(), Error> {
+    Registries::discover(&host.home, &host.cache, host.globals.provider.unwrap_or_default(), false)?;
+    runners.iter().try_for_each(|runner| {
+        output::notice(format_args!("{runner} is at {}", runner.update(&host.home, &host.cache)?));
+        Ok(())
+    })
 }
 
 fn version(format: Format) -> Result<(), Error> {

@@ -1,51 +1,87 @@
-//! `clawk run`.
+//! `clawk run` and `clawk attach`.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
+use std::time::SystemTime;
 
-use clawk_sandbox::{CommandSpec, Error, Program};
+use clawk_sandbox::{CommandSpec, Error, Program, Record, Runner, Sandbox};
+use clawk_vmm::Attach;
 
-use crate::args::Run;
+use super::network::report;
+use crate::args::{Run, Shape, Target};
 use crate::attach;
 use crate::host::Host;
+use crate::output::notice;
 use crate::provision::{Which, bring_up};
 
-pub fn run(host: &Host, run: Run) -> Result<ExitCode, Error> {
-    let (program, args) = program(run.runner.as_deref(), run.args)?;
-    let env =
-        run.env.iter().filter_map(|entry| variable(entry).transpose()).collect::<Result<_, _>>()?;
+enum What {
+    Program(Program),
+    /// `resume` is the session that will do instead of a new one.
+    Agent { runner: Runner, safe: bool, resume: Option<Attach> },
+}
+
+pub fn run(host: &Host, mut run: Run) -> Result<ExitCode, Error> {
+    let env: Vec<_> = run.env.iter().filter_map(|entry| variable(entry).transpose()).collect::<Result<_, _>>()?;
+    let what = match run.runner.as_deref() {
+        Some("shell") => What::Program(Program::Shell),
+        None if !run.args.is_empty() => What::Program(Program::Named(run.args.remove(0))),
+        name => {
+            let runner = name.map_or(Ok(Runner::default()), str::parse)?;
+            let is_plain = run.args.is_empty() && env.is_empty() && !run.safe;
+            What::Agent { runner, safe: run.safe, resume: is_plain.then(|| Attach::Detached(runner.to_string())) }
+        }
+    };
     let which = match &run.sandbox {
         Some(name) => Which::Existing(name),
         None if run.rm => Which::Ephemeral(run.name.as_ref()),
         None => Which::Any(run.name.as_ref()),
     };
-    let (sandbox, _lease) = bring_up(host, which, &run.shape)?;
-
-    let workspace = sandbox.record()?.workspace;
-    let directory = std::env::current_dir()
-        .ok()
-        .filter(|here| here.starts_with(&workspace))
-        .unwrap_or(workspace)
-        .into();
-    let spec =
-        CommandSpec { program, args, env, directory, terminal: None, separate_stderr: false };
-    attach::run(&sandbox, spec).map(ExitCode::from)
+    visit(host, which, &run.shape, what, run.args, env)
 }
 
-fn program(
-    runner: Option<&str>,
-    mut args: Vec<OsString>,
-) -> Result<(Program, Vec<OsString>), Error> {
-    match runner {
-        Some("shell") => Ok((Program::Shell, args)),
-        None if !args.is_empty() => Ok((Program::Named(args.remove(0)), args)),
-        None => Err(Error::Invalid(
-            "say what to run: `clawk run shell`, or `clawk run -- COMMAND`".into(),
-        )),
-        Some(other) => Err(Error::Invalid(format!(
-            "{other:?} is not a runner; use `clawk run shell`, or `clawk run -- {other}` for a command"
-        ))),
+pub fn attach(host: &Host, target: &Target, safe: bool, args: Vec<OsString>) -> Result<ExitCode, Error> {
+    let sandbox = host.require(target.name.as_ref())?;
+    let runner = sandbox.record()?.runner.unwrap_or_default();
+    let what = What::Agent { runner, safe, resume: args.is_empty().then_some(Attach::Any) };
+    visit(host, Which::Existing(sandbox.name()), &Shape::default(), what, args, Vec::new())
+}
+
+fn visit(host: &Host, which: Which<'_>, shape: &Shape, what: What, args: Vec<OsString>, env: Vec<(OsString, OsString)>) -> Result<ExitCode, Error> {
+    let began = SystemTime::now();
+    let (sandbox, _lease) = bring_up(host, which, shape)?;
+    let record = sandbox.record()?;
+    let runner = if let What::Agent { runner, .. } = what { Some(runner) } else { None };
+    let lent = sandbox.lend_credentials(&record, runner)?;
+
+    let resumed = match &what {
+        What::Agent { resume: Some(which), .. } => attach::resume(&sandbox, which.clone())?,
+        _ => None,
+    };
+    let start = || {
+        let mut spec = describe(host, &sandbox, &record, what)?;
+        spec.args.extend(args);
+        spec.env.extend(lent.into_iter().chain(env));
+        let here = std::env::current_dir().ok().filter(|here| here.starts_with(&record.workspace));
+        spec.directory = here.map_or(spec.directory, Into::into);
+        attach::run(&sandbox, spec)
+    };
+    let status = resumed.map_or_else(start, Ok)?;
+    report::trouble(&sandbox, record.ephemeral, began);
+    Ok(status.into())
+}
+
+fn describe(host: &Host, sandbox: &Sandbox, record: &Record, what: What) -> Result<CommandSpec, Error> {
+    match what {
+        What::Program(program) => Ok(CommandSpec::new(program, &record.workspace)),
+        What::Agent { runner, safe, .. } => {
+            let spec = runner.command(sandbox, record, &host.cache, safe, &notice)?;
+            sandbox.edit(|record| {
+                record.runner = Some(runner);
+                Ok(())
+            })?;
+            Ok(spec)
+        }
     }
 }
 

@@ -1,12 +1,14 @@
 //! What clients, the keeper and the worker say to each other.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use clawk_vmm::{BootTimes, Provider, Signal};
+use clawk_vmm::{Attach, BootTimes, Decision, Event, FlowId, Provider, Secret, Signal};
 use serde::{Deserialize, Serialize};
 
-use crate::{CommandSpec, Denied, Record, Rules, SandboxName};
+use crate::outfit::Outfit;
+use crate::{CommandSpec, Denied, Plan, Record, SandboxName};
 
 /// From the launching client to a new keeper, with the listener and the lock. The answer is a
 /// `Result<(), String>` once the boot is over.
@@ -17,6 +19,7 @@ pub(crate) struct Launch {
     pub(crate) cache: OsString,
     pub(crate) provider: Provider,
     pub(crate) launched: SystemTime,
+    pub(crate) outfit: Outfit,
 }
 
 /// A client's one question on a connection to the keeper.
@@ -28,6 +31,17 @@ pub(crate) enum Request {
     WaitUntilReady,
     /// Answered with a `Vec<Denied>`.
     Denials,
+    /// Answered with a [`Trouble`](crate::Trouble).
+    TroubleSince(SystemTime),
+    /// Answered with a `Result<Vec<(String, String)>, String>`: each secret's name and placeholder.
+    Lend(Loan),
+    /// Forget the value of this secret. Answered with `()`.
+    Forget(String),
+    /// Hold unlisted connections until the client hangs up. Answered with a `None` once they are,
+    /// and then with a `Some(FlowInfo)` for each.
+    Watch,
+    /// Answered with whether the connection still waited.
+    Decide(FlowId, Decision),
     /// The record has changed. Answered with a `Result<(), String>`.
     Reload,
     /// Answered by the keeper's exit.
@@ -36,10 +50,28 @@ pub(crate) enum Request {
     Worker,
 }
 
+/// A client's credentials. What it lacks stays as an earlier client left it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Loan {
+    pub(crate) secrets: Vec<(Secret, Option<String>)>,
+    pub(crate) ssh_agent: Option<PathBuf>,
+    pub(crate) certificates: String,
+}
+
+/// What the worker needs to know of the credentials, which is none of them.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Wiring {
+    pub(crate) secrets: Vec<Secret>,
+    pub(crate) ssh_agent: bool,
+    pub(crate) certificates: String,
+}
+
 /// The keeper's first message to the worker, with the lock.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Boot {
     pub(crate) record: Record,
+    pub(crate) plan: Plan,
+    pub(crate) outfit: Outfit,
     pub(crate) provider: Provider,
     pub(crate) hostname: String,
     pub(crate) cache: OsString,
@@ -63,6 +95,13 @@ pub(crate) enum Order {
 pub(crate) enum Report {
     Booted(BootTimes),
     BootFailed(String),
+    Network(Event),
+    /// So many of those were dropped.
+    Lost(u64),
+    /// Comes with the guest's and the server's end of a connection to this secret's host.
+    Intercepted(String),
+    /// Comes with a connection from an ssh client in the guest.
+    AgentClient,
     Ended { failed: bool, denials: Vec<Denied> },
 }
 
@@ -70,12 +109,22 @@ pub(crate) enum Report {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Job {
     /// Comes with stdin, stdout and stderr. Answered with a `Result<(), Refusal>`; then the
-    /// client may send [`Steer`]s until the worker sends the wait status.
+    /// client may send [`Steer`]s until the worker sends the wait status, or `None` if it detaches.
     Run(CommandSpec),
+    /// Likewise.
+    Attach { which: Attach, size: (u16, u16) },
+    /// Comes with a socket, to be relayed to this port of the guest. Not answered.
+    Forward(u16),
     /// Answered with a `Vec<Denied>`.
     Denials,
-    /// Answered with `()` once they hold.
-    SetRules(Rules),
+    /// Answered with a `Result<(), String>` once it holds.
+    SetPlan(Plan),
+    /// Answered with `()`.
+    Wire(Wiring),
+    /// Whether to hold unlisted connections. Answered with `()`.
+    Hold(bool),
+    /// Answered with a `bool`.
+    Decide(FlowId, Decision),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,14 +1,12 @@
 //! A running sandbox's two detached processes.
 //!
-//! The small **keeper** reads the record, listens for clients, and writes down how the VM ended.
-//! The **worker** holds the VM, and so is the one that a hostile guest talks to; it is told its
-//! settings, and stores nothing but the disk.
+//! The small **keeper** reads the record, listens for clients and on forwarded ports, holds the
+//! user's credentials, and writes the logs. The **worker** holds the VM, and so is the one that a
+//! hostile guest talks to; it is told its settings, and stores nothing but the disk.
 //!
 //! Both are the `clawk` binary, started again with a hidden argument. Their stdin is a connection
 //! to their parent, and their stderr is the sandbox's log.
 
-mod console_log;
-mod jobs;
 mod keeper;
 pub(crate) mod messages;
 mod worker;
@@ -22,6 +20,13 @@ use std::process::{Child, Command, Stdio};
 use crate::error::Context;
 use crate::wire::Connection;
 use crate::{Error, sys};
+
+/// The variables that both inherit, in either case, and the starts of such names. A client's others
+/// may hold its secrets.
+const INHERITED: [&str; 18] = [
+    "PATH", "HOME", "TMPDIR", "XDG_", "CLAWK_", "RUST_", "LANG", "LC_ALL", "TZ", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM",
+    "SSL_CERT_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "RES_OPTIONS", "LOCALDOMAIN", "LD_LIBRARY_PATH",
+];
 
 /// One of the two processes.
 #[derive(Clone, Copy, Debug)]
@@ -70,9 +75,16 @@ pub(crate) fn spawn(role: Role, log: Stdio) -> io::Result<(Child, Connection)> {
     let mut command = Command::new(std::env::current_exe()?);
     command
         .arg(role.argument())
+        .env_clear()
+        .envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited)))
         .current_dir("/")
         .stdin(OwnedFd::from(theirs))
         .stdout(Stdio::null())
         .stderr(log);
     Ok((command.spawn()?, Connection::new(ours)))
+}
+
+fn is_inherited(name: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    INHERITED.iter().any(|&kept| name == kept || (kept.ends_with('_') && name.starts_with(kept)))
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::shelf::Shelved;
 use crate::stored::Stored;
-use crate::{Error, Home};
+use crate::{Error, Home, Namespace};
 
 /// A `network` or a `policy` block.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,5 +61,31 @@ impl Home {
     /// Stores a policy, in place of any of that name. Running sandboxes are not told.
     pub fn store_policy(&self, name: &str, policy: &RuleSet) -> Result<(), Error> {
         policy.put(self, name)
+    }
+
+    /// Deletes a stored policy, unless that would leave a sandbox without one that it uses.
+    pub fn delete_policy(&self, name: &str) -> Result<(), Error> {
+        let invalid = |why: String| Err(Error::Invalid(format!("cannot delete the policy {name}: {why}")));
+        let uses_it = |rules: &RuleSet| rules.uses.iter().flatten().any(|used| used == name);
+        if name != RuleSet::DEFAULT {
+            let policies = self.policies()?.into_iter().filter(|(_, policy)| uses_it(policy));
+            let namespaces = Namespace::all(self)?.into_iter().filter(|(_, namespace)| uses_it(&namespace.network));
+            let sandboxes = self.list()?.into_iter().filter(|sandbox| {
+                sandbox.record().is_ok_and(|record| {
+                    !record.policies.contains_key(name) && record.policies.values().chain([&record.declared]).any(uses_it)
+                })
+            });
+            let mut users = (policies.map(|(name, _)| format!("the policy {name}")))
+                .chain(namespaces.map(|(name, _)| format!("the namespace {name}")))
+                .chain(sandboxes.map(|sandbox| format!("the sandbox {}", sandbox.name())));
+            if let Some(user) = users.next() {
+                return invalid(format!("{user} uses it; change or remove that first"));
+            }
+        }
+        match RuleSet::remove(self, name)? {
+            true => Ok(()),
+            false if name == RuleSet::DEFAULT => invalid("it is built in; leave it out with a `use` line in clawk.mod".into()),
+            false => invalid("none of that name is stored; see `clawk policy list`".into()),
+        }
     }
 }

@@ -9,14 +9,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use clawk_vmm::{Builder, ByteSize, Provider};
+use clawk_vmm::{Builder, ByteSize, Keys, Provider};
 use serde::{Deserialize, Serialize};
 
 pub use self::forward::Forward;
 pub use self::furnishing::{CopiedFile, Furnishing, Hook, SharedFolder, Tree};
 pub use self::rules::Rules;
 pub use self::variable::{Fallback, Value, Variable};
-use crate::RuleSet;
+use crate::{RuleSet, Runner};
 use crate::stored::Stored;
 
 /// A sandbox's settings.
@@ -57,6 +57,10 @@ pub struct Record {
     pub forwards: Vec<Forward>,
     /// The hosts to which each variable's value may be sent; the guest gets a placeholder.
     pub secrets: BTreeMap<String, Vec<String>>,
+    /// The keys of the user's ssh-agent that the guest may use.
+    pub ssh_keys: Keys,
+    /// The agent that was started last.
+    pub runner: Option<Runner>,
     /// What its namespace and its `clawk.mod` put into the guest.
     pub furnishing: Furnishing,
     /// Run once, after the first boot.
@@ -100,6 +104,8 @@ impl Record {
             network: Rules::default(),
             forwards: Vec::new(),
             secrets: BTreeMap::new(),
+            ssh_keys: Keys::All,
+            runner: None,
             furnishing: Furnishing::default(),
             on_create: Vec::new(),
             on_up: Vec::new(),
@@ -135,6 +141,7 @@ mod tests {
             "refresh": {"secs": 60, "nanos": 0}, "dns_open": false}},
         "network": {"allow": ["good.test:80"], "block": ["evil.test"]},
         "forwards": [{"host": 8080, "guest": 80}], "secrets": {"TOKEN": ["a.test"]},
+        "ssh_keys": {"only": ["work"]}, "runner": "claude",
         "furnishing": {
             "files": [{"host": "/h/.netrc", "guest": "/home/agent/.netrc", "mode": 384}],
             "shares": [{"host": "/h/.aws", "guest": "/home/agent/.aws", "read_only": true}],

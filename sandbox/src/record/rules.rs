@@ -1,6 +1,6 @@
 //! The rules that the user adds to one sandbox by hand.
 
-use clawk_vmm::{Layer, Policy, Rule};
+use clawk_vmm::Rule;
 use serde::{Deserialize, Serialize};
 
 /// Network rules. A rule is in at most one of the two lists.
@@ -42,17 +42,5 @@ impl Rules {
         [&mut self.allow, &mut self.block]
             .into_iter()
             .any(|list| list.extract_if(.., |listed| listed == rule).count() > 0)
-    }
-
-    /// Blocks are a layer of their own, so that one beats any allow, however specific.
-    pub(crate) fn policy(&self) -> Policy {
-        let (mut allows, mut blocks) = (Layer::default(), Layer::default());
-        for rule in &self.allow {
-            allows.allow(rule.clone());
-        }
-        for rule in &self.block {
-            blocks.deny(rule.clone());
-        }
-        Policy::new([allows, blocks])
     }
 }

@@ -12,8 +12,7 @@ use super::files;
 const SUDO: &str = "/usr/bin/sudo";
 const STAND_IN: &str = "/run/clawk/sudo";
 /// What lets root reach the same hosts as the user.
-const KEPT_BY_SUDO: &str = "SSH_AUTH_SOCK NODE_EXTRA_CA_CERTS SSL_CERT_FILE REQUESTS_CA_BUNDLE \
-    PIP_INDEX_URL PIP_EXTRA_INDEX_URL NPM_CONFIG_REGISTRY GOPROXY";
+const KEPT_BY_SUDO: &str = "SSH_AUTH_SOCK NODE_EXTRA_CA_CERTS SSL_CERT_FILE REQUESTS_CA_BUNDLE";
 
 /// One line of `/etc/passwd`.
 pub struct Account {

@@ -1,17 +1,24 @@
 //! The worker: the process that holds the VM.
 
+mod console_log;
+mod jobs;
+mod outbox;
+mod session;
+
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{env, io, thread};
 
-use clawk_vmm::{Cache, Image, Kernel, Share, Vm};
+use clawk_vmm::{Builder, Cache, Image, Kernel, Share, Vm};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::console_log::ConsoleLog;
-use super::jobs;
+use self::console_log::ConsoleLog;
+use self::jobs::Machine;
+use self::outbox::Outbox;
 use super::messages::{Boot, Order, Report};
 use crate::error::Context;
+use crate::policy::Compiler;
 use crate::wire::Connection;
 use crate::{Denied, Error};
 
@@ -42,7 +49,7 @@ pub(super) fn run(keeper: Connection) -> Result<(), Error> {
         Order::Serve => {
             let (vm, client) = (vm.clone(), Connection::new(fds.pop()?));
             if let Err(error) =
-                thread::Builder::new().spawn(move || jobs::serve(vm.wait(), &client))
+                thread::Builder::new().spawn(move || vm.wait().serve(&client))
             {
                 tracing::error!("cannot serve a client: {error}");
             }
@@ -57,19 +64,20 @@ pub(super) fn run(keeper: Connection) -> Result<(), Error> {
     Ok(())
 }
 
-fn stop(vm: &Arc<OnceLock<Vm>>, patience: Duration) {
+fn stop(vm: &Arc<OnceLock<Machine>>, patience: Duration) {
     let deadline = vm.clone();
     thread::spawn(move || {
         thread::sleep(patience);
-        deadline.wait().kill();
+        deadline.wait().vm.kill();
     });
-    vm.wait().shutdown();
+    vm.wait().vm.shutdown();
 }
 
 /// Boots the VM into `slot`, and keeps the keeper informed until it has stopped.
-fn live(boot: Boot, slot: &OnceLock<Vm>, keeper: &Connection) -> io::Result<()> {
-    let vm = match start(boot) {
-        Ok(vm) => slot.get_or_init(|| vm),
+fn live(boot: Boot, slot: &OnceLock<Machine>, keeper: &Arc<Connection>) -> io::Result<()> {
+    let mut compiler = Compiler::default();
+    let Machine { vm, outbox, .. } = match start(boot, &mut compiler) {
+        Ok(vm) => slot.get_or_init(|| Machine::new(vm, compiler, Outbox::new(keeper.clone()))),
         Err(error) => return keeper.send(&Report::BootFailed(error.to_string())),
     };
     tracing::info!("running on {}", vm.provider());
@@ -79,13 +87,14 @@ fn live(boot: Boot, slot: &OnceLock<Vm>, keeper: &Connection) -> io::Result<()> 
         Ok(()) => tracing::info!("stopped"),
         Err(error) => tracing::error!("{error}"),
     }
+    outbox.flush();
     keeper.send(&Report::Ended {
         failed: outcome.is_err(),
         denials: vm.denials().into_iter().map(Denied::from).collect(),
     })
 }
 
-fn start(boot: Boot) -> Result<Vm, Error> {
+fn start(boot: Boot, compiler: &mut Compiler) -> Result<Vm, Error> {
     let record = boot.record;
     let mut builder = Vm::builder()
         .cache(Cache::new(boot.cache))
@@ -97,14 +106,16 @@ fn start(boot: Boot) -> Result<Vm, Error> {
         .hostname(boot.hostname)
         .nested(record.nested)
         .workspace(&record.workspace)
-        .policy(record.network.policy())
+        .policy(compiler.compile(&boot.plan)?)
+        .host_locale(true)
         .console(ConsoleLog::new(io::stderr()));
     for tree in &record.trees {
         let share = Share::new(&tree.path, &tree.path).with_git_folder(true);
         let share = tree.hide.iter().fold(share, Share::hide);
         builder = builder.mount(tree.private.iter().fold(share, Share::private));
     }
-    for folder in &record.furnishing.shares {
+    builder = boot.outfit.files.into_iter().fold(builder, Builder::file);
+    for folder in &boot.outfit.shares {
         builder =
             builder.mount(Share::new(&folder.host, &folder.guest).read_only(folder.read_only));
     }

@@ -1,38 +1,46 @@
 //! The keeper: one worker's supervisor, and the door to it.
 
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::process::{Child, Stdio};
+mod answers;
+mod forwards;
+mod link;
+mod vault;
+mod watchers;
+
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, SystemTime};
 use std::{io, thread};
 
-use clawk_vmm::{BootTimes, Provider};
-use serde::de::DeserializeOwned;
+use clawk_vmm::{BootTimes, Event, Provider};
 
-use super::messages::{Boot, Job, Launch, Order, Report, Request};
-use super::{Role, spawn};
+use self::forwards::Forwards;
+use self::link::Worker;
+use self::vault::Vault;
+use self::watchers::Watchers;
+use super::messages::{Boot, Launch, Report};
+use crate::audit::Audit;
 use crate::denials::History;
 use crate::error::Context;
 use crate::sandbox::DISK;
 use crate::state::LastRun;
 use crate::stored::Stored;
 use crate::wire::Connection;
-use crate::{Denied, Error, Home, Live, Record, Sandbox, StopReason};
-
-/// How long a worker may outlive the power cut before it is killed.
-const WORKER_GRACE: Duration = Duration::from_millis(1500);
+use crate::{Deed, Error, Home, Record, Sandbox, StopReason};
 
 struct Keeper {
     sandbox: Sandbox,
     provider: Provider,
+    started: SystemTime,
     history: History,
-    worker: Connection,
-    worker_process: Mutex<Child>,
-    worker_pid: u32,
+    worker: Arc<Worker>,
     boot: OnceLock<(Duration, BootTimes)>,
     stopping: AtomicBool,
+    audit: Arc<Audit>,
+    vault: Vault,
+    watchers: Watchers,
+    forwards: Mutex<Forwards>,
     /// Held from reading the record until the worker has its rules, so the newest always win.
     reloading: Mutex<()>,
 }
@@ -82,7 +90,8 @@ fn supervise(
     }
 
     let (mut reason, mut outcome) = (StopReason::Crashed, Ok(()));
-    while let Ok(report) = keeper.worker.receive() {
+    let mut is_failing = false;
+    while let Ok((report, fds)) = keeper.worker.next_report() {
         match report {
             Report::Booted(times) => {
                 keeper.boot.get_or_init(|| (launch.launched.elapsed().unwrap_or_default(), times));
@@ -97,9 +106,15 @@ fn supervise(
                     outcome = keeper.history.clone().with(denials).store(sandbox.folder());
                 }
             }
+            report => {
+                let error = keeper.take(report, fds).err();
+                // A full disk would otherwise be reported once for each connection.
+                error.iter().filter(|_| !is_failing).for_each(|error| tracing::error!("{error}"));
+                is_failing = error.is_some();
+            }
         }
     }
-    let status = keeper.worker_process().wait().context("wait for the worker")?;
+    let status = keeper.worker.wait().context("wait for the worker")?;
     if keeper.stopping.load(Ordering::SeqCst) {
         reason = StopReason::Down;
     } else if !status.success() {
@@ -115,11 +130,11 @@ impl Keeper {
         launch: &Launch,
         lock: &OwnedFd,
     ) -> Result<Self, Error> {
-        let (process, worker) =
-            spawn(Role::Worker, Stdio::inherit()).context("start the worker")?;
         let (image, kernel) = sandbox.home().pinned_folders(record);
         let boot = Boot {
             record: record.clone(),
+            plan: sandbox.home().plan(record)?,
+            outfit: launch.outfit.clone(),
             provider: launch.provider,
             hostname: sandbox.name().hostname(),
             cache: launch.cache.clone(),
@@ -127,22 +142,23 @@ impl Keeper {
             kernel: kernel.into(),
             disk: (!record.ephemeral).then(|| sandbox.folder().join(DISK).into()),
         };
-        worker.send_with(&boot, &[lock.as_fd()]).context("instruct the worker")?;
+        let worker = Arc::new(Worker::start(&boot, lock)?);
+        let (audit, mut forwards) = (Arc::new(Audit::new(sandbox.folder())), Forwards::default());
+        forwards.reconcile(&record.forwards, &worker);
         Ok(Self {
             sandbox: sandbox.clone(),
             provider: launch.provider,
+            started: launch.launched,
             history: History::load(sandbox.folder())?.unwrap_or_default(),
             worker,
-            worker_pid: process.id(),
-            worker_process: Mutex::new(process),
             boot: OnceLock::new(),
             stopping: AtomicBool::new(false),
+            vault: Vault::new(sandbox.folder(), record.ssh_keys.clone(), audit.clone()),
+            audit,
+            watchers: Watchers::default(),
+            forwards: forwards.into(),
             reloading: Mutex::default(),
         })
-    }
-
-    fn worker_process(&self) -> MutexGuard<'_, Child> {
-        self.worker_process.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn note(&self, stop_reason: StopReason) -> Result<(), Error> {
@@ -150,68 +166,22 @@ impl Keeper {
             .store(self.sandbox.folder())
     }
 
-    fn listen(self: Arc<Self>, listener: &UnixListener) {
-        for client in listener.incoming() {
-            let keeper = self.clone();
-            // An error from `answer` only means that the client or the worker has gone.
-            let served = client.and_then(|client| {
-                thread::Builder::new().spawn(move || keeper.answer(&Connection::new(client)))
-            });
-            if let Err(error) = served {
-                tracing::error!("cannot serve a client: {error}");
-                thread::sleep(Duration::from_secs(1));
-            }
+    /// Takes what the worker hands over while the guest runs.
+    fn take(&self, report: Report, fds: Vec<OwnedFd>) -> io::Result<()> {
+        match report {
+            Report::Network(Event::Held(flow)) => self.watchers.tell(&flow),
+            Report::Network(event) => Deed::of(event).map_or(Ok(()), |deed| self.audit.record(deed))?,
+            Report::Lost(count) => self.audit.record(Deed::Lost { count })?,
+            Report::Intercepted(host) => self.vault.broker_connection(&host, fds),
+            Report::AgentClient => self.vault.serve_agent_client(fds)?,
+            Report::Booted(_) | Report::BootFailed(_) | Report::Ended { .. } => {}
         }
-    }
-
-    fn answer(&self, client: &Connection) -> io::Result<()> {
-        match client.receive()? {
-            Request::Status => client.send(&Live {
-                keeper_pid: std::process::id(),
-                worker_pid: self.worker_pid,
-                provider: self.provider,
-                boot: self.boot.get().copied(),
-            }),
-            Request::WaitUntilReady => {
-                self.boot.wait();
-                if self.stopping.load(Ordering::SeqCst) { Ok(()) } else { client.send(&()) }
-            }
-            Request::Denials => {
-                let current: Vec<Denied> =
-                    if self.boot.get().is_some() { self.call(&Job::Denials)? } else { Vec::new() };
-                client.send(&self.history.clone().with(current).denials)
-            }
-            Request::Reload => {
-                let _turn = self.reloading.lock().unwrap_or_else(PoisonError::into_inner);
-                match self.sandbox.record() {
-                    Ok(record) => self
-                        .call(&Job::SetRules(record.network))
-                        .and_then(|()| client.send(&Ok::<_, String>(()))),
-                    Err(error) => client.send(&Err::<(), _>(error.to_string())),
-                }
-            }
-            Request::Stop { patience } => {
-                self.stop(patience);
-                Ok(())
-            }
-            Request::Worker => self.worker.send_with(&Order::Serve, &[client.as_fd()]),
-        }
-    }
-
-    fn call<T: DeserializeOwned>(&self, job: &Job) -> io::Result<T> {
-        let (ours, theirs) = UnixStream::pair()?;
-        self.worker.send_with(&Order::Serve, &[theirs.as_fd()])?;
-        drop(theirs);
-        let connection = Connection::new(ours);
-        connection.send(job).and_then(|()| connection.receive())
+        Ok(())
     }
 
     /// Normally the keeper exits, once the worker has, before this returns.
     fn stop(&self, patience: Duration) {
         self.stopping.store(true, Ordering::SeqCst);
-        // Both fail only if the worker has ended already.
-        let _ = self.worker.send(&Order::Stop { patience });
-        thread::sleep(patience.saturating_add(WORKER_GRACE));
-        let _ = self.worker_process().kill();
+        self.worker.stop(patience);
     }
 }

@@ -1,0 +1,36 @@
+//! The host ports that lead into the guest.
+
+use std::collections::BTreeMap;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use clawk_vmm::Listening;
+
+use super::link::Worker;
+use crate::Forward;
+use crate::daemon::messages::Job;
+
+#[derive(Default)]
+pub(super) struct Forwards {
+    open: Vec<(Forward, Listening)>,
+    /// Why each of the others could not be opened, by its host port.
+    pub(super) closed: BTreeMap<u16, String>,
+}
+
+impl Forwards {
+    pub(super) fn reconcile(&mut self, wanted: &[Forward], worker: &Arc<Worker>) {
+        self.open.retain(|(forward, _)| wanted.contains(forward));
+        self.closed.clear();
+        for &forward in wanted {
+            if self.open.iter().any(|(open, _)| *open == forward) {
+                continue;
+            }
+            let worker = worker.clone();
+            let hand_over = move |client: std::net::TcpStream| drop(worker.begin(&Job::Forward(forward.guest), &[client.as_fd()]));
+            match Listening::start(forward.host, hand_over) {
+                Ok(listening) => self.open.push((forward, listening)),
+                Err(error) => drop(self.closed.insert(forward.host, error.to_string())),
+            }
+        }
+    }
+}

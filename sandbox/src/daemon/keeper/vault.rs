@@ -1,0 +1,135 @@
+//! The user's credentials, which exist only in the keeper's memory.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread;
+use std::time::SystemTime;
+
+use clawk_vmm::{Authority, Broker, Keys, Secret, SshAgent};
+
+use super::link::Worker;
+use crate::audit::Audit;
+use crate::daemon::messages::{Job, Loan, Wiring};
+use crate::error::Context;
+use crate::lock::Locked;
+use crate::{Deed, Error};
+
+const AUTHORITY: &str = "authority.pem";
+/// The guest chooses what goes wrong, so only this many different notices are kept and logged.
+const MAX_NOTICES: usize = 100;
+
+/// When each was last given.
+type Notices = Arc<Mutex<BTreeMap<String, SystemTime>>>;
+
+pub(super) struct Vault {
+    authority: PathBuf,
+    /// Made when the first secret is.
+    broker: OnceLock<Broker>,
+    agent: SshAgent,
+    notices: Notices,
+    /// What the worker was last told. Held while it is told.
+    wiring: Mutex<Option<Wiring>>,
+}
+
+impl Vault {
+    pub(super) fn new(folder: &Path, keys: Keys, audit: Arc<Audit>) -> Self {
+        let agent = SshAgent::new();
+        agent.set_keys(keys);
+        agent.on_signature(move |signature| {
+            if let Err(error) = audit.record(Deed::Signature(signature)) {
+                tracing::error!("cannot log a signature: {error}");
+            }
+        });
+        Self { authority: folder.join(AUTHORITY), broker: OnceLock::new(), agent, notices: Notices::default(), wiring: Mutex::default() }
+    }
+
+    pub(super) fn set_keys(&self, keys: Keys) {
+        self.agent.set_keys(keys);
+    }
+
+    /// Takes a client's credentials, and returns the name and the placeholder of each of its secrets.
+    pub(super) fn accept(&self, loan: Loan, worker: &Worker) -> Result<Vec<(String, String)>, Error> {
+        let mut told = self.wiring.locked();
+        let mut wiring = Wiring { certificates: loan.certificates, ..told.clone().unwrap_or_default() };
+        if let Some(socket) = loan.ssh_agent {
+            self.agent.set_socket(Some(socket));
+            wiring.ssh_agent = true;
+        }
+        let mut placeholders = Vec::new();
+        for (secret, value) in loan.secrets {
+            let (broker, name) = (self.broker()?, secret.name().to_owned());
+            let old = wiring.secrets.iter().position(|old| old.name() == name);
+            // A value stays with the hosts that it was lent for.
+            if value.is_some() || old.is_none() {
+                broker.set_value(&name, value.as_deref()).map_err(clawk_vmm::Error::from)?;
+                replace_or_add(&mut wiring.secrets, old, secret);
+                broker.declare(&wiring.secrets);
+            }
+            placeholders.push((name.clone(), broker.placeholder(&name)));
+        }
+        wiring.certificates.extend(self.broker.get().and_then(Broker::certificate));
+        if told.as_ref() != Some(&wiring) {
+            worker.call::<()>(&Job::Wire(wiring.clone())).map_err(|_| Error::Stopped)?;
+            *told = Some(wiring);
+        }
+        Ok(placeholders)
+    }
+
+    pub(super) fn forget(&self, name: &str) {
+        let _ = self.broker.get().map(|broker| broker.set_value(name, None));
+    }
+
+    /// The caller holds `wiring`.
+    fn broker(&self) -> Result<&Broker, Error> {
+        if let Some(broker) = self.broker.get() {
+            return Ok(broker);
+        }
+        let (broker, notices) = (Broker::new(self.authority()?), self.notices.clone());
+        broker.on_notice(move |notice| {
+            let (mut notices, text) = (notices.locked(), notice.to_string());
+            if (notices.len() < MAX_NOTICES || notices.contains_key(&text)) && notices.insert(text, SystemTime::now()).is_none() {
+                tracing::warn!("{notice}");
+            }
+        });
+        Ok(self.broker.get_or_init(|| broker))
+    }
+
+    /// It is kept, so that placeholders which the guest has written down outlast a boot.
+    fn authority(&self) -> Result<Authority, Error> {
+        if let Some(stored) = fs::read_to_string(&self.authority).ok().and_then(|pem| Authority::from_pem(&pem).ok()) {
+            return Ok(stored);
+        }
+        let authority = Authority::generate().map_err(clawk_vmm::Error::from)?;
+        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&self.authority);
+        let written = file.and_then(|mut file| file.write_all(authority.to_pem().as_bytes()));
+        written.context(format_args!("write {}", self.authority.display())).map(|()| authority)
+    }
+
+    pub(super) fn notices_since(&self, time: SystemTime) -> Vec<String> {
+        self.notices.locked().iter().filter(|&(_, &last)| last >= time).map(|(text, _)| text.clone()).collect()
+    }
+
+    pub(super) fn broker_connection(&self, host: &str, fds: Vec<OwnedFd>) {
+        if let (Some(broker), Ok([guest, server])) = (self.broker.get(), <[OwnedFd; 2]>::try_from(fds)) {
+            broker.serve(host, guest, server);
+        }
+    }
+
+    pub(super) fn serve_agent_client(&self, mut fds: Vec<OwnedFd>) -> io::Result<()> {
+        let (agent, client) = (self.agent.clone(), fds.pop().ok_or(io::ErrorKind::InvalidInput)?);
+        thread::Builder::new().spawn(move || agent.serve(UnixStream::from(client))).map(drop)
+    }
+}
+
+fn replace_or_add(secrets: &mut Vec<Secret>, index: Option<usize>, secret: Secret) {
+    match index {
+        Some(index) => secrets[index] = secret,
+        None => secrets.push(secret),
+    }
+}

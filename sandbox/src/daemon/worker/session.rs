@@ -1,0 +1,89 @@
+//! A client's time with one command.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::thread;
+
+use clawk_vmm::{Child, ChildOutput, Error, Remote, Signal, Stdio, Vm};
+
+use crate::daemon::messages::{Refusal, Steer};
+use crate::wire::Connection;
+use crate::{CommandSpec, Program, relay};
+
+pub(super) fn start(vm: &Vm, spec: CommandSpec) -> Result<Child, Error> {
+    let mut command = match spec.program {
+        Program::Shell => vm.shell(),
+        Program::Named(program) => vm.command(program),
+    };
+    command
+        .args(spec.args)
+        .envs(spec.env)
+        .current_dir(spec.directory)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
+    if let Some((rows, columns)) = spec.terminal {
+        command.terminal(rows, columns);
+        spec.session.map(|label| command.label(label));
+    }
+    if spec.terminal.is_none() || spec.separate_stderr {
+        command.stderr(Stdio::piped());
+    }
+    command.spawn()
+}
+
+/// Relays the command's streams and the client's signals, then reports how it ended.
+pub(super) fn attend(started: Result<Child, Error>, is_session: bool, pipes: Vec<OwnedFd>, client: &Connection) -> io::Result<()> {
+    let pipes = <[OwnedFd; 3]>::try_from(pipes).map_err(|_| io::ErrorKind::InvalidInput)?;
+    let [stdin, stdout, stderr] = pipes.map(File::from);
+    let mut child = match started {
+        Ok(child) => child,
+        Err(error) => return client.send(&Err::<(), _>(refusal(&error))),
+    };
+    // If the client has gone, `steer` finds out.
+    let _ = client.send(&Ok::<_, Refusal>(()));
+    let (input, remote) = (child.stdin.take(), &child.remote());
+    // This one ends when the client closes its end, which may be long after the command.
+    thread::Builder::new().spawn(move || input.map(|input| relay(stdin, input)))?;
+    let show = |mut output: ChildOutput, pipe| {
+        // Dropping the output would hang the terminal up.
+        if relay(&mut output, pipe).is_err() && is_session {
+            let _ = remote.detach();
+        }
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            steer(remote, client)?;
+            // What a lost terminal would send. A command that has ended gets nothing.
+            if is_session { remote.detach() } else { remote.signal(Signal::Hangup).and_then(|()| remote.signal(Signal::Continue)) }
+        });
+        let outputs = [(child.stdout.take(), stdout), (child.stderr.take(), stderr)];
+        let relays = outputs.map(|(output, pipe)| output.map(|output| scope.spawn(move || show(output, pipe))));
+        let status = child.wait();
+        relays.into_iter().flatten().for_each(|relay| drop(relay.join()));
+        client.finish_receiving();
+        match status {
+            Err(Error::Detached) => client.send(&None::<i32>),
+            status => client.send(&Some(status.map_err(io::Error::other)?.into_raw())),
+        }
+    })
+}
+
+fn refusal(error: &Error) -> Refusal {
+    match error {
+        Error::NotFound(_) => Refusal::NotFound(error.to_string()),
+        Error::NotExecutable(_) => Refusal::NotExecutable(error.to_string()),
+        _ => Refusal::Other(error.to_string()),
+    }
+}
+
+fn steer(remote: &Remote, client: &Connection) -> Result<(), Error> {
+    while let Ok(steer) = client.receive() {
+        match steer {
+            Steer::Signal(signal) => remote.signal(signal)?,
+            Steer::Resize { rows, columns } => remote.resize(rows, columns)?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,8 @@
+//! File names for things that are known by a long text.
+
+use sha2::{Digest, Sha256};
+
+/// 32 hexadecimal digits that depend on `text`.
+pub(crate) fn short(text: impl AsRef<[u8]>) -> String {
+    Sha256::digest(text).iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+}

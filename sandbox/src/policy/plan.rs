@@ -1,0 +1,223 @@
+//! A sandbox's layers of rules, in their order.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use clawk_vmm::{Layer, Policy, Rule};
+use serde::{Deserialize, Serialize};
+
+use super::{Blocklist, Registries, RuleSet};
+use crate::{Error, Home, Record, Runner};
+
+/// Exact names only: anyone can rent a name under some of GitHub's domains.
+const GITHUB: [&str; 7] = [
+    "github.com",
+    "api.github.com",
+    "ssh.github.com",
+    "codeload.github.com",
+    "raw.githubusercontent.com",
+    "objects.githubusercontent.com",
+    "release-assets.githubusercontent.com",
+];
+
+/// Every rule of one sandbox.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The lowest first. The highest that has an opinion decides.
+    pub tiers: Vec<Tier>,
+    /// Names that no rule mentions are sent to the resolver too.
+    pub dns_open: bool,
+}
+
+/// Rules of equal standing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Tier {
+    /// Where they were written, such as `policy corp`.
+    pub origin: String,
+    /// What they allow.
+    pub allow: Vec<Rule>,
+    /// What they deny.
+    pub deny: Vec<Rule>,
+    /// What lies just beneath them.
+    pub blocklists: Vec<Blocklist>,
+    /// It repeats a namespace's tier above a `clawk.mod`'s, which must not lift what that denies.
+    pub only_denies: bool,
+}
+
+impl Home {
+    /// The policy that `name` means to a sandbox with `record`, or to none in particular.
+    pub fn resolve_policy(&self, name: &str, record: Option<&Record>) -> Result<RuleSet, Error> {
+        if let Some(stored) = self.policy(name)? {
+            return Ok(stored);
+        }
+        if name == RuleSet::DEFAULT {
+            let fixed = Runner::ALL.iter().flat_map(|runner| runner.hosts()).chain(&GITHUB);
+            let mut allow: Vec<Rule> = fixed.filter_map(|host| host.parse().ok()).collect();
+            allow.extend(Registries::of(self)?.rules());
+            return Ok(RuleSet { allow, ..RuleSet::default() });
+        }
+        record.and_then(|record| record.policies.get(name).cloned()).ok_or_else(|| {
+            Error::Invalid(format!("there is no policy named {name}; `clawk policy list` shows those that exist, and `clawk apply -f FILE` stores one"))
+        })
+    }
+
+    /// The layers of a sandbox with `record`, as the stored policies and namespaces now stand.
+    pub fn plan(&self, record: &Record) -> Result<Plan, Error> {
+        let namespace = self.namespace(&record.namespace)?.unwrap_or_default().network;
+        let uses = match (&namespace.uses, &record.declared.uses) {
+            (None, None) => vec![RuleSet::DEFAULT.into()],
+            (lower, upper) => lower.iter().chain(upper).flatten().cloned().collect(),
+        };
+        let mut walk = Walk { home: self, record: Some(record), plan: Plan::default(), path: Vec::new(), seen: Vec::new() };
+        uses.iter().try_for_each(|name| walk.enter(name))?;
+
+        let origin = format!("namespace {}", record.namespace);
+        let only = |allow: &[Rule], deny: &[Rule]| RuleSet { allow: allow.into(), deny: deny.into(), ..RuleSet::default() };
+        walk.push(&origin, &namespace);
+        walk.push("clawk.mod", &record.declared);
+        if !record.declared.allow.is_empty() {
+            let veto = walk.plan.tiers.iter().find(|tier| tier.origin == origin).cloned();
+            walk.plan.tiers.extend(veto.map(|tier| Tier { only_denies: true, ..tier }));
+        }
+        walk.push("you", &only(record.network.allowed(), &[]));
+        // A tier of their own, so that a block beats any allow, however specific.
+        walk.push("you", &only(&[], record.network.blocked()));
+        Ok(walk.plan)
+    }
+
+    /// The layers of the policy `name`, with those that it uses.
+    pub fn plan_of_policy(&self, name: &str, record: Option<&Record>) -> Result<Plan, Error> {
+        let mut walk = Walk { home: self, record, plan: Plan::default(), path: Vec::new(), seen: Vec::new() };
+        walk.enter(name).map(|()| walk.plan)
+    }
+}
+
+/// Follows `use` chains.
+struct Walk<'a> {
+    home: &'a Home,
+    record: Option<&'a Record>,
+    plan: Plan,
+    /// The policies that are being entered, the outermost first.
+    path: Vec<String>,
+    /// A policy that is used twice keeps its first place.
+    seen: Vec<String>,
+}
+
+impl Walk<'_> {
+    fn enter(&mut self, name: &str) -> Result<(), Error> {
+        let is_it = |other: &String| other == name;
+        if self.path.iter().any(is_it) {
+            let circle = self.path.join(" uses ");
+            return Err(Error::Invalid(format!("policies use each other in a circle ({circle} uses {name}); remove one `use`")));
+        }
+        if self.seen.iter().any(is_it) {
+            return Ok(());
+        }
+        let policy = self.home.resolve_policy(name, self.record)?;
+        self.seen.push(name.into());
+        self.path.push(name.into());
+        policy.uses.iter().flatten().try_for_each(|used| self.enter(used))?;
+        self.path.pop();
+        self.push(&format!("policy {name}"), &policy);
+        Ok(())
+    }
+
+    fn push(&mut self, origin: &str, rules: &RuleSet) {
+        self.plan.dns_open |= rules.dns_open;
+        let blocklists: Vec<_> = rules.sources.iter().map(|url| Blocklist::new(self.home, url, rules.refresh)).collect();
+        if rules.allow.len() + rules.deny.len() + blocklists.len() > 0 {
+            self.plan.tiers.push(Tier { origin: origin.into(), allow: rules.allow.clone(), deny: rules.deny.clone(), blocklists, only_denies: false });
+        }
+    }
+}
+
+/// Turns plans into policies. It keeps the last one's blocklists, so that adding a rule does not
+/// read a million entries again.
+#[derive(Default)]
+pub(crate) struct Compiler(HashMap<(PathBuf, Option<SystemTime>), Layer>);
+
+impl Compiler {
+    pub(crate) fn compile(&mut self, plan: &Plan) -> Result<Policy, Error> {
+        let (mut layers, mut kept) = (Vec::new(), HashMap::new());
+        for tier in &plan.tiers {
+            let first = layers.len();
+            for list in &tier.blocklists {
+                let key = (list.file.clone(), fs::metadata(&list.file).and_then(|file| file.modified()).ok());
+                let known = self.0.get(&key).or(kept.get(&key)).cloned();
+                let layer = known.map_or_else(|| list.load().map(|(layer, _)| layer), Ok)?;
+                kept.insert(key, layer.clone());
+                layers.push(layer);
+            }
+            let mut layer = Layer::default();
+            tier.allow.iter().cloned().fold(&mut layer, Layer::allow);
+            tier.deny.iter().cloned().fold(&mut layer, Layer::deny);
+            layers.push(layer);
+            if tier.only_denies {
+                let veto = Layer::veto(Policy::new(layers.split_off(first)));
+                layers.push(veto);
+            }
+        }
+        self.0 = kept;
+        Ok(Policy::new(layers).dns_open(plan.dns_open))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Namespace, Pinned};
+
+    fn rules(uses: &[&str], allow: &[&str], deny: &[&str]) -> RuleSet {
+        let parse = |rules: &[&str]| rules.iter().map(|rule| rule.parse().unwrap()).collect();
+        let uses = (!uses.is_empty()).then(|| uses.iter().map(|&name| name.into()).collect());
+        RuleSet { uses, allow: parse(allow), deny: parse(deny), ..RuleSet::default() }
+    }
+
+    fn setting() -> (tempfile::TempDir, Home, Record) {
+        let folder = tempfile::tempdir().unwrap();
+        let pinned = Pinned { name: String::new(), id: String::new() };
+        let home = Home::at(folder.path().into());
+        (folder, home, Record::new("/src".into(), pinned.clone(), pinned))
+    }
+
+    fn origins(home: &Home, record: &Record) -> Vec<String> {
+        home.plan(record).unwrap().tiers.into_iter().map(|tier| tier.origin).collect()
+    }
+
+    #[test]
+    fn layers_come_in_their_order_and_a_use_line_replaces_the_default() {
+        let (_folder, home, mut record) = setting();
+        assert_eq!(origins(&home, &record), ["policy default"]);
+
+        home.store_policy("base", &rules(&[], &["a.test"], &[])).unwrap();
+        home.store_policy("corp", &rules(&["base"], &[], &["a.test"])).unwrap();
+        let namespace = Namespace { network: rules(&[], &[], &["b.test"]), ..Namespace::default() };
+        home.store_namespace("default", &namespace).unwrap();
+        record.declared = rules(&["corp", "base"], &["b.test"], &[]);
+        record.network.block(&"c.test".parse().unwrap());
+        let expected = ["policy base", "policy corp", "namespace default", "clawk.mod", "namespace default", "you"];
+        assert_eq!(origins(&home, &record), expected);
+    }
+
+    #[test]
+    fn a_stored_policy_beats_a_repos_and_a_circle_is_named() {
+        let (_folder, home, mut record) = setting();
+        record.declared = rules(&["a"], &[], &[]);
+        assert!(home.plan(&record).unwrap_err().to_string().contains("no policy named a"));
+        record.policies.insert("a".into(), rules(&[], &["repo.test"], &[]));
+        home.store_policy("a", &rules(&["b"], &[], &[])).unwrap();
+        home.store_policy("b", &rules(&["a"], &[], &[])).unwrap();
+        assert!(home.plan(&record).unwrap_err().to_string().contains("a uses b uses a"));
+    }
+
+    #[test]
+    fn the_default_policy_has_no_wildcard() {
+        let (_folder, home, _) = setting();
+        let allowed = home.resolve_policy(RuleSet::DEFAULT, None).unwrap().allow;
+        assert!(allowed.len() > GITHUB.len() && allowed.iter().all(|rule| !rule.to_string().contains('*')));
+    }
+}

@@ -1,0 +1,148 @@
+//! Asking apt, pip, npm, go and cargo where they fetch from.
+
+use std::path::PathBuf;
+use std::process::Output;
+use std::time::SystemTime;
+use std::{env, fs, thread};
+
+use clawk_vmm::Cache;
+use serde_json::Value;
+
+use super::Registries;
+use crate::url::{self, Url};
+use crate::{Home, fetch};
+
+/// Runs `env` with these arguments, on the machine that is being asked.
+type Run<'a> = &'a (dyn Fn(&[&str]) -> Option<Output> + Sync);
+
+struct Inquiry<'a> {
+    run: Run<'a>,
+    cache: &'a Cache,
+    found: Registries,
+}
+
+pub(super) fn ask_host(home: &Home, cache: &Cache) -> Registries {
+    let mut found = ask(cache, &|args| home.host_command("env").args(args).output().ok());
+    found.hosts.extend(cargo_hosts());
+    found
+}
+
+/// A client that is missing just has no answer.
+pub(super) fn ask(cache: &Cache, run: Run<'_>) -> Registries {
+    let clients: [fn(&mut Inquiry<'_>) -> Option<()>; 4] = [apt, pip, npm, go];
+    // One progress bar cannot show four downloads, and these are small.
+    let cache = &Cache::new(cache.path());
+    thread::scope(|scope| {
+        let inquire = |client: fn(&mut Inquiry<'_>) -> Option<()>| {
+            scope.spawn(move || {
+                let mut inquiry = Inquiry { run, cache, found: Registries::default() };
+                client(&mut inquiry);
+                inquiry.found
+            })
+        };
+        let answers = clients.map(inquire).into_iter().flat_map(|inquiry| inquiry.join());
+        answers.fold(Registries::default(), |mut all, one| {
+            all.hosts.extend(one.hosts);
+            all.mirrors.extend(one.mirrors);
+            Registries { npm: all.npm.or(one.npm), incomplete: all.incomplete.or(one.incomplete), ..all }
+        })
+    })
+}
+
+impl Inquiry<'_> {
+    /// `line` is split at spaces.
+    fn output(&self, line: &str) -> Option<String> {
+        let output = (self.run)(&line.split(' ').collect::<Vec<_>>()).filter(|output| output.status.success())?;
+        Some(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+
+    fn allow_all_in(&mut self, text: &str) {
+        self.found.hosts.extend(url::all_in(text).filter_map(|url| url.rule()));
+    }
+
+    /// Allows an index, and returns a page of it if that needs no credentials.
+    fn visit(&mut self, index: &Url<'_>, page: &str) -> Option<String> {
+        self.found.hosts.insert(index.rule()?);
+        let text = fetch::text(self.cache, "an index", &format!("{index}/{page}"));
+        text.inspect_err(|_| self.found.incomplete = Some(SystemTime::now())).ok()
+    }
+
+    fn mirror(&mut self, path: &str, text: String) {
+        self.found.mirrors.push((path.into(), text));
+    }
+}
+
+fn apt(inquiry: &mut Inquiry<'_>) -> Option<()> {
+    let targets = inquiry.output("apt-get indextargets --no-release-info --format $(REPO_URI)")?;
+    inquiry.allow_all_in(&targets);
+    // Debian's cloud images name a file that lists mirrors.
+    let mut lists: Vec<_> = targets.lines().filter_map(|line| line.strip_prefix("mirror+file:")).collect();
+    lists.dedup();
+    for list in lists {
+        inquiry.allow_all_in(&inquiry.output(&format!("cat {}", list.trim_end_matches('/')))?);
+    }
+    Some(())
+}
+
+/// Only pip's help tells its built-in default.
+fn pip(inquiry: &mut Inquiry<'_>) -> Option<()> {
+    let help = inquiry.output("COLUMNS=2000 python3 -m pip install --help")?;
+    let index = url::all_in(help.split_once("--index-url <")?.1).next()?;
+    let settings = inquiry.output("python3 -m pip config list").unwrap_or_default();
+    let setting = |name| settings.lines().filter(move |line| line.contains(name));
+
+    let mut open = Vec::new();
+    for index in [index.clone()].into_iter().chain(setting(".extra-index-url=").flat_map(url::all_in)) {
+        if let Some(page) = inquiry.visit(&index, "pip/") {
+            page.split("href=\"").skip(1).filter_map(|rest| rest.split('"').next()).for_each(|link| inquiry.allow_all_in(link));
+            open.push(index);
+        }
+    }
+    if setting("index-url=").next().is_some() && open.first() == Some(&index) {
+        let list = |urls: &[Url<'_>]| urls.iter().map(|url| format!(" {url}")).collect::<String>();
+        let plain: String = open.iter().filter(|url| !url.is_secure()).map(|url| format!(" {}", url.authority())).collect();
+        let text = format!("[global]\nindex-url = {index}\nextra-index-url ={}\ntrusted-host ={plain}\n", list(&open[1..]));
+        inquiry.mirror("/etc/pip.conf", text);
+    }
+    Some(())
+}
+
+fn npm(inquiry: &mut Inquiry<'_>) -> Option<()> {
+    let npm = "NPM_CONFIG_UPDATE_NOTIFIER=false npm config";
+    let setting = inquiry.output(&format!("{npm} get registry"))?;
+    let registry = url::all_in(&setting).next()?;
+    inquiry.found.npm = Some(registry.to_string());
+    let release: Value = serde_json::from_str(&inquiry.visit(&registry, "npm/latest")?).ok()?;
+    inquiry.allow_all_in(release["dist"]["tarball"].as_str()?);
+    // The short list leaves out defaults.
+    if inquiry.output(&format!("{npm} list"))?.lines().any(|line| line.starts_with("registry = ")) {
+        inquiry.mirror("/home/agent/.npmrc", format!("registry={registry}/\n"));
+    }
+    Some(())
+}
+
+fn go(inquiry: &mut Inquiry<'_>) -> Option<()> {
+    let settings = inquiry.output("GOTOOLCHAIN=local go env GOPROXY GOSUMDB")?;
+    let (proxies, checksums) = settings.split_once('\n')?;
+    inquiry.allow_all_in(&settings);
+    let checksums = checksums.split(['+', ' ', '\n']).next().filter(|host| host.contains('.'));
+    inquiry.found.hosts.extend(checksums.map(String::from));
+    let changed = inquiry.output("GOTOOLCHAIN=local go env -changed GOPROXY")?;
+    if !changed.trim().is_empty() && !proxies.contains('@') && url::all_in(proxies).all(|url| url.rule().is_some()) {
+        inquiry.mirror("/home/agent/.config/go/env", format!("GOPROXY={proxies}\n"));
+    }
+    Some(())
+}
+
+/// Cargo has no stable way to be asked, but it keeps a folder `HOST-HASH` for each index that it
+/// has used, with that index's own settings. Their `api` is left out: it is for publishing.
+fn cargo_hosts() -> Vec<String> {
+    let cargo = env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")));
+    let indexes = cargo.and_then(|cargo| fs::read_dir(cargo.join("registry/index")).ok());
+    let hosts = |index: fs::DirEntry| {
+        let settings: Value = serde_json::from_slice(&fs::read(index.path().join("config.json")).ok()?).ok()?;
+        let both = format!("https://{} {}", index.file_name().to_str()?.rsplit_once('-')?.0, settings["dl"].as_str()?);
+        Some(url::all_in(&both).filter_map(|url| url.rule()).collect::<Vec<_>>())
+    };
+    indexes.into_iter().flatten().flatten().filter_map(hosts).flatten().collect()
+}

@@ -1,0 +1,142 @@
+//! The package registries that the default policy allows. They are discovered, by asking the
+//! host's package clients and those of an untouched default image, so a company's mirror works.
+
+mod clients;
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::time::{Duration, SystemTime};
+use std::{env, io};
+
+use clawk_vmm::{ByteSize, Cache, GuestFile, Image, ImageRef, Kernel, KernelRef, Provider, Rule, Vm};
+use serde::{Deserialize, Serialize};
+
+use crate::stored::Stored;
+use crate::{Error, Home, digest};
+
+/// How soon to ask again when an index could not be reached.
+const RETRY: Duration = Duration::from_secs(60 * 60);
+/// The host's clients are asked again when one of these has changed. `~` is the user's home.
+const SETTINGS: [&str; 10] = [
+    "/etc/apt/sources.list",
+    "/etc/apt/sources.list.d",
+    "/etc/pip.conf",
+    "~/.config/pip/pip.conf",
+    "~/.pip/pip.conf",
+    "/etc/npmrc",
+    "~/.npmrc",
+    "~/.config/go/env",
+    "~/.cargo/config.toml",
+    "~/.cargo/registry/index",
+];
+const VARIABLES: [&str; 8] = [
+    "PIP_INDEX_URL",
+    "PIP_EXTRA_INDEX_URL",
+    "PIP_CONFIG_FILE",
+    "NPM_CONFIG_REGISTRY",
+    "npm_config_registry",
+    "GOPROXY",
+    "GOSUMDB",
+    "CARGO_HOME",
+];
+
+/// What some package clients are set to use.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Registries {
+    /// The indexes, and the download hosts that they point to.
+    hosts: BTreeSet<String>,
+    /// The npm registry's URL.
+    npm: Option<String>,
+    /// Each path in the guest, with the text that points a client there at the same mirror.
+    mirrors: Vec<(String, String)>,
+    /// Since when some part has been missing.
+    incomplete: Option<SystemTime>,
+}
+
+impl Stored for Registries {
+    const FILE: &str = "registries.json";
+    const VERSION: u32 = 1;
+
+    fn is_precious(&self) -> bool {
+        false
+    }
+}
+
+impl Registries {
+    /// What was last [discovered](Self::discover) for `home`.
+    pub fn of(home: &Home) -> Result<Self, Error> {
+        Ok(Self::load(home.path()).ok().flatten().unwrap_or_default())
+    }
+
+    /// Asks the clients, unless the cache has their answers and `again` is false. The default
+    /// image is asked only if it has been fetched, in a VM on `provider`.
+    pub fn discover(home: &Home, cache: &Cache, provider: Provider, again: bool) -> Result<Self, Error> {
+        let mut found = Self::cached(cache, &settings_key(), again, || clients::ask_host(home, cache));
+        if let Some(image) = cache.cached_image(&ImageRef::default()) {
+            let own = Self::cached(cache, image.id(), again, || {
+                let kernel = cache.cached_kernel(&KernelRef::Default);
+                let asked = kernel.and_then(|kernel| ask_image(cache, provider, &image, kernel).ok());
+                asked.unwrap_or(Self { incomplete: Some(SystemTime::now()), ..Self::default() })
+            });
+            found.hosts.extend(own.hosts);
+            found.npm = found.npm.or(own.npm);
+        }
+        if Self::of(home)? != found {
+            let _lock = home.lock()?;
+            found.store(home.path())?;
+        }
+        Ok(found)
+    }
+
+    /// A cache that cannot be written only costs time.
+    fn cached(cache: &Cache, key: &str, again: bool, ask: impl FnOnce() -> Self) -> Self {
+        let folder = cache.path().join("registries").join(key);
+        let is_good = |found: &Self| !again && found.incomplete.is_none_or(|since| since.elapsed().is_ok_and(|age| age < RETRY));
+        let stored = || Self::load(&folder).ok().flatten().filter(is_good);
+        stored().unwrap_or_else(|| {
+            let lock = || -> io::Result<File> {
+                fs::create_dir_all(&folder)?;
+                File::open(&folder).and_then(|folder| folder.lock().map(|()| folder))
+            };
+            let _lock = lock();
+            stored().unwrap_or_else(|| {
+                let found = ask();
+                let _ = found.store(&folder);
+                found
+            })
+        })
+    }
+
+    /// Whether some index could not be reached, so that its download hosts may be missing.
+    pub fn is_incomplete(&self) -> bool {
+        self.incomplete.is_some()
+    }
+
+    pub(crate) fn rules(&self) -> impl Iterator<Item = Rule> {
+        self.hosts.iter().filter_map(|host| host.parse().ok())
+    }
+
+    pub(crate) fn npm(&self) -> Option<&str> {
+        self.npm.as_deref()
+    }
+
+    /// The settings that make the guest's clients use the host's mirrors.
+    pub(crate) fn guest_files(&self) -> impl Iterator<Item = GuestFile> {
+        self.mirrors.iter().map(|(path, text)| GuestFile::new(path, &**text).keep_existing(true))
+    }
+}
+
+fn settings_key() -> String {
+    let home = env::home_dir().unwrap_or_default();
+    let changed = SETTINGS.map(|path| {
+        let path = path.strip_prefix("~/").map_or(path.into(), |path| home.join(path));
+        fs::metadata(path).and_then(|file| file.modified()).ok()
+    });
+    digest::short(format!("{changed:?} {:?}", VARIABLES.map(env::var_os)))
+}
+
+fn ask_image(cache: &Cache, provider: Provider, image: &Image, kernel: Kernel) -> Result<Registries, Error> {
+    let machine = Vm::builder().cache(cache.clone()).provider(provider).memory(ByteSize::gib(1));
+    let vm = machine.prepared_image(image.clone()).prepared_kernel(kernel).boot()?;
+    Ok(clients::ask(cache, &|args| vm.command("env").args(args).output().ok()))
+}
