@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand};
 use clawk_sandbox::{Runner, SandboxName};
 use clawk_vmm::{Builder, ByteSize, ImageRef, KernelRef, Provider, Rule};
 
-use crate::commands::{auth, forward, policy, ssh_agent, configuration, tickets, upkeep};
+use crate::commands::{auth, configuration, forward, policy, ssh_agent, tickets, upkeep};
 
 const EXAMPLES: &str = "Examples:
   clawk                                        Claude Code in this repo's sandbox

@@ -59,7 +59,12 @@ pub fn resume(sandbox: &Sandbox, which: Attach) -> Result<Option<u8>, Error> {
     session.map(|session| join(sandbox, session, Some(terminal), true)).transpose()
 }
 
-fn join(sandbox: &Sandbox, (running, pipes): (Running, Pipes), terminal: Option<Terminal>, is_session: bool) -> Result<u8, Error> {
+fn join(
+    sandbox: &Sandbox,
+    (running, pipes): (Running, Pipes),
+    terminal: Option<Terminal>,
+    is_session: bool,
+) -> Result<u8, Error> {
     let (running, (events, inbox)) = (Arc::new(running), mpsc::channel());
     let host_error = |cause| Error::Host { action: "attach to the command".into(), cause };
     catch_signals(events.clone()).map_err(host_error)?;
@@ -71,12 +76,18 @@ fn join(sandbox: &Sandbox, (running, pipes): (Running, Pipes), terminal: Option<
     relay_streams(pipes, running.clone(), events.clone()).map_err(host_error)?;
 
     let outcome = attend(&running, terminal.as_ref(), is_session, &events, &inbox);
-    if !outcome.as_ref().is_ok_and(|ending| matches!(ending, Ending::Exited(status) if status.code().is_some())) {
+    if !outcome
+        .as_ref()
+        .is_ok_and(|ending| matches!(ending, Ending::Exited(status) if status.code().is_some()))
+    {
         terminal.iter().for_each(Terminal::reset_modes);
     }
     drop(terminal);
     let Ending::Exited(status) = outcome? else {
-        notice(format_args!("the agent keeps running; `clawk attach {}` returns to it", sandbox.name()));
+        notice(format_args!(
+            "the agent keeps running; `clawk attach {}` returns to it",
+            sandbox.name()
+        ));
         return Ok(0);
     };
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
@@ -124,7 +135,9 @@ fn attend(
     loop {
         match (inbox.recv().map_err(|_| Error::Stopped)?, terminal) {
             (Event::Ended(outcome), _) => return outcome,
-            (Event::GraceOver(signal), _) => return Ok(Ending::Exited(ExitStatus::from_raw(signal))),
+            (Event::GraceOver(signal), _) => {
+                return Ok(Ending::Exited(ExitStatus::from_raw(signal)));
+            }
             // Both come when a terminal is closed or its user logs out.
             (Event::Signal(SIGHUP | SIGTERM), _) if is_session => return Ok(Ending::Detached),
             (Event::Signal(SIGWINCH), Some(terminal)) => resize(running, terminal),

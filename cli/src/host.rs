@@ -37,9 +37,17 @@ impl Host {
     /// The sandbox that `words` are for, and the rest of them. The first of several is a name if a
     /// sandbox has it, or if it is no `item`: a mistyped name must not count as one for this
     /// directory's sandbox.
-    pub fn split_name<'a>(&self, words: &'a [String], is_item: fn(&str) -> bool) -> Result<(Sandbox, &'a [String]), Error> {
+    pub fn split_name<'a>(
+        &self,
+        words: &'a [String],
+        is_item: fn(&str) -> bool,
+    ) -> Result<(Sandbox, &'a [String]), Error> {
         let is_name = |name: &SandboxName| self.home.get(name).is_some() || !is_item(name.as_str());
-        let name = words.first().filter(|_| words.len() > 1).and_then(|first| first.parse().ok()).filter(is_name);
+        let name = words
+            .first()
+            .filter(|_| words.len() > 1)
+            .and_then(|first| first.parse().ok())
+            .filter(is_name);
         Ok((self.require(name.as_ref())?, &words[usize::from(name.is_some())..]))
     }
 

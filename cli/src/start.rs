@@ -13,8 +13,13 @@ pub fn up(host: &Host, sandbox: &Sandbox) -> Result<Lease, Error> {
         prepare_network(host, &record)?;
     }
     let lease = sandbox.up(&host.cache, host.starts_agent, |provider| choose(host, provider))?;
-    if is_stopped && !record.forwards.is_empty() && let Status::Running(live) = sandbox.status()? {
-        live.closed_ports.values().for_each(|why| notice(format_args!("a forward is closed: {why}")));
+    if is_stopped
+        && !record.forwards.is_empty()
+        && let Status::Running(live) = sandbox.status()?
+    {
+        live.closed_ports
+            .values()
+            .for_each(|why| notice(format_args!("a forward is closed: {why}")));
     }
     sandbox.run_hooks(&record, |hook| notice(hook))?;
     Ok(lease)
@@ -23,11 +28,15 @@ pub fn up(host: &Host, sandbox: &Sandbox) -> Result<Lease, Error> {
 /// Gives every running sandbox the rules as they are now stored. One failure does not stop the rest.
 pub fn reload_all(host: &Host) -> Result<(), Error> {
     let reload = |sandbox: &Sandbox| match sandbox.status()? {
-        Status::Running(_) => prepare_network(host, &sandbox.record()?).and_then(|()| sandbox.reload()),
+        Status::Running(_) => {
+            prepare_network(host, &sandbox.record()?).and_then(|()| sandbox.reload())
+        }
         Status::Stopped { .. } => Ok(()),
     };
     let failures = host.home.list()?.into_iter().filter_map(|sandbox| {
-        reload(&sandbox).err().map(|error| format!("{} keeps its old rules: {error}", sandbox.name()))
+        reload(&sandbox)
+            .err()
+            .map(|error| format!("{} keeps its old rules: {error}", sandbox.name()))
     });
     let failures: Vec<_> = failures.collect();
     if failures.is_empty() { Ok(()) } else { Err(Error::Invalid(failures.join("\n       "))) }

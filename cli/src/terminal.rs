@@ -6,7 +6,10 @@ use std::os::fd::AsFd;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::getpgrp;
-use rustix::termios::{LocalModes, SpecialCodeIndex, OptionalActions, Termios, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr};
+use rustix::termios::{
+    LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcgetpgrp, tcgetwinsize,
+    tcsetattr,
+};
 
 /// Leaves the alternate screen, shows the cursor, and turns off colours, mouse and focus
 /// reports, bracketed paste and extended keys: what a full-screen program would have done had it lived to.

@@ -5,9 +5,9 @@ use std::{env, fmt, fs};
 
 use crate::debian::bootstrap;
 use crate::error::At;
+use crate::http::{self, Client};
 use crate::kernel::{custom, fast, stock};
 use crate::oci::{self, Layout, registry};
-use crate::http::{self, Client};
 use crate::progress::{Silent, Task};
 use crate::store::{Key, Store};
 use crate::{Error, Image, ImageRef, Kernel, KernelRef, Progress, Result};
@@ -47,6 +47,12 @@ impl Cache {
     /// Where the cache is.
     pub fn path(&self) -> &Path {
         self.store.root()
+    }
+
+    /// Shows `task` as in progress while `work` runs.
+    pub fn report<T>(&self, task: &str, work: impl FnOnce() -> T) -> T {
+        let _task = Task::start(&*self.progress, task, None);
+        work()
     }
 
     /// Fills the empty `file` from `url`, with the host's proxies and certificates, and with

@@ -133,7 +133,11 @@ impl Client {
                 .timeout_connect(Some(Duration::from_secs(15)))
                 .timeout_per_read(Some(Duration::from_secs(60)))
         };
-        Self { remote: config().build().into(), local: config().proxy(None).build().into(), allows_plain_http: false }
+        Self {
+            remote: config().build().into(),
+            local: config().proxy(None).build().into(),
+            allows_plain_http: false,
+        }
     }
 
     /// For a URL that the user has chosen, which may be plain HTTP. HTTPS is never downgraded.

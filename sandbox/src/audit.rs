@@ -80,10 +80,16 @@ pub struct Peer {
 
 impl Deed {
     pub(crate) fn of(event: Event) -> Option<Self> {
-        let peer = |flow: FlowInfo| Peer { host: flow.host, port: flow.port, protocol: flow.protocol.to_string() };
+        let peer = |flow: FlowInfo| Peer {
+            host: flow.host,
+            port: flow.port,
+            protocol: flow.protocol.to_string(),
+        };
         match event {
             Event::Opened(flow) => Some(Self::Opened(peer(flow))),
-            Event::Closed { flow, sent, received, .. } => Some(Self::Closed { peer: peer(flow), sent, received }),
+            Event::Closed { flow, sent, received, .. } => {
+                Some(Self::Closed { peer: peer(flow), sent, received })
+            }
             Event::Failed { flow, error } => Some(Self::Failed { peer: peer(flow), error }),
             _ => None,
         }
@@ -102,8 +108,13 @@ impl Audit {
     }
 
     pub(crate) fn record(&self, deed: Deed) -> io::Result<()> {
-        let path = self.folder.join(if matches!(deed, Deed::Signature(_)) { SIGNATURES } else { CONNECTIONS });
-        let mut line = serde_json::to_vec(&Entry { version: VERSION, time: SystemTime::now(), deed })?;
+        let path = self.folder.join(if matches!(deed, Deed::Signature(_)) {
+            SIGNATURES
+        } else {
+            CONNECTIONS
+        });
+        let mut line =
+            serde_json::to_vec(&Entry { version: VERSION, time: SystemTime::now(), deed })?;
         line.push(b'\n');
         let _turn = self.writing.locked();
         if fs::metadata(&path).is_ok_and(|file| file.len() >= MAX_FILE) {
@@ -146,7 +157,11 @@ mod tests {
     #[test]
     fn a_full_log_is_rotated_and_still_read() {
         let folder = tempfile::tempdir().unwrap();
-        let sandbox = Sandbox::new(Home::at(folder.path().into()), folder.path().into(), "a".parse().unwrap());
+        let sandbox = Sandbox::new(
+            Home::at(folder.path().into()),
+            folder.path().into(),
+            "a".parse().unwrap(),
+        );
         let path = folder.path().join(CONNECTIONS);
         fs::write(&path, format!("{VERSION_1}\n{{\"cut")).unwrap();
         File::options().write(true).open(&path).unwrap().set_len(MAX_FILE).unwrap();
@@ -154,6 +169,9 @@ mod tests {
 
         assert!(fs::metadata(&path).unwrap().len() < 200);
         let deeds: Vec<_> = sandbox.audit().unwrap().into_iter().map(|entry| entry.deed).collect();
-        assert!(matches!(deeds[..], [Deed::Closed { received: 2, .. }, Deed::Lost { count: 3 }]), "{deeds:?}");
+        assert!(
+            matches!(deeds[..], [Deed::Closed { received: 2, .. }, Deed::Lost { count: 3 }]),
+            "{deeds:?}"
+        );
     }
 }

@@ -49,7 +49,15 @@ impl CommandSpec {
     /// `program` on pipes, with no arguments.
     pub fn new(program: Program, directory: impl Into<OsString>) -> Self {
         let directory = directory.into();
-        Self { program, args: Vec::new(), env: Vec::new(), directory, terminal: None, separate_stderr: false, session: None }
+        Self {
+            program,
+            args: Vec::new(),
+            env: Vec::new(),
+            directory,
+            terminal: None,
+            separate_stderr: false,
+            session: None,
+        }
     }
 }
 
@@ -83,7 +91,11 @@ impl Sandbox {
     }
 
     /// Returns to a session, if there is one.
-    pub fn attach(&self, which: Attach, size: (u16, u16)) -> Result<Option<(Running, Pipes)>, Error> {
+    pub fn attach(
+        &self,
+        which: Attach,
+        size: (u16, u16),
+    ) -> Result<Option<(Running, Pipes)>, Error> {
         match self.start(&Job::Attach { which, size }) {
             Err(Error::CommandNotFound(_)) => Ok(None),
             outcome => outcome.map(Some),
@@ -102,9 +114,8 @@ impl Sandbox {
         let connection = self.connect(&Request::Worker)?.ok_or(Error::Stopped)?;
         let pipe = || io::pipe().context("create a pipe");
         let ((input, stdin), (stdout, output), (stderr, errors)) = (pipe()?, pipe()?, pipe()?);
-        let started = (connection
-            .send_with(job, &[input.as_fd(), output.as_fd(), errors.as_fd()]))
-        .and_then(|()| connection.receive());
+        let started = (connection.send_with(job, &[input.as_fd(), output.as_fd(), errors.as_fd()]))
+            .and_then(|()| connection.receive());
         match self.unless_gone(started)?.ok_or(Error::Stopped)? {
             Ok(()) => Ok((Running(connection), Pipes { stdin, stdout, stderr })),
             Err(Refusal::NotFound(message)) => Err(Error::CommandNotFound(message)),

@@ -64,7 +64,8 @@ impl Sandbox {
             progress.created += 1;
             progress.store(self.folder())
         });
-        let outcome = outcome.and_then(|()| record.on_up.iter().try_for_each(|hook| run("up", hook)));
+        let outcome =
+            outcome.and_then(|()| record.on_up.iter().try_for_each(|hook| run("up", hook)));
         progress.boot = Some(live.started);
         outcome.and(progress.store(self.folder()))
     }
@@ -88,7 +89,8 @@ struct Inert<W>(W);
 
 impl<W: Write> Write for Inert<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let text = String::from_utf8_lossy(bytes).replace(|c: char| c.is_control() && !"\n\t".contains(c), "");
+        let text = String::from_utf8_lossy(bytes)
+            .replace(|c: char| c.is_control() && !"\n\t".contains(c), "");
         self.0.write_all(text.as_bytes()).map(|()| bytes.len())
     }
 

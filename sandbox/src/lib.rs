@@ -15,10 +15,10 @@ mod home;
 mod hooks;
 mod lifecycle;
 mod lock;
-mod outfit;
 pub mod modfile;
 mod name;
 mod namespace;
+mod outfit;
 mod policy;
 mod program;
 mod record;
@@ -30,6 +30,7 @@ mod stored;
 mod stream;
 mod sys;
 pub mod ticket;
+pub mod upkeep;
 mod url;
 mod watch;
 mod wire;
@@ -44,13 +45,13 @@ pub use lifecycle::Lease;
 pub use name::SandboxName;
 pub use namespace::Namespace;
 pub use policy::{Blocklist, Plan, Registries, RuleSet, Tier};
-pub use runner::Runner;
-pub use watch::Watch;
 pub use record::{
     CopiedFile, Fallback, Forward, Furnishing, Hook, Pinned, Record, Rules, SharedFolder, Tree,
     Value, Variable,
 };
+pub use runner::Runner;
 pub use sandbox::Sandbox;
 pub use state::{Live, Status, StopReason};
 pub use stream::relay;
+pub use watch::Watch;
 pub use workspace::Workspace;

@@ -87,7 +87,13 @@ impl Sandbox {
     }
 
     /// The socket is bound here, so clients can queue up while the keeper starts.
-    fn launch(&self, lock: File, cache: &Cache, provider: Provider, outfit: Outfit) -> Result<Connection, Error> {
+    fn launch(
+        &self,
+        lock: File,
+        cache: &Cache,
+        provider: Provider,
+        outfit: Outfit,
+    ) -> Result<Connection, Error> {
         let launched = SystemTime::now();
         let start = || {
             let _ = fs::remove_file(self.folder().join(SOCKET));

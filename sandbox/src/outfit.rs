@@ -1,11 +1,11 @@
 //! What a guest is given at boot beside its workspace. The launching client gathers it, so that
 //! the worker reads none of the user's files.
 
+use std::env;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
-use std::env;
 
 use clawk_vmm::{ByteSize, GuestFile};
 use serde::{Deserialize, Serialize};
@@ -22,10 +22,16 @@ pub(crate) struct Outfit {
 }
 
 impl Outfit {
-    pub(crate) fn gather(sandbox: &Sandbox, record: &Record, for_agents: bool) -> Result<Self, Error> {
+    pub(crate) fn gather(
+        sandbox: &Sandbox,
+        record: &Record,
+        for_agents: bool,
+    ) -> Result<Self, Error> {
         let (home, furnishing) = (sandbox.home(), &record.furnishing);
         let trees = record.trees.iter().map(|tree| &tree.path);
-        let sources = trees.chain(furnishing.shares.iter().map(|share| &share.host)).chain(furnishing.files.iter().map(|file| &file.host));
+        let sources = trees
+            .chain(furnishing.shares.iter().map(|share| &share.host))
+            .chain(furnishing.files.iter().map(|file| &file.host));
         sources.into_iter().try_for_each(|path| check_unmoved(path))?;
 
         let mut outfit = Self::default();
@@ -48,9 +54,14 @@ impl Outfit {
 /// A path may lie where a guest can write, and be swapped for a link to something of the user's.
 fn check_unmoved(path: &Path) -> Result<(), Error> {
     let shown = path.display();
-    let real = path.canonicalize().context(format_args!("find {shown}, which the sandbox was made with"))?;
+    let real = path
+        .canonicalize()
+        .context(format_args!("find {shown}, which the sandbox was made with"))?;
     if real != path {
-        return Err(Error::Invalid(format!("{shown} now leads to {}; put it back, or run `clawk destroy` and start afresh", real.display())));
+        return Err(Error::Invalid(format!(
+            "{shown} now leads to {}; put it back, or run `clawk destroy` and start afresh",
+            real.display()
+        )));
     }
     Ok(())
 }
@@ -58,15 +69,21 @@ fn check_unmoved(path: &Path) -> Result<(), Error> {
 fn copy(file: &CopiedFile) -> Result<GuestFile, Error> {
     let (shown, mut contents) = (file.host.display(), Vec::new());
     let mut read = || {
-        let source = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(&file.host)?;
+        let source = File::options()
+            .read(true)
+            .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+            .open(&file.host)?;
         (&source).take(MAX_FILE.bytes() + 1).read_to_end(&mut contents)?;
         source.metadata()
     };
     let metadata = read().context(format_args!("read {shown}"))?;
     if !metadata.is_file() || contents.len() as u64 > MAX_FILE.bytes() {
-        return Err(Error::Invalid(format!("cannot copy {shown} into the guest: it is not a file of at most {MAX_FILE}; share its folder instead")));
+        return Err(Error::Invalid(format!(
+            "cannot copy {shown} into the guest: it is not a file of at most {MAX_FILE}; share its folder instead"
+        )));
     }
-    Ok(GuestFile::new(&file.guest, contents).mode(file.mode.unwrap_or(metadata.permissions().mode() & 0o777)))
+    Ok(GuestFile::new(&file.guest, contents)
+        .mode(file.mode.unwrap_or(metadata.permissions().mode() & 0o777)))
 }
 
 /// The name and the email that the user's git has in `workspace`. It goes where the guest's own
@@ -74,16 +91,29 @@ fn copy(file: &CopiedFile) -> Result<GuestFile, Error> {
 fn git_identity(home: &Home, workspace: &Path) -> Option<GuestFile> {
     let user = env::home_dir().unwrap_or_default();
     let settings = env::var_os("XDG_CONFIG_HOME").map_or(user.join(".config"), Into::into);
-    let configs = [user.join(".gitconfig"), settings.join("git/config"), env::var_os("GIT_CONFIG_GLOBAL").unwrap_or_default().into()];
+    let configs = [
+        user.join(".gitconfig"),
+        settings.join("git/config"),
+        env::var_os("GIT_CONFIG_GLOBAL").unwrap_or_default().into(),
+    ];
     configs.iter().find(|config| config.exists())?;
 
     let mut git = home.host_command("git");
-    git.arg("-C").arg(workspace).args(["config", "--null", "--get-regexp", r"^user\.(name|email)$"]);
+    git.arg("-C").arg(workspace).args([
+        "config",
+        "--null",
+        "--get-regexp",
+        r"^user\.(name|email)$",
+    ]);
     let output = String::from_utf8(git.output().ok()?.stdout).ok()?;
     let line = |entry: &str| {
         let (key, value) = entry.strip_prefix("user.")?.split_once('\n')?;
-        Some(format!("\t{key} = \"{}\"\n", value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")))
+        Some(format!(
+            "\t{key} = \"{}\"\n",
+            value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
+        ))
     };
     let lines: String = output.split('\0').filter_map(line).collect();
-    (!lines.is_empty()).then(|| GuestFile::new("/home/agent/.config/git/config", format!("[user]\n{lines}")))
+    (!lines.is_empty())
+        .then(|| GuestFile::new("/home/agent/.config/git/config", format!("[user]\n{lines}")))
 }

@@ -19,7 +19,11 @@ pub(crate) fn all_in(text: &str) -> impl Iterator<Item = Url<'_>> {
         let (before, rest) = word.split_once("://")?;
         let scheme = ["https", "http"].into_iter().find(|scheme| before.ends_with(scheme))?;
         let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-        Some(Url { scheme, authority: authority.rsplit('@').next()?, path: path.trim_end_matches('/') })
+        Some(Url {
+            scheme,
+            authority: authority.rsplit('@').next()?,
+            path: path.trim_end_matches('/'),
+        })
     })
 }
 
@@ -40,9 +44,11 @@ impl Url<'_> {
     /// own machine. An index chooses these.
     pub(crate) fn rule(&self) -> Option<String> {
         let host = self.host().trim_end_matches('.').to_ascii_lowercase();
-        let is_local = host.parse::<Ipv4Addr>().is_ok_and(|ip| ip.is_loopback() || ip.is_link_local())
-            || ["localhost", "host.clawk.internal"].contains(&&*host);
-        let is_plain = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
+        let is_local =
+            host.parse::<Ipv4Addr>().is_ok_and(|ip| ip.is_loopback() || ip.is_link_local())
+                || ["localhost", "host.clawk.internal"].contains(&&*host);
+        let is_plain =
+            host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
         self.authority.parse::<Rule>().ok().filter(|_| is_plain && !is_local).map(String::from)
     }
 }

@@ -21,8 +21,8 @@ use crate::error::Context;
 use crate::process::Defaults;
 use crate::vm::Parts;
 use crate::{
-    BootTimes, Builder, Cache, Error, Image, Kernel, Layer, Policy, Share, Vm, file, initramfs, locale, network,
-    share, sys,
+    BootTimes, Builder, Cache, Error, Image, Kernel, Layer, Policy, Share, Vm, file, initramfs,
+    locale, network, share, sys,
 };
 
 const COMMAND_LINE: &[&str] = &[
@@ -122,7 +122,8 @@ pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
     control.announce_changes(rings).context("start the doorbell thread")?;
     let mut defaults = Defaults::new(image.env(), shell, builder.workspace);
     language.iter().for_each(|language| defaults.set("LANG", language));
-    let vm = Vm::new(backend, Parts { control, network, defaults: defaults.into(), provider, times });
+    let vm =
+        Vm::new(backend, Parts { control, network, defaults: defaults.into(), provider, times });
     credentials.lend_to(&vm).map(|()| vm)
 }
 

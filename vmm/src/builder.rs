@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::credentials::Credentials;
-use crate::{ByteSize, Cache, Error, GuestFile, Image, Kernel, Policy, Provider, Secret, Share, SshAgent, Vm, boot};
+use crate::{
+    ByteSize, Cache, Error, GuestFile, Image, Kernel, Policy, Provider, Secret, Share, SshAgent,
+    Vm, boot,
+};
 
 /// An image or a kernel: a reference to fetch, or one that is on disk already.
 pub(crate) enum Source<T> {
@@ -186,8 +189,15 @@ impl Builder {
     /// Sets the variable `name` to a placeholder. The host puts `value` in its place in the
     /// authentication headers of HTTPS requests to `hosts`, so the value never enters the guest.
     /// The hosts must also be [allowed](Self::allow).
-    pub fn secret(mut self, name: &str, value: impl Into<String>, hosts: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.credentials.secrets.push((Secret::new(name, hosts).map_err(Error::from), value.into()));
+    pub fn secret(
+        mut self,
+        name: &str,
+        value: impl Into<String>,
+        hosts: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
+        self.credentials
+            .secrets
+            .push((Secret::new(name, hosts).map_err(Error::from), value.into()));
         self
     }
 

@@ -66,7 +66,10 @@ impl GuestListener {
 
 impl GuestStream {
     pub(crate) fn new(channel: Channel) -> Self {
-        Self { input: ChildStdin(channel.clone()), output: ChildOutput { channel, stream: Stream::Stdout } }
+        Self {
+            input: ChildStdin(channel.clone()),
+            output: ChildOutput { channel, stream: Stream::Stdout },
+        }
     }
 
     /// Carries bytes both ways between this and the host's `socket`, half-closes included, until
@@ -76,7 +79,8 @@ impl GuestStream {
         let channel = input.0.clone();
         thread::scope(|scope| {
             thread::Builder::new().name("relay".into()).spawn_scoped(scope, move || {
-                let how = if copy(output, socket).is_ok() { Shutdown::Write } else { Shutdown::Both };
+                let how =
+                    if copy(output, socket).is_ok() { Shutdown::Write } else { Shutdown::Both };
                 let _ = shutdown(socket, how);
             })?;
             // After a reset, nobody is left to read what a quiet guest might still send.

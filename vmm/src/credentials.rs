@@ -51,7 +51,9 @@ impl Checked {
             for secret in &secrets {
                 vm.defaults().set(secret.name(), &broker.placeholder(secret.name()));
             }
-            vm.intercept(&secrets, move |taken| broker.serve(&taken.host, taken.guest, taken.server));
+            vm.intercept(&secrets, move |taken| {
+                broker.serve(&taken.host, taken.guest, taken.server)
+            });
         }
         match self.ssh_agent {
             Some(agent) => vm.serve_ssh_agent(move |client| drop(agent.serve(client))),
@@ -64,7 +66,11 @@ impl Vm {
     /// Hands `handler` each allowed TLS connection to a host of `secrets`, for a [`Broker`] that you
     /// run yourself, perhaps in another process. The handler must not block. The guest also needs
     /// to [`trust`](Self::trust) that broker. [`Builder::secret`](crate::Builder::secret) does it all.
-    pub fn intercept(&self, secrets: &[Secret], handler: impl Fn(Intercepted) + Send + Sync + 'static) {
+    pub fn intercept(
+        &self,
+        secrets: &[Secret],
+        handler: impl Fn(Intercepted) + Send + Sync + 'static,
+    ) {
         let hosts = secrets.iter().flat_map(Secret::hosts);
         self.parts.network.intercept(hosts.filter_map(|host| host.parse::<Rule>().ok()), handler);
     }
@@ -72,10 +78,14 @@ impl Vm {
     /// Sets `SSH_AUTH_SOCK` for commands that are described from now on, and calls `serve` for each
     /// connection to it, on a thread of its own, for up to 32 at once. Call this once.
     /// [`Builder::ssh_agent`](crate::Builder::ssh_agent) does it for an [`SshAgent`].
-    pub fn serve_ssh_agent(&self, serve: impl Fn(crate::GuestStream) + Send + Sync + 'static) -> Result<(), Error> {
+    pub fn serve_ssh_agent(
+        &self,
+        serve: impl Fn(crate::GuestStream) + Send + Sync + 'static,
+    ) -> Result<(), Error> {
         let listener = self.listen(AGENT_SOCKET)?;
         self.defaults().set("SSH_AUTH_SOCK", AGENT_SOCKET);
-        let thread = thread::Builder::new().name("ssh-agent".into()).spawn(move || listener.serve(&serve));
+        let thread =
+            thread::Builder::new().name("ssh-agent".into()).spawn(move || listener.serve(&serve));
         thread.map(drop).context("start a thread")
     }
 }

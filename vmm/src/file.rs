@@ -18,7 +18,12 @@ pub struct GuestFile(UserFile);
 impl GuestFile {
     /// A file at the absolute `path`, with mode 0644. Missing folders are created.
     pub fn new(path: impl Into<PathBuf>, contents: impl Into<Vec<u8>>) -> Self {
-        Self(UserFile { path: path.into().into(), contents: contents.into(), mode: 0o644, keep_existing: false })
+        Self(UserFile {
+            path: path.into().into(),
+            contents: contents.into(),
+            mode: 0o644,
+            keep_existing: false,
+        })
     }
 
     /// Its permissions.
@@ -37,10 +42,15 @@ impl GuestFile {
 pub(crate) fn check(files: Vec<GuestFile>) -> Result<Vec<UserFile>, Error> {
     let files: Vec<_> = files.into_iter().map(|file| file.0).collect();
     if let Some(file) = files.iter().find(|file| !Path::new(&file.path).is_absolute()) {
-        return Err(Error::Invalid(format!("cannot put a file at {}; give an absolute path", file.path.display())));
+        return Err(Error::Invalid(format!(
+            "cannot put a file at {}; give an absolute path",
+            file.path.display()
+        )));
     }
     if files.iter().map(|file| file.contents.len() as u64).sum::<u64>() > LIMIT.bytes() {
-        return Err(Error::Invalid(format!("the files to copy into the guest hold more than {LIMIT}; share their folder instead")));
+        return Err(Error::Invalid(format!(
+            "the files to copy into the guest hold more than {LIMIT}; share their folder instead"
+        )));
     }
     Ok(files)
 }

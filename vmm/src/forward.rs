@@ -28,7 +28,11 @@ impl Vm {
         let control = self.parts.control.clone();
         Listening::start(host, move |client| {
             let control = control.clone();
-            let relay = move || control.open(Open::Port(guest)).map(|channel| GuestStream::new(channel).relay(client));
+            let relay = move || {
+                control
+                    .open(Open::Port(guest))
+                    .map(|channel| GuestStream::new(channel).relay(client))
+            };
             let _ = thread::Builder::new().name("forward".into()).spawn(relay);
         })
     }
@@ -45,7 +49,8 @@ impl Listening {
         })?;
         let (stopped, stop) = io::pipe().context("create a pipe")?;
         let accept = move || {
-            let mut fds: Vec<_> = listeners.iter().map(|listener| PollFd::new(listener, PollFlags::IN)).collect();
+            let mut fds: Vec<_> =
+                listeners.iter().map(|listener| PollFd::new(listener, PollFlags::IN)).collect();
             fds.push(PollFd::new(&stopped, PollFlags::IN));
             while poll(&mut fds, None).is_err() || fds[listeners.len()].revents().is_empty() {
                 for listener in &listeners {
@@ -61,7 +66,8 @@ impl Listening {
                 }
             }
         };
-        let thread = thread::Builder::new().name("listen".into()).spawn(accept).context("start a thread")?;
+        let thread =
+            thread::Builder::new().name("listen".into()).spawn(accept).context("start a thread")?;
         Ok(Self { port, acceptor: Some((stop, thread)) })
     }
 

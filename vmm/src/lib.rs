@@ -41,9 +41,15 @@ mod trust;
 mod vm;
 
 pub use builder::Builder;
-pub use clawk_broker::{Authority, Broker, Error as CredentialError, Keys, Notice, Outcome, Problem, Purpose, Secret, Signature, SshAgent};
+pub use clawk_broker::{
+    Authority, Broker, Error as CredentialError, Keys, Notice, Outcome, Problem, Purpose, Secret,
+    Signature, SshAgent,
+};
 pub use clawk_image::{Cache, Error as ImageError, Image, ImageRef, Kernel, KernelRef, Progress};
-pub use clawk_netstack::{BlocklistError, BlocklistSummary, Cause, Decision, Denial, Event, FlowId, FlowInfo, Intercepted, Layer, Policy, Protocol, Rule, RuleError};
+pub use clawk_netstack::{
+    BlocklistError, BlocklistSummary, Cause, Decision, Denial, Event, FlowId, FlowInfo,
+    Intercepted, Layer, Policy, Protocol, Rule, RuleError,
+};
 pub use connection::GuestStream;
 pub use error::Error;
 pub use file::GuestFile;

@@ -17,7 +17,13 @@ const ADDED: [&str; 4] = [
     "/etc/pki/trust/anchors",
 ];
 /// How a user adds some without root.
-const VARIABLES: [&str; 5] = ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"];
+const VARIABLES: [&str; 5] = [
+    "SSL_CERT_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+];
 const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 const END: &str = "-----END CERTIFICATE-----";
 
@@ -58,7 +64,11 @@ pub fn host_certificates() -> String {
 
 fn files(folder: &Path, depth: u8) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    paths.flat_map(|path| if depth > 0 && path.is_dir() { files(&path, depth - 1) } else { vec![path] }).collect()
+    paths
+        .flat_map(
+            |path| if depth > 0 && path.is_dir() { files(&path, depth - 1) } else { vec![path] },
+        )
+        .collect()
 }
 
 /// Each certificate, and nothing else: a file may hold a private key too.

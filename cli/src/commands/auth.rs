@@ -31,18 +31,35 @@ pub fn dispatch(host: &Host, command: Command) -> Result<(), Error> {
     let is_overridden = std::env::var_os(VARIABLE).is_some_and(|value| !value.is_empty());
     match command {
         Command::SetToken { token } => {
-            let token = token.map_or_else(read_token, Ok).map_err(|cause| Error::Host { action: "read the token".into(), cause })?;
+            let token = token
+                .map_or_else(read_token, Ok)
+                .map_err(|cause| Error::Host { action: "read the token".into(), cause })?;
             host.home.set_token(token.trim_start_matches('\u{feff}').trim())?;
             notice(format_args!("stored the token in {}", host.home.token_path().display()));
         }
-        Command::Clear => notice(if host.home.clear_token()? { "deleted the token" } else { "no token was stored" }),
+        Command::Clear => notice(if host.home.clear_token()? {
+            "deleted the token"
+        } else {
+            "no token was stored"
+        }),
         Command::Status(format) => {
             let (source, line) = match (is_overridden, host.home.token()?) {
                 (true, _) => (Some("environment"), format!("the token comes from ${VARIABLE}")),
-                (false, Some(_)) => (Some("file"), format!("the token is stored in {}", host.home.token_path().display())),
-                (false, None) => (None, "there is no token; run `claude setup-token`, then `clawk auth set-token`".into()),
+                (false, Some(_)) => (
+                    Some("file"),
+                    format!("the token is stored in {}", host.home.token_path().display()),
+                ),
+                (false, None) => (
+                    None,
+                    "there is no token; run `claude setup-token`, then `clawk auth set-token`"
+                        .into(),
+                ),
             };
-            return if format.json { output::json(json!({ "set": source.is_some(), "source": source })) } else { output::line(line) };
+            return if format.json {
+                output::json(json!({ "set": source.is_some(), "source": source }))
+            } else {
+                output::line(line)
+            };
         }
     }
     if is_overridden {

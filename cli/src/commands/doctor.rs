@@ -69,8 +69,14 @@ pub fn doctor(host: &Host, fix: bool, format: Format) -> Result<ExitCode, Error>
     if fetch && checks.iter().all(|check| check.verdict != Verdict::Fail) {
         let provider = host.globals.provider.unwrap_or_default();
         checks.push(match Registries::discover(&host.home, cache, provider, false) {
-            Ok(found) if found.is_incomplete() => check("packages", Verdict::Warn, "some registry could not be reached; `clawk policy refresh default` tries again"),
-            Ok(_) => check("packages", Verdict::Ok, "`clawk policy show default` lists their registries"),
+            Ok(found) if found.is_incomplete() => check(
+                "packages",
+                Verdict::Warn,
+                "some registry could not be reached; `clawk policy refresh default` tries again",
+            ),
+            Ok(_) => {
+                check("packages", Verdict::Ok, "`clawk policy show default` lists their registries")
+            }
             Err(error) => check("packages", Verdict::Fail, error),
         });
     }

@@ -30,12 +30,19 @@ pub struct Edit {
 
 pub fn dispatch(host: &Host, command: Command) -> Result<(), Error> {
     let parse = |edit: &Edit| {
-        let (sandbox, words) = host.split_name(&edit.words, |word| word.bytes().all(|byte| byte.is_ascii_digit()))?;
-        words.iter().map(|word| word.parse()).collect::<Result<Vec<Forward>, _>>().map(|forwards| (sandbox, forwards))
+        let (sandbox, words) =
+            host.split_name(&edit.words, |word| word.bytes().all(|byte| byte.is_ascii_digit()))?;
+        words
+            .iter()
+            .map(|word| word.parse())
+            .collect::<Result<Vec<Forward>, _>>()
+            .map(|forwards| (sandbox, forwards))
     };
     match command {
         Command::Add(edit) => parse(&edit).and_then(|(sandbox, forwards)| add(&sandbox, &forwards)),
-        Command::Remove(edit) => parse(&edit).and_then(|(sandbox, forwards)| remove(&sandbox, &forwards)),
+        Command::Remove(edit) => {
+            parse(&edit).and_then(|(sandbox, forwards)| remove(&sandbox, &forwards))
+        }
         Command::List(query) => list(&host.require(query.target.name.as_ref())?, query.format),
     }
 }
@@ -54,7 +61,12 @@ fn add(sandbox: &Sandbox, forwards: &[Forward]) -> Result<(), Error> {
         for forward in forwards {
             match record.forwards.iter().find(|old| old.host == forward.host) {
                 Some(old) if old == forward => {}
-                Some(old) => return Err(Error::Invalid(format!("port {} already leads to port {} of the guest; remove that forward first", old.host, old.guest))),
+                Some(old) => {
+                    return Err(Error::Invalid(format!(
+                        "port {} already leads to port {} of the guest; remove that forward first",
+                        old.host, old.guest
+                    )));
+                }
                 None => {
                     drop(Listening::start(forward.host, drop)?);
                     record.forwards.push(*forward);
@@ -76,9 +88,13 @@ fn add(sandbox: &Sandbox, forwards: &[Forward]) -> Result<(), Error> {
 /// A forward is known by its host port.
 fn remove(sandbox: &Sandbox, forwards: &[Forward]) -> Result<(), Error> {
     sandbox.edit(|record| {
-        forwards.iter().try_for_each(|Forward { host, .. }| match record.forwards.extract_if(.., |old| old.host == *host).count() {
-            0 => Err(Error::Invalid(format!("port {host} is not forwarded; `clawk forward list` shows those that are"))),
-            _ => Ok(()),
+        forwards.iter().try_for_each(|Forward { host, .. }| {
+            match record.forwards.extract_if(.., |old| old.host == *host).count() {
+                0 => Err(Error::Invalid(format!(
+                    "port {host} is not forwarded; `clawk forward list` shows those that are"
+                ))),
+                _ => Ok(()),
+            }
         })
     })?;
     forwards.iter().for_each(|forward| notice(format_args!("closed localhost:{}", forward.host)));
@@ -87,11 +103,23 @@ fn remove(sandbox: &Sandbox, forwards: &[Forward]) -> Result<(), Error> {
 
 fn list(sandbox: &Sandbox, format: Format) -> Result<(), Error> {
     let (forwards, closed) = (sandbox.record()?.forwards, closed_ports(sandbox)?);
-    let problem = |forward: &Forward| closed.as_ref().map_or(Some("the sandbox is stopped"), |closed| closed.get(&forward.host).map(|why| &**why));
+    let problem = |forward: &Forward| {
+        closed.as_ref().map_or(Some("the sandbox is stopped"), |closed| {
+            closed.get(&forward.host).map(|why| &**why)
+        })
+    };
     if format.json {
         let entry = |forward: &Forward| json!({ "host_port": forward.host, "guest_port": forward.guest, "open": problem(forward).is_none() });
-        return output::json(json!({ "sandbox": sandbox.name(), "forwards": forwards.iter().map(entry).collect::<Vec<_>>() }));
+        return output::json(
+            json!({ "sandbox": sandbox.name(), "forwards": forwards.iter().map(entry).collect::<Vec<_>>() }),
+        );
     }
-    let row = |forward: &Forward| [format!("localhost:{}", forward.host), forward.guest.to_string(), problem(forward).unwrap_or("open").into()];
+    let row = |forward: &Forward| {
+        [
+            format!("localhost:{}", forward.host),
+            forward.guest.to_string(),
+            problem(forward).unwrap_or("open").into(),
+        ]
+    };
     output::table_with_header(["HOST", "GUEST", "STATE"], forwards.iter().map(row))
 }

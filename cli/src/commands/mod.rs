@@ -27,7 +27,9 @@ use crate::provision::Which;
 
 pub fn dispatch(cli: Cli) -> Result<ExitCode, Error> {
     let Cli { globals, safe, args, command } = cli;
-    let mut command = command.unwrap_or_else(|| Command::Run(Run { runner: Some(Runner::default().to_string()), args, ..Run::default() }));
+    let mut command = command.unwrap_or_else(|| {
+        Command::Run(Run { runner: Some(Runner::default().to_string()), args, ..Run::default() })
+    });
     if let Command::Run(Run { safe: own, .. }) | Command::Attach { safe: own, .. } = &mut command {
         *own |= safe;
     }
@@ -63,7 +65,12 @@ pub fn dispatch(cli: Cli) -> Result<ExitCode, Error> {
 }
 
 fn update(host: &Host, runners: &[Runner]) -> Result<(), Error> {
-    Registries::discover(&host.home, &host.cache, host.globals.provider.unwrap_or_default(), false)?;
+    Registries::discover(
+        &host.home,
+        &host.cache,
+        host.globals.provider.unwrap_or_default(),
+        false,
+    )?;
     runners.iter().try_for_each(|runner| {
         output::notice(format_args!("{runner} is at {}", runner.update(&host.home, &host.cache)?));
         Ok(())

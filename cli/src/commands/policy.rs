@@ -44,7 +44,9 @@ pub fn dispatch(host: &Host, command: Command) -> Result<(), Error> {
             let names = name.map_or_else(|| names(host, record), |name| Ok(vec![name]))?;
             let outcomes: Vec<_> = names.iter().map(|name| refresh(host, record, name)).collect();
             outcomes.into_iter().fold(start::reload_all(host), |all, one| match (all, one) {
-                (Err(earlier), Err(error)) => Err(Error::Invalid(format!("{earlier}\n       {error}"))),
+                (Err(earlier), Err(error)) => {
+                    Err(Error::Invalid(format!("{earlier}\n       {error}")))
+                }
                 (all, one) => all.and(one),
             })
         }
@@ -62,7 +64,8 @@ fn discover(host: &Host, again: bool) -> Result<Registries, Error> {
 
 fn names(host: &Host, record: Option<&Record>) -> Result<Vec<String>, Error> {
     let own = record.into_iter().flat_map(|record| record.policies.keys().cloned());
-    let mut names: Vec<_> = host.home.policies()?.into_keys().chain(own).chain([RuleSet::DEFAULT.into()]).collect();
+    let mut names: Vec<_> =
+        host.home.policies()?.into_keys().chain(own).chain([RuleSet::DEFAULT.into()]).collect();
     names.sort();
     names.dedup();
     Ok(names)
@@ -80,24 +83,29 @@ fn list(host: &Host, record: Option<&Record>, format: Format) -> Result<(), Erro
         policies.push((host.home.resolve_policy(&name, record)?, name, kind));
     }
     if format.json {
-        let entry = |(policy, name, kind): &(RuleSet, String, &str)| {
-            json!({ "name": name, "kind": kind, "use": policy.uses, "allow": policy.allow, "deny": policy.deny, "sources": policy.sources })
-        };
+        let entry = |(policy, name, kind): &(RuleSet, String, &str)| json!({ "name": name, "kind": kind, "use": policy.uses, "allow": policy.allow, "deny": policy.deny, "sources": policy.sources });
         return output::json(json!({ "policies": policies.iter().map(entry).collect::<Vec<_>>() }));
     }
     let row = |(policy, name, kind): (RuleSet, String, &str)| {
-        let [allows, denies, lists] = [policy.allow.len(), policy.deny.len(), policy.sources.len()].map(|count| count.to_string());
+        let [allows, denies, lists] = [policy.allow.len(), policy.deny.len(), policy.sources.len()]
+            .map(|count| count.to_string());
         [name, kind.into(), allows, denies, lists, policy.uses.unwrap_or_default().join(" ")]
     };
-    output::table_with_header(["NAME", "KIND", "ALLOW", "DENY", "LISTS", "USES"], policies.into_iter().map(row))
+    output::table_with_header(
+        ["NAME", "KIND", "ALLOW", "DENY", "LISTS", "USES"],
+        policies.into_iter().map(row),
+    )
 }
 
 fn show(host: &Host, record: Option<&Record>, name: &str, format: Format) -> Result<(), Error> {
     discover(host, false)?;
-    let (policy, plan) = (host.home.resolve_policy(name, record)?, host.home.plan_of_policy(name, record)?);
+    let (policy, plan) =
+        (host.home.resolve_policy(name, record)?, host.home.plan_of_policy(name, record)?);
     if format.json {
         let layers: Vec<_> = plan.tiers.iter().rev().map(tier_json).collect();
-        return output::json(json!({ "name": name, "allow": policy.allow, "deny": policy.deny, "layers": layers }));
+        return output::json(
+            json!({ "name": name, "allow": policy.allow, "deny": policy.deny, "layers": layers }),
+        );
     }
     tier_table(plan.tiers.iter().rev())
 }
@@ -105,12 +113,19 @@ fn show(host: &Host, record: Option<&Record>, name: &str, format: Format) -> Res
 fn refresh(host: &Host, record: Option<&Record>, name: &str) -> Result<(), Error> {
     if name == RuleSet::DEFAULT {
         let found = discover(host, true)?;
-        let caveat = if found.is_incomplete() { "; some index could not be reached, so its download hosts may be missing" } else { "" };
+        let caveat = if found.is_incomplete() {
+            "; some index could not be reached, so its download hosts may be missing"
+        } else {
+            ""
+        };
         notice(format_args!("asked the package clients for their registries{caveat}"));
     }
     start::blocklists(&host.home.plan_of_policy(name, record)?).try_for_each(|list| {
         let summary = list.fetch(&host.home, &host.cache)?;
-        notice(format_args!("{}: {} hosts, {} lines skipped", list.url, summary.denied, summary.skipped));
+        notice(format_args!(
+            "{}: {} hosts, {} lines skipped",
+            list.url, summary.denied, summary.skipped
+        ));
         Ok(())
     })
 }

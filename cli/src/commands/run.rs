@@ -18,18 +18,27 @@ use crate::provision::{Which, bring_up};
 enum What {
     Program(Program),
     /// `resume` is the session that will do instead of a new one.
-    Agent { runner: Runner, safe: bool, resume: Option<Attach> },
+    Agent {
+        runner: Runner,
+        safe: bool,
+        resume: Option<Attach>,
+    },
 }
 
 pub fn run(host: &Host, mut run: Run) -> Result<ExitCode, Error> {
-    let env: Vec<_> = run.env.iter().filter_map(|entry| variable(entry).transpose()).collect::<Result<_, _>>()?;
+    let env: Vec<_> =
+        run.env.iter().filter_map(|entry| variable(entry).transpose()).collect::<Result<_, _>>()?;
     let what = match run.runner.as_deref() {
         Some("shell") => What::Program(Program::Shell),
         None if !run.args.is_empty() => What::Program(Program::Named(run.args.remove(0))),
         name => {
             let runner = name.map_or(Ok(Runner::default()), str::parse)?;
             let is_plain = run.args.is_empty() && env.is_empty() && !run.safe;
-            What::Agent { runner, safe: run.safe, resume: is_plain.then(|| Attach::Detached(runner.to_string())) }
+            What::Agent {
+                runner,
+                safe: run.safe,
+                resume: is_plain.then(|| Attach::Detached(runner.to_string())),
+            }
         }
     };
     let which = match &run.sandbox {
@@ -40,14 +49,26 @@ pub fn run(host: &Host, mut run: Run) -> Result<ExitCode, Error> {
     visit(host, which, &run.shape, what, run.args, env)
 }
 
-pub fn attach(host: &Host, target: &Target, safe: bool, args: Vec<OsString>) -> Result<ExitCode, Error> {
+pub fn attach(
+    host: &Host,
+    target: &Target,
+    safe: bool,
+    args: Vec<OsString>,
+) -> Result<ExitCode, Error> {
     let sandbox = host.require(target.name.as_ref())?;
     let runner = sandbox.record()?.runner.unwrap_or_default();
     let what = What::Agent { runner, safe, resume: args.is_empty().then_some(Attach::Any) };
     visit(host, Which::Existing(sandbox.name()), &Shape::default(), what, args, Vec::new())
 }
 
-fn visit(host: &Host, which: Which<'_>, shape: &Shape, what: What, args: Vec<OsString>, env: Vec<(OsString, OsString)>) -> Result<ExitCode, Error> {
+fn visit(
+    host: &Host,
+    which: Which<'_>,
+    shape: &Shape,
+    what: What,
+    args: Vec<OsString>,
+    env: Vec<(OsString, OsString)>,
+) -> Result<ExitCode, Error> {
     let began = SystemTime::now();
     let (sandbox, _lease) = bring_up(host, which, shape)?;
     let record = sandbox.record()?;
@@ -71,7 +92,12 @@ fn visit(host: &Host, which: Which<'_>, shape: &Shape, what: What, args: Vec<OsS
     Ok(status.into())
 }
 
-fn describe(host: &Host, sandbox: &Sandbox, record: &Record, what: What) -> Result<CommandSpec, Error> {
+fn describe(
+    host: &Host,
+    sandbox: &Sandbox,
+    record: &Record,
+    what: What,
+) -> Result<CommandSpec, Error> {
     match what {
         What::Program(program) => Ok(CommandSpec::new(program, &record.workspace)),
         What::Agent { runner, safe, .. } => {

@@ -43,7 +43,9 @@ pub fn dispatch(host: &Host, command: Command) -> Result<(), Error> {
                 return output::line(describe(&sandbox, &keys));
             }
             let only = if let Keys::Only(keys) = &keys { Some(keys) } else { None };
-            return output::json(json!({ "sandbox": sandbox.name(), "enabled": keys != Keys::Off, "only": only }));
+            return output::json(
+                json!({ "sandbox": sandbox.name(), "enabled": keys != Keys::Off, "only": only }),
+            );
         }
     };
     let sandbox = host.require(name.as_ref())?;

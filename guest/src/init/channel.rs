@@ -20,7 +20,10 @@ enum Kind {
     Pipes,
     Terminal,
     /// A terminal that can outlast its channel.
-    Session { label: String, screen: Box<Screen> },
+    Session {
+        label: String,
+        screen: Box<Screen>,
+    },
     Connection,
 }
 
@@ -46,7 +49,10 @@ impl Channel {
             stdin: Some(stdin),
             backlog: VecDeque::new(),
             input_ended: false,
-            outputs: [Output::new(Stream::Stdout, Some(stdout)), Output::new(Stream::Stderr, stderr)],
+            outputs: [
+                Output::new(Stream::Stdout, Some(stdout)),
+                Output::new(Stream::Stderr, stderr),
+            ],
         }
     }
 
@@ -67,7 +73,9 @@ impl Channel {
     /// The label of a session whose command still runs.
     pub fn label(&self) -> Option<&str> {
         match &self.kind {
-            Kind::Session { label, .. } if self.pid.is_some() && self.stdin.is_some() => Some(label),
+            Kind::Session { label, .. } if self.pid.is_some() && self.stdin.is_some() => {
+                Some(label)
+            }
             _ => None,
         }
     }
@@ -104,13 +112,13 @@ impl Channel {
             // A session's keyboard is for whoever attaches next.
             Request::EndInput => self.input_ended = !matches!(self.kind, Kind::Session { .. }),
             Request::Detach => drop(self.detach()),
-            Request::Credit(stream, bytes) => {
-                self.outputs[stream as usize].add_credit(bytes)
-            }
+            Request::Credit(stream, bytes) => self.outputs[stream as usize].add_credit(bytes),
             Request::Close(stream) => {
                 self.outputs[stream as usize].close();
                 // A terminal hangs up when the last descriptor of its master goes.
-                if matches!(self.kind, Kind::Terminal | Kind::Session { .. }) && stream == Stream::Stdout {
+                if matches!(self.kind, Kind::Terminal | Kind::Session { .. })
+                    && stream == Stream::Stdout
+                {
                     self.end_input();
                 }
             }
@@ -148,7 +156,9 @@ impl Channel {
         for output in &mut self.outputs {
             events.extend(std::iter::from_fn(|| output.next_of_preface()));
             let event = output.pump(buffer);
-            if let (Some(Event::Output(stream, data)), Kind::Session { screen, .. }) = (&event, &mut self.kind) {
+            if let (Some(Event::Output(stream, data)), Kind::Session { screen, .. }) =
+                (&event, &mut self.kind)
+            {
                 if *stream == Stream::Stdout {
                     screen.show(data);
                 }

@@ -32,7 +32,9 @@ pub fn connect(port: u16) -> io::Result<OwnedFd> {
         sockopt::socket_error(&socket)?.map(|()| socket)
     };
     let first = attempt(AddressFamily::INET, Ipv4Addr::LOCALHOST.into());
-    Ok(first.or_else(|error| attempt(AddressFamily::INET6, Ipv6Addr::LOCALHOST.into()).or(Err(error)))?)
+    Ok(first.or_else(|error| {
+        attempt(AddressFamily::INET6, Ipv6Addr::LOCALHOST.into()).or(Err(error))
+    })?)
 }
 
 struct Listener {
@@ -54,7 +56,8 @@ impl Listeners {
             let socket = UnixListener::bind(path)?;
             chown(path, Some(uid), Some(uid)).map(|()| socket)
         };
-        let socket = bind(path.as_ref()).and_then(|socket| socket.set_nonblocking(true).map(|()| socket));
+        let socket =
+            bind(path.as_ref()).and_then(|socket| socket.set_nonblocking(true).map(|()| socket));
         self.0.insert(path, Listener { socket, waiting: VecDeque::new() });
     }
 
@@ -67,7 +70,9 @@ impl Listeners {
 
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
         let wanted = self.0.values().filter(|listener| !listener.waiting.is_empty());
-        wanted.flat_map(|listener| &listener.socket).map(|socket| PollFd::new(socket, PollFlags::IN))
+        wanted
+            .flat_map(|listener| &listener.socket)
+            .map(|socket| PollFd::new(socket, PollFlags::IN))
     }
 
     pub fn accept(&mut self) -> Option<(ChannelId, io::Result<OwnedFd>)> {

@@ -6,7 +6,9 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use std::time::Instant;
 
 use clawk_guest::framing;
-use clawk_guest::protocol::{CHUNK, ChannelId, Event, FromGuest, Open, Refusal, Request, TerminalSize, ToGuest};
+use clawk_guest::protocol::{
+    CHUNK, ChannelId, Event, FromGuest, Open, Refusal, Request, TerminalSize, ToGuest,
+};
 use clawk_guest::replay::Replayer;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -66,7 +68,9 @@ impl<'a> Supervisor<'a> {
                     message => self.obey(message)?,
                 }
             }
-            if ready.connection && let Some((id, socket)) = self.listeners.accept() {
+            if ready.connection
+                && let Some((id, socket)) = self.listeners.accept()
+            {
                 self.admit_socket(id, socket)?;
             }
             for channel in &mut self.channels {
@@ -86,7 +90,9 @@ impl<'a> Supervisor<'a> {
             ToGuest::Open(id, open) => self.open(id, open)?,
             ToGuest::Channel(id, request) => {
                 match (self.channels.iter_mut().find(|channel| channel.id == Some(id)), request) {
-                    (Some(channel), Request::Detach) => report(self.control, channel.detach(), Event::Detached)?,
+                    (Some(channel), Request::Detach) => {
+                        report(self.control, channel.detach(), Event::Detached)?
+                    }
                     (Some(channel), request) => channel.handle(request),
                     (None, _) => {}
                 }
@@ -97,7 +103,9 @@ impl<'a> Supervisor<'a> {
                     eprintln!("clawk-init: {error}");
                 }
             }
-            ToGuest::Setup(_) | ToGuest::Shutdown => return Err(io::Error::other("the host spoke out of turn")),
+            ToGuest::Setup(_) | ToGuest::Shutdown => {
+                return Err(io::Error::other("the host spoke out of turn"));
+            }
         }
         Ok(())
     }
@@ -114,14 +122,23 @@ impl<'a> Supervisor<'a> {
                 self.admit(id, session.ok_or(Refusal::NotFound))
             }
             Open::Port(port) => self.admit_socket(id, sockets::connect(port)),
-            Open::Accept(path) => self.listeners.enqueue(&path, id).or_else(|error| self.admit_socket(id, Err(error))),
+            Open::Accept(path) => {
+                self.listeners.enqueue(&path, id).or_else(|error| self.admit_socket(id, Err(error)))
+            }
         }
     }
 
-    fn take_session(&mut self, label: Option<&str>, take_over: bool, id: ChannelId, size: TerminalSize) -> io::Result<Option<Channel>> {
+    fn take_session(
+        &mut self,
+        label: Option<&str>,
+        take_over: bool,
+        id: ChannelId,
+        size: TerminalSize,
+    ) -> io::Result<Option<Channel>> {
         let newest = |attached| {
             self.channels.iter().rposition(|channel| {
-                channel.id.is_some() == attached && channel.label().is_some_and(|own| label.is_none_or(|label| label == own))
+                channel.id.is_some() == attached
+                    && channel.label().is_some_and(|own| label.is_none_or(|label| label == own))
             })
         };
         let Some(index) = newest(false).or_else(|| newest(true).filter(|_| take_over)) else {
@@ -145,7 +162,10 @@ impl<'a> Supervisor<'a> {
 
     /// Sleeps until there is work.
     fn wait(&self) -> io::Result<Ready> {
-        let mut fds = vec![PollFd::new(self.control, PollFlags::IN), PollFd::new(&self.child_signals, PollFlags::IN)];
+        let mut fds = vec![
+            PollFd::new(self.control, PollFlags::IN),
+            PollFd::new(&self.child_signals, PollFlags::IN),
+        ];
         fds.extend(self.listeners.interests());
         let own = fds.len();
         fds.extend(self.channels.iter().flat_map(Channel::interests));
@@ -170,7 +190,9 @@ impl<'a> Supervisor<'a> {
     fn reap(&mut self) -> io::Result<()> {
         self.child_signals.read_exact(&mut [0; size_of::<libc::signalfd_siginfo>()])?;
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
-            if let Some(channel) = self.channels.iter_mut().find(|channel| channel.pid() == Some(pid)) {
+            if let Some(channel) =
+                self.channels.iter_mut().find(|channel| channel.pid() == Some(pid))
+            {
                 channel.exited();
                 report(self.control, channel.id, Event::Exited(status.as_raw()))?;
             }

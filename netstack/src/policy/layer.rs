@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use super::rule::{Pattern, Range};
-use super::{Rule, Verdict};
+use super::{Policy, Rule, Verdict};
 use crate::name::Name;
 
 /// Rules of equal standing. The most specific one that matches decides, and deny wins a tie.
@@ -17,6 +17,8 @@ use crate::name::Name;
 pub struct Layer {
     /// `None` holds the rules for every port.
     by_port: Arc<BTreeMap<Option<u16>, Index>>,
+    /// What this denies is denied before any rule is looked at.
+    veto: Option<Arc<Policy>>,
 }
 
 #[derive(Clone, Default)]
@@ -38,6 +40,15 @@ struct Marks {
 }
 
 impl Layer {
+    /// A layer that denies what `policy` denies, and has no opinion on what that allows.
+    pub fn veto(policy: Policy) -> Self {
+        Self { veto: Some(policy.into()), ..Self::default() }
+    }
+
+    fn vetoed(&self, judge: impl FnOnce(&Policy) -> Verdict) -> Option<Verdict> {
+        self.veto.as_deref().map(judge).filter(|verdict| matches!(verdict, Verdict::Deny(_)))
+    }
+
     /// Allows what `rule` matches.
     pub fn allow(&mut self, rule: Rule) -> &mut Self {
         self.marks(rule).allow = true;
@@ -79,6 +90,9 @@ impl Layer {
     }
 
     pub(super) fn judge_name(&self, name: &Name, port: Option<u16>) -> Option<Verdict> {
+        if let Some(verdict) = self.vetoed(|policy| policy.judge_name(name, port)) {
+            return Some(verdict);
+        }
         name.suffixes().enumerate().find_map(|(depth, suffix)| {
             self.indexes(port).find_map(|(port, index)| {
                 let (key, marks) = index.names.get_key_value(suffix)?;
@@ -94,6 +108,9 @@ impl Layer {
     }
 
     pub(super) fn judge_address(&self, address: Ipv4Addr, port: Option<u16>) -> Option<Verdict> {
+        if let Some(verdict) = self.vetoed(|policy| policy.judge_address(address, port)) {
+            return Some(verdict);
+        }
         (0..=32).rev().map(|prefix| Range::around(address, prefix)).find_map(|range| {
             self.indexes(port).find_map(|(port, index)| {
                 index.ranges.get(&range)?.verdict(|| Rule { pattern: Pattern::Range(range), port })

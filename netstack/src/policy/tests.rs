@@ -46,6 +46,16 @@ fn a_rule_is_understood_in_the_forms_that_people_type() {
 }
 
 #[test]
+fn a_veto_denies_but_never_allows() {
+    let veto = Layer::veto(Policy::new([layer("!a.test ok.a.test b.test !10.0.0.0/8")]));
+    let policy = Policy::new([layer("*.a.test 10.1.1.1"), veto]);
+    assert!(matches!(judge(&policy, "x.a.test", 80), Verdict::Deny(_)));
+    assert!(matches!(judge(&policy, "10.1.1.1", 80), Verdict::Deny(_)));
+    assert!(matches!(judge(&policy, "ok.a.test", 80), Verdict::Allow(_)));
+    assert_eq!(judge(&policy, "b.test", 80), Verdict::Unlisted);
+}
+
+#[test]
 fn a_bad_rule_is_refused_with_its_cause() {
     for (typed, advice) in [
         ("", "cannot be empty"),

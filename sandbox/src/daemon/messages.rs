@@ -102,7 +102,10 @@ pub(crate) enum Report {
     Intercepted(String),
     /// Comes with a connection from an ssh client in the guest.
     AgentClient,
-    Ended { failed: bool, denials: Vec<Denied> },
+    Ended {
+        failed: bool,
+        denials: Vec<Denied>,
+    },
 }
 
 /// The one task of a connection to the worker.

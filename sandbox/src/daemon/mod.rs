@@ -24,8 +24,24 @@ use crate::{Error, sys};
 /// The variables that both inherit, in either case, and the starts of such names. A client's others
 /// may hold its secrets.
 const INHERITED: [&str; 18] = [
-    "PATH", "HOME", "TMPDIR", "XDG_", "CLAWK_", "RUST_", "LANG", "LC_ALL", "TZ", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM",
-    "SSL_CERT_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "RES_OPTIONS", "LOCALDOMAIN", "LD_LIBRARY_PATH",
+    "PATH",
+    "HOME",
+    "TMPDIR",
+    "XDG_",
+    "CLAWK_",
+    "RUST_",
+    "LANG",
+    "LC_ALL",
+    "TZ",
+    "GIT_CONFIG_GLOBAL",
+    "GIT_CONFIG_SYSTEM",
+    "SSL_CERT_",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "NO_PROXY",
+    "RES_OPTIONS",
+    "LOCALDOMAIN",
+    "LD_LIBRARY_PATH",
 ];
 
 /// One of the two processes.

@@ -43,8 +43,14 @@ impl Blocklist {
 
     /// Replaces the copy, unless the server fails or sends something that is no blocklist.
     pub fn fetch(&self, home: &Home, cache: &Cache) -> Result<BlocklistSummary, Error> {
-        let draft = tempfile::NamedTempFile::new_in(home.private_folder(FOLDER)?).context("store a blocklist")?;
-        cache.download(&format!("the blocklist {}", self.url), &self.url, MAX_SIZE.bytes(), draft.as_file())?;
+        let draft = tempfile::NamedTempFile::new_in(home.private_folder(FOLDER)?)
+            .context("store a blocklist")?;
+        cache.download(
+            &format!("the blocklist {}", self.url),
+            &self.url,
+            MAX_SIZE.bytes(),
+            draft.as_file(),
+        )?;
         let (_, summary) = self.read(draft.path())?;
         let stored = draft.as_file().sync_all().and_then(|()| Ok(draft.persist(&self.file)?));
         stored.context("store a blocklist").map(|_| summary)

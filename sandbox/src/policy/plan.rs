@@ -72,11 +72,21 @@ impl Home {
             (None, None) => vec![RuleSet::DEFAULT.into()],
             (lower, upper) => lower.iter().chain(upper).flatten().cloned().collect(),
         };
-        let mut walk = Walk { home: self, record: Some(record), plan: Plan::default(), path: Vec::new(), seen: Vec::new() };
+        let mut walk = Walk {
+            home: self,
+            record: Some(record),
+            plan: Plan::default(),
+            path: Vec::new(),
+            seen: Vec::new(),
+        };
         uses.iter().try_for_each(|name| walk.enter(name))?;
 
         let origin = format!("namespace {}", record.namespace);
-        let only = |allow: &[Rule], deny: &[Rule]| RuleSet { allow: allow.into(), deny: deny.into(), ..RuleSet::default() };
+        let only = |allow: &[Rule], deny: &[Rule]| RuleSet {
+            allow: allow.into(),
+            deny: deny.into(),
+            ..RuleSet::default()
+        };
         walk.push(&origin, &namespace);
         walk.push("clawk.mod", &record.declared);
         if !record.declared.allow.is_empty() {
@@ -91,7 +101,8 @@ impl Home {
 
     /// The layers of the policy `name`, with those that it uses.
     pub fn plan_of_policy(&self, name: &str, record: Option<&Record>) -> Result<Plan, Error> {
-        let mut walk = Walk { home: self, record, plan: Plan::default(), path: Vec::new(), seen: Vec::new() };
+        let mut walk =
+            Walk { home: self, record, plan: Plan::default(), path: Vec::new(), seen: Vec::new() };
         walk.enter(name).map(|()| walk.plan)
     }
 }
@@ -112,7 +123,9 @@ impl Walk<'_> {
         let is_it = |other: &String| other == name;
         if self.path.iter().any(is_it) {
             let circle = self.path.join(" uses ");
-            return Err(Error::Invalid(format!("policies use each other in a circle ({circle} uses {name}); remove one `use`")));
+            return Err(Error::Invalid(format!(
+                "policies use each other in a circle ({circle} uses {name}); remove one `use`"
+            )));
         }
         if self.seen.iter().any(is_it) {
             return Ok(());
@@ -128,9 +141,16 @@ impl Walk<'_> {
 
     fn push(&mut self, origin: &str, rules: &RuleSet) {
         self.plan.dns_open |= rules.dns_open;
-        let blocklists: Vec<_> = rules.sources.iter().map(|url| Blocklist::new(self.home, url, rules.refresh)).collect();
+        let blocklists: Vec<_> =
+            rules.sources.iter().map(|url| Blocklist::new(self.home, url, rules.refresh)).collect();
         if rules.allow.len() + rules.deny.len() + blocklists.len() > 0 {
-            self.plan.tiers.push(Tier { origin: origin.into(), allow: rules.allow.clone(), deny: rules.deny.clone(), blocklists, only_denies: false });
+            self.plan.tiers.push(Tier {
+                origin: origin.into(),
+                allow: rules.allow.clone(),
+                deny: rules.deny.clone(),
+                blocklists,
+                only_denies: false,
+            });
         }
     }
 }
@@ -146,7 +166,10 @@ impl Compiler {
         for tier in &plan.tiers {
             let first = layers.len();
             for list in &tier.blocklists {
-                let key = (list.file.clone(), fs::metadata(&list.file).and_then(|file| file.modified()).ok());
+                let key = (
+                    list.file.clone(),
+                    fs::metadata(&list.file).and_then(|file| file.modified()).ok(),
+                );
                 let known = self.0.get(&key).or(kept.get(&key)).cloned();
                 let layer = known.map_or_else(|| list.load().map(|(layer, _)| layer), Ok)?;
                 kept.insert(key, layer.clone());
@@ -199,7 +222,14 @@ mod tests {
         home.store_namespace("default", &namespace).unwrap();
         record.declared = rules(&["corp", "base"], &["b.test"], &[]);
         record.network.block(&"c.test".parse().unwrap());
-        let expected = ["policy base", "policy corp", "namespace default", "clawk.mod", "namespace default", "you"];
+        let expected = [
+            "policy base",
+            "policy corp",
+            "namespace default",
+            "clawk.mod",
+            "namespace default",
+            "you",
+        ];
         assert_eq!(origins(&home, &record), expected);
     }
 
@@ -218,6 +248,9 @@ mod tests {
     fn the_default_policy_has_no_wildcard() {
         let (_folder, home, _) = setting();
         let allowed = home.resolve_policy(RuleSet::DEFAULT, None).unwrap().allow;
-        assert!(allowed.len() > GITHUB.len() && allowed.iter().all(|rule| !rule.to_string().contains('*')));
+        assert!(
+            allowed.len() > GITHUB.len()
+                && allowed.iter().all(|rule| !rule.to_string().contains('*'))
+        );
     }
 }

@@ -65,14 +65,18 @@ impl Home {
 
     /// Deletes a stored policy, unless that would leave a sandbox without one that it uses.
     pub fn delete_policy(&self, name: &str) -> Result<(), Error> {
-        let invalid = |why: String| Err(Error::Invalid(format!("cannot delete the policy {name}: {why}")));
+        let invalid =
+            |why: String| Err(Error::Invalid(format!("cannot delete the policy {name}: {why}")));
         let uses_it = |rules: &RuleSet| rules.uses.iter().flatten().any(|used| used == name);
         if name != RuleSet::DEFAULT {
             let policies = self.policies()?.into_iter().filter(|(_, policy)| uses_it(policy));
-            let namespaces = Namespace::all(self)?.into_iter().filter(|(_, namespace)| uses_it(&namespace.network));
+            let namespaces = Namespace::all(self)?
+                .into_iter()
+                .filter(|(_, namespace)| uses_it(&namespace.network));
             let sandboxes = self.list()?.into_iter().filter(|sandbox| {
                 sandbox.record().is_ok_and(|record| {
-                    !record.policies.contains_key(name) && record.policies.values().chain([&record.declared]).any(uses_it)
+                    !record.policies.contains_key(name)
+                        && record.policies.values().chain([&record.declared]).any(uses_it)
                 })
             });
             let mut users = (policies.map(|(name, _)| format!("the policy {name}")))
@@ -84,7 +88,9 @@ impl Home {
         }
         match RuleSet::remove(self, name)? {
             true => Ok(()),
-            false if name == RuleSet::DEFAULT => invalid("it is built in; leave it out with a `use` line in clawk.mod".into()),
+            false if name == RuleSet::DEFAULT => {
+                invalid("it is built in; leave it out with a `use` line in clawk.mod".into())
+            }
             false => invalid("none of that name is stored; see `clawk policy list`".into()),
         }
     }

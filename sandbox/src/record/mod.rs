@@ -16,8 +16,8 @@ pub use self::forward::Forward;
 pub use self::furnishing::{CopiedFile, Furnishing, Hook, SharedFolder, Tree};
 pub use self::rules::Rules;
 pub use self::variable::{Fallback, Value, Variable};
-use crate::{RuleSet, Runner};
 use crate::stored::Stored;
+use crate::{RuleSet, Runner};
 
 /// A sandbox's settings.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

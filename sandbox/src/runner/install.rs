@@ -39,7 +39,9 @@ pub(super) enum Package {
 impl Package {
     fn name(self) -> String {
         match self {
-            Self::Runner { runner: runner @ (Runner::Claude | Runner::Opencode), musl: true } => format!("{runner}-musl"),
+            Self::Runner { runner: runner @ (Runner::Claude | Runner::Opencode), musl: true } => {
+                format!("{runner}-musl")
+            }
             Self::Runner { runner, .. } => runner.to_string(),
             Self::Node => "node".into(),
         }
@@ -51,7 +53,10 @@ impl Package {
         };
         let libc = if musl { "-musl" } else { "" };
         let (package, variant) = match runner {
-            Runner::Claude => ("@anthropic-ai/claude-code", format!("@anthropic-ai/claude-code-linux-{ARCH}{libc}")),
+            Runner::Claude => (
+                "@anthropic-ai/claude-code",
+                format!("@anthropic-ai/claude-code-linux-{ARCH}{libc}"),
+            ),
             Runner::Codex => ("@openai/codex", format!("@openai/codex-linux-{ARCH}")),
             Runner::Opencode => ("opencode-ai", format!("opencode-linux-{ARCH}{libc}")),
             Runner::Pi => return registry.release("@earendil-works/pi-coding-agent", "latest"),
@@ -59,13 +64,22 @@ impl Package {
         registry.variant(&registry.release(package, "latest")?, &variant)
     }
 
-    fn unpack(self, registry: &Registry<'_>, release: &Release, folder: &Path) -> Result<(), Error> {
+    fn unpack(
+        self,
+        registry: &Registry<'_>,
+        release: &Release,
+        folder: &Path,
+    ) -> Result<(), Error> {
         registry.unpack(release, folder)?;
         match self {
             Self::Runner { runner: Runner::Pi, .. } => {
-                let externals = release.dependencies.iter().filter(|(name, _)| PI_EXTERNALS.contains(&name.as_str()));
+                let externals = release
+                    .dependencies
+                    .iter()
+                    .filter(|(name, _)| PI_EXTERNALS.contains(&name.as_str()));
                 externals.into_iter().try_for_each(|(name, version)| {
-                    let external = registry.release(name, version.trim_start_matches(['^', '~']))?;
+                    let external =
+                        registry.release(name, version.trim_start_matches(['^', '~']))?;
                     registry.unpack(&external, &folder.join("node_modules").join(name))
                 })
             }
@@ -77,10 +91,20 @@ impl Package {
 
     /// Returns the version in the cache. That is the registry's newest, unless one was looked for
     /// within `max_age`, or the look fails and `warn` is told so.
-    pub(super) fn fetch(self, home: &Home, cache: &Cache, max_age: Option<Duration>, warn: &dyn Fn(Error)) -> Result<String, Error> {
+    pub(super) fn fetch(
+        self,
+        home: &Home,
+        cache: &Cache,
+        max_age: Option<Duration>,
+        warn: &dyn Fn(Error),
+    ) -> Result<String, Error> {
         let shelf = cache.path().join(FOLDER).join(self.name());
         let pointer = shelf.join("newest");
-        let cached = || fs::read_to_string(&pointer).ok().filter(|version| !version.is_empty() && shelf.join(version).is_dir());
+        let cached = || {
+            fs::read_to_string(&pointer)
+                .ok()
+                .filter(|version| !version.is_empty() && shelf.join(version).is_dir())
+        };
         let age = || fs::metadata(&pointer).and_then(|file| file.modified()).ok()?.elapsed().ok();
         let fresh = || cached().filter(|_| age() < Some(max_age.unwrap_or(UPDATE_INTERVAL)));
         if let Some(version) = fresh() {
@@ -92,8 +116,12 @@ impl Package {
         };
         update().or_else(|error| {
             let Some(version) = cached().filter(|_| max_age.is_none()) else { return Err(error) };
-            warn(Error::Invalid(format!("using {} {version}, since looking for a newer one failed: {error}", self.name())));
-            let _ = File::open(&pointer).and_then(|pointer| pointer.set_modified(SystemTime::now()));
+            warn(Error::Invalid(format!(
+                "using {} {version}, since looking for a newer one failed: {error}",
+                self.name()
+            )));
+            let _ =
+                File::open(&pointer).and_then(|pointer| pointer.set_modified(SystemTime::now()));
             Ok(version)
         })
     }
@@ -105,7 +133,10 @@ impl Package {
         })?;
         let registry = Registry { cache, url };
         let release = self.newest(&registry)?;
-        let version = format!("v{}", release.version.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-"));
+        let version = format!(
+            "v{}",
+            release.version.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-")
+        );
         if !shelf.join(&version).exists() {
             let draft = shelf.join("draft");
             let _ = fs::remove_dir_all(&draft);
@@ -118,7 +149,12 @@ impl Package {
     }
 
     /// Returns its folder as guests see it.
-    pub(super) fn install(self, home: &Home, cache: &Cache, warn: &dyn Fn(Error)) -> Result<PathBuf, Error> {
+    pub(super) fn install(
+        self,
+        home: &Home,
+        cache: &Cache,
+        warn: &dyn Fn(Error),
+    ) -> Result<PathBuf, Error> {
         let (name, version) = (self.name(), self.fetch(home, cache, None, warn)?);
         let shelf = home.private_folder(FOLDER)?.join(&name);
         let copy = || {
@@ -152,13 +188,16 @@ fn link_tree(from: &Path, to: &Path) -> io::Result<()> {
         return fs::hard_link(from, to).or_else(|_| fs::copy(from, to).map(drop));
     }
     fs::create_dir(to)?;
-    fs::read_dir(from)?.try_for_each(|entry| entry.and_then(|entry| link_tree(&entry.path(), &to.join(entry.file_name()))))
+    fs::read_dir(from)?.try_for_each(|entry| {
+        entry.and_then(|entry| link_tree(&entry.path(), &to.join(entry.file_name())))
+    })
 }
 
 /// Removes the versions other than `current`, but for the `spared` newest.
 fn remove_old(shelf: &Path, current: &str, spared: usize) {
     let entries = fs::read_dir(shelf).into_iter().flatten().flatten();
-    let mut old: Vec<_> = entries.filter(|entry| entry.path().is_dir() && entry.file_name() != current).collect();
+    let mut old: Vec<_> =
+        entries.filter(|entry| entry.path().is_dir() && entry.file_name() != current).collect();
     old.sort_by_key(|entry| entry.metadata().and_then(|folder| folder.modified()).ok());
     old.iter().rev().skip(spared).for_each(|entry| drop(fs::remove_dir_all(entry.path())));
 }

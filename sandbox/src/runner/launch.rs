@@ -26,7 +26,9 @@ struct Platform {
 impl Platform {
     fn of(sandbox: &Sandbox, runner: Runner) -> Result<Self, Error> {
         let mut spec = CommandSpec::new(Program::Shell, "/");
-        spec.args = ["-c", SURVEY, "sh", if runner == Runner::Pi { "node" } else { "" }].map(Into::into).into();
+        spec.args = ["-c", SURVEY, "sh", if runner == Runner::Pi { "node" } else { "" }]
+            .map(Into::into)
+            .into();
         let found = sandbox.output(spec)?;
         let node = found.lines().find_map(|line| npm::numbers(line.strip_prefix('v')?));
         Ok(Self { glibc: found.contains("ld-linux"), musl: found.contains("ld-musl"), node })
@@ -35,36 +37,55 @@ impl Platform {
     fn check(&self, runner: Runner) -> Result<(), Error> {
         let lack = match runner {
             Runner::Claude | Runner::Opencode if !self.glibc && !self.musl => "glibc or musl",
-            Runner::Pi if !self.glibc && self.node < Some(PI_NEEDS_NODE) => "glibc, or Node 22.19 or newer",
+            Runner::Pi if !self.glibc && self.node < Some(PI_NEEDS_NODE) => {
+                "glibc, or Node 22.19 or newer"
+            }
             _ => return Ok(()),
         };
-        Err(Error::Invalid(format!("{runner} needs {lack}, which this sandbox's image lacks; install that, or use another image")))
+        Err(Error::Invalid(format!(
+            "{runner} needs {lack}, which this sandbox's image lacks; install that, or use another image"
+        )))
     }
 }
 
 impl Runner {
     /// Installs this runner for `sandbox`, which is up, and describes its start. With `safe` it
     /// keeps its own permission prompts. `warn` hears of what did not stop it.
-    pub fn command(self, sandbox: &Sandbox, record: &Record, cache: &Cache, safe: bool, warn: &dyn Fn(Error)) -> Result<CommandSpec, Error> {
+    pub fn command(
+        self,
+        sandbox: &Sandbox,
+        record: &Record,
+        cache: &Cache,
+        safe: bool,
+        warn: &dyn Fn(Error),
+    ) -> Result<CommandSpec, Error> {
         let platform = Platform::of(sandbox, self)?;
         platform.check(self)?;
         let install = |package: Package| package.install(sandbox.home(), cache, warn);
         // An image with both is a musl one with a shim, or has musl only for cross-compiling.
-        let folder = install(Package::Runner { runner: self, musl: platform.musl && !platform.glibc })?;
+        let folder =
+            install(Package::Runner { runner: self, musl: platform.musl && !platform.glibc })?;
 
         let mut args: Vec<OsString> = Vec::new();
         let mut env: Vec<(&str, String)> = Vec::new();
         let (program, autonomy) = match self {
             Self::Claude => {
                 // This moves `.claude.json` into the folder that is kept.
-                env.extend([("CLAUDE_CONFIG_DIR", "/home/agent/.claude".into()), ("DISABLE_AUTOUPDATER", "1".into())]);
+                env.extend([
+                    ("CLAUDE_CONFIG_DIR", "/home/agent/.claude".into()),
+                    ("DISABLE_AUTOUPDATER", "1".into()),
+                ]);
                 (folder.join("claude"), Some("--dangerously-skip-permissions"))
             }
             Self::Codex => {
                 // A JSON string is a TOML one too.
-                let told = format!("developer_instructions={}", json!(instructions(sandbox, record)));
-                args.extend(["-c", &told, "-c", "check_for_update_on_startup=false"].map(Into::into));
-                let target = format!("vendor/{}-unknown-linux-musl/bin/codex", std::env::consts::ARCH);
+                let told =
+                    format!("developer_instructions={}", json!(instructions(sandbox, record)));
+                args.extend(
+                    ["-c", &told, "-c", "check_for_update_on_startup=false"].map(Into::into),
+                );
+                let target =
+                    format!("vendor/{}-unknown-linux-musl/bin/codex", std::env::consts::ARCH);
                 (folder.join(target), Some("--dangerously-bypass-approvals-and-sandbox"))
             }
             Self::Opencode => {
@@ -77,9 +98,20 @@ impl Runner {
                 (folder.join("bin/opencode"), None)
             }
             Self::Pi => {
-                args.extend([folder.join("dist/bundle/cli.js").into(), "--append-system-prompt".into(), INSTRUCTIONS.into()]);
+                args.extend([
+                    folder.join("dist/bundle/cli.js").into(),
+                    "--append-system-prompt".into(),
+                    INSTRUCTIONS.into(),
+                ]);
                 let is_new_enough = platform.node >= Some(PI_NEEDS_NODE);
-                (if is_new_enough { "node".into() } else { install(Package::Node)?.join("bin/node") }, None)
+                (
+                    if is_new_enough {
+                        "node".into()
+                    } else {
+                        install(Package::Node)?.join("bin/node")
+                    },
+                    None,
+                )
             }
         };
         args.extend(autonomy.filter(|_| !safe).map(Into::into));

@@ -48,7 +48,8 @@ const fn openai(name: &'static str) -> Key {
     Key { name, host: "api.openai.com", base_url: Some("OPENAI_BASE_URL") }
 }
 
-const CLAUDE_KEYS: [Key; 3] = [anthropic(CLAUDE_TOKEN), anthropic("ANTHROPIC_API_KEY"), anthropic("ANTHROPIC_AUTH_TOKEN")];
+const CLAUDE_KEYS: [Key; 3] =
+    [anthropic(CLAUDE_TOKEN), anthropic("ANTHROPIC_API_KEY"), anthropic("ANTHROPIC_AUTH_TOKEN")];
 const CODEX_KEYS: [Key; 2] = [openai("CODEX_API_KEY"), openai("OPENAI_API_KEY")];
 const PROVIDER_KEYS: [Key; 5] = [
     anthropic("ANTHROPIC_API_KEY"),
@@ -83,7 +84,9 @@ impl Runner {
     /// What the default policy allows for it.
     pub(crate) fn hosts(self) -> &'static [&'static str] {
         match self {
-            Self::Claude => &["api.anthropic.com", "platform.claude.com", "claude.ai", "claude.com"],
+            Self::Claude => {
+                &["api.anthropic.com", "platform.claude.com", "claude.ai", "claude.com"]
+            }
             Self::Codex => &["api.openai.com", "auth.openai.com", "chatgpt.com"],
             Self::Opencode => &["opencode.ai", "models.opencode.ai"],
             Self::Pi => &["pi.dev"],

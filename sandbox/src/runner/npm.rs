@@ -48,7 +48,9 @@ impl Registry<'_> {
         let url = format!("{}/{path}", self.url);
         // Without the progress line, which would outlast the request.
         let text = fetch::text(&Cache::new(self.cache.path()), path, &url)?;
-        serde_json::from_str(&text).map_err(|error| Error::Invalid(format!("{url} does not describe an npm package: {error}")))
+        serde_json::from_str(&text).map_err(|error| {
+            Error::Invalid(format!("{url} does not describe an npm package: {error}"))
+        })
     }
 
     /// `version` is exact, or a tag.
@@ -59,7 +61,10 @@ impl Registry<'_> {
     /// The build for one platform, which `release` lists among its optional dependencies.
     pub(super) fn variant(&self, release: &Release, package: &str) -> Result<Release, Error> {
         let version = release.optional_dependencies.get(package).ok_or_else(|| {
-            Error::Invalid(format!("{} {} has no build named {package}; try another image, or upgrade clawk", release.name, release.version))
+            Error::Invalid(format!(
+                "{} {} has no build named {package}; try another image, or upgrade clawk",
+                release.name, release.version
+            ))
         })?;
         let alias = version.strip_prefix("npm:").and_then(|alias| alias.rsplit_once('@'));
         let (package, version) = alias.unwrap_or((package, version));
@@ -73,19 +78,26 @@ impl Registry<'_> {
             versions: BTreeMap<String, IgnoredAny>,
         }
         let versions = self.get::<History>(package)?.versions.into_keys();
-        let numbered = versions.filter_map(|version| Some((numbers(&version).filter(|numbers| numbers[0] == major)?, version)));
-        let (_, version) = numbered.max().ok_or_else(|| Error::Invalid(format!("the registry has no {package} {major}")))?;
+        let numbered = versions.filter_map(|version| {
+            Some((numbers(&version).filter(|numbers| numbers[0] == major)?, version))
+        });
+        let (_, version) = numbered
+            .max()
+            .ok_or_else(|| Error::Invalid(format!("the registry has no {package} {major}")))?;
         self.release(package, &version)
     }
 
     /// Downloads `release`, checks its hash, and unpacks it as the new `folder`.
     pub(super) fn unpack(&self, release: &Release, folder: &Path) -> Result<(), Error> {
         let what = format!("{} {}", release.name, release.version).replace(char::is_control, "?");
-        let mut archive = tempfile::tempfile_in(self.cache.path()).context("create a file in the cache")?;
+        let mut archive =
+            tempfile::tempfile_in(self.cache.path()).context("create a file in the cache")?;
         self.cache.download(&what, &release.dist.tarball, MAX_ARCHIVE.bytes(), &archive)?;
         let found = integrity(&mut archive).context(format_args!("read {what}"))?;
         if !release.dist.integrity.split_whitespace().any(|expected| expected == found) {
-            return Err(Error::Invalid(format!("{what} does not match the registry's integrity hash; try again, and check your npm mirror or proxy")));
+            return Err(Error::Invalid(format!(
+                "{what} does not match the registry's integrity hash; try again, and check your npm mirror or proxy"
+            )));
         }
         extract(archive, folder).context(format_args!("unpack {what}"))
     }
@@ -149,10 +161,13 @@ mod tests {
     fn nothing_is_unpacked_outside_the_folder() {
         let outside = tempfile::tempdir().unwrap();
         let folder = outside.path().join("package");
-        let through_link = archive(&[("package/up", EntryType::Symlink), ("package/up/file", EntryType::Regular)]);
+        let through_link =
+            archive(&[("package/up", EntryType::Symlink), ("package/up/file", EntryType::Regular)]);
         extract(&through_link[..], &folder).unwrap();
         assert!(folder.join("up/file").is_file());
-        assert!(extract(&archive(&[("package/../file", EntryType::Regular)])[..], &folder).is_err());
+        assert!(
+            extract(&archive(&[("package/../file", EntryType::Regular)])[..], &folder).is_err()
+        );
         assert!(!outside.path().join("file").exists());
     }
 }

@@ -22,23 +22,38 @@ impl Sandbox {
     pub fn agent_state(&self, record: &Record) -> PathBuf {
         let plain = SandboxName::of_folder(&record.workspace);
         // A suffix only depends on which other sandboxes existed.
-        let is_implied = record.ephemeral || *self.name() == plain.with_suffix(record.workspace.as_os_str().as_encoded_bytes());
+        let is_implied = record.ephemeral
+            || *self.name() == plain.with_suffix(record.workspace.as_os_str().as_encoded_bytes());
         let name = if is_implied { &plain } else { self.name() };
         let place = digest::short(record.workspace.as_os_str().as_encoded_bytes());
         self.home().path().join("agents").join(format!("{name}-{}", &place[..12]))
     }
 }
 
-pub(crate) fn furnish(sandbox: &Sandbox, record: &Record, outfit: &mut Outfit) -> Result<(), Error> {
+pub(crate) fn furnish(
+    sandbox: &Sandbox,
+    record: &Record,
+    outfit: &mut Outfit,
+) -> Result<(), Error> {
     let (home, state) = (sandbox.home(), sandbox.agent_state(record));
     let programs = home.private_folder(install::FOLDER)?;
-    outfit.shares.push(SharedFolder { host: programs, guest: install::MOUNT.into(), read_only: true });
+    outfit.shares.push(SharedFolder {
+        host: programs,
+        guest: install::MOUNT.into(),
+        read_only: true,
+    });
     for (guest, name) in Runner::ALL.iter().flat_map(|runner| runner.state()) {
         let host = home.private_folder(state.join(name))?;
-        outfit.shares.push(SharedFolder { host, guest: Path::new(HOME).join(guest), read_only: false });
+        outfit.shares.push(SharedFolder {
+            host,
+            guest: Path::new(HOME).join(guest),
+            read_only: false,
+        });
     }
 
-    let seed = |path: &str, text: String| GuestFile::new(Path::new(HOME).join(path), text).keep_existing(true);
+    let seed = |path: &str, text: String| {
+        GuestFile::new(Path::new(HOME).join(path), text).keep_existing(true)
+    };
     // Claude Code's questions at its first start are about trusting a machine that is made for it.
     let workspace = record.workspace.to_string_lossy();
     let settings = json!({
@@ -49,7 +64,10 @@ pub(crate) fn furnish(sandbox: &Sandbox, record: &Record, outfit: &mut Outfit) -
     outfit.files.push(seed(".claude/.claude.json", settings.to_string()).mode(0o600));
     if !record.furnishing.memory.is_empty() {
         let project = workspace.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-        outfit.files.push(seed(&format!(".claude/projects/{project}/memory/MEMORY.md"), record.furnishing.memory.join("\n\n")));
+        outfit.files.push(seed(
+            &format!(".claude/projects/{project}/memory/MEMORY.md"),
+            record.furnishing.memory.join("\n\n"),
+        ));
     }
     outfit.files.push(GuestFile::new(INSTRUCTIONS, instructions(sandbox, record)));
     Ok(())
@@ -71,5 +89,9 @@ and try again. To show the user a server of yours, ask for `clawk forward add {n
 Tokens in the environment may be placeholders, which work only in the authentication headers of \
 HTTPS requests to the hosts that they are for."
     );
-    [&whereabouts].into_iter().chain(&record.furnishing.instructions).flat_map(|text| [text.trim_end(), "\n\n"]).collect()
+    [&whereabouts]
+        .into_iter()
+        .chain(&record.furnishing.instructions)
+        .flat_map(|text| [text.trim_end(), "\n\n"])
+        .collect()
 }

@@ -4,9 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-use clawk_guest::protocol::{
-    CHUNK, Event, ChannelId, Request, Refusal, Stream, ToGuest, WINDOW,
-};
+use clawk_guest::protocol::{CHUNK, ChannelId, Event, Refusal, Request, Stream, ToGuest, WINDOW};
 
 use super::Control;
 use crate::Error;
@@ -70,9 +68,7 @@ impl Mailbox {
         let mut state = self.state();
         match event {
             Event::Started => state.start = Some(Ok(())),
-            Event::Refused(refusal) if state.start.is_none() => {
-                state.start = Some(Err(refusal))
-            }
+            Event::Refused(refusal) if state.start.is_none() => state.start = Some(Err(refusal)),
             _ if state.start != Some(Ok(())) => return Err("an event before the command's start"),
             Event::Refused(_) => return Err("a refusal after the command's start"),
             Event::Output(stream, data) => match &mut state.outputs[stream as usize] {
@@ -91,12 +87,11 @@ impl Mailbox {
                 state.outputs.iter_mut().for_each(|output| output.ended = true);
             }
             Event::InputClosed => state.input_closed = true,
-            Event::Exited(status) => {
-                (state.status, state.input_closed) = (Some(status), true)
-            }
+            Event::Exited(status) => (state.status, state.input_closed) = (Some(status), true),
         }
         self.changed.notify_all();
-        let finished = (state.status.is_some() || state.detached) && state.outputs.iter().all(|output| output.ended);
+        let finished = (state.status.is_some() || state.detached)
+            && state.outputs.iter().all(|output| output.ended);
         Ok(Progress(finished || state.start != Some(Ok(()))))
     }
 
@@ -115,7 +110,11 @@ pub(crate) struct Channel {
 }
 
 impl Channel {
-    pub(super) fn open(control: Arc<Control>, id: ChannelId, mailbox: Arc<Mailbox>) -> Result<Result<Self, Refusal>, Error> {
+    pub(super) fn open(
+        control: Arc<Control>,
+        id: ChannelId,
+        mailbox: Arc<Mailbox>,
+    ) -> Result<Result<Self, Refusal>, Error> {
         Ok(mailbox.wait(|state| state.start.clone())?.map(|()| Self { control, id, mailbox }))
     }
 
@@ -129,8 +128,9 @@ impl Channel {
     }
 
     pub(crate) fn try_wait(&self) -> Result<Option<i32>, Error> {
-        self.mailbox
-            .wait(|state| (state.status.is_some() || !(state.abandoned || state.detached)).then_some(state.status))
+        self.mailbox.wait(|state| {
+            (state.status.is_some() || !(state.abandoned || state.detached)).then_some(state.status)
+        })
     }
 
     pub(crate) fn write(&self, data: &[u8]) -> io::Result<usize> {

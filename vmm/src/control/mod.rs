@@ -112,7 +112,8 @@ impl Control {
             id
         };
         let explain = explanation(&open);
-        self.send(&ToGuest::Open(id, open)).inspect_err(|_| drop(self.table().channels.remove(&id)))?;
+        self.send(&ToGuest::Open(id, open))
+            .inspect_err(|_| drop(self.table().channels.remove(&id)))?;
         Channel::open(self.clone(), id, mailbox)?.map_err(explain)
     }
 
@@ -145,8 +146,12 @@ fn explanation(open: &Open) -> impl FnOnce(Refusal) -> Error + use<> {
     };
     move |refusal| match refusal {
         Refusal::NotFound => Error::NotFound(subject),
-        Refusal::NotExecutable(cause) => Error::NotExecutable(format!("{subject}: {}", inert(&cause))),
+        Refusal::NotExecutable(cause) => {
+            Error::NotExecutable(format!("{subject}: {}", inert(&cause)))
+        }
         Refusal::Other(cause) if is_command => Error::Spawn(inert(&cause)),
-        Refusal::Other(cause) => Error::Host { action: subject, cause: io::Error::other(inert(&cause)) },
+        Refusal::Other(cause) => {
+            Error::Host { action: subject, cause: io::Error::other(inert(&cause)) }
+        }
     }
 }

@@ -27,7 +27,9 @@ impl Vm {
         let size = TerminalSize { rows, columns };
         match self.parts.control.open(Open::Session { label, take_over, size }) {
             Err(Error::NotFound(_)) => Ok(None),
-            channel => Child::new(channel?, Stdio::piped(), Stdio::piped(), Stdio::piped()).map(Some),
+            channel => {
+                Child::new(channel?, Stdio::piped(), Stdio::piped(), Stdio::piped()).map(Some)
+            }
         }
     }
 }

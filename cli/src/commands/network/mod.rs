@@ -28,9 +28,15 @@ pub fn network(host: &Host, command: Network) -> Result<(), Error> {
             };
             rules.remove(rule).then_some(()).ok_or_else(missing)
         }),
-        Network::List(query) => report::list(host, &host.require(query.target.name.as_ref())?, query.format),
-        Network::Denials(query) => report::denials(&host.require(query.target.name.as_ref())?, query.format),
-        Network::Audit(query) => report::audit(&host.require(query.target.name.as_ref())?, query.format),
+        Network::List(query) => {
+            report::list(host, &host.require(query.target.name.as_ref())?, query.format)
+        }
+        Network::Denials(query) => {
+            report::denials(&host.require(query.target.name.as_ref())?, query.format)
+        }
+        Network::Audit(query) => {
+            report::audit(&host.require(query.target.name.as_ref())?, query.format)
+        }
         Network::Watch(target) => watch::watch(host, &host.require(target.name.as_ref())?),
     }
 }
@@ -51,4 +57,3 @@ fn edit(
         .for_each(|rule| output::notice(format_args!("{verb} {rule} for {}", sandbox.name())));
     Ok(())
 }
-

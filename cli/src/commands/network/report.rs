@@ -30,7 +30,10 @@ pub fn list(host: &Host, sandbox: &Sandbox, format: Format) -> Result<(), Error>
 }
 
 pub fn tier_json(tier: &Tier) -> serde_json::Value {
-    let lists = tier.blocklists.iter().map(|list| json!({ "url": list.url, "fetched": list.fetched().map(output::timestamp) }));
+    let lists = tier
+        .blocklists
+        .iter()
+        .map(|list| json!({ "url": list.url, "fetched": list.fetched().map(output::timestamp) }));
     json!({ "origin": tier.origin, "allow": tier.allow, "deny": tier.deny, "sources": lists.collect::<Vec<_>>() })
 }
 
@@ -55,13 +58,18 @@ pub fn denials(sandbox: &Sandbox, format: Format) -> Result<(), Error> {
             let Denied { host, port, protocol, count, last, rule, cause, .. } = denied;
             json!({ "host": host, "port": port, "protocol": protocol, "count": count, "last_seen": output::timestamp(*last), "rule": rule, "cause": cause })
         };
-        return output::json(json!({ "sandbox": sandbox.name(), "denials": denials.iter().map(entry).collect::<Vec<_>>() }));
+        return output::json(
+            json!({ "sandbox": sandbox.name(), "denials": denials.iter().map(entry).collect::<Vec<_>>() }),
+        );
     }
     let row = |Denied { host, port, protocol, count, last, rule, cause, .. }| {
         let why = rule.map_or(cause.to_string(), |rule| format!("block {rule}"));
         [host, format!("{port}/{protocol}"), count.to_string(), output::timestamp(last), why]
     };
-    output::table_with_header(["HOST", "PORT", "COUNT", "LAST", "RULE"], denials.into_iter().map(row))
+    output::table_with_header(
+        ["HOST", "PORT", "COUNT", "LAST", "RULE"],
+        denials.into_iter().map(row),
+    )
 }
 
 pub fn audit(sandbox: &Sandbox, format: Format) -> Result<(), Error> {
@@ -72,13 +80,17 @@ pub fn audit(sandbox: &Sandbox, format: Format) -> Result<(), Error> {
             fields["time"] = output::timestamp(entry.time).into();
             fields
         };
-        return output::json(json!({ "sandbox": sandbox.name(), "entries": entries.iter().map(entry).collect::<Vec<_>>() }));
+        return output::json(
+            json!({ "sandbox": sandbox.name(), "entries": entries.iter().map(entry).collect::<Vec<_>>() }),
+        );
     }
     let at = |Peer { host, port, protocol, .. }: Peer| format!("{host}:{port}/{protocol}");
     let row = |Entry { time, deed, .. }| {
         let (event, detail) = match deed {
             Deed::Opened(peer) => ("opened", at(peer)),
-            Deed::Closed { peer, sent, received } => ("closed", format!("{}, {sent} bytes sent, {received} received", at(peer))),
+            Deed::Closed { peer, sent, received } => {
+                ("closed", format!("{}, {sent} bytes sent, {received} received", at(peer)))
+            }
             Deed::Failed { peer, error } => ("failed", format!("{}: {error}", at(peer))),
             Deed::Signature(signature) => ("ssh", signature.to_string()),
             Deed::Lost { count } => ("lost", format!("{count} entries")),
@@ -102,14 +114,20 @@ pub fn trouble(sandbox: &Sandbox, is_ephemeral: bool, time: SystemTime) {
     denials.sort_by_key(|denied| denied.cause != Cause::Unlisted);
     let Some(first) = denials.first() else { return };
     let hosts: Vec<_> = denials.iter().take(NAMED).map(|denied| denied.host.as_str()).collect();
-    let more = Some(denials.len() - hosts.len()).filter(|&more| more > 0).map(|more| format!(" and {more} more"));
+    let more = Some(denials.len() - hosts.len())
+        .filter(|&more| more > 0)
+        .map(|more| format!(" and {more} more"));
     let name = sandbox.name();
     // The guest chose the name, and the user may paste this line into a shell.
-    let is_plain = first.host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte)) && !first.host.starts_with('-');
+    let is_plain =
+        first.host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
+            && !first.host.starts_with('-');
     let rule = if is_plain { &first.host } else { "HOST" };
     let fix = match (first.cause, is_ephemeral) {
         (Cause::Unlisted, true) => format!("to allow one, add `--allow {rule}`"),
-        (Cause::Unlisted, false) => format!("to allow one, run `clawk network allow {name} {rule}`"),
+        (Cause::Unlisted, false) => {
+            format!("to allow one, run `clawk network allow {name} {rule}`")
+        }
         (cause, true) => cause.to_string(),
         (cause, false) => format!("{cause}; see `clawk network denials {name}`"),
     };

@@ -30,7 +30,8 @@ pub fn apply(setup: &Setup) -> io::Result<(&'static str, Option<Replayer>)> {
         accounts::link_workspace(workspace.as_ref()).context("link ~/workspace")?;
     }
     for file in &setup.files {
-        files::write_for_user(file, setup.uid).context(format_args!("write {}", file.path.display()))?;
+        files::write_for_user(file, setup.uid)
+            .context(format_args!("write {}", file.path.display()))?;
     }
     // An image that has no room for these still runs, in English and UTC.
     let _ = setup.locale.as_deref().map(locale::provide);

@@ -10,7 +10,8 @@ use super::files;
 use crate::context::Context;
 
 /// Where Red Hat, Alpine and SUSE keep their bundles.
-const OTHER_BUNDLES: [&str; 3] = ["/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem", "/etc/ssl/ca-bundle.pem"];
+const OTHER_BUNDLES: [&str; 3] =
+    ["/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem", "/etc/ssl/ca-bundle.pem"];
 
 /// `update-ca-certificates` finds the extra file too, so they outlast a rebuild of the bundle.
 pub fn install(certificates: &str) -> io::Result<()> {
@@ -20,7 +21,9 @@ pub fn install(certificates: &str) -> io::Result<()> {
     }
     let others = OTHER_BUNDLES.iter().filter_map(|path| fs::canonicalize(path).ok());
     let mut bundles: Vec<String> = others.map(|path| path.display().to_string()).collect();
-    for path in [ALL_CERTIFICATES, EXTRA_CERTIFICATES].iter().filter_map(|path| Path::new(path).parent()) {
+    for path in
+        [ALL_CERTIFICATES, EXTRA_CERTIFICATES].iter().filter_map(|path| Path::new(path).parent())
+    {
         fs::create_dir_all(path).context(format_args!("create {}", path.display()))?;
     }
     if let Some(other) = bundles.first().filter(|_| !Path::new(ALL_CERTIFICATES).exists()) {

@@ -18,7 +18,9 @@ impl Keeper {
         for client in listener.incoming() {
             let keeper = self.clone();
             // An error from `answer` only means that the client or the worker has gone.
-            let served = client.and_then(|client| thread::Builder::new().spawn(move || keeper.answer(&Connection::new(client))));
+            let served = client.and_then(|client| {
+                thread::Builder::new().spawn(move || keeper.answer(&Connection::new(client)))
+            });
             if let Err(error) = served {
                 tracing::error!("cannot serve a client: {error}");
                 thread::sleep(Duration::from_secs(1));
@@ -43,13 +45,18 @@ impl Keeper {
             }
             Request::Denials => client.send(&self.history.clone().with(self.denials()?).denials),
             Request::TroubleSince(time) => {
-                let denials = self.denials()?.into_iter().filter(|denied| denied.last >= time).collect();
+                let denials =
+                    self.denials()?.into_iter().filter(|denied| denied.last >= time).collect();
                 client.send(&Trouble { denials, notices: self.vault.notices_since(time) })
             }
-            Request::Lend(loan) => client.send(&self.vault.accept(loan, &self.worker).map_err(text)),
+            Request::Lend(loan) => {
+                client.send(&self.vault.accept(loan, &self.worker).map_err(text))
+            }
             Request::Forget(name) => client.send(&self.vault.forget(&name)),
             Request::Watch => self.watchers.serve(client, &self.worker),
-            Request::Decide(flow, decision) => client.send(&self.worker.call::<bool>(&Job::Decide(flow, decision))?),
+            Request::Decide(flow, decision) => {
+                client.send(&self.worker.call::<bool>(&Job::Decide(flow, decision))?)
+            }
             Request::Reload => client.send(&self.reload().map_err(text)),
             Request::Stop { patience } => {
                 self.stop(patience);

@@ -26,7 +26,9 @@ impl Forwards {
                 continue;
             }
             let worker = worker.clone();
-            let hand_over = move |client: std::net::TcpStream| drop(worker.begin(&Job::Forward(forward.guest), &[client.as_fd()]));
+            let hand_over = move |client: std::net::TcpStream| {
+                drop(worker.begin(&Job::Forward(forward.guest), &[client.as_fd()]))
+            };
             match Listening::start(forward.host, hand_over) {
                 Ok(listening) => self.open.push((forward, listening)),
                 Err(error) => drop(self.closed.insert(forward.host, error.to_string())),

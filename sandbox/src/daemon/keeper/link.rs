@@ -28,7 +28,8 @@ pub(super) struct Worker {
 
 impl Worker {
     pub(super) fn start(boot: &Boot, lock: &OwnedFd) -> Result<Self, Error> {
-        let (process, connection) = spawn(Role::Worker, Stdio::inherit()).context("start the worker")?;
+        let (process, connection) =
+            spawn(Role::Worker, Stdio::inherit()).context("start the worker")?;
         connection.send_with(boot, &[lock.as_fd()]).context("instruct the worker")?;
         Ok(Self { connection, pid: process.id(), process: process.into() })
     }

@@ -170,7 +170,9 @@ impl Keeper {
     fn take(&self, report: Report, fds: Vec<OwnedFd>) -> io::Result<()> {
         match report {
             Report::Network(Event::Held(flow)) => self.watchers.tell(&flow),
-            Report::Network(event) => Deed::of(event).map_or(Ok(()), |deed| self.audit.record(deed))?,
+            Report::Network(event) => {
+                Deed::of(event).map_or(Ok(()), |deed| self.audit.record(deed))?
+            }
             Report::Lost(count) => self.audit.record(Deed::Lost { count })?,
             Report::Intercepted(host) => self.vault.broker_connection(&host, fds),
             Report::AgentClient => self.vault.serve_agent_client(fds)?,

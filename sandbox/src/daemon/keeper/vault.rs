@@ -46,7 +46,13 @@ impl Vault {
                 tracing::error!("cannot log a signature: {error}");
             }
         });
-        Self { authority: folder.join(AUTHORITY), broker: OnceLock::new(), agent, notices: Notices::default(), wiring: Mutex::default() }
+        Self {
+            authority: folder.join(AUTHORITY),
+            broker: OnceLock::new(),
+            agent,
+            notices: Notices::default(),
+            wiring: Mutex::default(),
+        }
     }
 
     pub(super) fn set_keys(&self, keys: Keys) {
@@ -54,9 +60,14 @@ impl Vault {
     }
 
     /// Takes a client's credentials, and returns the name and the placeholder of each of its secrets.
-    pub(super) fn accept(&self, loan: Loan, worker: &Worker) -> Result<Vec<(String, String)>, Error> {
+    pub(super) fn accept(
+        &self,
+        loan: Loan,
+        worker: &Worker,
+    ) -> Result<Vec<(String, String)>, Error> {
         let mut told = self.wiring.locked();
-        let mut wiring = Wiring { certificates: loan.certificates, ..told.clone().unwrap_or_default() };
+        let mut wiring =
+            Wiring { certificates: loan.certificates, ..told.clone().unwrap_or_default() };
         if let Some(socket) = loan.ssh_agent {
             self.agent.set_socket(Some(socket));
             wiring.ssh_agent = true;
@@ -93,7 +104,9 @@ impl Vault {
         let (broker, notices) = (Broker::new(self.authority()?), self.notices.clone());
         broker.on_notice(move |notice| {
             let (mut notices, text) = (notices.locked(), notice.to_string());
-            if (notices.len() < MAX_NOTICES || notices.contains_key(&text)) && notices.insert(text, SystemTime::now()).is_none() {
+            if (notices.len() < MAX_NOTICES || notices.contains_key(&text))
+                && notices.insert(text, SystemTime::now()).is_none()
+            {
                 tracing::warn!("{notice}");
             }
         });
@@ -102,21 +115,35 @@ impl Vault {
 
     /// It is kept, so that placeholders which the guest has written down outlast a boot.
     fn authority(&self) -> Result<Authority, Error> {
-        if let Some(stored) = fs::read_to_string(&self.authority).ok().and_then(|pem| Authority::from_pem(&pem).ok()) {
+        if let Some(stored) =
+            fs::read_to_string(&self.authority).ok().and_then(|pem| Authority::from_pem(&pem).ok())
+        {
             return Ok(stored);
         }
         let authority = Authority::generate().map_err(clawk_vmm::Error::from)?;
-        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&self.authority);
+        let file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(&self.authority);
         let written = file.and_then(|mut file| file.write_all(authority.to_pem().as_bytes()));
         written.context(format_args!("write {}", self.authority.display())).map(|()| authority)
     }
 
     pub(super) fn notices_since(&self, time: SystemTime) -> Vec<String> {
-        self.notices.locked().iter().filter(|&(_, &last)| last >= time).map(|(text, _)| text.clone()).collect()
+        self.notices
+            .locked()
+            .iter()
+            .filter(|&(_, &last)| last >= time)
+            .map(|(text, _)| text.clone())
+            .collect()
     }
 
     pub(super) fn broker_connection(&self, host: &str, fds: Vec<OwnedFd>) {
-        if let (Some(broker), Ok([guest, server])) = (self.broker.get(), <[OwnedFd; 2]>::try_from(fds)) {
+        if let (Some(broker), Ok([guest, server])) =
+            (self.broker.get(), <[OwnedFd; 2]>::try_from(fds))
+        {
             broker.serve(host, guest, server);
         }
     }

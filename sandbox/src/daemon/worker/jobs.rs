@@ -49,16 +49,25 @@ impl Machine {
             }
             Job::Attach { which, size: (rows, columns) } => {
                 let child = vm.attach(which, rows, columns).transpose();
-                session::attend(child.unwrap_or(Err(Error::NotFound("session".into()))), true, fds, client)
+                session::attend(
+                    child.unwrap_or(Err(Error::NotFound("session".into()))),
+                    true,
+                    fds,
+                    client,
+                )
             }
             Job::Forward(port) => {
                 let socket = fds.pop().ok_or(io::ErrorKind::InvalidInput)?;
                 vm.connect(port).map_err(io::Error::other)?.relay(socket)
             }
-            Job::Denials => client.send(&vm.denials().into_iter().map(Denied::from).collect::<Vec<_>>()),
+            Job::Denials => {
+                client.send(&vm.denials().into_iter().map(Denied::from).collect::<Vec<_>>())
+            }
             Job::SetPlan(plan) => {
                 let policy = self.compiler.locked().compile(&plan);
-                client.send(&policy.map(|policy| vm.set_policy(policy)).map_err(|error| error.to_string()))
+                client.send(
+                    &policy.map(|policy| vm.set_policy(policy)).map_err(|error| error.to_string()),
+                )
             }
             Job::Wire(wiring) => client.send(&self.wire(&wiring).map_err(io::Error::other)?),
             Job::Hold(hold) => client.send(&vm.hold_unlisted(hold.then_some(HOLD))),

@@ -48,9 +48,7 @@ pub(super) fn run(keeper: Connection) -> Result<(), Error> {
         Order::Stop { patience } => Some(patience),
         Order::Serve => {
             let (vm, client) = (vm.clone(), Connection::new(fds.pop()?));
-            if let Err(error) =
-                thread::Builder::new().spawn(move || vm.wait().serve(&client))
-            {
+            if let Err(error) = thread::Builder::new().spawn(move || vm.wait().serve(&client)) {
                 tracing::error!("cannot serve a client: {error}");
             }
             None

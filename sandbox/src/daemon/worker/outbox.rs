@@ -51,7 +51,8 @@ impl Outbox {
 
 impl Shared {
     fn start(&self) -> SyncSender<Item> {
-        let ((queue, items), keeper, lost) = (mpsc::sync_channel(CAPACITY), self.keeper.clone(), self.lost.clone());
+        let ((queue, items), keeper, lost) =
+            (mpsc::sync_channel(CAPACITY), self.keeper.clone(), self.lost.clone());
         let deliver = move || {
             items.into_iter().try_for_each(|item| {
                 if let Item::Report(report, fds) = &item {

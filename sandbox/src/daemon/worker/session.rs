@@ -34,7 +34,12 @@ pub(super) fn start(vm: &Vm, spec: CommandSpec) -> Result<Child, Error> {
 }
 
 /// Relays the command's streams and the client's signals, then reports how it ended.
-pub(super) fn attend(started: Result<Child, Error>, is_session: bool, pipes: Vec<OwnedFd>, client: &Connection) -> io::Result<()> {
+pub(super) fn attend(
+    started: Result<Child, Error>,
+    is_session: bool,
+    pipes: Vec<OwnedFd>,
+    client: &Connection,
+) -> io::Result<()> {
     let pipes = <[OwnedFd; 3]>::try_from(pipes).map_err(|_| io::ErrorKind::InvalidInput)?;
     let [stdin, stdout, stderr] = pipes.map(File::from);
     let mut child = match started {
@@ -56,10 +61,15 @@ pub(super) fn attend(started: Result<Child, Error>, is_session: bool, pipes: Vec
         scope.spawn(|| {
             steer(remote, client)?;
             // What a lost terminal would send. A command that has ended gets nothing.
-            if is_session { remote.detach() } else { remote.signal(Signal::Hangup).and_then(|()| remote.signal(Signal::Continue)) }
+            if is_session {
+                remote.detach()
+            } else {
+                remote.signal(Signal::Hangup).and_then(|()| remote.signal(Signal::Continue))
+            }
         });
         let outputs = [(child.stdout.take(), stdout), (child.stderr.take(), stderr)];
-        let relays = outputs.map(|(output, pipe)| output.map(|output| scope.spawn(move || show(output, pipe))));
+        let relays = outputs
+            .map(|(output, pipe)| output.map(|output| scope.spawn(move || show(output, pipe))));
         let status = child.wait();
         relays.into_iter().flatten().for_each(|relay| drop(relay.join()));
         client.finish_receiving();

@@ -44,7 +44,11 @@ pub(super) fn ask(cache: &Cache, run: Run<'_>) -> Registries {
         answers.fold(Registries::default(), |mut all, one| {
             all.hosts.extend(one.hosts);
             all.mirrors.extend(one.mirrors);
-            Registries { npm: all.npm.or(one.npm), incomplete: all.incomplete.or(one.incomplete), ..all }
+            Registries {
+                npm: all.npm.or(one.npm),
+                incomplete: all.incomplete.or(one.incomplete),
+                ..all
+            }
         })
     })
 }
@@ -52,7 +56,8 @@ pub(super) fn ask(cache: &Cache, run: Run<'_>) -> Registries {
 impl Inquiry<'_> {
     /// `line` is split at spaces.
     fn output(&self, line: &str) -> Option<String> {
-        let output = (self.run)(&line.split(' ').collect::<Vec<_>>()).filter(|output| output.status.success())?;
+        let output = (self.run)(&line.split(' ').collect::<Vec<_>>())
+            .filter(|output| output.status.success())?;
         Some(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
@@ -76,7 +81,8 @@ fn apt(inquiry: &mut Inquiry<'_>) -> Option<()> {
     let targets = inquiry.output("apt-get indextargets --no-release-info --format $(REPO_URI)")?;
     inquiry.allow_all_in(&targets);
     // Debian's cloud images name a file that lists mirrors.
-    let mut lists: Vec<_> = targets.lines().filter_map(|line| line.strip_prefix("mirror+file:")).collect();
+    let mut lists: Vec<_> =
+        targets.lines().filter_map(|line| line.strip_prefix("mirror+file:")).collect();
     lists.dedup();
     for list in lists {
         inquiry.allow_all_in(&inquiry.output(&format!("cat {}", list.trim_end_matches('/')))?);
@@ -92,16 +98,28 @@ fn pip(inquiry: &mut Inquiry<'_>) -> Option<()> {
     let setting = |name| settings.lines().filter(move |line| line.contains(name));
 
     let mut open = Vec::new();
-    for index in [index.clone()].into_iter().chain(setting(".extra-index-url=").flat_map(url::all_in)) {
+    for index in
+        [index.clone()].into_iter().chain(setting(".extra-index-url=").flat_map(url::all_in))
+    {
         if let Some(page) = inquiry.visit(&index, "pip/") {
-            page.split("href=\"").skip(1).filter_map(|rest| rest.split('"').next()).for_each(|link| inquiry.allow_all_in(link));
+            page.split("href=\"")
+                .skip(1)
+                .filter_map(|rest| rest.split('"').next())
+                .for_each(|link| inquiry.allow_all_in(link));
             open.push(index);
         }
     }
     if setting("index-url=").next().is_some() && open.first() == Some(&index) {
         let list = |urls: &[Url<'_>]| urls.iter().map(|url| format!(" {url}")).collect::<String>();
-        let plain: String = open.iter().filter(|url| !url.is_secure()).map(|url| format!(" {}", url.authority())).collect();
-        let text = format!("[global]\nindex-url = {index}\nextra-index-url ={}\ntrusted-host ={plain}\n", list(&open[1..]));
+        let plain: String = open
+            .iter()
+            .filter(|url| !url.is_secure())
+            .map(|url| format!(" {}", url.authority()))
+            .collect();
+        let text = format!(
+            "[global]\nindex-url = {index}\nextra-index-url ={}\ntrusted-host ={plain}\n",
+            list(&open[1..])
+        );
         inquiry.mirror("/etc/pip.conf", text);
     }
     Some(())
@@ -128,7 +146,10 @@ fn go(inquiry: &mut Inquiry<'_>) -> Option<()> {
     let checksums = checksums.split(['+', ' ', '\n']).next().filter(|host| host.contains('.'));
     inquiry.found.hosts.extend(checksums.map(String::from));
     let changed = inquiry.output("GOTOOLCHAIN=local go env -changed GOPROXY")?;
-    if !changed.trim().is_empty() && !proxies.contains('@') && url::all_in(proxies).all(|url| url.rule().is_some()) {
+    if !changed.trim().is_empty()
+        && !proxies.contains('@')
+        && url::all_in(proxies).all(|url| url.rule().is_some())
+    {
         inquiry.mirror("/home/agent/.config/go/env", format!("GOPROXY={proxies}\n"));
     }
     Some(())
@@ -137,11 +158,18 @@ fn go(inquiry: &mut Inquiry<'_>) -> Option<()> {
 /// Cargo has no stable way to be asked, but it keeps a folder `HOST-HASH` for each index that it
 /// has used, with that index's own settings. Their `api` is left out: it is for publishing.
 fn cargo_hosts() -> Vec<String> {
-    let cargo = env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")));
+    let cargo = env::var_os("CARGO_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(env::home_dir()?.join(".cargo")));
     let indexes = cargo.and_then(|cargo| fs::read_dir(cargo.join("registry/index")).ok());
     let hosts = |index: fs::DirEntry| {
-        let settings: Value = serde_json::from_slice(&fs::read(index.path().join("config.json")).ok()?).ok()?;
-        let both = format!("https://{} {}", index.file_name().to_str()?.rsplit_once('-')?.0, settings["dl"].as_str()?);
+        let settings: Value =
+            serde_json::from_slice(&fs::read(index.path().join("config.json")).ok()?).ok()?;
+        let both = format!(
+            "https://{} {}",
+            index.file_name().to_str()?.rsplit_once('-')?.0,
+            settings["dl"].as_str()?
+        );
         Some(url::all_in(&both).filter_map(|url| url.rule()).collect::<Vec<_>>())
     };
     indexes.into_iter().flatten().flatten().filter_map(hosts).flatten().collect()

@@ -8,7 +8,9 @@ use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
 use std::{env, io};
 
-use clawk_vmm::{ByteSize, Cache, GuestFile, Image, ImageRef, Kernel, KernelRef, Provider, Rule, Vm};
+use clawk_vmm::{
+    ByteSize, Cache, GuestFile, Image, ImageRef, Kernel, KernelRef, Provider, Rule, Vm,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::stored::Stored;
@@ -70,12 +72,19 @@ impl Registries {
 
     /// Asks the clients, unless the cache has their answers and `again` is false. The default
     /// image is asked only if it has been fetched, in a VM on `provider`.
-    pub fn discover(home: &Home, cache: &Cache, provider: Provider, again: bool) -> Result<Self, Error> {
-        let mut found = Self::cached(cache, &settings_key(), again, || clients::ask_host(home, cache));
+    pub fn discover(
+        home: &Home,
+        cache: &Cache,
+        provider: Provider,
+        again: bool,
+    ) -> Result<Self, Error> {
+        let mut found =
+            Self::cached(cache, &settings_key(), again, || clients::ask_host(home, cache));
         if let Some(image) = cache.cached_image(&ImageRef::default()) {
             let own = Self::cached(cache, image.id(), again, || {
                 let kernel = cache.cached_kernel(&KernelRef::Default);
-                let asked = kernel.and_then(|kernel| ask_image(cache, provider, &image, kernel).ok());
+                let asked =
+                    kernel.and_then(|kernel| ask_image(cache, provider, &image, kernel).ok());
                 asked.unwrap_or(Self { incomplete: Some(SystemTime::now()), ..Self::default() })
             });
             found.hosts.extend(own.hosts);
@@ -91,7 +100,10 @@ impl Registries {
     /// A cache that cannot be written only costs time.
     fn cached(cache: &Cache, key: &str, again: bool, ask: impl FnOnce() -> Self) -> Self {
         let folder = cache.path().join("registries").join(key);
-        let is_good = |found: &Self| !again && found.incomplete.is_none_or(|since| since.elapsed().is_ok_and(|age| age < RETRY));
+        let is_good = |found: &Self| {
+            !again
+                && found.incomplete.is_none_or(|since| since.elapsed().is_ok_and(|age| age < RETRY))
+        };
         let stored = || Self::load(&folder).ok().flatten().filter(is_good);
         stored().unwrap_or_else(|| {
             let lock = || -> io::Result<File> {
@@ -100,7 +112,7 @@ impl Registries {
             };
             let _lock = lock();
             stored().unwrap_or_else(|| {
-                let found = ask();
+                let found = cache.report("Asking package clients for their registries", ask);
                 let _ = found.store(&folder);
                 found
             })
@@ -135,7 +147,12 @@ fn settings_key() -> String {
     digest::short(format!("{changed:?} {:?}", VARIABLES.map(env::var_os)))
 }
 
-fn ask_image(cache: &Cache, provider: Provider, image: &Image, kernel: Kernel) -> Result<Registries, Error> {
+fn ask_image(
+    cache: &Cache,
+    provider: Provider,
+    image: &Image,
+    kernel: Kernel,
+) -> Result<Registries, Error> {
     let machine = Vm::builder().cache(cache.clone()).provider(provider).memory(ByteSize::gib(1));
     let vm = machine.prepared_image(image.clone()).prepared_kernel(kernel).boot()?;
     Ok(clients::ask(cache, &|args| vm.command("env").args(args).output().ok()))

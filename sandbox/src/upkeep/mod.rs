@@ -1,0 +1,1 @@
+//! What a home and its cache hold, and removing what no sandbox uses.
