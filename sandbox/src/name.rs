@@ -33,6 +33,15 @@ impl SandboxName {
         Self(if stem.is_empty() { "sandbox".into() } else { stem })
     }
 
+    /// The name nearest to that of a ticket, which is a branch's and so may have slashes.
+    pub fn of_ticket(title: &str) -> Self {
+        title.parse().unwrap_or_else(|_| {
+            let name = Self::of_folder(Path::new(&title.replace('/', "-")));
+            let is_cut = name.0.chars().count() == MAX_STEM;
+            if is_cut { name.with_suffix(title.as_bytes()) } else { name }
+        })
+    }
+
     /// This name, with six hex digits that depend on `salt`.
     pub(crate) fn with_suffix(&self, salt: &[u8]) -> Self {
         let digest = Sha256::digest(salt);
@@ -99,6 +108,13 @@ mod tests {
     fn a_folder_keeps_as_much_of_its_name_as_it_can() {
         let name = SandboxName::of_folder(Path::new("/home/.Café (old) v1.2"));
         assert_eq!((name.as_str(), name.hostname().as_str()), ("Café-old-v1.2", "Caf--old-v1-2"));
+    }
+
+    #[test]
+    fn long_tickets_that_begin_alike_get_names_of_their_own() {
+        assert_eq!(SandboxName::of_ticket("fix/login#2").as_str(), "fix-login-2");
+        let name = |end| SandboxName::of_ticket(&format!("fix/{}{end}", "x".repeat(80)));
+        assert_ne!(name(1), name(2));
     }
 
     proptest! {

@@ -1,6 +1,7 @@
 //! `clawk create`, `up`, `down` and `destroy`.
 
-use clawk_sandbox::Error;
+use clawk_sandbox::ticket::Ticket;
+use clawk_sandbox::{Error, Sandbox, SandboxName};
 
 use crate::args::{Shape, Target};
 use crate::host::Host;
@@ -21,11 +22,44 @@ pub fn down(host: &Host, target: &Target) -> Result<(), Error> {
 }
 
 pub fn destroy(host: &Host, target: &Target, force: bool) -> Result<(), Error> {
-    if force && host.find(target.name.as_ref())?.is_none() {
+    let found = host.find(target.name.as_ref())?;
+    // An interruption may have left a ticket without its sandbox.
+    let name = found.as_ref().map(Sandbox::name).or(target.name.as_ref());
+    if let Some(name) = name
+        && let Some(ticket) = Ticket::open(&host.home, name)?
+    {
+        return destroy_ticket(name, found.as_ref(), ticket, force);
+    }
+    if force && found.is_none() {
         return Ok(());
     }
     let sandbox = host.require(target.name.as_ref())?;
     sandbox.destroy()?;
     notice(format_args!("{} is destroyed; its workspace is untouched", sandbox.name()));
+    Ok(())
+}
+
+fn destroy_ticket(
+    name: &SandboxName,
+    sandbox: Option<&Sandbox>,
+    mut ticket: Ticket,
+    force: bool,
+) -> Result<(), Error> {
+    let mut check = || match ticket.unsaved_work().join("\n  ") {
+        lines if lines.is_empty() => Ok(()),
+        lines => Err(Error::Invalid(format!(
+            "{name} has work that is nowhere else:\n  {lines}\nCommit it and run `clawk pr {name}`, or drop the worktrees with `clawk destroy -f {name}`."
+        ))),
+    };
+    if !force {
+        check()?;
+        // The guest may have written more in the meantime.
+        if sandbox.map_or(Ok(false), Sandbox::down)? {
+            check()?;
+        }
+    }
+    sandbox.map_or(Ok(()), Sandbox::destroy)?;
+    ticket.remove()?;
+    notice(format_args!("{name} is destroyed with its worktrees; its branches stay"));
     Ok(())
 }

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use clawk_sandbox::{Error, Live, Record, Sandbox, SandboxName, Status, StopReason};
+use clawk_sandbox::ticket::{BranchReport, Report};
+use clawk_sandbox::{Error, Forward, Live, Record, Sandbox, SandboxName, Status, StopReason};
 use clawk_vmm::Provider;
 use serde_json::{Value, json};
 
+use super::tickets;
 use crate::args::{Format, Query};
 use crate::host::Host;
 use crate::output;
@@ -16,10 +18,11 @@ struct Summary {
     provider: Provider,
     live: Option<Live>,
     stop_reason: Option<StopReason>,
+    branches: Vec<BranchReport>,
 }
 
 impl Summary {
-    fn of(sandbox: &Sandbox) -> Result<Self, Error> {
+    fn of(sandbox: &Sandbox, branches: Vec<BranchReport>) -> Result<Self, Error> {
         let record = sandbox.record()?;
         let (provider, live, stop_reason) = match sandbox.status()? {
             Status::Running(live) => (live.provider, Some(live), None),
@@ -27,7 +30,7 @@ impl Summary {
                 (provider.unwrap_or(record.provider), None, reason)
             }
         };
-        Ok(Self { name: sandbox.name().clone(), record, provider, live, stop_reason })
+        Ok(Self { name: sandbox.name().clone(), record, provider, live, stop_reason, branches })
     }
 
     fn vm_state(&self) -> &'static str {
@@ -41,6 +44,43 @@ impl Summary {
         }
     }
 
+    fn rows(&self) -> Vec<(&'static str, String)> {
+        let Self { name, record, provider, .. } = self;
+        let Record { cpus, memory, kernel, declared, network, .. } = record;
+        let allowed = network.allowed().len() + declared.allow.len();
+        let blocked = network.blocked().len() + declared.deny.len();
+        let mut rows = vec![
+            ("Name", name.to_string()),
+            ("State", self.state()),
+            ("Namespace", record.namespace.clone()),
+            ("Workspace", record.workspace.display().to_string()),
+            ("Image", record.image.name.clone()),
+            (
+                "Machine",
+                format!("{cpus} vCPUs, {memory}, the {} kernel, on {provider}", kernel.name),
+            ),
+            ("Network", format!("{allowed} allowed and {blocked} blocked, on top of its policies")),
+            ("Created", output::timestamp(record.created)),
+        ];
+        rows.extend(self.live.as_ref().map(|live| ("Process", live.worker_pid.to_string())));
+        rows.extend(record.forwards.iter().map(|Forward { host, guest }| {
+            ("Forward", format!("127.0.0.1:{host} to the guest's {guest}"))
+        }));
+        rows.extend(self.branches.iter().map(
+            |BranchReport { name, branch, status, pr_url, .. }| {
+                (
+                    "Branch",
+                    format!("{name}: {branch} ({status}) {}", pr_url.as_deref().unwrap_or("")),
+                )
+            },
+        ));
+        rows.extend(record.changed_sources().into_iter().map(|file| {
+            let file = file.display();
+            ("Changed", format!("{file} has changed; it applies anew after `clawk destroy {name}`"))
+        }));
+        rows
+    }
+
     fn json(&self) -> Value {
         let milliseconds = |duration: Duration| (duration.as_secs_f64() * 1e6).round() / 1e3;
         let boot = self.live.as_ref().and_then(|live| live.boot).map(|(total, vm)| {
@@ -51,6 +91,9 @@ impl Summary {
                 "setup": milliseconds(vm.setup),
             })
         });
+        let forward =
+            |forward: &Forward| json!({ "host_port": forward.host, "guest_port": forward.guest });
+        let changed = self.record.changed_sources();
         json!({
             "name": self.name,
             "vm_state": self.vm_state(),
@@ -66,8 +109,12 @@ impl Summary {
             "pid": self.live.as_ref().map(|live| live.worker_pid),
             "keeper_pid": self.live.as_ref().map(|live| live.keeper_pid),
             "boot_ms": boot,
-            "forwards": [],
-            "branches": [],
+            "namespace": self.record.namespace,
+            "mode": if self.branches.is_empty() { "cwd" } else { "ticket" },
+            "forwards": self.record.forwards.iter().map(forward).collect::<Vec<_>>(),
+            "branches": self.branches,
+            "mod_changed": !changed.is_empty(),
+            "changed_files": changed,
         })
     }
 }
@@ -76,7 +123,8 @@ impl Summary {
 pub fn list(host: &Host, format: Format) -> Result<(), Error> {
     let mut summaries = Vec::new();
     for sandbox in host.home.list()? {
-        match Summary::of(&sandbox) {
+        let report = Report::of(&host.home, sandbox.name(), false);
+        match report.and_then(|report| Summary::of(&sandbox, report.branches)) {
             Ok(summary) => summaries.push(summary),
             Err(Error::NoSuchSandbox(_)) => {}
             Err(error) => output::notice(error),
@@ -104,30 +152,14 @@ pub fn list(host: &Host, format: Format) -> Result<(), Error> {
 }
 
 pub fn status(host: &Host, query: &Query, brief: bool) -> Result<(), Error> {
-    let summary = Summary::of(&host.require(query.target.name.as_ref())?)?;
+    let sandbox = host.require(query.target.name.as_ref())?;
+    let branches = if brief { Vec::new() } else { tickets::branches(host, &sandbox)? };
+    let summary = Summary::of(&sandbox, branches)?;
     if query.format.json {
         return output::json(summary.json());
     }
     if brief {
         return output::line(format_args!("{} {}", summary.name, summary.state()));
     }
-    let record = &summary.record;
-    let (allowed, blocked) = (record.network.allowed().len(), record.network.blocked().len());
-    let rows = [
-        ("Name", summary.name.to_string()),
-        ("State", summary.state()),
-        ("Workspace", record.workspace.display().to_string()),
-        ("Image", record.image.name.clone()),
-        (
-            "Machine",
-            format!(
-                "{} vCPUs, {}, the {} kernel, on {}",
-                record.cpus, record.memory, record.kernel.name, summary.provider
-            ),
-        ),
-        ("Network", format!("{allowed} allowed, {blocked} blocked; everything else is refused")),
-        ("Created", output::timestamp(record.created)),
-    ];
-    let worker = summary.live.as_ref().map(|live| ("Process", live.worker_pid.to_string()));
-    output::table(rows.into_iter().chain(worker).map(|(label, value)| [label.into(), value]))
+    output::table(summary.rows().into_iter().map(|(label, value)| [label.into(), value]))
 }

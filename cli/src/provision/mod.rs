@@ -118,7 +118,7 @@ fn apply(host: &Host, shape: &Shape, record: &mut Record) {
 
 /// Applies the flags to a sandbox that exists, and returns its record from before. A flag that
 /// cannot take effect is an error, never ignored.
-fn reconfigure(host: &Host, sandbox: &Sandbox, shape: &Shape) -> Result<Record, Error> {
+pub fn reconfigure(host: &Host, sandbox: &Sandbox, shape: &Shape) -> Result<Record, Error> {
     let (name, before) = (sandbox.name(), sandbox.record()?);
     if let Some(reference) = &host.globals.image
         && host.cache.image(reference)?.id() != before.image.id

@@ -121,6 +121,13 @@ pub struct Review {
 #[derive(Debug)]
 pub struct Approved(pub(super) Blueprint);
 
+impl Approved {
+    /// What was approved.
+    pub fn blueprint(&self) -> &Blueprint {
+        &self.0
+    }
+}
+
 impl Blueprint {
     /// Compares each file with what `home` remembers of it.
     pub fn review(self, home: &Home) -> Result<Review, Error> {

@@ -52,14 +52,20 @@ impl<'a> Git<'a> {
     }
 
     /// Does not consult the `.git` in the folder.
-    pub(super) fn with_git_folder(self, git_folder: &Path) -> Self {
-        Self { git_folder: Some(git_folder.into()), ..self }
+    pub(super) fn with_git_folder(self, git_folder: Option<&Path>) -> Self {
+        Self { git_folder: git_folder.map(Into::into), ..self }
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        &self.folder
     }
 
     /// `program` is git, or something that runs it.
     pub(super) fn command(&self, program: &str) -> Command {
         let mut command = self.home.host_command(program);
         command.current_dir(&self.folder).env("GIT_EDITOR", "true");
+        // Looking must not take the index's lock from the guest's git.
+        command.env("GIT_OPTIONAL_LOCKS", "0");
         for name in INHERITED {
             command.env_remove(name);
         }
@@ -101,6 +107,18 @@ impl<'a> Git<'a> {
     /// The commit that `name` stands for.
     pub(super) fn commit(&self, name: &str) -> Option<String> {
         self.run(["rev-parse", "--quiet", "--verify", &format!("{name}^{{commit}}")]).ok()
+    }
+
+    /// How many commits the `git rev-list` arguments `range` select.
+    pub(super) fn count(&self, range: &[&str]) -> Result<usize, Error> {
+        let args = [&["rev-list", "--ignore-missing"], range, &["--"]].concat();
+        Ok(self.run(args)?.lines().count())
+    }
+
+    /// How many paths differ from HEAD, untracked ones included. Submodules are not entered.
+    pub(super) fn uncommitted(&self) -> Result<usize, Error> {
+        let args = ["status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=all"];
+        Ok(self.run(args)?.lines().count())
     }
 
     pub(super) fn is_ancestor(&self, older: &str, newer: &str) -> bool {

@@ -83,9 +83,17 @@ fn named<T>(
 
 fn namespace(cursor: &mut Cursor) -> Parsed<NamespaceBlock> {
     let mut block = NamespaceBlock::default();
-    cursor.block(|cursor| match cursor.keyword("a directive of `namespace`", NAMESPACE)? {
-        key if key.text == "network" => network::network(cursor, &mut block.network),
-        key => supplies::directive(cursor, &key, &mut block.supplies),
+    cursor.block(|cursor| {
+        let word = cursor.peek().text.as_str();
+        if SANDBOX.contains(&word) && !NAMESPACE.contains(&word) {
+            let choices = NAMESPACE.join(", ");
+            let message = format!("`{word}` belongs in a `sandbox`; a namespace holds {choices}");
+            return Err(cursor.peek().remark(message));
+        }
+        match cursor.keyword("a directive of `namespace`", NAMESPACE)? {
+            key if key.text == "network" => network::network(cursor, &mut block.network),
+            key => supplies::directive(cursor, &key, &mut block.supplies),
+        }
     })?;
     Ok(block)
 }

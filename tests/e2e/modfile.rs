@@ -1,0 +1,48 @@
+//! `clawk.mod`, from the question on the terminal to what the guest sees.
+
+use std::fs;
+
+use crate::fixture::{Outcome, Project, Pty, assert_contains};
+use crate::workspace::on_host;
+
+#[test]
+fn a_file_takes_effect_once_it_is_approved_on_a_terminal() {
+    let project = Project::new();
+    on_host(&project, "mkdir ../data; echo shared > ../data/file; echo secret > .env");
+    let text = "sandbox ( vm ( cpu 1 ) shares ( ../data ~/data ) hide .env private out )";
+    fs::write(project.repo.join("clawk.mod"), text).unwrap();
+    assert_contains(&project.script("true").fails_with(125), "--yes");
+
+    for (answer, is_approved) in [("\n", false), ("y\n", true)] {
+        let mut pty = Pty::new(24, 200);
+        let mut clawk = pty.spawn(project.clawk(&["up"]));
+        pty.expect("data as /home/agent/data");
+        pty.expect("Approve? [y/N] ");
+        pty.press(answer);
+        assert_eq!(clawk.wait().unwrap().success(), is_approved);
+        assert_eq!(project.sandboxes().len(), usize::from(is_approved));
+    }
+    let seen =
+        project.sh("nproc; cat ~/data/file; ! touch ~/data/new && test ! -e .env && touch out/a");
+    assert_eq!(seen, "1\nshared");
+    assert!(!project.repo.join("out/a").exists());
+
+    project.sh("rm clawk.mod");
+    assert_eq!(project.json(&["status"])["mod_changed"], true);
+    project.clawk(&["destroy"]).succeeds();
+    assert_contains(&project.script("cat .env").fails_with(125), "- hide .env");
+}
+
+#[test]
+fn a_root_shares_its_folder_and_the_repositories_that_it_includes() {
+    let project = Project::new();
+    on_host(
+        &project,
+        "git init -q api; git init -q ../lib; touch api/.env api/key api/a ../lib/.env ../lib/key
+        echo 'sandbox ( includes ( api ../lib ) hide .env )' > clawk.mod
+        echo 'sandbox ( hide key )' > api/clawk.mod",
+    );
+    project.clawk(&["up", "--yes"]).succeeds();
+    let seen = project.sh("echo $(ls -A api) / $(ls -A ../lib) / $(ls)");
+    assert_eq!(seen, ".git a clawk.mod / .git key / api clawk.mod");
+}
