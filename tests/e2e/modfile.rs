@@ -1,6 +1,10 @@
 //! `clawk.mod`, from the question on the terminal to what the guest sees.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+
+use clawk_lab::Server;
 
 use crate::fixture::{Outcome, Project, Pty, assert_contains};
 use crate::workspace::on_host;
@@ -45,4 +49,30 @@ fn a_root_shares_its_folder_and_the_repositories_that_it_includes() {
     project.clawk(&["up", "--yes"]).succeeds();
     let seen = project.sh("echo $(ls -A api) / $(ls -A ../lib) / $(ls)");
     assert_eq!(seen, ".git a clawk.mod / .git key / api clawk.mod");
+}
+
+#[test]
+fn a_failed_hook_keeps_the_sandbox_and_apply_reaches_it_at_once() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let host = format!("host.clawk.internal:{}", listener.local_addr().unwrap().port());
+    let _server = Server::start(listener, |mut stream| {
+        BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+        stream.write_all(b"HTTP/1.0 200 OK\r\n\r\nreached")
+    });
+    let project = Project::new();
+    let apply = |rules: &str| {
+        fs::write(project.outside().join("rules"), format!("policy corp ( {rules} )")).unwrap();
+        project.clawk(&["apply", "-f", "../rules"]).succeeds();
+    };
+    apply("");
+    let text = r#"sandbox ( network ( use corp ) on create "test -e ready" )"#;
+    fs::write(project.repo.join("clawk.mod"), text).unwrap();
+    assert_contains(&project.clawk(&["up", "--yes"]).fails_with(1), "test -e ready");
+    assert_eq!(project.json(&["status"])["vm_state"], "running");
+
+    on_host(&project, "touch ready");
+    let fetch = format!("curl -sm 20 {host} || echo refused");
+    assert_eq!(project.sh(&fetch), "refused");
+    apply(&format!("allow {host}"));
+    assert_eq!(project.sh(&fetch), "reached");
 }

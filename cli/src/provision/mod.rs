@@ -28,14 +28,15 @@ pub enum Which<'a> {
     Ephemeral(Option<&'a SandboxName>),
 }
 
-/// A boot that fails leaves things as they were, so that a bad flag does not stick.
+/// A boot that fails leaves things as they were, so that a bad flag does not stick. After a hook
+/// that fails, the sandbox stays up to be looked into.
 pub fn bring_up(host: &Host, which: Which<'_>, shape: &Shape) -> Result<(Sandbox, Lease), Error> {
     let (sandbox, created) = obtain(host, which, shape)?;
     let before = if created { None } else { Some(reconfigure(host, &sandbox, shape)?) };
     let outcome = start::up(host, &sandbox);
     // The boot's own error is the one to report.
     let _ = match (&outcome, before) {
-        (Ok(_), _) => Ok(()),
+        (Ok(_) | Err(Error::Hook(_)), _) => Ok(()),
         (Err(_), None) => sandbox.destroy(),
         (Err(_), Some(before)) => sandbox.edit(|record| {
             *record = before;

@@ -10,10 +10,10 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::part::Part;
-use super::{Blueprint, inert, text};
+use super::{Blueprint, inert};
 use crate::shelf::Shelved;
 use crate::stored::Stored;
-use crate::{Error, Home};
+use crate::{Error, Home, digest};
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Approval {
@@ -40,7 +40,7 @@ impl Shelved for Approval {
 }
 
 fn key(file: &Path) -> String {
-    text::digest(file.as_os_str().as_encoded_bytes())[..32].into()
+    digest::short(file.as_os_str().as_encoded_bytes())
 }
 
 impl Approval {

@@ -31,7 +31,7 @@ pub use self::remark::inert;
 pub(crate) use self::remark::suggest;
 use self::syntax::Blocks;
 use crate::error::Context;
-use crate::{Error, Namespace, Record, RuleSet, Workspace};
+use crate::{Error, Namespace, Record, RuleSet, Workspace, digest};
 
 /// The name under which a workspace keeps its file.
 pub const FILE_NAME: &str = "clawk.mod";
@@ -59,7 +59,7 @@ impl ModFile {
         let (blocks, warnings) =
             parser::parse(&text).map_err(|remark| Error::Invalid(remark.in_full(path, &text)))?;
         let warnings = warnings.iter().map(|remark| remark.headline(path, &text)).collect();
-        Ok(Some(Self { path: path.into(), digest: text::digest(&text), blocks, warnings }))
+        Ok(Some(Self { path: path.into(), digest: digest::short(&text), blocks, warnings }))
     }
 
     /// Like [`read`](Self::read), for a file that must exist.
@@ -119,8 +119,8 @@ fn contents(path: &Path) -> Result<Option<String>, Error> {
 impl Record {
     /// The `clawk.mod` files that have been edited, added or deleted since the record was made.
     pub fn changed_sources(&self) -> Vec<&Path> {
-        let is_same = |path, digest: &Option<String>| {
-            contents(path).is_ok_and(|text| text.map(text::digest) == *digest)
+        let is_same = |path, known: &Option<String>| {
+            contents(path).is_ok_and(|text| text.map(digest::short) == *known)
         };
         let changed = self.sources.iter().filter(|(path, digest)| !is_same(path, digest));
         changed.map(|(path, _)| path.as_path()).collect()

@@ -7,8 +7,8 @@ use clawk_sandbox::Error;
 use clawk_sandbox::modfile::{ModFile, inert};
 
 use crate::host::Host;
-use crate::output;
 use crate::provision::own_folders;
+use crate::{output, start};
 
 struct Applier<'a> {
     host: &'a Host,
@@ -19,7 +19,12 @@ struct Applier<'a> {
 /// One broken file does not stop the others.
 pub fn apply(host: &Host, path: &Path, dry_run: bool) -> Result<(), Error> {
     let mut applier = Applier { host, dry_run, has_stored: false };
-    if path.is_dir() { applier.folder(path) } else { applier.file(path) }
+    let outcome = if path.is_dir() { applier.folder(path) } else { applier.file(path) };
+    let reloaded = if applier.has_stored { start::reload_all(host) } else { Ok(()) };
+    if let (Err(_), Err(second)) = (&outcome, &reloaded) {
+        output::notice(second);
+    }
+    outcome.and(reloaded)
 }
 
 impl Applier<'_> {

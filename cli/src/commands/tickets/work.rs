@@ -29,6 +29,9 @@ pub struct Work {
     /// Name the sandbox otherwise
     #[arg(long)]
     name: Option<SandboxName>,
+    /// Keep the agent's own permission prompts
+    #[arg(long)]
+    pub safe: bool,
     #[command(flatten)]
     shape: Shape,
 }
@@ -48,7 +51,7 @@ pub fn work(host: &Host, work: Work) -> Result<ExitCode, Error> {
         notice(format_args!("{name} is ready; `clawk attach {name}` starts the agent in it"));
         return Ok(ExitCode::SUCCESS);
     }
-    run(host, Run { sandbox: Some(name), shape: work.shape, ..Run::default() })
+    run(host, Run { sandbox: Some(name), safe: work.safe, shape: work.shape, ..Run::default() })
 }
 
 /// A ticket that exists is never made again, whatever the files here say.
