@@ -1,5 +1,5 @@
 # Sourced by scripts/test and scripts/bench: an optimised clawk on the PATH, and a cache that
-# holds the default image and both kernels. The first time, that takes about a quarter of an hour.
+# holds the default image, both kernels and the agents. The first time, that takes about a quarter of an hour.
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 scripts/setup test </dev/null
@@ -16,3 +16,4 @@ cargo build --locked --release --workspace --bins >&2
 PATH=$release:$PATH
 clawk doctor --fix --kernel stock >&2
 clawk kernel build >&2
+clawk update claude codex opencode pi >&2

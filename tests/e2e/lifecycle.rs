@@ -154,8 +154,10 @@ fn a_failed_boot_shows_the_console_and_leaves_nothing() {
     let project = Project::new();
     // The same kernel, made to look for an init that is not there.
     let mut kernel = fs::read(fast_kernel()).unwrap();
-    let name = kernel.windows(7).position(|window| window == b"\0/init\0").unwrap();
-    kernel[name + 2] = b'x';
+    // The linker may have made that name the tail of another.
+    let names: Vec<_> =
+        (0..kernel.len()).filter(|&at| kernel[at..].starts_with(b"/init\0")).collect();
+    names.into_iter().for_each(|at| kernel[at + 1] = b'x');
     fs::write(project.outside().join("vmlinux"), kernel).unwrap();
     busybox().save_as_docker_tar(&project.outside().join("image.tar")).unwrap();
     let run = || {

@@ -6,6 +6,7 @@
 // Fixtures panic when they fail, as tests do.
 #![allow(clippy::unwrap_used)]
 
+mod agents;
 mod commands;
 mod embedding;
 mod fixture;

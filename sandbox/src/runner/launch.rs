@@ -98,11 +98,7 @@ impl Runner {
                 (folder.join("bin/opencode"), None)
             }
             Self::Pi => {
-                args.extend([
-                    folder.join("dist/bundle/cli.js").into(),
-                    "--append-system-prompt".into(),
-                    INSTRUCTIONS.into(),
-                ]);
+                args.push(folder.join("dist/bundle/cli.js").into());
                 let is_new_enough = platform.node >= Some(PI_NEEDS_NODE);
                 (
                     if is_new_enough {

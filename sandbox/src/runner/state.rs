@@ -12,8 +12,9 @@ use crate::outfit::Outfit;
 use crate::{Error, Record, Sandbox, SandboxName, SharedFolder, digest};
 
 const HOME: &str = "/home/agent";
-/// Claude Code reads this by itself, and the others are pointed at it.
-pub(super) const INSTRUCTIONS: &str = "/etc/claude-code/CLAUDE.md";
+/// pi finds this by itself, above any workspace, and opencode is pointed at it.
+pub(super) const INSTRUCTIONS: &str = "/AGENTS.md";
+const CLAUDE_INSTRUCTIONS: &str = "/etc/claude-code/CLAUDE.md";
 
 impl Sandbox {
     /// The host folder that holds its agents' conversations and settings. It outlives the sandbox,
@@ -69,7 +70,10 @@ pub(crate) fn furnish(
             record.furnishing.memory.join("\n\n"),
         ));
     }
-    outfit.files.push(GuestFile::new(INSTRUCTIONS, instructions(sandbox, record)));
+    let told = instructions(sandbox, record);
+    outfit
+        .files
+        .extend([INSTRUCTIONS, CLAUDE_INSTRUCTIONS].map(|path| GuestFile::new(path, &*told)));
     Ok(())
 }
 

@@ -28,6 +28,8 @@ cd /mnt/cache
 for entry in *; do
     [ "$entry" = images ] && [ -z "$WITH_IMAGE" ] || cp -a --sparse=always "$entry" /var/cache/clawk
 done
+# As the host of further sandboxes it would ask these for their registries, which is slow here.
+rm -r /usr/bin/npm /usr/lib/python3/dist-packages/pip
 cp /mnt/programs/* /usr/local/bin
 sync"#;
 

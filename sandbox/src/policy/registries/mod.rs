@@ -31,7 +31,8 @@ const SETTINGS: [&str; 10] = [
     "~/.cargo/config.toml",
     "~/.cargo/registry/index",
 ];
-const VARIABLES: [&str; 8] = [
+const VARIABLES: [&str; 9] = [
+    "APT_CONFIG",
     "PIP_INDEX_URL",
     "PIP_EXTRA_INDEX_URL",
     "PIP_CONFIG_FILE",
