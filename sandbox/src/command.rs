@@ -43,6 +43,8 @@ pub struct CommandSpec {
     pub separate_stderr: bool,
     /// With a terminal: outlast the client, as a session with this label.
     pub session: Option<String>,
+    /// As the guest's root, without asking its sudo.
+    pub as_root: bool,
 }
 
 impl CommandSpec {
@@ -57,6 +59,7 @@ impl CommandSpec {
             terminal: None,
             separate_stderr: false,
             session: None,
+            as_root: false,
         }
     }
 }

@@ -9,17 +9,21 @@
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 use std::{env, io};
 
 use clawk_vmm::{Image, Kernel};
 
 use crate::error::Context;
+use crate::lock::Locked;
 use crate::{Error, Pinned, Record, Sandbox, SandboxName, Workspace};
 
 /// Where records and disks live. Nothing is created before it is needed.
 #[derive(Clone, Debug)]
 pub struct Home {
     root: PathBuf,
+    /// What was pinned through this handle. Holding it keeps `prune` off until a record names it.
+    held: Arc<Mutex<(Vec<Image>, Vec<Kernel>)>>,
 }
 
 impl Home {
@@ -39,7 +43,7 @@ impl Home {
     }
 
     pub(crate) fn at(root: PathBuf) -> Self {
-        Self { root }
+        Self { root, held: Arc::default() }
     }
 
     /// The folder itself.
@@ -70,15 +74,16 @@ impl Home {
 
     /// Makes `image` independent of the cache. `name` is what the user calls it.
     pub fn pin_image(&self, image: &Image, name: String) -> Result<Pinned, Error> {
-        Ok(Pinned { name, id: image.keep_in(&self.private_folder("images")?)?.id().into() })
+        let kept = image.keep_in(self.private_folder("images")?)?;
+        self.held.locked().0.push(kept);
+        Ok(Pinned { name, id: image.id().into() })
     }
 
     /// Makes `kernel` independent of the cache.
     pub fn pin_kernel(&self, kernel: &Kernel) -> Result<Pinned, Error> {
-        Ok(Pinned {
-            name: kernel.name().into(),
-            id: kernel.keep_in(&self.private_folder("kernels")?)?.id().into(),
-        })
+        let kept = kernel.keep_in(self.private_folder("kernels")?)?;
+        self.held.locked().1.push(kept);
+        Ok(Pinned { name: kernel.name().into(), id: kernel.id().into() })
     }
 
     /// The folders of `record`'s image and kernel.

@@ -23,6 +23,9 @@ pub(super) fn start(vm: &Vm, spec: CommandSpec) -> Result<Child, Error> {
         .current_dir(spec.directory)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped());
+    if spec.as_root {
+        command.as_root();
+    }
     if let Some((rows, columns)) = spec.terminal {
         command.terminal(rows, columns);
         spec.session.map(|label| command.label(label));
