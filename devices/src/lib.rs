@@ -11,6 +11,7 @@ mod buffer;
 mod device;
 mod engine;
 pub mod fs;
+mod journal;
 pub mod mmio;
 pub mod net;
 mod queue;
@@ -22,6 +23,7 @@ pub mod vsock;
 
 pub use buffer::{Reader, Writer};
 pub use device::{Device, Fault, Kind};
+pub use journal::Journal;
 pub use queue::{Queue, Request};
 pub use state::{SavedState, StateError};
 pub use sys::*;

@@ -28,13 +28,22 @@ pub struct Share {
     hidden: Vec<String>,
     private: Vec<PathBuf>,
     git_folder: bool,
+    is_recorded: bool,
 }
 
 impl Share {
     /// Shares the folder `host`, writable, at the absolute path `guest`.
     pub fn new(host: impl Into<PathBuf>, guest: impl Into<PathBuf>) -> Self {
         let (host, guest) = (host.into(), guest.into());
-        Self { host, guest, read_only: false, hidden: vec![], private: vec![], git_folder: false }
+        Self {
+            host,
+            guest,
+            read_only: false,
+            hidden: vec![],
+            private: vec![],
+            git_folder: false,
+            is_recorded: true,
+        }
     }
 
     /// Refuses every write, on the host's side, so that not even the guest's root can lift it.
@@ -64,6 +73,40 @@ impl Share {
         self
     }
 
+    /// Whether the VM's journal, if it has one, covers this share. By default it does.
+    pub fn recorded(mut self, is_recorded: bool) -> Self {
+        self.is_recorded = is_recorded;
+        self
+    }
+
+    /// The host folders that the guest gets: the folder, and then its git folder if that is apart.
+    pub fn host_folders(&self) -> Result<Vec<PathBuf>, Error> {
+        let halves = self.open(0).map_err(invalid)?;
+        Ok(halves.iter().map(|(export, _)| export.host_folder().into()).collect())
+    }
+
+    /// Copies what the guest would see of the folder into the empty folder `to`. No link is
+    /// followed, and where the filesystem can, the copy shares its blocks with the original.
+    pub fn copy_to(&self, to: &Path) -> Result<(), Error> {
+        self.export("share").and_then(|export| export.copy_to(to)).map_err(invalid)
+    }
+
+    /// Those of the relative `paths` at which the guest could not put a file on the host: what is
+    /// hidden or private, and what the host's git would run or trust.
+    pub fn off_limits(
+        &self,
+        paths: impl IntoIterator<Item = PathBuf>,
+    ) -> Result<Vec<PathBuf>, Error> {
+        Ok(self.export("share").map_err(invalid)?.off_limits(paths))
+    }
+
+    fn export(&self, name: &str) -> io::Result<Export> {
+        let export =
+            Export::new(name, &self.host)?.read_only(self.read_only).recorded(self.is_recorded);
+        let export = self.hidden.iter().try_fold(export, |export, pattern| export.hide(pattern))?;
+        self.private.iter().try_fold(export, |export, path| export.mount_point(path))
+    }
+
     fn check_guest_path(&self) -> Result<(), Error> {
         let mut parts = self.guest.components();
         if parts.next() != Some(Component::RootDir)
@@ -81,10 +124,7 @@ impl Share {
     /// Each export's two halves: what the device serves, and what init mounts.
     fn open(&self, index: usize) -> io::Result<Vec<(Export, Mount)>> {
         let (name, git_name) = (format!("share{index}"), format!("git{index}"));
-        let export = Export::new(&name, &self.host)?.read_only(self.read_only);
-        let export = self.hidden.iter().try_fold(export, |export, pattern| export.hide(pattern))?;
-        let export =
-            self.private.iter().try_fold(export, |export, path| export.mount_point(path))?;
+        let export = self.export(&name)?;
         let mount = |export, path: &Path, private: &[PathBuf]| Mount {
             export,
             path: path.into(),
@@ -98,12 +138,16 @@ impl Share {
     }
 }
 
+fn invalid(error: io::Error) -> Error {
+    Error::Invalid(error.to_string())
+}
+
 /// The mounts come in the order in which init must make them.
 pub(crate) fn open_all(shares: &[Share]) -> Result<(Vec<Export>, Vec<Mount>), Error> {
     let mut halves = Vec::new();
     for (index, share) in shares.iter().enumerate() {
         share.check_guest_path()?;
-        halves.extend(share.open(index).map_err(|error| Error::Invalid(error.to_string()))?);
+        halves.extend(share.open(index).map_err(invalid)?);
     }
     let (exports, mut mounts): (_, Vec<Mount>) = halves.into_iter().unzip();
     // A share may lie inside another, which must then be mounted first.

@@ -2,12 +2,15 @@
 
 use std::fs::{self, TryLockError};
 use std::io;
+use std::os::unix::fs::FileExt;
 
 use imago::file::File;
 use imago::io_buffers::{IoVector, IoVectorMut};
 use imago::qcow2::Qcow2;
 use imago::raw::Raw;
-use imago::{DenyImplicitOpenGate, FormatAccess, FormatCreateBuilder, FormatDriverBuilder};
+use imago::{
+    DenyImplicitOpenGate, FormatAccess, FormatCreateBuilder, FormatDriverBuilder, Mapping,
+};
 
 use crate::{Reader, Writer};
 
@@ -23,6 +26,7 @@ pub enum Durability {
 /// An open disk.
 pub struct Disk {
     image: FormatAccess<File>,
+    base: fs::File,
     durability: Durability,
 }
 
@@ -38,17 +42,17 @@ impl Disk {
             }
             TryLockError::Error(error) => error,
         })?;
-        let base = Raw::builder(File::try_from(base)?).open(DenyImplicitOpenGate::default())?;
-        let base = FormatAccess::new(base);
+        let raw = Raw::builder(File::try_from(base.try_clone()?)?);
+        let backing = FormatAccess::new(raw.open(DenyImplicitOpenGate::default())?);
         if overlay.metadata()?.len() == 0 {
             let storage = File::try_from(overlay.try_clone()?)?;
-            Qcow2::<File>::create_builder(storage).size(base.size()).create()?;
+            Qcow2::<File>::create_builder(storage).size(backing.size()).create()?;
         }
         let image = Qcow2::builder(File::try_from(overlay)?)
             .write(true)
-            .backing(Some(base))
+            .backing(Some(backing))
             .open(DenyImplicitOpenGate::default())?;
-        Ok(Self { image: FormatAccess::new(image), durability })
+        Ok(Self { image: FormatAccess::new(image), base, durability })
     }
 
     pub(super) fn size(&self) -> u64 {
@@ -63,6 +67,30 @@ impl Disk {
     pub(super) fn write(&self, from: &Reader<'_>, offset: u64) -> io::Result<()> {
         let (vector, _mapped) = IoVector::from_volatile_slice(from.slices());
         self.image.writev(vector, offset)
+    }
+
+    /// Room for `len` bytes at `offset`, or for those before the end.
+    fn buffer(&self, offset: u64, len: u64) -> io::Result<Vec<u8>> {
+        let len = len.min(self.size().saturating_sub(offset));
+        Ok(vec![0; usize::try_from(len).map_err(io::Error::other)?])
+    }
+
+    /// The bytes of one cluster, unless the overlay leaves it to the base.
+    pub(super) fn own_bytes(&self, offset: u64, len: u64) -> io::Result<Option<Vec<u8>>> {
+        if let (Mapping::Raw { writable: false, .. }, _) = self.image.get_mapping(offset, len)? {
+            return Ok(None);
+        }
+        let mut bytes = self.buffer(offset, len)?;
+        self.image.read(&mut bytes[..], offset).map(|()| Some(bytes))
+    }
+
+    pub(super) fn base_bytes(&self, offset: u64, len: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = self.buffer(offset, len)?;
+        self.base.read_exact_at(&mut bytes, offset).map(|()| bytes)
+    }
+
+    pub(super) fn write_bytes(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.image.write(bytes, offset)
     }
 
     pub(super) fn flush(&self) -> io::Result<()> {

@@ -3,6 +3,7 @@
 mod disk;
 #[cfg(test)]
 mod tests;
+mod undo;
 
 use std::io;
 use std::time::Instant;
@@ -15,7 +16,8 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub use self::disk::{Disk, Durability};
-use crate::{Device, Fault, Kind, Queue, Reader, Request, SavedState, StateError, Writer};
+use self::undo::Recorder;
+use crate::{Device, Fault, Journal, Kind, Queue, Reader, Request, SavedState, StateError, Writer};
 
 const SECTOR_SIZE: u64 = 512;
 /// Fits the smallest queue that a transport offers, beside the header and the status byte.
@@ -33,16 +35,24 @@ struct Header {
 /// The block device.
 pub struct Blk {
     disk: Disk,
+    recorder: Option<Recorder>,
 }
 
 impl Blk {
     /// Serves `disk`.
     pub fn new(disk: Disk) -> Self {
-        Self { disk }
+        Self { disk, recorder: None }
+    }
+
+    /// Saves in `journal`, which has a checkpoint, whatever the guest is about to overwrite. A write
+    /// whose old data cannot be saved fails.
+    #[must_use]
+    pub fn record_in(self, journal: Journal) -> Self {
+        Self { recorder: Some(Recorder::new(journal)), ..self }
     }
 
     /// Answers one request, and returns how much of its output was written.
-    fn serve(&self, request: &mut Request<'_>) -> Result<usize, Fault> {
+    fn serve(&mut self, request: &mut Request<'_>) -> Result<usize, Fault> {
         let header: Header =
             request.input.read_value().map_err(|_| Fault::Malformed("no block header"))?;
         let room = request.output.remaining();
@@ -61,10 +71,21 @@ impl Blk {
         Ok(room)
     }
 
-    fn execute(&self, header: &Header, input: &Reader<'_>, output: &Writer<'_>) -> io::Result<()> {
+    fn execute(
+        &mut self,
+        header: &Header,
+        input: &Reader<'_>,
+        output: &Writer<'_>,
+    ) -> io::Result<()> {
         match header.operation.get() {
             VIRTIO_BLK_T_IN => self.disk.read(output, self.offset(header, output.remaining())?),
-            VIRTIO_BLK_T_OUT => self.disk.write(input, self.offset(header, input.remaining())?),
+            VIRTIO_BLK_T_OUT => {
+                let offset = self.offset(header, input.remaining())?;
+                if let Some(recorder) = &mut self.recorder {
+                    recorder.keep(&self.disk, offset, input.remaining() as u64)?;
+                }
+                self.disk.write(input, offset)
+            }
             VIRTIO_BLK_T_FLUSH => self.disk.flush(),
             _ => Err(io::ErrorKind::Unsupported.into()),
         }

@@ -96,3 +96,30 @@ proptest! {
         prop_assert!(driver.call(&mut blk, 0, &[&header(VIRTIO_BLK_T_IN, 0)], &[1000, model.len() - 1000]) == model);
     }
 }
+
+#[test]
+fn any_checkpoint_can_be_returned_to_even_after_a_rollback() {
+    let (folder, mut driver) = (folder(), Driver::new(1));
+    let journal = Journal::new(folder.path().join("journal"), 0);
+    let checkpoint = || journal.checkpoint(|_| Ok(())).unwrap();
+    let (mut blk, mut model) = (open(&folder).unwrap().record_in(journal.clone()), base_bytes());
+    let mut states = Vec::new();
+    for (fill, sector) in [(1, 127), (2, 128), (3, 2046), (4, 127)] {
+        states.push((checkpoint(), model.clone()));
+        let request = header(VIRTIO_BLK_T_OUT, sector as u64);
+        assert_eq!(driver.call(&mut blk, 0, &[&request, &[fill; 1024]], &[1]), [0]);
+        model[sector * 512..][..1024].fill(fill);
+    }
+    states.push((checkpoint(), model));
+    assert_eq!(journal.clusters_written(1).unwrap(), 3);
+
+    for (number, expected) in [1, 4, 0, 3, 2].map(|index| &states[index]) {
+        checkpoint();
+        blk.disk.roll_back(&journal, *number).unwrap();
+        for (sector, bytes) in (0..).step_by(64).zip(expected.chunks(64 * 512)) {
+            let reply =
+                driver.call(&mut blk, 0, &[&header(VIRTIO_BLK_T_IN, sector)], &[64 * 512, 1]);
+            assert!(reply.starts_with(bytes), "sector {sector} of checkpoint {number}");
+        }
+    }
+}

@@ -10,7 +10,7 @@ use vm_memory::VolatileSlice;
 use super::server::Server;
 use super::{Export, Owner, dispatch};
 use crate::buffer::Scatter;
-use crate::{Device, Fault, Kind, Queue, Reader, SavedState, StateError, Writer};
+use crate::{Device, Fault, Journal, Kind, Queue, Reader, SavedState, StateError, Writer};
 
 /// What the guest mounts: `mount -t virtiofs clawk FOLDER`.
 pub const TAG: &str = "clawk";
@@ -33,6 +33,12 @@ impl Fs {
     /// this device. It is made when first needed. The default is a temporary folder.
     pub fn keep_git_copies_in(mut self, folder: &Path) -> io::Result<Self> {
         self.server.keep_copies_in(folder).map(|()| self)
+    }
+
+    /// Saves in `journal`, which has a checkpoint, whatever the guest is about to change in the
+    /// exports. A change whose old data cannot be saved fails.
+    pub fn record_in(mut self, journal: Journal) -> io::Result<Self> {
+        self.server.record_in(journal).map(|()| self)
     }
 
     /// Calls `bell`, on the device's thread, when the host has changed something that the guest

@@ -1,12 +1,14 @@
 //! What is shared, and on which terms.
 
+use std::ffi::OsStr;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use super::git::Repository;
-use super::hidden::Pattern;
+use super::git::{Guard, Repository};
+use super::hidden::{Hidden, Pattern};
 use super::name::{Name, fold};
 use super::pinned::Pinned;
+use super::stat::FILE;
 
 /// Whom the guest sees as the owner of every file. On the host they belong to the host's user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +26,7 @@ pub struct Export {
     pub(super) path: PathBuf,
     pub(super) root: Pinned,
     pub(super) read_only: bool,
+    pub(super) is_recorded: bool,
     pub(super) hidden: Vec<Pattern>,
     pub(super) mount_points: Vec<Vec<Name>>,
     /// In a git folder that several worktrees use, the entry of the one that the guest has.
@@ -48,6 +51,7 @@ impl Export {
                 path,
                 root,
                 read_only: false,
+                is_recorded: true,
                 hidden,
                 mount_points,
                 own_worktree: None,
@@ -73,6 +77,7 @@ impl Export {
             .and_then(|name| Name::new(name.as_encoded_bytes()).ok());
         Ok(Some(Self {
             own_worktree,
+            is_recorded: self.is_recorded,
             ..Self::new(name, &common_folder)?.read_only(self.read_only)
         }))
     }
@@ -83,6 +88,12 @@ impl Export {
         self.read_only = read_only;
         self.root.pliable = !read_only;
         self
+    }
+
+    /// Whether the device's journal, if it has one, covers this export. By default it does.
+    #[must_use]
+    pub fn recorded(self, is_recorded: bool) -> Self {
+        Self { is_recorded, ..self }
     }
 
     /// Makes what `pattern` matches absent in the guest. It is read as a line of a `.gitignore`
@@ -112,6 +123,27 @@ impl Export {
     /// The shared folder, with every link in its path resolved.
     pub fn host_folder(&self) -> &Path {
         &self.path
+    }
+
+    /// Those of the relative `paths` at which a guest could not put a file on the host: what is
+    /// hidden or private, and what the host's git would run or trust.
+    pub fn off_limits(&self, paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
+        let (mut guard, mut hidden) =
+            (Guard::new([self.host_folder()].into_iter()), Hidden::default());
+        hidden.extend(self.hidden.clone());
+        let is_off_limits = |path: &PathBuf| {
+            let step = |progress, name: &OsStr| hidden.step(&progress, name.as_encoded_bytes());
+            let host_path = self.path.join(path);
+            guard.survey(host_path.parent().unwrap_or(&host_path));
+            path.iter().try_fold(hidden.start(&self.path), step).is_none()
+                || guard.spot(&host_path).is_guarded(FILE)
+        };
+        paths.into_iter().filter(is_off_limits).collect()
+    }
+
+    /// Copies what a guest can see of the export into the empty folder `to`, by way of no link.
+    pub fn copy_to(&self, to: &Path) -> io::Result<()> {
+        super::undo::copy_export(self, to)
     }
 
     pub(super) fn host_path(&self, names: &[Name]) -> PathBuf {

@@ -19,9 +19,11 @@ mod stat;
 mod sys;
 #[cfg(test)]
 mod tests;
+mod undo;
 
 pub use device::{Fs, TAG};
 pub use export::{Export, Owner};
+pub use undo::{Change, History, Version};
 
 /// The outcome of one FUSE request.
 type Result<T> = rustix::io::Result<T>;

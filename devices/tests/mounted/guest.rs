@@ -96,6 +96,10 @@ pub struct Guest {
 
 impl Guest {
     pub fn new(host: &Host, exports: Vec<Export>) -> Self {
+        Self::serving(host, Fs::new(exports, Owner { uid: 0, gid: 0 }).unwrap())
+    }
+
+    pub fn serving(host: &Host, server: Fs) -> Self {
         // The mount then ends with this thread and those that it starts, whatever happens.
         // SAFETY: descriptors stay shared; only the view of the filesystem is split off.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }
@@ -105,7 +109,6 @@ impl Guest {
 
         let (errands, inbox) = mpsc::channel();
         let bell = errands.clone();
-        let server = Fs::new(exports, Owner { uid: 0, gid: 0 }).unwrap();
         let server = server.keep_git_copies_in(&host.top().join("copies")).unwrap();
         let server = server.on_host_change(move || _ = bell.send(Errand::Settle(None)));
 

@@ -8,3 +8,4 @@ mod git;
 mod guest;
 mod posix;
 mod shares;
+mod undo;

@@ -168,6 +168,14 @@ impl Server {
         {
             return Err(Errno::NOTEMPTY);
         }
+        if moving.is_folder() {
+            self.record_move(source, target)?;
+        }
+        match replaced {
+            Some(_) if exchange => self.record_move(target, source)?,
+            Some(old) if old.identity != moving.identity => self.record_loss(target, old.kind())?,
+            _ => {}
+        }
         let (from, to) = (&source.folder.host, &target.folder.host);
         let (old, new) = (source.link.name.as_bytes(), target.link.name.as_bytes());
         from.insist(|| to.insist(|| fs::renameat_with(&from.fd, old, &to.fd, new, flags)))?;

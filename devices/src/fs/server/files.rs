@@ -18,6 +18,7 @@ use crate::fs::name::Name;
 use crate::fs::nodes::{Link, NodeId, ROOT};
 use crate::fs::pinned::Pinned;
 use crate::fs::stat::FILE;
+use crate::fs::undo::Recorder;
 use crate::fs::{Result, errno, sys};
 use crate::{Reader, Writer};
 
@@ -80,7 +81,7 @@ impl Server {
 
     fn open_counted(&mut self, id: NodeId, flags: u32, pid: u32) -> Result<OpenOut> {
         let file = if flags & (abi::O_ACCMODE | abi::O_TRUNC) != 0 {
-            self.admit_contents(id)?
+            self.admit_writer(id, flags & abi::O_TRUNC != 0)?
         } else {
             self.descriptor(id, false).and_then(|_| self.pin(id))?
         };
@@ -112,6 +113,7 @@ impl Server {
         if node.opens == 0 {
             if self.descriptors.get(id).is_some_and(|held| held.writable) {
                 self.own_changes.closed = Some(id);
+                self.recorder.iter_mut().for_each(Recorder::settle);
             }
             self.descriptors.close(id);
         }

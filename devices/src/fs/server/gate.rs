@@ -77,7 +77,8 @@ impl Server {
         let (host_path, hiding, spot) = self.judge(link)?;
         let view = self.copies.view(&folder.host, &link.name)?;
         self.own_changes.links.push(link.clone());
-        Ok(Entry { link: link.clone(), folder, host_path, hiding, spot, view })
+        let entry = Entry { link: link.clone(), folder, host_path, hiding, spot, view };
+        self.record_entry(&entry).map(|()| entry)
     }
 
     /// Admits any change to the file `id`. Returns its entry if that is guarded.
@@ -112,27 +113,42 @@ impl Server {
 
     /// Admits a new name for `id`.
     pub(super) fn admit_hard_link(&mut self, id: NodeId) -> Result<Pinned> {
-        if self.admit_file(id)?.is_some() { Err(Errno::XDEV) } else { self.pin(id) }
+        if self.admit_file(id)?.is_some() {
+            return Err(Errno::XDEV);
+        }
+        let file = self.pin(id)?;
+        self.record_file(id, &file, false).map(|()| file)
     }
 
     /// Admits a change to the metadata of `id`.
     pub(super) fn admit_metadata(&mut self, id: NodeId) -> Result<Pinned> {
         if let Some(entry) = self.admit_file(id)? {
-            self.make_own(id, &entry)?;
+            return self.make_own(id, &entry).and_then(|()| self.pin(id));
         }
-        self.pin(id)
+        let file = self.pin(id)?;
+        self.record_file(id, &file, false).map(|()| file)
     }
 
     /// Admits a change to the contents of `id`, and returns it open for writing.
     pub(super) fn admit_contents(&mut self, id: NodeId) -> Result<Pinned> {
-        if let Some(entry) = self.admit_file(id)? {
-            self.make_own(id, &entry)?;
-            self.own_changes.copies.push(entry.link);
+        self.admit_writer(id, true)
+    }
+
+    /// Admits opening `id` for writing, and changing its contents if `writes`.
+    pub(super) fn admit_writer(&mut self, id: NodeId, writes: bool) -> Result<Pinned> {
+        let guarded = self.admit_file(id)?;
+        if let Some(entry) = &guarded {
+            self.make_own(id, entry)?;
+            self.own_changes.copies.push(entry.link.clone());
         }
         let fd = self.descriptor(id, true)?;
         let file = self.export_of(id)?.root.wrap(fd)?;
+        let is_privileged = file.stat.kind() == FILE && file.stat.permissions & SET_ID != 0;
+        if guarded.is_none() && (writes || is_privileged) {
+            self.record_file(id, &file, writes)?;
+        }
         // The host's kernel would leave these bits on if the host's user is root.
-        if file.stat.kind() == FILE && file.stat.permissions & SET_ID != 0 {
+        if is_privileged {
             sys::set_permissions(&file.fd, file.stat.permissions & !SET_ID)?;
         }
         Ok(file)

@@ -78,6 +78,7 @@ impl Server {
     }
 
     pub(super) fn remove_file(&mut self, entry: &Entry, kind: u32) -> Result<()> {
+        self.record_loss(entry, kind)?;
         if entry.is_guarded(kind) {
             self.copies.remove(&entry.folder.host, &entry.link.name)
         } else {
@@ -99,6 +100,7 @@ impl Server {
         if entry.spot.waypoint || matches!(entry.spot.zone, Zone::Top | Zone::Hooks) {
             return self.copies.remove(host, name);
         }
+        self.record_clearance(entry)?;
         self.remove_leftovers(&folder, MAX_LEFTOVER_DEPTH)?;
         host.remove(name, true)
     }
@@ -130,6 +132,7 @@ impl Server {
         if !harmless::may_reach_host(&entry.spot) {
             return Ok(());
         }
+        self.record_loss(&entry, FILE)?;
         let lock = Name::new(&[link.name.as_bytes(), b".lock"].concat())?;
         let export = self.export(entry.folder.export)?.host_folder();
         self.copies.publish(&entry.folder.host, [&link.name, &lock], |host, guest| {

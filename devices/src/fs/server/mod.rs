@@ -9,6 +9,7 @@ mod leases;
 mod listing;
 mod observe;
 mod persist;
+mod record;
 mod replay;
 mod resolve;
 mod retries;
@@ -29,6 +30,7 @@ use super::descriptors::Descriptors;
 use super::git::{Copies, Guard};
 use super::hidden::{Hidden, Pattern, Progress};
 use super::nodes::{NodeId, Nodes, ROOT};
+use super::undo::Recorder;
 use super::{Export, Owner, Result};
 
 const MAX_PAGES: u16 = 256;
@@ -61,6 +63,9 @@ pub struct Server {
     hiding_at_top: Vec<Progress>,
     guard: Guard,
     copies: Copies,
+    recorder: Option<Recorder>,
+    /// The current request changes the contents of a file.
+    is_writing: bool,
     pub watches: Watches,
     pub replay: Replay,
     own_changes: OwnChanges,
@@ -90,6 +95,8 @@ impl Server {
             hiding_at_top: Vec::new(),
             guard: Guard::new(writable.map(Export::host_folder)),
             copies: Copies::default(),
+            recorder: None,
+            is_writing: false,
             watches: Watches::new(),
             replay: Replay::default(),
             own_changes: OwnChanges::default(),
@@ -161,6 +168,9 @@ impl Server {
             if let Err(error) = self.publish(&link) {
                 tracing::debug!("cannot update the host's {:?}: {error}", link.name);
             }
+        }
+        if let Some(recorder) = &mut self.recorder {
+            recorder.finish(std::mem::take(&mut self.is_writing));
         }
     }
 
