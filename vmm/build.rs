@@ -1,9 +1,10 @@
 //! Builds the guest's init as a static Linux binary, for the crate to embed.
 
-use std::env;
 use std::error::Error;
+use std::hash::{DefaultHasher, Hasher};
 use std::path::PathBuf;
 use std::process::Command;
+use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let workspace = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("..");
@@ -26,10 +27,10 @@ fn main() -> Result<(), Box<dyn Error>> {
                 .into(),
         );
     }
-    println!(
-        "cargo::rustc-env=CLAWK_INIT={}",
-        folder.join(target).join("guest/clawk-init").display()
-    );
+    let (init, mut hash) = (folder.join(target).join("guest/clawk-init"), DefaultHasher::new());
+    hash.write(&fs::read(&init)?);
+    println!("cargo::rustc-env=CLAWK_INIT={}", init.display());
+    println!("cargo::rustc-env=CLAWK_INIT_HASH={:016x}", hash.finish());
     println!("cargo::rerun-if-changed={}", workspace.join("guest").display());
     Ok(())
 }

@@ -84,8 +84,15 @@ pub enum Command {
         #[command(flatten)]
         shape: Shape,
     },
-    /// Shut the sandbox down, and keep its disk
+    /// Shut the sandbox down, and keep its disk but no snapshot
     Down(Target),
+    /// Freeze the guest in memory
+    Pause(Target),
+    /// Continue a sandbox that is paused or saved to disk
+    Resume(Target),
+    /// Save the guest to disk with all its processes, and free its memory
+    #[command(visible_alias = "suspend")]
+    Snapshot(Target),
     /// Delete the sandbox and its disk; the workspace stays
     Destroy {
         #[command(flatten)]
@@ -174,7 +181,7 @@ pub struct Run {
     /// Set a variable; without a value, pass on your own
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     pub env: Vec<OsString>,
-    /// Boot from the start, as every sandbox does in this version
+    /// Boot a new sandbox's kernel, instead of restoring a template
     #[arg(long)]
     pub cold: bool,
     #[command(flatten)]

@@ -41,14 +41,14 @@ pub fn run(sandbox: &Sandbox, mut spec: CommandSpec) -> Result<u8, Error> {
     let terminal = Terminal::detect();
     if let Some(terminal) = &terminal {
         spec.terminal = Some(terminal.size());
-        spec.separate_stderr = spec.session.is_none() && !io::stderr().is_terminal();
+        spec.separate_stderr = !spec.outlasts_client && !io::stderr().is_terminal();
         // In front, so that `-e` wins.
         let described = ["TERM", "COLORTERM"]
             .into_iter()
             .filter_map(|name| Some((name.into(), std::env::var_os(name)?)));
         spec.env.splice(..0, described);
     }
-    let is_session = terminal.is_some() && spec.session.is_some();
+    let is_session = terminal.is_some() && spec.outlasts_client;
     join(sandbox, sandbox.run(spec)?, terminal, is_session)
 }
 
@@ -62,7 +62,7 @@ pub fn resume(sandbox: &Sandbox, which: Attach) -> Result<Option<u8>, Error> {
 fn join(
     sandbox: &Sandbox,
     (running, pipes): (Running, Pipes),
-    terminal: Option<Terminal>,
+    mut terminal: Option<Terminal>,
     is_session: bool,
 ) -> Result<u8, Error> {
     let (running, (events, inbox)) = (Arc::new(running), mpsc::channel());
@@ -82,12 +82,14 @@ fn join(
     {
         terminal.iter().for_each(Terminal::reset_modes);
     }
-    drop(terminal);
-    let Ending::Exited(status) = outcome? else {
-        notice(format_args!(
-            "the agent keeps running; `clawk attach {}` returns to it",
-            sandbox.name()
+    if terminal.take().is_none() && matches!(outcome, Ok(Ending::Detached)) {
+        return Err(Error::Daemon(
+            "the sandbox was saved to disk; the command goes on when it wakes, without its streams"
+                .into(),
         ));
+    }
+    let Ending::Exited(status) = outcome? else {
+        notice(format_args!("detached; `clawk attach {}` returns to it", sandbox.name()));
         return Ok(0);
     };
     let code = status.code().or(status.signal().map(|signal| 128 + signal));

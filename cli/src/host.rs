@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use clawk_sandbox::{Error, Home, Sandbox, SandboxName, Workspace};
+use clawk_sandbox::{Error, Home, Sandbox, SandboxName, Wishes, Workspace};
 use clawk_vmm::Cache;
 
 use crate::args::Globals;
@@ -12,17 +12,17 @@ pub struct Host {
     pub home: Home,
     pub cache: Cache,
     pub globals: Globals,
-    /// The command is to run an agent, which even an ephemeral sandbox must then be fit for.
-    pub starts_agent: bool,
+    /// For any sandbox that the command starts.
+    pub wishes: Wishes,
 }
 
 impl Host {
-    pub fn new(globals: Globals, starts_agent: bool) -> Result<Self, Error> {
+    pub fn new(globals: Globals, wishes: Wishes) -> Result<Self, Error> {
         Ok(Self {
             home: Home::from_env()?,
             cache: Cache::from_env()?.with_progress(Arc::new(Bars::default())),
             globals,
-            starts_agent,
+            wishes,
         })
     }
 

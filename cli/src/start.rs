@@ -11,12 +11,13 @@ pub fn up(host: &Host, sandbox: &Sandbox) -> Result<Lease, Error> {
     let is_stopped = matches!(sandbox.status()?, Status::Stopped { .. });
     if is_stopped {
         prepare_network(host, &record)?;
+        for name in host.home.make_room()? {
+            notice(format_args!("memory is short, so the idle sandbox {name} is saved to disk"));
+        }
     }
-    let lease = sandbox.up(&host.cache, host.starts_agent, |provider| choose(host, provider))?;
-    if is_stopped
-        && !record.forwards.is_empty()
-        && let Status::Running(live) = sandbox.status()?
-    {
+    let lease = sandbox.up(&host.cache, host.wishes, |provider| choose(host, provider))?;
+    if is_stopped && let Status::Running(live) = sandbox.status()? {
+        live.boot.and_then(|boot| boot.notice).into_iter().for_each(notice);
         live.closed_ports
             .values()
             .for_each(|why| notice(format_args!("a forward is closed: {why}")));

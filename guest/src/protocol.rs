@@ -1,8 +1,11 @@
 //! What the host and init say to each other on the control stream.
 //!
-//! Init opens with [`FromGuest::Hello`], the host answers with [`ToGuest::Setup`], and from
-//! [`FromGuest::Ready`] on, any number of channels share the stream. A channel leads to a
-//! command or to a connection.
+//! Init opens with [`FromGuest::Hello`]. The host sends [`ToGuest::Prepare`], after which the
+//! machine may be saved as a template, and then [`ToGuest::Setup`]. From [`FromGuest::Ready`] on,
+//! any number of channels share the stream. A channel leads to a command or to a connection.
+//!
+//! A snapshot holds the init that it was taken with, so a later host must still be able to speak
+//! to that: add variants at the end of an enum, and leave the others as they are.
 //!
 //! Each of a channel's three byte streams has its own flow control: a sender may be [`WINDOW`]
 //! bytes ahead of the credit that it has been given back. Both sides can therefore always read
@@ -14,12 +17,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// Changes whenever a message changes.
+/// Grows whenever a message is added.
 pub const VERSION: u32 = 1;
 /// How many bytes of one stream may be in flight.
 pub const WINDOW: usize = 256 << 10;
 /// The most data in one message.
 pub const CHUNK: usize = 64 << 10;
+
+/// The unit in which memory is lent: a huge page.
+pub const BLOCK: u64 = 2 << 20;
 
 /// Names a channel. The host picks it.
 pub type ChannelId = u32;
@@ -27,6 +33,8 @@ pub type ChannelId = u32;
 /// A message from the host.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ToGuest {
+    /// Do the part of the set-up that is the same for every sandbox.
+    Prepare(Prepare),
     /// Become this machine.
     Setup(Setup),
     /// Open a channel.
@@ -39,6 +47,17 @@ pub enum ToGuest {
     Trust(String),
     /// The host has changed something in a share; see [`replay`](crate::replay).
     SharesChanged,
+    /// The host has slept, or paused the machine. This is the time since the Unix epoch.
+    Clock(Duration),
+    /// Answer under this number.
+    Ask(u32, Question),
+    /// After [`Question::Quiesce`]: carry on as if nothing had happened.
+    Proceed,
+    /// After [`Question::Quiesce`]: this is a restored snapshot, and all its channels are gone.
+    /// Answered with [`FromGuest::Ready`].
+    Restored(Renewal),
+    /// Free what was [lent](Question::Lend).
+    TakeBack,
     /// End every process, make the disk clean and stop the machine.
     Shutdown,
 }
@@ -51,15 +70,77 @@ pub enum FromGuest {
         /// Init's [`VERSION`].
         version: u32,
     },
-    /// The machine is set up.
-    Ready {
+    /// The disk is mounted.
+    Prepared {
         /// The user's shell in this image.
         shell: String,
     },
+    /// The machine is set up.
+    Ready,
     /// The machine could not be set up.
     Failed(String),
     /// Something happened on a channel.
     Channel(ChannelId, Event),
+    /// The answer to the question of this number.
+    Answer(u32, Answer),
+}
+
+/// What the host can ask about the machine as a whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Question {
+    /// Write out the disk, answer, and then say nothing until the host's next message.
+    Quiesce,
+    /// How much has been going on?
+    Usage,
+    /// Set some more free memory aside. It stays where it is until the next `Lend` or `TakeBack`,
+    /// so the host may put zeroes in its place.
+    Lend,
+}
+
+/// One for each kind of [`Question`].
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Answer {
+    /// The stream is empty in both directions.
+    Quiesced,
+    /// So much.
+    Usage(Usage),
+    /// The physical addresses of whole [`BLOCK`]s, or `None` if no more can be spared.
+    Lent(Option<Vec<u64>>),
+}
+
+/// What the guest has done since it booted, and what it holds now.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// The time that its CPUs have worked.
+    pub busy: Duration,
+    /// Bytes through its network card and its connections to the host.
+    pub traffic: u64,
+    /// How many labelled commands run.
+    pub sessions: u32,
+    /// Bytes of memory that are free.
+    pub free_memory: u64,
+}
+
+/// What a guest cannot know after a boot or a restore.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Renewal {
+    /// The time since the Unix epoch.
+    pub now: Duration,
+    /// Seeds the kernel's random number generator.
+    pub entropy: [u8; 32],
+}
+
+/// What all sandboxes of one user have in common.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Prepare {
+    /// The time, and entropy.
+    pub renewal: Renewal,
+    /// The user's uid, and the gid of the user's own group.
+    pub uid: u32,
+    /// The network card's settings.
+    pub network: Network,
+    /// The tag of the virtio-fs device.
+    pub fs_tag: String,
 }
 
 /// Everything that makes one guest differ from another. None of it is on the kernel's command
@@ -68,17 +149,11 @@ pub enum FromGuest {
 pub struct Setup {
     /// The machine's name.
     pub hostname: String,
-    /// The time since the Unix epoch.
-    pub now: Duration,
-    /// Seeds the kernel's random number generator.
-    pub entropy: [u8; 32],
-    /// The user's uid, and the gid of the user's own group.
-    pub uid: u32,
-    /// The network card's settings.
-    pub network: Network,
-    /// The tag of the virtio-fs device.
-    pub fs_tag: String,
-    /// What to mount from that device, parents before children.
+    /// The time, and entropy.
+    pub renewal: Renewal,
+    /// For a disk that is new.
+    pub machine_id: Option<u128>,
+    /// What to mount from the virtio-fs device, parents before children.
     pub mounts: Vec<Mount>,
     /// Where `~/workspace` leads.
     pub workspace: Option<OsString>,
@@ -115,7 +190,7 @@ pub struct Network {
 }
 
 /// One export of the virtio-fs device.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mount {
     /// Its name under the device's root.
     pub export: String,

@@ -1,28 +1,40 @@
-//! Assembles the machine and starts it.
+//! Assembles the machine and starts it, from a kernel or from a saved state.
 
 use std::io::Write;
 use std::panic::resume_unwind;
 use std::thread;
 
-use clawk_devices::mmio::NOTIFY_OFFSET;
+use clawk_devices::mmio::{NOTIFY_OFFSET, TransportState};
 use clawk_devices::vsock::Vsock;
 use clawk_devices::{Device, MmioDevice};
 use clawk_machine::x86_64::layout::{self, Slot};
 use clawk_machine::x86_64::{Bus, load};
-use clawk_machine::{Backend, Config, Context, Error, Exit, Uart};
+use clawk_machine::{Backend, Config, Context, Error, Exit, Uart, UartState, saved};
 use kvm_ioctls::{IoEventAddress, NoDatamatch};
+use serde::{Deserialize, Serialize};
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
 use crate::vcpu::Vcpus;
-use crate::vm::{Vm, open, reserve};
+use crate::vm::{Vm, open};
 use crate::x86_64;
+
+const FORMAT: saved::Format = ("kvm-x86-64", 1);
 
 /// A guest that is running on KVM.
 pub struct Kvm {
     // Fields drop in order: vCPUs stop before their devices, and both before the memory goes.
     vcpus: Vcpus,
-    _devices: Vec<MmioDevice>,
-    _vm: Vm,
+    devices: Vec<MmioDevice>,
+    vm: Vm,
+    kvm: kvm_ioctls::Kvm,
+    nested: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    processors: x86_64::State,
+    uart: UartState,
+    devices: Vec<TransportState>,
 }
 
 impl Kvm {
@@ -30,7 +42,8 @@ impl Kvm {
     pub fn start(config: Config) -> Result<Self, Error> {
         let Config {
             cpus,
-            memory,
+            ram,
+            saved,
             nested,
             mut kernel,
             initrd,
@@ -40,14 +53,15 @@ impl Kvm {
             control_port,
             console,
         } = config;
+        let saved: Option<Saved> = saved.map(|bytes| saved::decode(FORMAT, &bytes)).transpose()?;
         let hangup = control.try_clone().context("share the control stream")?;
         devices.push(Box::new(Vsock::new(control_port, control).context("set up vsock")?));
-        let (kvm, memory, slots) = (open()?, reserve(memory)?, devices.len());
+        let (kvm, memory, slots) = (open()?, ram.memory(), devices.len());
 
         // Copying the kernel takes as long as all of KVM's set-up, which mostly waits.
         thread::scope(|scope| {
-            let loading =
-                scope.spawn(|| load(&memory, &mut kernel, &initrd, &command_line, cpus, slots));
+            let load = || load(memory, &mut kernel, &initrd, &command_line, cpus, slots);
+            let loading = saved.is_none().then(|| scope.spawn(load));
             // Memory comes first: each later change to a VM waits for all that was set up before.
             let vm = Vm::new(&kvm, memory.clone())?;
             x86_64::create_interrupt_controllers(&vm)?;
@@ -56,19 +70,54 @@ impl Kvm {
                 .zip(layout::slots())
                 .map(|(device, slot)| plug(&vm, device, slot));
             let devices = devices.collect::<Result<Vec<_>, _>>()?;
-            let transports = devices.iter().map(|device| device.transport().clone()).collect();
-            let bus = Bus::new(uart(&vm, console)?, transports);
             let vcpus = x86_64::create_vcpus(&kvm, &vm, cpus, nested)?;
 
-            let entry = loading.join().unwrap_or_else(|panic| resume_unwind(panic))?;
-            // The others wait for the guest to start them.
-            vcpus.first().map(|first| x86_64::enter_protected_mode(first, entry)).transpose()?;
-            Ok(Self { vcpus: Vcpus::spawn(vcpus, bus, hangup)?, _devices: devices, _vm: vm })
+            if let (Some(loading), Some(first)) = (loading, vcpus.first()) {
+                // The others wait for the guest to start them.
+                let entry = loading.join().unwrap_or_else(|panic| resume_unwind(panic))?;
+                x86_64::enter_protected_mode(first, entry)?;
+            }
+            if let Some(saved) = &saved {
+                // The interrupt controllers come first, or they would lose what the devices raise.
+                saved.processors.restore(&vm, &vcpus)?;
+                devices
+                    .iter()
+                    .zip(&saved.devices)
+                    .try_for_each(|(device, state)| device.transport().restore(state))?;
+            }
+            let uart = uart(&vm, &saved.map(|saved| saved.uart).unwrap_or_default(), console)?;
+            let bus =
+                Bus::new(uart, devices.iter().map(|device| device.transport().clone()).collect());
+            let mut machine =
+                Self { vcpus: Vcpus::new(vcpus, bus, hangup), devices, vm, kvm, nested };
+            machine.vcpus.resume().map(|()| machine)
         })
     }
 }
 
 impl Backend for Kvm {
+    fn pause(&mut self) -> Result<(), Error> {
+        self.vcpus.pause();
+        self.devices.iter().for_each(|device| device.transport().pause());
+        Ok(())
+    }
+
+    fn resume(&mut self) -> Result<(), Error> {
+        self.devices.iter().for_each(|device| device.transport().resume());
+        self.vcpus.resume()
+    }
+
+    fn save(&mut self) -> Result<Vec<u8>, Error> {
+        let devices = self
+            .devices
+            .iter()
+            .map(|device| device.transport().save())
+            .collect::<Result<_, _>>()?;
+        let processors =
+            x86_64::State::capture(&self.kvm, &self.vm, self.vcpus.pause(), self.nested)?;
+        saved::encode(FORMAT, &Saved { processors, uart: self.vcpus.bus().uart().save(), devices })
+    }
+
     fn stop(mut self: Box<Self>) -> Exit {
         self.vcpus.stop()
     }
@@ -84,8 +133,8 @@ fn plug(vm: &Vm, device: Box<dyn Device>, slot: Slot) -> Result<MmioDevice, Erro
     Ok(device)
 }
 
-fn uart(vm: &Vm, console: Box<dyn Write + Send>) -> Result<Uart, Error> {
+fn uart(vm: &Vm, state: &UartState, console: Box<dyn Write + Send>) -> Result<Uart, Error> {
     let line = EventFd::new(EFD_NONBLOCK | EFD_CLOEXEC).context("create an eventfd")?;
     vm.fd.register_irqfd(&line, layout::UART_IRQ).context("register an irqfd")?;
-    Ok(Uart::new(console, move || drop(line.write(1))))
+    Uart::new(state, console, move || drop(line.write(1)))
 }

@@ -6,6 +6,7 @@
 use std::io;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
@@ -27,48 +28,63 @@ mod request {
 struct Shared {
     bus: Bus,
     control: UnixStream,
+    pausing: AtomicBool,
     /// The first reason to stop is the one that counts.
     exit: OnceLock<Exit>,
 }
 
-/// Running vCPUs. Dropping them stops them.
+/// The vCPUs, which each have a thread while they run. Dropping them stops them.
 pub(crate) struct Vcpus {
     shared: Arc<Shared>,
-    threads: Vec<JoinHandle<()>>,
+    paused: Vec<VcpuFd>,
+    running: Vec<JoinHandle<VcpuFd>>,
 }
 
 impl Vcpus {
-    /// Runs each of `vcpus` on a thread. The first to end shuts `control` down.
-    pub(crate) fn spawn(vcpus: Vec<VcpuFd>, bus: Bus, control: UnixStream) -> Result<Self, Error> {
-        let mut running = Self {
-            shared: Arc::new(Shared { bus, control, exit: OnceLock::new() }),
-            threads: Vec::new(),
-        };
-        for (index, mut vcpu) in vcpus.into_iter().enumerate() {
-            let shared = running.shared.clone();
-            let thread = thread::Builder::new().name(format!("vcpu{index}")).spawn(move || {
-                let exit = run(&mut vcpu, &shared)
-                    .unwrap_or_else(|error| Exit::Failed(format!("vCPU {index} failed: {error}")));
-                shared.exit.get_or_init(|| exit);
-                // This fails only when the other end has hung up first.
-                let _ = shared.control.shutdown(Shutdown::Both);
-            });
-            running.threads.push(thread.context("start a vCPU thread")?);
-        }
-        Ok(running)
+    /// They start out paused. The first to end by itself shuts `control` down.
+    pub(crate) fn new(vcpus: Vec<VcpuFd>, bus: Bus, control: UnixStream) -> Self {
+        let shared =
+            Shared { bus, control, pausing: AtomicBool::new(false), exit: OnceLock::new() };
+        Self { shared: shared.into(), paused: vcpus, running: Vec::new() }
     }
 
-    pub(crate) fn stop(&mut self) -> Exit {
-        let exit = self.shared.exit.get_or_init(|| Exit::Stopped).clone();
-        for thread in &self.threads {
+    pub(crate) fn bus(&self) -> &Bus {
+        &self.shared.bus
+    }
+
+    pub(crate) fn resume(&mut self) -> Result<(), Error> {
+        self.shared.pausing.store(false, Ordering::SeqCst);
+        for (index, mut vcpu) in self.paused.drain(..).enumerate() {
+            let shared = self.shared.clone();
+            let thread = thread::Builder::new().name(format!("vcpu{index}")).spawn(move || {
+                let failed = |error| Some(Exit::Failed(format!("vCPU {index} failed: {error}")));
+                if let Some(exit) = run(&mut vcpu, &shared).unwrap_or_else(failed) {
+                    shared.exit.get_or_init(|| exit);
+                    // This fails only when the other end has hung up first.
+                    let _ = shared.control.shutdown(Shutdown::Both);
+                }
+                vcpu
+            });
+            self.running.push(thread.context("start a vCPU thread")?);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn pause(&mut self) -> &[VcpuFd] {
+        self.shared.pausing.store(true, Ordering::SeqCst);
+        for thread in &self.running {
             // This fails only for a thread that has ended.
             let _ = thread.kill(KICK);
         }
-        for thread in self.threads.drain(..) {
-            // A panic there has been reported already.
-            let _ = thread.join();
-        }
-        exit
+        // A panic there has been reported already.
+        self.paused.extend(self.running.drain(..).flat_map(JoinHandle::join));
+        &self.paused
+    }
+
+    pub(crate) fn stop(&mut self) -> Exit {
+        self.pause();
+        let _ = self.shared.control.shutdown(Shutdown::Both);
+        self.shared.exit.get_or_init(|| Exit::Stopped).clone()
     }
 }
 
@@ -78,29 +94,35 @@ impl Drop for Vcpus {
     }
 }
 
-fn run(vcpu: &mut VcpuFd, shared: &Shared) -> io::Result<Exit> {
+/// Returns `None` when it is paused. That happens only where KVM has finished the last exit's
+/// instruction, so that the registers can be saved.
+fn run(vcpu: &mut VcpuFd, shared: &Shared) -> io::Result<Option<Exit>> {
     accept_kicks(vcpu)?;
-    while shared.exit.get().is_none() {
+    let mut is_pausing = shared.pausing.load(Ordering::SeqCst);
+    while !is_pausing {
         match vcpu.run() {
             Ok(VcpuExit::MmioRead(address, data)) => shared.bus.read(address, data),
             Ok(VcpuExit::MmioWrite(address, data)) => shared.bus.write(address, data),
             Ok(VcpuExit::IoIn(port, data)) => shared.bus.read_port(port, data),
             Ok(VcpuExit::IoOut(port, data)) => match shared.bus.write_port(port, data) {
                 Power::On => {}
-                Power::Off => return Ok(Exit::Halted),
+                Power::Off => return Ok(Some(Exit::Halted)),
             },
             // A triple fault, which is how the guest reboots.
-            Ok(VcpuExit::Shutdown | VcpuExit::SystemEvent(..)) => return Ok(Exit::Halted),
+            Ok(VcpuExit::Shutdown | VcpuExit::SystemEvent(..)) => return Ok(Some(Exit::Halted)),
             Ok(exit) => return Err(io::Error::other(format!("KVM exited with {exit:?}"))),
             Err(error) if error.errno() == libc::EINTR => {
-                signal::clear_signal(KICK).map_err(signal_error)?
+                signal::clear_signal(KICK).map_err(signal_error)?;
+                is_pausing = shared.pausing.load(Ordering::SeqCst);
             }
             // A secondary vCPU has just been started by the first.
             Err(error) if error.errno() == libc::EAGAIN => {}
             Err(error) => return Err(error.into()),
         }
     }
-    Ok(Exit::Stopped)
+    // This tells the guest's watchdogs that the gap is no lock-up. It fails before they exist.
+    let _ = vcpu.kvmclock_ctrl();
+    Ok(None)
 }
 
 fn accept_kicks(vcpu: &VcpuFd) -> io::Result<()> {

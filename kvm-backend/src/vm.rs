@@ -1,30 +1,14 @@
 //! A KVM virtual machine together with the RAM that it maps.
 
 use clawk_devices::Memory;
-use clawk_machine::x86_64::layout;
 use clawk_machine::{Context, Error};
 use kvm_bindings::kvm_userspace_memory_region;
 use kvm_ioctls::VmFd;
-use rustix::mm::{Advice, madvise};
 use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
 
 /// Opens `/dev/kvm`.
 pub fn open() -> Result<kvm_ioctls::Kvm, Error> {
     kvm_ioctls::Kvm::new().context("open /dev/kvm")
-}
-
-/// Reserves the guest's RAM.
-pub(crate) fn reserve(size: u64) -> Result<Memory, Error> {
-    let memory = layout::allocate(size)?;
-    for region in memory.iter() {
-        // Huge pages save most of a boot's page faults, and an embedder's `fork` should not copy
-        // the guest. Both are hints that a host may ignore.
-        for advice in [Advice::LinuxHugepage, Advice::LinuxDontFork] {
-            // SAFETY: the range is one whole mapping, and neither advice changes its contents.
-            let _ = unsafe { madvise(region.as_ptr().cast(), region.size(), advice) };
-        }
-    }
-    Ok(memory)
 }
 
 /// vCPUs must be dropped before this is, since they keep the VM alive but not its RAM.

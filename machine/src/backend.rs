@@ -4,15 +4,21 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 
-use clawk_devices::Device;
+use clawk_devices::{Device, StateError};
+
+use crate::Ram;
 
 /// Everything that a backend needs to start a guest.
 pub struct Config {
     /// The number of vCPUs.
     pub cpus: u8,
-    /// The size of RAM in bytes, a multiple of 2 MiB. It is committed as the guest touches it.
-    pub memory: u64,
+    /// The guest's memory.
+    pub ram: Arc<Ram>,
+    /// What [`Backend::save`] returned, to continue from there and not boot. The memory, the
+    /// devices and the rest of this must be as they were then; only the initramfs may be empty.
+    pub saved: Option<Vec<u8>>,
     /// Whether the guest may run guests of its own.
     pub nested: bool,
     /// An uncompressed kernel.
@@ -34,6 +40,15 @@ pub struct Config {
 
 /// A running machine. Dropping it stops it.
 pub trait Backend: Send {
+    /// Returns once no vCPU and no device touches the guest's memory. It may be paused already.
+    fn pause(&mut self) -> Result<(), Error>;
+
+    /// Undoes [`pause`](Self::pause).
+    fn resume(&mut self) -> Result<(), Error>;
+
+    /// Captures a paused machine, all but its memory and its disk.
+    fn save(&mut self) -> Result<Vec<u8>, Error>;
+
     /// Cuts the power, waits for every vCPU and device to end, and says why the machine stopped.
     fn stop(self: Box<Self>) -> Exit;
 }
@@ -59,7 +74,7 @@ impl fmt::Display for Exit {
     }
 }
 
-/// Why a machine could not be started.
+/// Why a machine could not be started, paused or saved.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The kernel cannot be booted.
@@ -68,6 +83,12 @@ pub enum Error {
     /// The machine that was asked for cannot be built.
     #[error("{0}")]
     Shape(String),
+    /// The machine's saved state cannot be used.
+    #[error("{0}")]
+    State(String),
+    /// A device could not be saved or restored.
+    #[error(transparent)]
+    Device(#[from] StateError),
     /// A call to the host failed.
     #[error("cannot {action}: {cause}")]
     Host {

@@ -4,8 +4,11 @@ use std::convert::Infallible;
 use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use vm_superio::serial::NoEvents;
+use serde::{Deserialize, Serialize};
+use vm_superio::serial::{NoEvents, SerialState};
 use vm_superio::{Serial, Trigger};
+
+use crate::Error;
 
 struct Line(Box<dyn Fn() + Send>);
 
@@ -20,6 +23,25 @@ impl Trigger for Line {
 
 type Port = Serial<Line, NoEvents, Box<dyn Write + Send>>;
 
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "SerialState")]
+struct Registers {
+    baud_divisor_low: u8,
+    baud_divisor_high: u8,
+    interrupt_enable: u8,
+    interrupt_identification: u8,
+    line_control: u8,
+    line_status: u8,
+    modem_control: u8,
+    modem_status: u8,
+    scratch: u8,
+    in_buffer: Vec<u8>,
+}
+
+/// What [`Uart::save`] returns. The default is that of a port at power-on.
+#[derive(Default, Serialize, Deserialize)]
+pub struct UartState(#[serde(with = "Registers")] SerialState);
+
 /// The serial port.
 pub struct Uart(Mutex<Port>);
 
@@ -28,8 +50,18 @@ impl Uart {
     pub const REGISTERS: u8 = 8;
 
     /// A port that writes to `console`, and calls `interrupt` to pulse its line.
-    pub fn new(console: Box<dyn Write + Send>, interrupt: impl Fn() + Send + 'static) -> Self {
-        Self(Mutex::new(Serial::new(Line(Box::new(interrupt)), console)))
+    pub fn new(
+        state: &UartState,
+        console: Box<dyn Write + Send>,
+        interrupt: impl Fn() + Send + 'static,
+    ) -> Result<Self, Error> {
+        let port = Serial::from_state(&state.0, Line(Box::new(interrupt)), NoEvents, console);
+        port.map(|port| Self(port.into())).map_err(|error| Error::State(error.to_string()))
+    }
+
+    /// Captures its registers.
+    pub fn save(&self) -> UartState {
+        UartState(self.port().state())
     }
 
     fn port(&self) -> MutexGuard<'_, Port> {

@@ -161,6 +161,10 @@ impl Flows {
         self.timers.first().map(|&(due, _)| due)
     }
 
+    pub(crate) fn connections(&self) -> impl Iterator<Item = FlowKey> {
+        self.by_key.keys().copied().filter(|key| key.protocol == crate::Protocol::Tcp)
+    }
+
     /// Drops every flow without a word to the guest.
     pub(crate) fn abandon(&mut self, control: &Control) {
         let now = Instant::now();

@@ -137,18 +137,9 @@ impl<'a> Packet<'a> {
         let cause = self.segment().filter(|segment| segment.control != TcpControl::Rst)?;
         let end = cause.seq_number + cause.segment_len();
         let reset = TcpRepr {
-            src_port: cause.dst_port,
-            dst_port: cause.src_port,
-            control: TcpControl::Rst,
             seq_number: cause.ack_number.unwrap_or(TcpSeqNumber(0)),
             ack_number: cause.ack_number.is_none().then_some(end),
-            window_len: 0,
-            window_scale: None,
-            max_seg_size: None,
-            sack_permitted: false,
-            sack_ranges: [None; 3],
-            timestamp: None,
-            payload: &[],
+            ..bare_segment(self.key, TcpControl::Rst)
         };
         tcp_frame(*self.key.remote.ip(), GUEST_IP, &reset)
     }
@@ -165,6 +156,29 @@ impl<'a> Packet<'a> {
             icmp.fill_checksum();
         })
     }
+}
+
+fn bare_segment(key: FlowKey, control: TcpControl) -> TcpRepr<'static> {
+    TcpRepr {
+        src_port: key.remote.port(),
+        dst_port: key.guest_port,
+        control,
+        seq_number: TcpSeqNumber(0),
+        ack_number: None,
+        window_len: 0,
+        window_scale: None,
+        max_seg_size: None,
+        sack_permitted: false,
+        sack_ranges: [None; 3],
+        timestamp: None,
+        payload: &[],
+    }
+}
+
+/// A stray SYN on an open connection. The guest answers with its sequence numbers (RFC 5961,
+/// section 4), and that draws a reset which it accepts.
+pub(crate) fn challenge(key: FlowKey) -> Option<Vec<u8>> {
+    tcp_frame(*key.remote.ip(), GUEST_IP, &bare_segment(key, TcpControl::Syn))
 }
 
 /// A frame to the guest with `len` zeroed bytes of payload.

@@ -124,17 +124,18 @@ impl Stack {
 
     /// The state that must outlive this process for the guest to carry on.
     pub fn save(&self) -> Vec<u8> {
-        state::encode(&self.services.names)
+        state::encode(&self.services.names, self.flows.connections())
     }
 
-    /// Takes on a saved state, and forgets every flow. The guest's next segment on an old
-    /// connection draws a reset. On error nothing changes.
+    /// Takes on a saved state, and forgets every flow. The connections that were open when it
+    /// was saved are reset at the next poll. On error nothing changes.
     pub fn restore(&mut self, saved: &[u8]) -> Result<(), RestoreError> {
-        self.services.names = state::decode(saved)?;
+        let connections;
+        (self.services.names, connections) = state::decode(saved)?;
         self.flows.abandon(&self.services.control);
         self.services.endpoints = Endpoints::new();
         self.services.lookups.abandon();
-        self.backlog.clear();
+        self.backlog = connections.into_iter().filter_map(crate::packet::challenge).collect();
         Ok(())
     }
 }

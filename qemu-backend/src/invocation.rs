@@ -18,11 +18,11 @@ pub(crate) struct Invocation {
 }
 
 impl Invocation {
-    pub(crate) fn new(program: &Path, cpus: u8, memory: u64, nested: bool) -> Self {
+    pub(crate) fn new(program: &Path, cpus: u8, memory: File, size: u64, nested: bool) -> Self {
         let mut command = Command::new(program);
         command.args(["-nodefaults", "-no-user-config", "-no-reboot"]);
         let mut invocation = Self { command, inherited: Vec::new() };
-        let mebibytes = memory >> 20;
+        let (mebibytes, memory) = (size >> 20, invocation.inherit(memory));
         invocation
             .option("-accel", "tcg,thread=multi")
             .option("-machine", "microvm,acpi=on,memory-backend=ram")
@@ -33,7 +33,7 @@ impl Invocation {
             )
             .option("-smp", &cpus.to_string())
             .option("-m", &mebibytes.to_string())
-            .option("-object", &format!("memory-backend-memfd,id=ram,size={mebibytes}M,share=on"))
+            .option("-object", &format!("memory-backend-file,id=ram,size={mebibytes}M,share=on,mem-path=/proc/self/fd/{memory}"))
             .option("-global", "virtio-mmio.force-legacy=false")
             .option("-display", "none")
             .option(
@@ -80,6 +80,20 @@ impl Invocation {
             .option("-initrd", &format!("/proc/self/fd/{initrd}"))
             .option("-append", &format!("{command_line} {quirks}"));
         Ok(())
+    }
+
+    /// Returns the path under which QEMU has `state`, the file that it saves to and restores from.
+    pub(crate) fn monitor(
+        &mut self,
+        socket: UnixStream,
+        state: File,
+        will_restore: bool,
+    ) -> String {
+        self.socket("monitor", socket).option("-mon", "chardev=monitor,mode=control");
+        if will_restore {
+            self.option("-incoming", "defer");
+        }
+        format!("/proc/self/fd/{}", self.inherit(state))
     }
 
     pub(crate) fn console(&mut self, socket: UnixStream) {

@@ -5,16 +5,22 @@
 //! vhost-user vsock device.
 
 mod invocation;
+mod monitor;
 mod process;
 mod relay;
 mod tsc;
 
+use std::fs::File;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use clawk_devices::{Kind, VhostUserDevice};
-use clawk_machine::{Backend, Config, Context, Error, Exit};
+use clawk_devices::{Kind, SavedState, VhostUserDevice};
+use clawk_machine::{Backend, Config, Context, Error, Exit, saved};
+use rustix::fs::{MemfdFlags, memfd_create};
+use serde::{Deserialize, Serialize};
 
 use crate::invocation::Invocation;
+use crate::monitor::Monitor;
 use crate::process::Process;
 use crate::relay::{Door, Relay};
 
@@ -23,18 +29,39 @@ pub const PROGRAM: &str = "qemu-system-x86_64";
 /// The Debian package that has it.
 pub const PACKAGE: &str = "qemu-system-x86";
 
+const FORMAT: saved::Format = ("qemu-x86-64", 1);
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    /// QEMU's migration stream.
+    machine: Vec<u8>,
+    devices: Vec<SavedState>,
+}
+
 /// A guest that is running in QEMU.
 pub struct Qemu {
     // Fields drop in order: QEMU ends first, so that it never sees a device vanish.
     process: Process,
+    monitor: Monitor,
     _relays: Vec<Relay>,
-    _devices: Vec<VhostUserDevice>,
+    devices: Vec<VhostUserDevice>,
 }
 
 impl Qemu {
     /// Starts `program` on `config`.
     pub fn start(program: &Path, config: Config) -> Result<Self, Error> {
-        let mut invocation = Invocation::new(program, config.cpus, config.memory, config.nested);
+        let saved: Option<Saved> =
+            config.saved.map(|bytes| saved::decode(FORMAT, &bytes)).transpose()?;
+        let memory =
+            config.ram.file().ok_or_else(|| Error::Shape("QEMU needs shared memory".into()))?;
+        let memory = memory.try_clone().context("hand QEMU the memory")?;
+        let mut invocation =
+            Invocation::new(program, config.cpus, memory, config.ram.size(), config.nested);
+        let (ours, theirs) = UnixStream::pair().context("create QEMU's monitor")?;
+        let state =
+            File::from(memfd_create("state", MemfdFlags::CLOEXEC).context("create a file")?);
+        let path =
+            invocation.monitor(theirs, state.try_clone().context("share a file")?, saved.is_some());
         invocation
             .boot(config.kernel, &config.initrd, &config.command_line)
             .context("hand QEMU the kernel")?;
@@ -61,11 +88,45 @@ impl Qemu {
         let process = Process::spawn(invocation, config.console).context("start QEMU")?;
         let relays =
             doors.into_iter().map(|door| door.admit(process.id())).collect::<Result<_, _>>();
-        Ok(Self { _relays: relays.context("start a relay thread")?, process, _devices: devices })
+        let (_relays, monitor) =
+            (relays.context("start a relay thread")?, Monitor::new(ours, state, path));
+        let mut qemu = Self { process, monitor, _relays, devices };
+        match saved.map(|saved| qemu.restore(&saved)) {
+            // QEMU gives its reason as it ends.
+            Some(Err(error)) => match qemu.process.stop() {
+                Exit::Failed(cause) => Err(Error::State(cause)),
+                _ => Err(error),
+            },
+            _ => Ok(qemu),
+        }
+    }
+
+    fn restore(&mut self, saved: &Saved) -> Result<(), Error> {
+        self.monitor.load(&saved.machine).context("restore QEMU's state")?;
+        self.devices
+            .iter()
+            .zip(&saved.devices)
+            .try_for_each(|(device, state)| device.restore(state))?;
+        self.resume()
     }
 }
 
 impl Backend for Qemu {
+    fn pause(&mut self) -> Result<(), Error> {
+        self.monitor.run("stop").context("pause QEMU")
+    }
+
+    fn resume(&mut self) -> Result<(), Error> {
+        self.monitor.run("cont").context("resume QEMU")
+    }
+
+    fn save(&mut self) -> Result<Vec<u8>, Error> {
+        let devices = self.devices.iter().map(VhostUserDevice::save).collect::<Result<_, _>>()?;
+        let machine =
+            self.monitor.save().context("save QEMU's state (that needs QEMU 8.2 or newer)")?;
+        saved::encode(FORMAT, &Saved { machine, devices })
+    }
+
     fn stop(mut self: Box<Self>) -> Exit {
         self.process.stop()
     }

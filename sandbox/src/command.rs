@@ -41,8 +41,11 @@ pub struct CommandSpec {
     pub terminal: Option<(u16, u16)>,
     /// With a terminal: keep stderr off it.
     pub separate_stderr: bool,
-    /// With a terminal: outlast the client, as a session with this label.
-    pub session: Option<String>,
+    /// With a terminal: what [`Sandbox::attach`] finds it by, once it is detached. A hibernation
+    /// detaches any.
+    pub label: String,
+    /// With a terminal: the loss of the client detaches it too, and does not hang it up.
+    pub outlasts_client: bool,
     /// As the guest's root, without asking its sudo.
     pub as_root: bool,
 }
@@ -58,7 +61,8 @@ impl CommandSpec {
             directory,
             terminal: None,
             separate_stderr: false,
-            session: None,
+            label: String::new(),
+            outlasts_client: false,
             as_root: false,
         }
     }
@@ -69,7 +73,7 @@ impl CommandSpec {
 pub enum Ending {
     /// The command did.
     Exited(ExitStatus),
-    /// It is a session, and runs on without this client.
+    /// It runs on without this client, or will when its sandbox wakes.
     Detached,
 }
 

@@ -5,11 +5,14 @@ use std::io::{self, Write};
 use std::thread;
 use std::time::SystemTime;
 
+use clawk_vmm::Start;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Context;
 use crate::stored::Stored;
-use crate::{CommandSpec, Ending, Error, Hook, Pipes, Program, Record, Sandbox, Status, relay};
+use crate::{
+    CommandSpec, Ending, Error, Hook, Live, Pipes, Program, Record, Sandbox, Status, relay,
+};
 
 /// A login shell's profile may replace the image's `PATH`, so that is put back in front.
 const LOGIN: &str = r#"IMAGE_PATH=$PATH exec "$SHELL" -lc 'PATH=$IMAGE_PATH:$PATH; unset IMAGE_PATH
@@ -43,9 +46,11 @@ impl Sandbox {
         }
         let turn = File::open(self.folder()).and_then(|folder| folder.lock().map(|()| folder));
         let _turn = turn.context("wait for the hooks")?;
-        let Status::Running(live) = self.status()? else { return Err(Error::Stopped) };
+        let Status::Running(Live { boot: Some(boot), .. }) = self.status()? else {
+            return Err(Error::Stopped);
+        };
         let mut progress = Progress::load(self.folder())?.unwrap_or_default();
-        if progress.boot == Some(live.started) {
+        if progress.boot == Some(boot.began) || boot.start == Start::Resumed {
             return Ok(());
         }
         let run = |when: &str, hook: &Hook| {
@@ -66,7 +71,7 @@ impl Sandbox {
         });
         let outcome =
             outcome.and_then(|()| record.on_up.iter().try_for_each(|hook| run("up", hook)));
-        progress.boot = Some(live.started);
+        progress.boot = Some(boot.began);
         outcome.and(progress.store(self.folder()))
     }
 

@@ -16,9 +16,11 @@ use crate::daemon::messages::{Launch, Request};
 use crate::daemon::{self, Role};
 use crate::error::Context;
 use crate::outfit::Outfit;
-use crate::sandbox::{LOCK, SOCKET};
+use crate::sandbox::{LOCK, SNAPSHOT, SOCKET};
+use crate::state::LastRun;
+use crate::stored::Stored;
 use crate::wire::Connection;
-use crate::{Error, Sandbox, sys};
+use crate::{Error, Sandbox, StopReason, sys};
 
 /// How long the guest gets to shut down when its disk is to be kept.
 const DOWN_PATIENCE: Duration = Duration::from_secs(30);
@@ -27,6 +29,15 @@ const DESTROY_PATIENCE: Duration = Duration::from_secs(3);
 /// How long the lock may be held with no keeper answering.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(45);
 const RETRY: Duration = Duration::from_millis(10);
+
+/// What matters only to one start of a sandbox.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Wishes {
+    /// An agent is to run. A lasting sandbox is always fit for that.
+    pub for_agent: bool,
+    /// Boot a new sandbox's kernel, and use no template.
+    pub cold: bool,
+}
 
 /// Keeps an ephemeral sandbox alive. When it is dropped, or this process dies, the daemon
 /// destroys the sandbox.
@@ -57,21 +68,21 @@ impl Sandbox {
         }
     }
 
-    /// Returns once the guest can run commands. If it has to be booted, `choose` turns the
-    /// record's provider into one that works. A lasting sandbox is always fit for agents; an
-    /// ephemeral one only with `for_agent`.
+    /// Returns once the guest can run commands, for which it is booted, woken or resumed. If it has
+    /// no daemon, `choose` turns the record's provider into one that works.
     pub fn up(
         &self,
         cache: &Cache,
-        for_agent: bool,
+        wishes: Wishes,
         choose: impl FnOnce(Provider) -> Result<Provider, Error>,
     ) -> Result<Lease, Error> {
         let mut deadline = Instant::now() + LOCK_TIMEOUT;
         while Instant::now() < deadline {
             if let Some(lock) = self.try_lock()? {
                 let record = self.record()?;
-                let outfit = Outfit::gather(self, &record, for_agent || !record.ephemeral)?;
-                let launcher = self.launch(lock, cache, choose(record.provider)?, outfit)?;
+                let outfit = Outfit::gather(self, &record, wishes.for_agent || !record.ephemeral)?;
+                let launcher =
+                    self.launch(lock, cache, choose(record.provider)?, outfit, wishes.cold)?;
                 return Ok(Lease(record.ephemeral.then_some(launcher)));
             }
             if let Some(connection) = self.connect(&Request::WaitUntilReady)? {
@@ -93,6 +104,7 @@ impl Sandbox {
         cache: &Cache,
         provider: Provider,
         outfit: Outfit,
+        cold: bool,
     ) -> Result<Connection, Error> {
         let launched = SystemTime::now();
         let start = || {
@@ -109,6 +121,7 @@ impl Sandbox {
                 provider,
                 launched,
                 outfit,
+                cold,
             };
             launcher.send_with(&launch, &[listener.as_fd(), lock.as_fd()])?;
             Ok(launcher)
@@ -141,12 +154,21 @@ impl Sandbox {
         Err(self.stuck())
     }
 
-    /// Shuts the guest down, and keeps its disk. Says whether it was running.
+    /// Shuts the guest down, and keeps its disk but no snapshot. Says whether it was running
+    /// or hibernating.
     pub fn down(&self) -> Result<bool, Error> {
         match self.stop(DOWN_PATIENCE) {
             // An ephemeral sandbox goes with its daemon.
             Err(Error::NoSuchSandbox(_)) => Ok(true),
-            outcome => outcome.map(|(_lock, was_running)| was_running),
+            outcome => {
+                let (_lock, was_running) = outcome?;
+                let had_snapshot = fs::remove_file(self.folder().join(SNAPSHOT)).is_ok();
+                if let Some(last) = self.last_run().filter(|last| last.stop_reason.is_hibernation())
+                {
+                    LastRun { stop_reason: StopReason::Down, ..last }.store(self.folder())?;
+                }
+                Ok(was_running || had_snapshot)
+            }
         }
     }
 

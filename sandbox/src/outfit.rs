@@ -28,12 +28,7 @@ impl Outfit {
         for_agents: bool,
     ) -> Result<Self, Error> {
         let (home, furnishing) = (sandbox.home(), &record.furnishing);
-        let trees = record.trees.iter().map(|tree| &tree.path);
-        let sources = trees
-            .chain(furnishing.shares.iter().map(|share| &share.host))
-            .chain(furnishing.files.iter().map(|file| &file.host));
-        sources.into_iter().try_for_each(|path| check_unmoved(path))?;
-
+        check_paths(record)?;
         let mut outfit = Self::default();
         if for_agents {
             runner::furnish(sandbox, record, &mut outfit)?;
@@ -52,6 +47,13 @@ impl Outfit {
 }
 
 /// A path may lie where a guest can write, and be swapped for a link to something of the user's.
+pub(crate) fn check_paths(record: &Record) -> Result<(), Error> {
+    let trees = record.trees.iter().map(|tree| &tree.path);
+    let shares = record.furnishing.shares.iter().map(|share| &share.host);
+    let files = record.furnishing.files.iter().map(|file| &file.host);
+    trees.chain(shares).chain(files).try_for_each(|path| check_unmoved(path))
+}
+
 fn check_unmoved(path: &Path) -> Result<(), Error> {
     let shown = path.display();
     let real = path

@@ -3,6 +3,7 @@
 //! ```text
 //! record.json     its settings; the sandbox exists for as long as this does
 //! disk.qcow2      what the guest has changed in its image
+//! snapshot        the rest of the machine, while it hibernates
 //! denials.json    what earlier boots were refused
 //! *.jsonl         the audit log; see `audit.rs`
 //! authority.pem   the key that signs what the guest is shown for its secrets' hosts
@@ -29,6 +30,7 @@ use crate::wire::Connection;
 use crate::{Denied, Error, Home, Record, SandboxName, Status, Trouble, sys};
 
 pub(crate) const DISK: &str = "disk.qcow2";
+pub(crate) const SNAPSHOT: &str = "snapshot";
 pub(crate) const LOCK: &str = "daemon.lock";
 pub(crate) const SOCKET: &str = "keeper.sock";
 
@@ -122,16 +124,13 @@ impl Sandbox {
 
     /// What it is doing.
     pub fn status(&self) -> Result<Status, Error> {
-        Ok(self.ask(&Request::Status)?.map_or_else(
-            || {
-                let last = self.last_run();
-                Status::Stopped {
-                    reason: last.as_ref().map(|run| run.stop_reason),
-                    provider: last.map(|run| run.provider),
-                }
-            },
-            Status::Running,
-        ))
+        Ok(self.ask(&Request::Status)?.unwrap_or_else(|| {
+            let last = self.last_run();
+            Status::Stopped {
+                reason: last.as_ref().map(|run| run.stop_reason),
+                provider: last.map(|run| run.provider),
+            }
+        }))
     }
 
     /// The file is not synced, so after a power cut it may say nothing.

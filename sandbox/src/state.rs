@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use clawk_vmm::{BootTimes, Provider};
+use clawk_vmm::{BootTimes, Provider, Start};
 use serde::{Deserialize, Serialize};
 
 use crate::stored::Stored;
 
 /// What a sandbox is doing.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Status {
-    /// Its daemon answers.
+    /// Its VM is booting, running or paused.
     Running(Live),
-    /// It has no daemon.
+    /// It has no VM, though it may have a snapshot of one.
     Stopped {
         /// Why not, unless it has never run.
         reason: Option<StopReason>,
@@ -22,23 +22,47 @@ pub enum Status {
     },
 }
 
+impl Status {
+    /// Whether the guest is saved to disk, with its processes.
+    pub fn is_hibernating(&self) -> bool {
+        matches!(self, Status::Stopped { reason: Some(reason), .. } if reason.is_hibernation())
+    }
+}
+
 /// What a running daemon says about itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Live {
     /// The keeper's process.
     pub keeper_pid: u32,
-    /// The worker's process, which holds the VM.
-    pub worker_pid: u32,
+    /// The worker's process, which holds the VM, once it is started.
+    pub worker_pid: Option<u32>,
     /// What runs the guest.
     pub provider: Provider,
-    /// From the launch of the keeper until the guest was ready, and the VM's part of that.
     /// Nothing while it boots.
-    pub boot: Option<(Duration, BootTimes)>,
-    /// When the guest was started, which tells one boot from the next.
-    pub started: SystemTime,
+    pub boot: Option<Booted>,
+    /// The guest is frozen.
+    pub paused: bool,
+    /// How long it has had no client, load or traffic.
+    pub idle_for: Option<Duration>,
     /// The host ports of the forwards that could not be opened, each with the reason.
     pub closed_ports: BTreeMap<u16, String>,
+}
+
+/// How a guest came up.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Booted {
+    /// When the daemon was launched or woken, which tells one boot from the next.
+    pub began: SystemTime,
+    /// From then until the guest was ready.
+    pub total: Duration,
+    /// The VM's part of that.
+    pub times: BootTimes,
+    /// Which way it took.
+    pub start: Start,
+    /// Why a snapshot or a template could not be used.
+    pub notice: Option<String>,
 }
 
 /// Why a sandbox stopped.
@@ -53,6 +77,12 @@ pub enum StopReason {
     BootFailed,
     /// The daemon or the hypervisor died, or the host did.
     Crashed,
+    /// It hibernates, since the user asked for that.
+    Snapshot,
+    /// It hibernates, since it was idle.
+    Idle,
+    /// It hibernates, since it was idle and the host was short of memory.
+    LowMemory,
 }
 
 impl StopReason {
@@ -63,7 +93,15 @@ impl StopReason {
             StopReason::GuestExit => "guest_exit",
             StopReason::BootFailed => "boot_failed",
             StopReason::Crashed => "crashed",
+            StopReason::Snapshot => "snapshot",
+            StopReason::Idle => "idle",
+            StopReason::LowMemory => "low_memory",
         }
+    }
+
+    /// Whether the next start continues where the guest was.
+    pub fn is_hibernation(self) -> bool {
+        matches!(self, StopReason::Snapshot | StopReason::Idle | StopReason::LowMemory)
     }
 }
 

@@ -16,6 +16,7 @@ mod machine;
 mod modfile;
 mod network;
 mod ownership;
+mod snapshots;
 mod terminal;
 mod tickets;
 mod workspace;

@@ -28,6 +28,8 @@ pub struct Builder {
     pub(crate) memory: ByteSize,
     pub(crate) nested: bool,
     pub(crate) disk: Option<PathBuf>,
+    pub(crate) snapshot: Option<PathBuf>,
+    pub(crate) cold: bool,
     pub(crate) hostname: String,
     pub(crate) shares: Vec<Share>,
     pub(crate) workspace: Option<PathBuf>,
@@ -60,6 +62,8 @@ impl Builder {
             memory: Self::DEFAULT_MEMORY,
             nested: false,
             disk: None,
+            snapshot: None,
+            cold: false,
             hostname: "clawk".into(),
             shares: Vec::new(),
             workspace: None,
@@ -134,6 +138,21 @@ impl Builder {
     /// hooks and config (see [`Share`]) are kept beside it, in the folder `path` + `.git`.
     pub fn disk(mut self, path: impl Into<PathBuf>) -> Self {
         self.disk = Some(path.into());
+        self
+    }
+
+    /// Continues from the file that [`Vm::hibernate`] wrote, if it exists, and deletes it. The
+    /// other settings must be as they were. If they are not, or the file is damaged, the VM boots
+    /// from its disk, and [`Vm::boot_notice`] says why.
+    pub fn resume_from(mut self, snapshot: impl Into<PathBuf>) -> Self {
+        self.snapshot = Some(snapshot.into());
+        self
+    }
+
+    /// Boots the kernel. By default a VM with a new disk starts from a template in the cache, which
+    /// the first boot of its kind leaves there.
+    pub fn cold(mut self, cold: bool) -> Self {
+        self.cold = cold;
         self
     }
 

@@ -27,6 +27,9 @@ pub enum Error {
         /// The end of its console, as inert text.
         console: String,
     },
+    /// A snapshot cannot be taken, or used.
+    #[error("{0}")]
+    Snapshot(String),
     /// The guest has no such program.
     #[error("{0}: command not found")]
     NotFound(String),
@@ -37,12 +40,15 @@ pub enum Error {
     #[error("the guest cannot start the command: {0}")]
     Spawn(String),
     /// The command was [detached](crate::Remote::detach), or taken over by another
-    /// [`Vm::attach`](crate::Vm::attach), and runs on.
+    /// [`Vm::attach`](crate::Vm::attach), or its VM has hibernated. It has not ended.
     #[error("the command was detached, and runs on")]
     Detached,
     /// The VM is no longer running.
     #[error("the VM has stopped")]
     Stopped,
+    /// The guest's init has not answered in time.
+    #[error("the guest does not answer")]
+    Silent,
     /// A call to the host failed.
     #[error("cannot {action}: {cause}")]
     #[non_exhaustive]
@@ -66,6 +72,9 @@ impl From<clawk_machine::Error> for Error {
         match error {
             clawk_machine::Error::Host { action, cause } => {
                 Error::Host { action: action.into(), cause }
+            }
+            clawk_machine::Error::State(_) | clawk_machine::Error::Device(_) => {
+                Error::Snapshot(error.to_string())
             }
             other => Error::Invalid(other.to_string()),
         }

@@ -1,16 +1,20 @@
 //! A running VM.
 
 use std::ffi::OsStr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 use std::{fmt, thread};
 
 use clawk_guest::protocol::ToGuest;
-use clawk_machine::{Backend, Exit};
+use clawk_machine::{Backend, Exit, Ram};
 use serde::{Deserialize, Serialize};
 
 use crate::control::Control;
+use crate::error::Context;
 use crate::process::Defaults;
+use crate::snapshot::{Contents, DiskState, Shape, Snapshot};
 use crate::{Builder, Command, Error, Provider};
 
 /// How long the guest gets to end its processes and write out its disk.
@@ -20,12 +24,25 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct BootTimes {
-    /// Opening the devices, building the machine and loading the kernel.
+    /// Opening the devices, building the machine and loading the kernel or the snapshot.
     pub machine: Duration,
-    /// From the first guest instruction until init spoke.
+    /// From the first guest instruction until init spoke. Only a cold start has this.
     pub kernel: Duration,
     /// Init mounting the disk and the shares, and setting up the user and the network.
     pub setup: Duration,
+}
+
+/// How a VM came to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Start {
+    /// Its kernel booted.
+    Cold,
+    /// It is a fresh copy of a template.
+    Warm,
+    /// It continues from its own snapshot.
+    Resumed,
 }
 
 pub(crate) struct Parts {
@@ -33,11 +50,25 @@ pub(crate) struct Parts {
     pub(crate) network: clawk_netstack::Control,
     pub(crate) defaults: Mutex<Defaults>,
     pub(crate) provider: Provider,
+    /// Gone once the power is off.
+    pub(crate) ram: Weak<Ram>,
+    /// Bytes of free memory that could not be taken back, since they share blocks with used ones.
+    pub(crate) scattered: AtomicU64,
+    pub(crate) shape: Shape,
+    pub(crate) disk: Option<PathBuf>,
     pub(crate) times: BootTimes,
+    pub(crate) start: Start,
+    pub(crate) notice: Option<String>,
+}
+
+struct Machine {
+    backend: Box<dyn Backend>,
+    ram: Arc<Ram>,
+    is_paused: bool,
 }
 
 enum Power {
-    On(Box<dyn Backend>),
+    On(Machine),
     Off(Exit),
 }
 
@@ -53,8 +84,8 @@ impl Vm {
         Builder::new()
     }
 
-    pub(crate) fn new(backend: Box<dyn Backend>, parts: Parts) -> Self {
-        Self { power: Mutex::new(Power::On(backend)), parts }
+    pub(crate) fn new(backend: Box<dyn Backend>, ram: Arc<Ram>, parts: Parts) -> Self {
+        Self { power: Mutex::new(Power::On(Machine { backend, ram, is_paused: false })), parts }
     }
 
     pub(crate) fn defaults(&self) -> MutexGuard<'_, Defaults> {
@@ -82,6 +113,78 @@ impl Vm {
         self.parts.times
     }
 
+    /// How it came to run.
+    pub fn start(&self) -> Start {
+        self.parts.start
+    }
+
+    /// Why a snapshot or a template that was there could not be used.
+    pub fn boot_notice(&self) -> Option<&str> {
+        self.parts.notice.as_deref()
+    }
+
+    fn with_machine<T>(
+        &self,
+        act: impl FnOnce(&mut Machine) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        match &mut *self.power.lock().unwrap_or_else(PoisonError::into_inner) {
+            Power::On(machine) => act(machine),
+            Power::Off(_) => Err(Error::Stopped),
+        }
+    }
+
+    /// Freezes the guest, in memory. Calls that need it wait until it is [resumed](Self::resume).
+    pub fn pause(&self) -> Result<(), Error> {
+        self.with_machine(|machine| {
+            machine.is_paused = true;
+            Ok(machine.backend.pause()?)
+        })
+    }
+
+    /// Lets a paused guest go on, and sets its clock right.
+    pub fn resume(&self) -> Result<(), Error> {
+        if self.unfreeze()? { self.parts.control.set_clock() } else { Ok(()) }
+    }
+
+    /// Says whether it was paused.
+    fn unfreeze(&self) -> Result<bool, Error> {
+        self.with_machine(|machine| {
+            let was_paused = std::mem::take(&mut machine.is_paused);
+            Ok(was_paused.then(|| machine.backend.resume()).transpose()?.is_some())
+        })
+    }
+
+    /// Saves the whole machine as the file `snapshot`, and stops it; [`Builder::resume_from`]
+    /// continues it. It needs a lasting [`disk`](Builder::disk). After an error it runs on.
+    ///
+    /// The guest's processes carry on after the restore. Sessions can be
+    /// [attached](Self::attach) again, other commands lose their streams, and connections are reset.
+    pub fn hibernate(&self, snapshot: impl AsRef<Path>) -> Result<(), Error> {
+        let disk = self.parts.disk.as_deref().ok_or_else(|| {
+            Error::Snapshot("a VM whose disk vanishes with it cannot hibernate".into())
+        })?;
+        self.resume()?;
+        let shell = self.defaults().shell.clone();
+        let silence = self.parts.control.quiesce()?;
+        let saved = self.pause().and_then(|()| {
+            self.with_machine(|machine| {
+                let state = machine.backend.save()?;
+                let disk = DiskState::stamp_of(disk).context("look at the disk")?;
+                let contents =
+                    Contents { shape: self.parts.shape.clone(), shell, machine: state, disk };
+                Snapshot::store(snapshot.as_ref(), contents, &machine.ram, true)
+            })
+        });
+        if saved.is_ok() {
+            silence.for_good(|| self.kill());
+        } else {
+            self.unfreeze()?;
+            drop(silence);
+            self.parts.control.set_clock()?;
+        }
+        saved
+    }
+
     /// Blocks until the VM has stopped. It is an error if the hypervisor failed; a guest that
     /// powers off, reboots or panics is not one.
     pub fn wait(&self) -> Result<(), Error> {
@@ -96,6 +199,8 @@ impl Vm {
     /// after 30 seconds has its power cut.
     pub fn shutdown(&self) {
         let control = &self.parts.control;
+        // If that fails, so does the rest, and the power is cut.
+        let _ = self.unfreeze();
         thread::scope(|scope| {
             // A guest that has stopped reading blocks the request until the power is off.
             scope.spawn(|| control.send(&ToGuest::Shutdown));
@@ -112,7 +217,7 @@ impl Vm {
     fn power_off(&self) -> Exit {
         let mut power = self.power.lock().unwrap_or_else(PoisonError::into_inner);
         let exit = match std::mem::replace(&mut *power, Power::Off(Exit::Stopped)) {
-            Power::On(backend) => backend.stop(),
+            Power::On(machine) => machine.backend.stop(),
             Power::Off(exit) => exit,
         };
         *power = Power::Off(exit.clone());

@@ -1,4 +1,4 @@
-//! `clawk create`, `up`, `down` and `destroy`.
+//! `clawk create`, `up`, `down`, `pause`, `resume`, `snapshot` and `destroy`.
 
 use clawk_sandbox::ticket::Ticket;
 use clawk_sandbox::{Error, Sandbox, SandboxName};
@@ -18,6 +18,26 @@ pub fn down(host: &Host, target: &Target) -> Result<(), Error> {
     let sandbox = host.require(target.name.as_ref())?;
     let outcome = if sandbox.down()? { "has stopped" } else { "was not running" };
     notice(format_args!("{} {outcome}", sandbox.name()));
+    Ok(())
+}
+
+pub fn pause(host: &Host, target: &Target) -> Result<(), Error> {
+    let sandbox = host.require(target.name.as_ref())?;
+    sandbox.pause()?;
+    notice(format_args!("{0} is paused; `clawk resume {0}` continues it", sandbox.name()));
+    Ok(())
+}
+
+pub fn resume(host: &Host, target: &Target) -> Result<(), Error> {
+    up(host, Which::Existing(host.require(target.name.as_ref())?.name()), &Shape::default())
+}
+
+pub fn snapshot(host: &Host, target: &Target) -> Result<(), Error> {
+    let sandbox = host.require(target.name.as_ref())?;
+    if !sandbox.status()?.is_hibernating() {
+        sandbox.hibernate()?;
+    }
+    notice(format_args!("{0} is saved to disk; `clawk resume {0}` continues it", sandbox.name()));
     Ok(())
 }
 

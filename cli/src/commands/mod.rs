@@ -17,7 +17,7 @@ pub mod upkeep;
 
 use std::process::ExitCode;
 
-use clawk_sandbox::{Error, Registries, Runner};
+use clawk_sandbox::{Error, Registries, Runner, Wishes};
 use serde_json::json;
 
 use crate::args::{Cli, Command, Format, Run};
@@ -33,7 +33,14 @@ pub fn dispatch(cli: Cli) -> Result<ExitCode, Error> {
     if let Command::Run(Run { safe: own, .. }) | Command::Attach { safe: own, .. } = &mut command {
         *own |= safe;
     }
-    let host = &Host::new(globals, matches!(&command, Command::Run(run) if run.starts_agent()))?;
+    if let Command::Tickets(tickets::Command::Work(work)) = &mut command {
+        work.safe |= safe;
+    }
+    let wishes = match &command {
+        Command::Run(run) => Wishes { for_agent: run.starts_agent(), cold: run.cold },
+        _ => Wishes::default(),
+    };
+    let host = &Host::new(globals, wishes)?;
     match command {
         Command::Run(args) => return run::run(host, args),
         Command::Attach { target, safe, args } => return run::attach(host, &target, safe, args),
@@ -48,6 +55,9 @@ pub fn dispatch(cli: Cli) -> Result<ExitCode, Error> {
             &shape,
         ),
         Command::Down(target) => lifecycle::down(host, &target),
+        Command::Pause(target) => lifecycle::pause(host, &target),
+        Command::Resume(target) => lifecycle::resume(host, &target),
+        Command::Snapshot(target) => lifecycle::snapshot(host, &target),
         Command::Destroy { target, force } => lifecycle::destroy(host, &target, force),
         Command::List(format) => status::list(host, format),
         Command::Status { query, brief } => status::status(host, &query, brief),

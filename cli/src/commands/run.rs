@@ -17,11 +17,11 @@ use crate::provision::{Which, bring_up};
 
 enum What {
     Program(Program),
-    /// `resume` is the session that will do instead of a new one.
+    /// The first of the sessions in `resume` that exists will do instead of a new one.
     Agent {
         runner: Runner,
         safe: bool,
-        resume: Option<Attach>,
+        resume: Vec<Attach>,
     },
 }
 
@@ -37,7 +37,10 @@ pub fn run(host: &Host, mut run: Run) -> Result<ExitCode, Error> {
             What::Agent {
                 runner,
                 safe: run.safe,
-                resume: is_plain.then(|| Attach::Detached(runner.to_string())),
+                resume: is_plain
+                    .then(|| Attach::Detached(runner.to_string()))
+                    .into_iter()
+                    .collect(),
             }
         }
     };
@@ -57,7 +60,12 @@ pub fn attach(
 ) -> Result<ExitCode, Error> {
     let sandbox = host.require(target.name.as_ref())?;
     let runner = sandbox.record()?.runner.unwrap_or_default();
-    let what = What::Agent { runner, safe, resume: args.is_empty().then_some(Attach::Any) };
+    let sessions = [Attach::AnyDetached, Attach::TakeOver(runner.to_string())];
+    let what = What::Agent {
+        runner,
+        safe,
+        resume: if args.is_empty() { sessions.into() } else { Vec::new() },
+    };
     visit(host, Which::Existing(sandbox.name()), &Shape::default(), what, args, Vec::new())
 }
 
@@ -76,7 +84,10 @@ fn visit(
     let lent = sandbox.lend_credentials(&record, runner)?;
 
     let resumed = match &what {
-        What::Agent { resume: Some(which), .. } => attach::resume(&sandbox, which.clone())?,
+        What::Agent { resume, .. } => resume
+            .iter()
+            .find_map(|which| attach::resume(&sandbox, which.clone()).transpose())
+            .transpose()?,
         _ => None,
     };
     let start = || {

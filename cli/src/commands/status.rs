@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use clawk_sandbox::ticket::{BranchReport, Report};
-use clawk_sandbox::{Error, Forward, Live, Record, Sandbox, SandboxName, Status, StopReason};
+use clawk_sandbox::{
+    Booted, Error, Forward, Live, Record, Sandbox, SandboxName, Status, StopReason,
+};
 use clawk_vmm::Provider;
 use serde_json::{Value, json};
 
@@ -34,7 +36,7 @@ impl Summary {
     }
 
     fn vm_state(&self) -> &'static str {
-        if self.live.is_some() { "running" } else { "stopped" }
+        self.live.as_ref().map_or("stopped", |live| if live.paused { "paused" } else { "running" })
     }
 
     fn state(&self) -> String {
@@ -62,7 +64,9 @@ impl Summary {
             ("Network", format!("{allowed} allowed and {blocked} blocked, on top of its policies")),
             ("Created", output::timestamp(record.created)),
         ];
-        rows.extend(self.live.as_ref().map(|live| ("Process", live.worker_pid.to_string())));
+        rows.extend(
+            self.live.as_ref().and_then(|live| Some(("Process", live.worker_pid?.to_string()))),
+        );
         rows.extend(record.forwards.iter().map(|Forward { host, guest }| {
             ("Forward", format!("127.0.0.1:{host} to the guest's {guest}"))
         }));
@@ -83,7 +87,8 @@ impl Summary {
 
     fn json(&self) -> Value {
         let milliseconds = |duration: Duration| (duration.as_secs_f64() * 1e6).round() / 1e3;
-        let boot = self.live.as_ref().and_then(|live| live.boot).map(|(total, vm)| {
+        let boot = self.live.as_ref().and_then(|live| live.boot.as_ref());
+        let phases = boot.map(|&Booted { total, times: vm, .. }| {
             json!({
                 "daemon": milliseconds(total.saturating_sub(vm.machine + vm.kernel + vm.setup)),
                 "machine": milliseconds(vm.machine),
@@ -106,9 +111,11 @@ impl Summary {
             "memory_bytes": self.record.memory.bytes(),
             "created": output::timestamp(self.record.created),
             "ephemeral": self.record.ephemeral,
-            "pid": self.live.as_ref().map(|live| live.worker_pid),
+            "pid": self.live.as_ref().and_then(|live| live.worker_pid),
             "keeper_pid": self.live.as_ref().map(|live| live.keeper_pid),
-            "boot_ms": boot,
+            "start": boot.map(|boot| boot.start),
+            "idle_seconds": self.live.as_ref().and_then(|live| live.idle_for).map(|idle| idle.as_secs()),
+            "boot_ms": phases,
             "namespace": self.record.namespace,
             "mode": if self.branches.is_empty() { "cwd" } else { "ticket" },
             "forwards": self.record.forwards.iter().map(forward).collect::<Vec<_>>(),

@@ -146,10 +146,15 @@ pub fn reconfigure(host: &Host, sandbox: &Sandbox, shape: &Shape) -> Result<Reco
     if after == before {
         return Ok(before);
     }
-    if let Status::Running(live) = sandbox.status()? {
+    let status = sandbox.status()?;
+    let provider = match &status {
+        Status::Running(live) => Some(live.provider),
+        Status::Stopped { provider, .. } => provider.filter(|_| status.is_hibernating()),
+    };
+    if let Some(provider) = provider {
         let same_machine = (&after.kernel, after.cpus, after.memory)
             == (&before.kernel, before.cpus, before.memory);
-        if !same_machine || ![Provider::Auto, live.provider].contains(&after.provider) {
+        if !same_machine || ![Provider::Auto, provider].contains(&after.provider) {
             return Err(Error::Invalid(format!(
                 "{name} is running on a different machine; run `clawk down {name}` first"
             )));

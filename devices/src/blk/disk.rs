@@ -93,6 +93,11 @@ impl Disk {
         self.image.write(bytes, offset)
     }
 
+    /// Makes the overlay's file whole, even if it is only scratch.
+    pub(super) fn settle(&self) -> io::Result<()> {
+        self.image.flush().and_then(|()| self.flush())
+    }
+
     pub(super) fn flush(&self) -> io::Result<()> {
         if self.durability == Durability::Scratch {
             return Ok(());

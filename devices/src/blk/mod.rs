@@ -131,7 +131,7 @@ impl Device for Blk {
 
     /// The disk is the whole state.
     fn save(&mut self) -> Result<SavedState, StateError> {
-        self.disk.flush()?;
+        self.disk.settle()?;
         SavedState::encode(Kind::Blk, STATE_VERSION, &self.disk.size())
     }
 

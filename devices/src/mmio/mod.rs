@@ -6,7 +6,7 @@ mod registers;
 #[cfg(test)]
 mod tests;
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
@@ -38,6 +38,7 @@ pub struct Transport {
     wires: Box<dyn Wires>,
     /// Outside the lock, so that an interrupt handler never waits for the device's I/O.
     interrupt_status: AtomicU32,
+    paused: AtomicBool,
     registers: Mutex<Registers>,
 }
 
@@ -45,7 +46,13 @@ impl Transport {
     /// Puts `device` behind registers.
     pub fn new(device: Box<dyn Device>, memory: Memory, wires: Box<dyn Wires>) -> Self {
         let registers = Mutex::new(Registers::new(device));
-        Self { memory, wires, interrupt_status: AtomicU32::new(0), registers }
+        Self {
+            memory,
+            wires,
+            interrupt_status: AtomicU32::new(0),
+            paused: AtomicBool::new(false),
+            registers,
+        }
     }
 
     fn registers(&self) -> MutexGuard<'_, Registers> {
@@ -91,10 +98,22 @@ impl Transport {
         }
     }
 
+    /// Returns once the device has stopped touching the guest's memory.
+    pub fn pause(&self) {
+        self.paused.store(true, Ordering::SeqCst);
+        drop(self.registers());
+    }
+
+    /// Undoes [`pause`](Self::pause).
+    pub fn resume(&self) {
+        self.paused.store(false, Ordering::SeqCst);
+        self.wires.kick();
+    }
+
     /// Runs the device if its driver is ready, and returns when it wants to run again.
     pub fn run(&self) -> Option<Instant> {
         let mut registers = self.registers();
-        if !registers.is_live() {
+        if !registers.is_live() || self.paused.load(Ordering::SeqCst) {
             return None;
         }
         let Registers { engine, rings, .. } = &mut *registers;

@@ -43,7 +43,7 @@ struct Saved {
 }
 
 impl Transport {
-    /// Captures the registers, the queues and the device. The vCPUs must be paused.
+    /// Captures the registers, the queues and the device. It and the vCPUs must be paused.
     pub fn save(&self) -> Result<TransportState, StateError> {
         let mut registers = self.registers();
         let saved = Saved {

@@ -88,6 +88,24 @@ impl Channel {
         self.id.take()
     }
 
+    /// The host has forgotten this channel. A command runs on, and a connection ends.
+    pub fn abandon(&mut self) {
+        if self.detach().is_some() || self.id.take().is_none() {
+            return;
+        }
+        self.end_input();
+        let is_connection = self.is_connection();
+        self.outputs.iter_mut().for_each(if is_connection {
+            Output::close
+        } else {
+            Output::discard
+        });
+    }
+
+    pub fn is_connection(&self) -> bool {
+        matches!(self.kind, Kind::Connection)
+    }
+
     /// Gives a detached session a new channel, which begins with its screen.
     pub fn attach(&mut self, id: ChannelId, size: TerminalSize) {
         self.id = Some(id);
@@ -168,7 +186,7 @@ impl Channel {
             }
             events.extend(event);
         }
-        if matches!(self.kind, Kind::Connection) && self.is_over() {
+        if self.is_connection() && self.is_over() {
             events.push(Event::Exited(0));
         }
         events

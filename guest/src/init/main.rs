@@ -6,6 +6,7 @@
 mod channel;
 mod context;
 mod early;
+mod loan;
 mod output;
 mod power;
 mod screen;
@@ -14,6 +15,7 @@ mod sockets;
 mod spawn;
 mod sudo;
 mod supervisor;
+mod usage;
 
 use std::fs::File;
 use std::io;
@@ -22,6 +24,7 @@ use std::process::ExitCode;
 use clawk_guest::framing;
 use clawk_guest::protocol::{FromGuest, ToGuest, VERSION};
 
+use crate::setup::Machine;
 use crate::supervisor::Supervisor;
 
 fn main() -> ExitCode {
@@ -38,20 +41,26 @@ fn main() -> ExitCode {
 
 fn serve(control: File) -> io::Result<()> {
     framing::write(&control, &FromGuest::Hello { version: VERSION })?;
-    let ToGuest::Setup(setup) = framing::read(&control)? else {
-        return Err(io::Error::other("the host did not begin with the set-up"));
-    };
-    let (shell, replayer) = match setup::apply(&setup) {
-        Ok(outcome) => outcome,
+    let machine = match set_up(&control) {
+        Ok(machine) => machine,
         Err(error) => {
             framing::write(&control, &FromGuest::Failed(error.to_string()))?;
             // Stay up until the host has read that; it stops the machine.
-            return framing::read(&control).map(|_: ToGuest| ());
+            return io::copy(&mut &control, &mut io::sink()).map(drop);
         }
     };
-    framing::write(&control, &FromGuest::Ready { shell: shell.into() })?;
-    Supervisor::new(&control, setup.uid, replayer)?.run()?;
+    Supervisor::new(&control, machine.uid, machine.replayer.ok())?.run()?;
     // Closing the stream tells the host to cut the power, so the disk must be clean by then.
     power::wind_down();
     Ok(())
+}
+
+fn set_up(control: &File) -> io::Result<Machine> {
+    let out_of_turn = || io::Error::other("the host did not begin with the set-up");
+    let ToGuest::Prepare(common) = framing::read(control)? else { return Err(out_of_turn()) };
+    let machine = Machine::prepare(&common)?;
+    framing::write(control, &FromGuest::Prepared { shell: machine.shell.into() })?;
+    let ToGuest::Setup(own) = framing::read(control)? else { return Err(out_of_turn()) };
+    machine.personalise(&own)?;
+    framing::write(control, &FromGuest::Ready).map(|()| machine)
 }

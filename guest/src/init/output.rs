@@ -51,6 +51,11 @@ impl Output {
         (len > 0).then(|| Event::Output(self.stream, self.preface.drain(..len).collect()))
     }
 
+    /// Nobody will read on. What is written is discarded, so that the writer is not killed.
+    pub fn discard(&mut self) {
+        self.ended = true;
+    }
+
     pub fn close(&mut self) {
         if !self.ended {
             self.source = None;

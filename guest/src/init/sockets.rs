@@ -68,6 +68,10 @@ impl Listeners {
         Ok(())
     }
 
+    pub fn forget_waiting(&mut self) {
+        self.0.values_mut().for_each(|listener| listener.waiting.clear());
+    }
+
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
         let wanted = self.0.values().filter(|listener| !listener.waiting.is_empty());
         wanted

@@ -7,7 +7,8 @@ use std::time::Instant;
 
 use clawk_guest::framing;
 use clawk_guest::protocol::{
-    CHUNK, ChannelId, Event, FromGuest, Open, Refusal, Request, TerminalSize, ToGuest,
+    Answer, CHUNK, ChannelId, Event, FromGuest, Open, Question, Refusal, Request, TerminalSize,
+    ToGuest, Usage,
 };
 use clawk_guest::replay::Replayer;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -15,9 +16,11 @@ use rustix::io::Errno;
 use rustix::process::{WaitOptions, wait};
 
 use crate::channel::Channel;
-use crate::setup::trust;
+use crate::loan::Loan;
+use crate::setup::{kernel, trust};
 use crate::sockets::{self, Listeners};
 use crate::spawn::spawn;
+use crate::usage;
 
 /// How many of the host's changes are replayed before the channels get a turn.
 const REPLAY_SLICE: u64 = 32;
@@ -31,6 +34,9 @@ pub struct Supervisor<'a> {
     listeners: Listeners,
     replayer: Option<Replayer>,
     changes_wait: bool,
+    /// Bytes through connections.
+    carried: u64,
+    loan: Loan,
 }
 
 /// Which of the supervisor's own descriptors have work.
@@ -51,6 +57,8 @@ impl<'a> Supervisor<'a> {
             listeners: Listeners::default(),
             replayer,
             changes_wait: false,
+            carried: 0,
+            loan: Loan::default(),
         })
     }
 
@@ -75,6 +83,15 @@ impl<'a> Supervisor<'a> {
             }
             for channel in &mut self.channels {
                 for event in channel.pump(&mut buffer) {
+                    match &event {
+                        Event::Output(_, data) if channel.is_connection() => {
+                            self.carried += data.len() as u64
+                        }
+                        Event::Credit(len) if channel.is_connection() => {
+                            self.carried += *len as u64
+                        }
+                        _ => {}
+                    }
                     report(self.control, channel.id, event)?;
                 }
             }
@@ -103,9 +120,47 @@ impl<'a> Supervisor<'a> {
                     eprintln!("clawk-init: {error}");
                 }
             }
-            ToGuest::Setup(_) | ToGuest::Shutdown => {
+            ToGuest::Clock(now) => kernel::set_clock(now)?,
+            ToGuest::Ask(number, question) => self.answer(number, question)?,
+            ToGuest::TakeBack => self.loan = Loan::default(),
+            ToGuest::Prepare(_)
+            | ToGuest::Proceed
+            | ToGuest::Restored(_)
+            | ToGuest::Setup(_)
+            | ToGuest::Shutdown => {
                 return Err(io::Error::other("the host spoke out of turn"));
             }
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, number: u32, question: Question) -> io::Result<()> {
+        let answer = match question {
+            Question::Usage => {
+                let sessions = self.channels.iter().filter_map(Channel::label).count();
+                let kernels = usage::read();
+                Answer::Usage(Usage {
+                    traffic: kernels.traffic + self.carried,
+                    sessions: sessions.try_into().unwrap_or(u32::MAX),
+                    ..kernels
+                })
+            }
+            Question::Lend => Answer::Lent(self.loan.extend()),
+            Question::Quiesce => {
+                self.loan = Loan::default();
+                rustix::fs::sync();
+                Answer::Quiesced
+            }
+        };
+        framing::write(self.control, &FromGuest::Answer(number, answer))?;
+        if question == Question::Quiesce
+            && let ToGuest::Restored(renewal) = framing::read(self.control)?
+        {
+            kernel::renew(&renewal)?;
+            self.channels.iter_mut().for_each(Channel::abandon);
+            self.listeners.forget_waiting();
+            self.changes_wait = true;
+            framing::write(self.control, &FromGuest::Ready)?;
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! What KVM needs to be told about an x86-64 machine.
 
 mod cpuid;
+mod persist;
 pub(crate) mod probe;
 mod registers;
 
@@ -8,6 +9,7 @@ use clawk_machine::x86_64::layout;
 use clawk_machine::{Context, Error};
 use kvm_ioctls::{Kvm, VcpuFd};
 
+pub(crate) use self::persist::State;
 pub(crate) use self::registers::enter_protected_mode;
 use crate::vm::Vm;
 

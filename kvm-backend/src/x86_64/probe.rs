@@ -7,7 +7,7 @@ use std::io;
 use std::time::Duration;
 
 use clawk_machine::x86_64::{Entry, layout};
-use clawk_machine::{Context, Error};
+use clawk_machine::{Context, Error, Ram};
 use kvm_ioctls::{VcpuExit, VcpuFd};
 use rustix::time::{ClockId, clock_gettime};
 use vm_memory::{Bytes, GuestAddress};
@@ -34,7 +34,7 @@ pub enum Speed {
 
 /// Times a short loop in a guest of its own.
 pub fn probe(kvm: &kvm_ioctls::Kvm) -> Result<Speed, Error> {
-    let vm = Vm::new(kvm, layout::allocate(64 << 10)?)?;
+    let vm = Vm::new(kvm, Ram::private(64 << 10)?.memory().clone())?;
     vm.memory
         .write_slice(&COUNT_DOWN, GuestAddress(CODE_ADDRESS))
         .map_err(io::Error::other)

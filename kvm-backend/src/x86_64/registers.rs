@@ -17,7 +17,7 @@ const BUSY_TASK: u8 = 0xb;
 
 const MSR_MISC_ENABLE: u32 = 0x1a0;
 const FAST_STRINGS: u64 = 1;
-const MSR_MTRR_DEFAULT_TYPE: u32 = 0x2ff;
+pub(super) const MSR_MTRR_DEFAULT_TYPE: u32 = 0x2ff;
 const MTRR_ENABLED_WRITE_BACK: u64 = 1 << 11 | 6;
 
 pub(super) fn set_firmware_msrs(vcpu: &VcpuFd) -> Result<(), Error> {

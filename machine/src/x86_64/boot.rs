@@ -106,8 +106,8 @@ mod tests {
     fn a_file_that_is_no_kernel_is_refused() {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(&[b'x'; 4096]).unwrap();
-        let error =
-            load(&layout::allocate(64 << 20).unwrap(), &mut file, &[], "", 1, 0).unwrap_err();
+        let error = load(crate::Ram::private(64 << 20).unwrap().memory(), &mut file, &[], "", 1, 0)
+            .unwrap_err();
         assert!(error.to_string().contains("no x86-64 ELF"), "{error}");
     }
 }

@@ -32,6 +32,11 @@ impl Bus {
         Self { uart, virtio }
     }
 
+    /// The serial port.
+    pub fn uart(&self) -> &Uart {
+        &self.uart
+    }
+
     fn window(&self, address: u64) -> Option<(&Transport, u64)> {
         layout::slots().zip(&self.virtio).find_map(|(slot, transport)| {
             let offset = address.checked_sub(slot.address.into())?;
@@ -85,7 +90,8 @@ mod tests {
     #[test]
     fn the_uart_logs_and_only_the_sleep_register_powers_off() {
         let (log, console) = io::pipe().unwrap();
-        let bus = Bus::new(Uart::new(Box::new(console), || {}), Vec::new());
+        let bus =
+            Bus::new(Uart::new(&Default::default(), Box::new(console), || {}).unwrap(), Vec::new());
         assert_eq!(bus.write_port(layout::UART_PORT, &[POWER_OFF]), Power::On);
         assert_eq!(bus.write_port(layout::SLEEP_PORT, &[0x80]), Power::On);
         assert_eq!(bus.write_port(layout::SLEEP_PORT, &[POWER_OFF]), Power::Off);

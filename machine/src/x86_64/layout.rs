@@ -11,8 +11,6 @@
 use clawk_devices::Memory;
 use vm_memory::{GuestAddress, GuestMemoryBackend, GuestMemoryRegion};
 
-use crate::{Context, Error};
-
 pub(super) const START_INFO: GuestAddress = GuestAddress(0x6000);
 pub(super) const MEMORY_MAP: GuestAddress = GuestAddress(0x6100);
 pub(super) const MODULE_LIST: GuestAddress = GuestAddress(0x6200);
@@ -54,17 +52,11 @@ pub fn slots() -> impl Iterator<Item = Slot> {
         .map(|(irq, index)| Slot { address: VIRTIO_BASE + index * VIRTIO_WINDOW, irq })
 }
 
-/// Reserves `size` bytes of RAM around the gap, without committing any.
-pub fn allocate(size: u64) -> Result<Memory, Error> {
+/// Where `size` bytes of RAM lie around the gap.
+pub(crate) fn ram_ranges(size: u64) -> Vec<(GuestAddress, usize)> {
     let below = size.min(GAP.start);
-    let ranges: Vec<(GuestAddress, usize)> = [(0, below), (GAP.end, size - below)]
-        .into_iter()
-        .filter(|&(_, len)| len > 0)
-        .map(|(start, len)| (GuestAddress(start), len.try_into().unwrap_or(usize::MAX)))
-        .collect();
-    Memory::from_ranges(&ranges)
-        .map_err(std::io::Error::other)
-        .context("reserve the guest's memory")
+    let ranges = [(0, below), (GAP.end, size - below)].into_iter().filter(|&(_, len)| len > 0);
+    ranges.map(|(start, len)| (GuestAddress(start), len.try_into().unwrap_or(usize::MAX))).collect()
 }
 
 /// The ranges that the kernel may use, as (start, length).
@@ -79,11 +71,12 @@ pub(super) fn usable_ram(memory: &Memory) -> Vec<(u64, u64)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Ram;
 
     #[test]
     fn ram_beyond_three_gib_continues_above_the_gap() {
-        let ram = usable_ram(&allocate(8 << 30).unwrap());
+        let ram = usable_ram(Ram::private(8 << 30).unwrap().memory());
         assert_eq!(ram, [(0, 0x9_fc00), (1 << 20, (3 << 30) - (1 << 20)), (4 << 30, 5 << 30)]);
-        assert_eq!(usable_ram(&allocate(3 << 30).unwrap()).len(), 2);
+        assert_eq!(usable_ram(Ram::private(3 << 30).unwrap().memory()).len(), 2);
     }
 }

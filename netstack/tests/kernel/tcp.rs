@@ -144,8 +144,7 @@ fn a_restored_stack_knows_the_names_and_resets_old_connections() {
     stack.restore(&bed.guest.stack().save()).unwrap();
     bed.guest.replace(stack);
 
-    // A delayed acknowledgement may have drawn the reset already.
-    let error = old.write_all(b"x").and_then(|()| old.read(&mut [0])).unwrap_err();
+    let error = old.read(&mut [0]).unwrap_err();
     assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
     assert_echoes(&bed.in_guest(|| bed::connect(address)).unwrap(), b"hello");
 }

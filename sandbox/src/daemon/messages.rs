@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use clawk_vmm::{Attach, BootTimes, Decision, Event, FlowId, Provider, Secret, Signal};
+use clawk_vmm::{Attach, BootTimes, Decision, Event, FlowId, Provider, Secret, Signal, Start};
 use serde::{Deserialize, Serialize};
 
 use crate::outfit::Outfit;
-use crate::{CommandSpec, Denied, Plan, Record, SandboxName};
+use crate::{CommandSpec, Denied, Plan, Record, SandboxName, StopReason};
 
 /// From the launching client to a new keeper, with the listener and the lock. The answer is a
 /// `Result<(), String>` once the boot is over.
@@ -20,14 +20,15 @@ pub(crate) struct Launch {
     pub(crate) provider: Provider,
     pub(crate) launched: SystemTime,
     pub(crate) outfit: Outfit,
+    pub(crate) cold: bool,
 }
 
 /// A client's one question on a connection to the keeper.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// Answered with a [`Live`](crate::Live).
+    /// Answered with a [`Status`](crate::Status).
     Status,
-    /// Answered with `()` once the guest is up, or by hanging up.
+    /// Answered with `()` once the guest is up, awake and not paused, or by hanging up.
     WaitUntilReady,
     /// Answered with a `Vec<Denied>`.
     Denials,
@@ -44,6 +45,10 @@ pub(crate) enum Request {
     Decide(FlowId, Decision),
     /// The record has changed. Answered with a `Result<(), String>`.
     Reload,
+    /// Answered with a `Result<(), String>`.
+    Pause,
+    /// Likewise. For any reason but the user's wish, only an idle guest hibernates.
+    Hibernate(StopReason),
     /// Answered by the keeper's exit.
     Stop { patience: Duration },
     /// Hand this connection to the worker; a [`Job`] follows.
@@ -73,12 +78,13 @@ pub(crate) struct Boot {
     pub(crate) plan: Plan,
     pub(crate) outfit: Outfit,
     pub(crate) provider: Provider,
+    pub(crate) cold: bool,
     pub(crate) hostname: String,
     pub(crate) cache: OsString,
     pub(crate) image: OsString,
     pub(crate) kernel: OsString,
     /// None for a disk that vanishes with the VM.
-    pub(crate) disk: Option<OsString>,
+    pub(crate) disk_and_snapshot: Option<(OsString, OsString)>,
 }
 
 /// The keeper's later messages.
@@ -93,7 +99,11 @@ pub(crate) enum Order {
 /// From the worker to the keeper.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Report {
-    Booted(BootTimes),
+    Booted {
+        times: BootTimes,
+        start: Start,
+        notice: Option<String>,
+    },
     BootFailed(String),
     Network(Event),
     /// So many of those were dropped.
@@ -103,9 +113,16 @@ pub(crate) enum Report {
     /// Comes with a connection from an ssh client in the guest.
     AgentClient,
     Ended {
-        failed: bool,
+        end: End,
         denials: Vec<Denied>,
     },
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum End {
+    Halted,
+    Hibernated,
+    Failed,
 }
 
 /// The one task of a connection to the worker.
@@ -126,6 +143,14 @@ pub(crate) enum Job {
     Wire(Wiring),
     /// Whether to hold unlisted connections. Answered with `()`.
     Hold(bool),
+    /// Pause, or resume. Answered with a `Result<(), String>`.
+    Pause(bool),
+    /// Likewise, unless the worker exits first.
+    Hibernate,
+    /// Answered with a [`Usage`](clawk_vmm::Usage), and the number of commands that have a client.
+    Usage,
+    /// Likewise, once that is done.
+    ReleaseMemory,
     /// Answered with a `bool`.
     Decide(FlowId, Decision),
 }

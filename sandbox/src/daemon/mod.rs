@@ -1,7 +1,8 @@
 //! A running sandbox's two detached processes.
 //!
 //! The small **keeper** reads the record, listens for clients and on forwarded ports, holds the
-//! user's credentials, and writes the logs. The **worker** holds the VM, and so is the one that a
+//! user's credentials, and writes the logs. It stays while the VM hibernates.
+//! The **worker** holds the VM, and so is the one that a
 //! hostile guest talks to; it is told its settings, and stores nothing but the disk.
 //!
 //! Both are the `clawk` binary, started again with a hidden argument. Their stdin is a connection
@@ -15,7 +16,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 
 use crate::error::Context;
 use crate::wire::Connection;
@@ -74,6 +75,7 @@ impl Role {
     pub unsafe fn play(self) -> Result<(), Error> {
         // SAFETY: the caller has opened nothing.
         unsafe { sys::close_inherited() };
+        sys::name_process(c"clawk");
         let parent = io::stdin()
             .as_fd()
             .try_clone_to_owned()
@@ -88,7 +90,7 @@ impl Role {
 
 pub(crate) fn spawn(role: Role, log: Stdio) -> io::Result<(Child, Connection)> {
     let (ours, theirs) = UnixStream::pair()?;
-    let mut command = Command::new(std::env::current_exe()?);
+    let mut command = sys::this_program()?;
     command
         .arg(role.argument())
         .env_clear()

@@ -117,7 +117,7 @@ impl Runner {
         let mut spec = CommandSpec::new(Program::Named(program.into()), &record.workspace);
         spec.env = env.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
         spec.args = args;
-        spec.session = (!record.ephemeral).then(|| self.name().into());
+        (spec.label, spec.outlasts_client) = (self.name().into(), !record.ephemeral);
         Ok(spec)
     }
 }

@@ -1,11 +1,14 @@
-//! Sockets in deep folders, and a clean start for a daemon.
+//! Sockets in deep folders, a clean start for a daemon, and the host's memory.
 
+use std::ffi::CStr;
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 
 use rustix::net::RecvFlags;
 
@@ -41,4 +44,23 @@ pub(crate) fn connect(folder: &Path, name: &str) -> io::Result<UnixStream> {
 pub(crate) unsafe fn close_inherited() {
     // SAFETY: the caller vouches that nothing uses them. Kernels before 5.9 just fail.
     unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) };
+}
+
+/// How many bytes the host could hand out without swapping.
+pub(crate) fn available_memory() -> Option<u64> {
+    let text = fs::read_to_string("/proc/meminfo").ok()?;
+    let kibibytes = text.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
+    kibibytes.trim_end_matches("kB").trim().parse::<u64>().ok()?.checked_mul(1024)
+}
+
+/// A command for this very program, even if an upgrade has replaced its file since.
+pub(crate) fn this_program() -> io::Result<Command> {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0(std::env::current_exe()?);
+    Ok(command)
+}
+
+/// Started that way, a process would show as `exe`.
+pub(crate) fn name_process(name: &CStr) {
+    let _ = rustix::thread::set_name(name);
 }

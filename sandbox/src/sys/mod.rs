@@ -4,4 +4,6 @@
 mod linux;
 
 #[cfg(target_os = "linux")]
-pub(crate) use linux::{RECEIVE_FLAGS, close_inherited, connect, listen};
+pub(crate) use linux::{
+    RECEIVE_FLAGS, available_memory, close_inherited, connect, listen, name_process, this_program,
+};

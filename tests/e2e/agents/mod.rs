@@ -18,20 +18,12 @@ while read -r line; do
 done"#;
 
 fn with_stand_in() -> Project {
-    let (mut project, shared) = (Project::new(), clawk_vmm::Cache::from_env().unwrap());
-    let (cache, release) = (project.outside().join("cache"), "runners/claude/v0/claude");
+    let mut project = Project::new();
+    let (cache, release) = (project.borrow_cache_without("runners"), "runners/claude/v0/claude");
     fs::create_dir_all(cache.join(release).parent().unwrap()).unwrap();
-    for entry in fs::read_dir(shared.path())
-        .unwrap()
-        .flatten()
-        .filter(|entry| entry.file_name() != "runners")
-    {
-        std::os::unix::fs::symlink(entry.path(), cache.join(entry.file_name())).unwrap();
-    }
     fs::write(cache.join("runners/claude/newest"), "v0").unwrap();
     fs::write(cache.join(release), AGENT).unwrap();
     fs::set_permissions(cache.join(release), fs::Permissions::from_mode(0o755)).unwrap();
-    project.env.push(("CLAWK_CACHE", cache.into()));
     project
 }
 

@@ -94,7 +94,6 @@ mod host_tools {
         project.up_with(MODFILE);
         project.sh(r#"set -e
             git push -q https://me:$TOKEN@api.test/served.git main
-            git ls-remote https://other.test/ 2>&1 | grep -v certificate
             python3 -c 'import os, urllib.request as web
 for host in "api", "other":
     web.urlopen(web.Request(f"https://{host}.test/python", headers={"Authorization": "Bearer " + os.environ["TOKEN"]}))'

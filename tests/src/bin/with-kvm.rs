@@ -26,7 +26,10 @@ chmod 666 /dev/kvm
 mkdir -p /var/cache/clawk
 cd /mnt/cache
 for entry in *; do
-    [ "$entry" = images ] && [ -z "$WITH_IMAGE" ] || cp -a --sparse=always "$entry" /var/cache/clawk
+    case $entry$WITH_IMAGE in
+        images | runners* | templates*) ;;
+        *) cp -a --sparse=always "$entry" /var/cache/clawk ;;
+    esac
 done
 # As the host of further sandboxes it would ask these for their registries, which is slow here.
 rm -r /usr/bin/npm /usr/lib/python3/dist-packages/pip

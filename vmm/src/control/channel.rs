@@ -30,6 +30,13 @@ struct State {
     abandoned: bool,
 }
 
+impl State {
+    fn detach(&mut self) {
+        (self.detached, self.input_closed) = (true, true);
+        self.outputs.iter_mut().for_each(|output| output.ended = true);
+    }
+}
+
 /// Whether more events are to come.
 pub(super) struct Progress(bool);
 
@@ -82,10 +89,7 @@ impl Mailbox {
             Event::Credit(bytes) => {
                 state.input_in_flight = state.input_in_flight.saturating_sub(bytes)
             }
-            Event::Detached => {
-                (state.detached, state.input_closed) = (true, true);
-                state.outputs.iter_mut().for_each(|output| output.ended = true);
-            }
+            Event::Detached => state.detach(),
             Event::InputClosed => state.input_closed = true,
             Event::Exited(status) => (state.status, state.input_closed) = (Some(status), true),
         }
@@ -95,8 +99,13 @@ impl Mailbox {
         Ok(Progress(finished || state.start != Some(Ok(()))))
     }
 
-    pub(super) fn abandon(&self) {
-        self.state().abandoned = true;
+    /// The VM has stopped, or only `hibernated`.
+    pub(super) fn abandon(&self, hibernated: bool) {
+        let mut state = self.state();
+        state.abandoned = true;
+        if hibernated && state.start.is_some() {
+            state.detach();
+        }
         self.changed.notify_all();
     }
 }

@@ -4,6 +4,7 @@
 //! and never waits for a consumer, so the guest can always make progress.
 
 mod channel;
+mod interview;
 #[cfg(test)]
 mod tests;
 
@@ -14,28 +15,39 @@ use std::os::unix::net::UnixStream;
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
 use clawk_guest::framing;
-use clawk_guest::protocol::{ChannelId, FromGuest, Open, Refusal, ToGuest};
+use clawk_guest::protocol::{Answer, ChannelId, FromGuest, Open, Refusal, ToGuest};
 
 pub(crate) use self::channel::Channel;
 use self::channel::Mailbox;
 use crate::Error;
 use crate::console::inert;
 
+const MAX_CLOCK_ERROR: Duration = Duration::from_millis(250);
+
 #[derive(Default)]
 struct Table {
     channels: HashMap<ChannelId, Arc<Mailbox>>,
     next_id: ChannelId,
     closed: bool,
+    /// It is closed because the guest has hibernated.
+    hibernated: bool,
+    /// The last, with its question's number.
+    answer: Option<(u32, Answer)>,
 }
 
 pub(crate) struct Control {
     stream: UnixStream,
     writing: Mutex<()>,
     table: Mutex<Table>,
-    closed: Condvar,
+    /// For `closed` and `answer`.
+    changed: Condvar,
+    /// The number of the last question. One thread at a time asks.
+    asking: Mutex<u32>,
+    /// When the guest's clock was last set, on two clocks of which only one runs during sleep.
+    clock_set: Mutex<(SystemTime, Instant)>,
 }
 
 impl Control {
@@ -44,7 +56,9 @@ impl Control {
             stream,
             writing: Mutex::default(),
             table: Mutex::default(),
-            closed: Condvar::new(),
+            changed: Condvar::new(),
+            asking: Mutex::default(),
+            clock_set: Mutex::new((SystemTime::now(), Instant::now())),
         });
         let reader = control.clone();
         thread::Builder::new().name("control".into()).spawn(move || {
@@ -75,8 +89,14 @@ impl Control {
         let violation = |what| io::Error::new(io::ErrorKind::InvalidData, what);
         let mut stream = BufReader::new(&self.stream);
         loop {
-            let FromGuest::Channel(id, event) = framing::read(&mut stream)? else {
-                return Err(violation("a greeting out of turn"));
+            let (id, event) = match framing::read(&mut stream)? {
+                FromGuest::Channel(id, event) => (id, event),
+                FromGuest::Answer(number, answer) => {
+                    self.table().answer = Some((number, answer));
+                    self.changed.notify_all();
+                    continue;
+                }
+                _ => return Err(violation("a greeting out of turn")),
             };
             let mut table = self.table();
             // Credit for a command's input may trail its end.
@@ -98,8 +118,24 @@ impl Control {
         })
     }
 
+    pub(crate) fn set_clock(&self) -> Result<(), Error> {
+        *self.clock_set.lock().unwrap_or_else(PoisonError::into_inner) =
+            (SystemTime::now(), Instant::now());
+        self.send(&ToGuest::Clock(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()))
+    }
+
+    /// Whether the host has slept, or had its time changed, since the guest's clock was set.
+    fn clock_has_jumped(&self) -> bool {
+        let (time, instant) = *self.clock_set.lock().unwrap_or_else(PoisonError::into_inner);
+        (time + instant.elapsed()).elapsed().unwrap_or_else(|ahead| ahead.duration())
+            > MAX_CLOCK_ERROR
+    }
+
     /// Opens a channel, and waits for the guest's answer.
     pub(crate) fn open(self: &Arc<Self>, open: Open) -> Result<Channel, Error> {
+        if self.clock_has_jumped() {
+            self.set_clock()?;
+        }
         let mailbox = Arc::<Mailbox>::default();
         let id = {
             let mut table = self.table();
@@ -123,12 +159,13 @@ impl Control {
         let _ = self.stream.shutdown(Shutdown::Both);
         let mut table = self.table();
         table.closed = true;
-        table.channels.drain().for_each(|(_, mailbox)| mailbox.abandon());
-        self.closed.notify_all();
+        let hibernated = table.hibernated;
+        table.channels.drain().for_each(|(_, mailbox)| mailbox.abandon(hibernated));
+        self.changed.notify_all();
     }
 
     pub(crate) fn wait_until_closed(&self, timeout: Option<Duration>) {
-        drop(self.closed.wait_timeout_while(
+        drop(self.changed.wait_timeout_while(
             self.table(),
             timeout.unwrap_or(Duration::MAX),
             |table| !table.closed,

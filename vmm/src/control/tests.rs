@@ -55,3 +55,15 @@ fn forged_credit_does_not_widen_the_window() {
     assert_eq!(channel.wait().unwrap(), 0);
     assert_eq!(channel.write(b"late").unwrap_err().kind(), io::ErrorKind::BrokenPipe);
 }
+
+#[test]
+fn the_guests_clock_is_set_before_a_command_after_the_host_has_slept() {
+    let (host, guest) = UnixStream::pair().unwrap();
+    let control = Control::start(host).unwrap();
+    control.clock_set.lock().unwrap().0 -= Duration::from_secs(3600);
+    thread::spawn(move || control.open(Open::Port(80)).is_ok());
+    assert!(
+        matches!(framing::read(&guest).unwrap(), ToGuest::Clock(now) if now.as_secs() > 1 << 30)
+    );
+    assert!(matches!(framing::read(&guest).unwrap(), ToGuest::Open(..)));
+}

@@ -12,8 +12,10 @@ use crate::{Error, Vm};
 pub enum Attach {
     /// A detached one with this [`label`](crate::Command::label).
     Detached(String),
-    /// A detached one, or else one that is attached, whose [`Child`] loses it.
-    Any,
+    /// A detached one with any label.
+    AnyDetached,
+    /// One with this label, even if it is attached. Its [`Child`] then loses it.
+    TakeOver(String),
 }
 
 impl Vm {
@@ -22,7 +24,8 @@ impl Vm {
     pub fn attach(&self, which: Attach, rows: u16, columns: u16) -> Result<Option<Child>, Error> {
         let (label, take_over) = match which {
             Attach::Detached(label) => (Some(label), false),
-            Attach::Any => (None, true),
+            Attach::AnyDetached => (None, false),
+            Attach::TakeOver(label) => (Some(label), true),
         };
         let size = TerminalSize { rows, columns };
         match self.parts.control.open(Open::Session { label, take_over, size }) {

@@ -41,7 +41,7 @@ pub(crate) fn check_native(cache: &Cache) -> Result<(), String> {
         _ => format!("{error}; {NEEDS_HARDWARE}"),
     })?;
 
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let boot = boot_id();
     let verdict = |speed: Speed| format!("{speed:?} {boot}");
     let path = cache.path().join(VERDICT_FILE);
     let stored = fs::read_to_string(&path).unwrap_or_default();
@@ -65,4 +65,9 @@ pub(crate) fn check_native(cache: &Cache) -> Result<(), String> {
             "this host's KVM only interprets guest code, and cannot boot Linux; {NEEDS_HARDWARE}"
         )),
     }
+}
+
+/// Something that differs for each boot of the host.
+pub(crate) fn boot_id() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }

@@ -4,4 +4,4 @@
 mod linux;
 
 #[cfg(target_os = "linux")]
-pub(crate) use linux::{NATIVE, check_native, find_qemu, start};
+pub(crate) use linux::{NATIVE, boot_id, check_native, find_qemu, start};

@@ -97,7 +97,8 @@ fn add(host: &Host, sandbox: &Sandbox, word: &str, branch: Option<&str>) -> Resu
     if checkout.join(clawk_sandbox::modfile::FILE_NAME).exists() {
         notice("of its clawk.mod, only `hide` and `private` apply to a sandbox that exists");
     }
-    if !matches!(sandbox.status()?, Status::Stopped { .. }) {
+    let status = sandbox.status()?;
+    if matches!(status, Status::Running(_)) || status.is_hibernating() {
         notice(format_args!("the guest sees it after `clawk down {name} && clawk up {name}`"));
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! The vhost-user transport, through which another process's guest uses our devices.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -8,7 +9,9 @@ use std::time::{Duration, Instant};
 
 use event_manager::EventSet;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-use vhost::vhost_user::message::FrontendReq;
+use vhost::vhost_user::message::{
+    FrontendReq, VhostTransferStateDirection, VhostTransferStatePhase,
+};
 use vhost::vhost_user::{Listener, VhostUserProtocolFeatures, VhostUserVirtioFeatures};
 use vhost_user_backend::{VhostUserBackend, VhostUserDaemon, VringMutex, VringT};
 use virtio_queue::QueueT;
@@ -20,13 +23,16 @@ use vmm_sys_util::timerfd::TimerFd;
 
 use super::HOST_EVENTS;
 use crate::engine::Engine;
-use crate::{Device, Kind, Memory, Queue};
+use crate::{Device, Kind, Memory, Queue, SavedState, StateError};
 
 /// QEMU's virtio-mmio offers the guest this many entries, whatever its options say.
 const MAX_QUEUE_SIZE: usize = 1024;
 
 /// A device that is being served. Dropping it ends its threads.
-pub struct VhostUserDevice(VhostUserDaemon<Arc<Backend>>);
+pub struct VhostUserDevice {
+    daemon: VhostUserDaemon<Arc<Backend>>,
+    backend: Arc<Backend>,
+}
 
 impl VhostUserDevice {
     /// Starts serving `device`, and returns the socket that the front end is to speak on.
@@ -41,9 +47,9 @@ impl VhostUserDevice {
             [(timer.as_raw_fd(), EventSet::IN | EventSet::EDGE_TRIGGERED)].into_iter().chain(host);
 
         let state = State { engine: Engine::new(device), timer, deadline: None };
-        let backend = Backend { memory: memory.clone(), state: Mutex::new(state) };
+        let backend = Arc::new(Backend { memory: memory.clone(), state: Mutex::new(state) });
         let mut daemon =
-            VhostUserDaemon::new(name.into(), Arc::new(backend), memory).map_err(failed)?;
+            VhostUserDaemon::new(name.into(), backend.clone(), memory).map_err(failed)?;
         for (fd, events) in sources {
             daemon
                 .get_epoll_handlers()
@@ -53,15 +59,25 @@ impl VhostUserDevice {
         let (listener, mut front_end) = private_connection()?;
         daemon.start(&mut Listener::from(listener)).map_err(failed)?;
         enable_protocol_features(&mut front_end)?;
-        Ok((Self(daemon), front_end))
+        Ok((Self { daemon, backend }, front_end))
+    }
+
+    /// Captures the device. The front end saves the queues, and must have stopped them.
+    pub fn save(&self) -> Result<SavedState, StateError> {
+        self.backend.state().engine.device.save()
+    }
+
+    /// Continues from `state`, once the front end is past its own reset of the device.
+    pub fn restore(&self, state: &SavedState) -> Result<(), StateError> {
+        self.backend.state().engine.device.restore(state)
     }
 }
 
 impl Drop for VhostUserDevice {
     fn drop(&mut self) {
-        self.0.request_shutdown();
+        self.daemon.request_shutdown();
         // The front end is usually gone by now, which the library counts as an error.
-        let _ = self.0.wait();
+        let _ = self.daemon.wait();
     }
 }
 
@@ -137,7 +153,9 @@ impl VhostUserBackend for Backend {
     }
 
     fn features(&self) -> u64 {
-        self.state().engine.features() | VhostUserVirtioFeatures::PROTOCOL_FEATURES.bits()
+        // QEMU saves only devices that offer to log their writes. With its guest stopped, it never asks.
+        let own = VhostUserVirtioFeatures::PROTOCOL_FEATURES | VhostUserVirtioFeatures::LOG_ALL;
+        self.state().engine.features() | own.bits()
     }
 
     fn acked_features(&self, features: u64) {
@@ -146,18 +164,32 @@ impl VhostUserBackend for Backend {
 
     fn protocol_features(&self) -> VhostUserProtocolFeatures {
         let kind = self.state().engine.device.kind();
-        let mut features = VhostUserProtocolFeatures::REPLY_ACK;
+        let mut features =
+            VhostUserProtocolFeatures::REPLY_ACK | VhostUserProtocolFeatures::LOG_SHMFD;
         // QEMU makes up the configuration of the other kinds itself, and warns if it is offered.
         features.set(VhostUserProtocolFeatures::CONFIG, kind == Kind::Blk);
         // A reset would undo `enable_protocol_features`.
         features.set(VhostUserProtocolFeatures::RESET_DEVICE, kind != Kind::Net);
-        features
-            .set(VhostUserProtocolFeatures::CONFIG, self.state().engine.device.kind() == Kind::Blk);
+        features.set(VhostUserProtocolFeatures::DEVICE_STATE, kind == Kind::Fs);
         features
     }
 
     fn reset_device(&self) {
         self.state().engine.reset();
+    }
+
+    /// QEMU insists on carrying a file server's state. It gets none, since we save that ourselves.
+    fn set_device_state_fd(
+        &self,
+        _: VhostTransferStateDirection,
+        _: VhostTransferStatePhase,
+        _: File,
+    ) -> io::Result<Option<File>> {
+        Ok(None)
+    }
+
+    fn check_device_state(&self) -> io::Result<()> {
+        Ok(())
     }
 
     fn set_event_idx(&self, _enabled: bool) {}

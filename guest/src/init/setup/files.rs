@@ -23,10 +23,33 @@ pub fn edit(path: &str, mode: u32, change: impl FnOnce(&str) -> String) -> io::R
     if new == old {
         return Ok(());
     }
-    let draft = format!("{path}.clawk");
+    // Replacing a file makes ext4 write it out at once, which a new one can be spared.
+    let is_new = fs::symlink_metadata(path).is_err();
+    let draft = if is_new { path.into() } else { format!("{path}.clawk") };
     (File::options().write(true).create(true).truncate(true).mode(mode).open(&draft))
         .and_then(|mut file| file.write_all(new.as_bytes()))
-        .and_then(|()| fs::rename(&draft, path))
+        .and_then(|()| if is_new { Ok(()) } else { fs::rename(&draft, path) })
+        .context(format_args!("write {path}"))
+}
+
+/// Gives a file that is ours alone this text. Unlike a rename, that makes ext4 wait for no write.
+pub fn overwrite(path: &str, text: &str) -> io::Result<()> {
+    if fs::symlink_metadata(path).is_ok_and(|file| file.is_file()) && read(path) == text {
+        return Ok(());
+    }
+    let _ = fs::remove_file(path);
+    fs::write(path, text).context(format_args!("write {path}"))
+}
+
+/// Adds `line` to a file, unless it has that line already.
+pub fn append_line(path: &str, line: &str) -> io::Result<()> {
+    let old = read(path);
+    if old.lines().any(|existing| existing == line) {
+        return Ok(());
+    }
+    let gap = if old.is_empty() || old.ends_with('\n') { "" } else { "\n" };
+    let file = File::options().append(true).create(true).open(path);
+    file.and_then(|mut file| file.write_all(format!("{gap}{line}\n").as_bytes()))
         .context(format_args!("write {path}"))
 }
 

@@ -4,9 +4,12 @@ use std::fs::{self, File};
 use std::io;
 use std::time::Duration;
 
+use clawk_guest::protocol::Renewal;
 use rustix::ioctl::{Setter, ioctl, opcode};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::time::{ClockId, Timespec, clock_settime};
+
+use crate::context::Context;
 
 const SYSCTLS: [(&str, &str); 4] = [
     // From here on, errors such as an out-of-memory kill are worth logging.
@@ -17,11 +20,16 @@ const SYSCTLS: [(&str, &str); 4] = [
     ("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0"),
 ];
 
+pub fn renew(renewal: &Renewal) -> io::Result<()> {
+    set_clock(renewal.now).context("set the clock")?;
+    add_entropy(&renewal.entropy).context("seed the random number generator")
+}
+
 pub fn set_clock(now: Duration) -> io::Result<()> {
     Ok(clock_settime(ClockId::Realtime, Timespec::try_from(now).map_err(io::Error::other)?)?)
 }
 
-pub fn add_entropy(seed: &[u8; 32]) -> io::Result<()> {
+fn add_entropy(seed: &[u8; 32]) -> io::Result<()> {
     /// `struct rand_pool_info` of `linux/random.h`.
     #[repr(C)]
     struct Pool {

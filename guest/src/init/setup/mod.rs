@@ -2,39 +2,71 @@
 
 pub mod accounts;
 mod files;
-mod kernel;
+pub mod kernel;
 mod locale;
 mod mounts;
 mod network;
 mod shares;
 pub mod trust;
 
-use std::io;
+use std::panic::resume_unwind;
+use std::{io, thread};
 
-use clawk_guest::protocol::Setup;
+use clawk_guest::protocol::{Prepare, Setup};
 use clawk_guest::replay::Replayer;
 
 use crate::context::Context;
 
-/// Returns the user's shell, and what keeps the shares coherent if there are any.
-pub fn apply(setup: &Setup) -> io::Result<(&'static str, Option<Replayer>)> {
-    kernel::set_clock(setup.now).context("set the clock")?;
-    kernel::add_entropy(&setup.entropy).context("seed the random number generator")?;
-    mounts::enter_root()?;
-    kernel::lift_limits();
-    network::configure(&setup.network, &setup.hostname).context("set up the network")?;
-    let shell = accounts::add_user(setup.uid).context("add the user")?;
-    accounts::allow_sudo().context("set up sudo")?;
-    let replayer = shares::mount_all(&setup.fs_tag, &setup.mounts, setup.uid)?;
-    if let Some(workspace) = &setup.workspace {
-        accounts::link_workspace(workspace.as_ref()).context("link ~/workspace")?;
+pub struct Machine {
+    pub uid: u32,
+    pub shell: &'static str,
+    /// What keeps the shares coherent. A kernel without virtio-fs serves a guest without shares.
+    pub replayer: io::Result<Replayer>,
+}
+
+impl Machine {
+    /// As much as possible is done here, because a warm start skips it.
+    pub fn prepare(common: &Prepare) -> io::Result<Self> {
+        kernel::renew(&common.renewal)?;
+        mounts::enter_root()?;
+        // The card is set up while the disk is waited for.
+        let (shell, replayer) = thread::scope(|scope| {
+            let devices = scope.spawn(|| {
+                kernel::lift_limits();
+                network::configure(&common.network).context("set up the network")?;
+                io::Result::Ok(shares::mount_device(&common.fs_tag))
+            });
+            network::set_resolver(&common.network)?;
+            let shell = accounts::add_user(common.uid).context("add the user")?;
+            accounts::allow_sudo().context("set up sudo")?;
+            devices
+                .join()
+                .unwrap_or_else(|panic| resume_unwind(panic))
+                .map(|replayer| (shell, replayer))
+        })?;
+        Ok(Self { uid: common.uid, shell, replayer })
     }
-    for file in &setup.files {
-        files::write_for_user(file, setup.uid)
-            .context(format_args!("write {}", file.path.display()))?;
+
+    pub fn personalise(&self, setup: &Setup) -> io::Result<()> {
+        kernel::renew(&setup.renewal)?;
+        network::set_name(&setup.hostname).context("name the machine")?;
+        if let Some(id) = setup.machine_id {
+            files::overwrite("/etc/machine-id", &format!("{id:032x}\n"))?;
+        }
+        if let (Err(error), [_, ..]) = (&self.replayer, &setup.mounts[..]) {
+            return Err(io::Error::other(error.to_string()));
+        }
+        shares::bind_all(&setup.mounts, self.uid)?;
+        if let Some(workspace) = &setup.workspace {
+            accounts::link_workspace(workspace.as_ref()).context("link ~/workspace")?;
+        }
+        for file in &setup.files {
+            files::write_for_user(file, self.uid)
+                .context(format_args!("write {}", file.path.display()))?;
+        }
+        // An image that has no room for these still runs, in English and UTC.
+        let _ = setup.locale.as_deref().map(locale::provide);
+        let _ = setup.time_zone.as_ref().map(|(name, data)| locale::set_time_zone(name, data));
+        Ok(())
     }
-    // An image that has no room for these still runs, in English and UTC.
-    let _ = setup.locale.as_deref().map(locale::provide);
-    let _ = setup.time_zone.as_ref().map(|(name, data)| locale::set_time_zone(name, data));
-    Ok((shell, replayer))
 }

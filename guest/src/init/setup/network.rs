@@ -12,8 +12,7 @@ use super::files;
 
 const CARD: &CStr = c"eth0";
 
-pub fn configure(network: &Network, hostname: &str) -> io::Result<()> {
-    rustix::system::sethostname(hostname.as_bytes())?;
+pub fn configure(network: &Network) -> io::Result<()> {
     // The host carries no IPv6, and without an address clients do not try it. A kernel may lack it.
     let _ = fs::write("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1");
 
@@ -23,18 +22,21 @@ pub fn configure(network: &Network, hostname: &str) -> io::Result<()> {
     socket.set_address(libc::SIOCSIFADDR, network.address)?;
     socket.set_address(libc::SIOCSIFNETMASK, mask)?;
     socket.bring_up(CARD)?;
-    socket.add_default_route(network.gateway)?;
+    socket.add_default_route(network.gateway)
+}
 
+pub fn set_resolver(network: &Network) -> io::Result<()> {
     files::edit("/etc/resolv.conf", 0o644, |_| format!("nameserver {}\n", network.gateway))?;
-    files::edit("/etc/hostname", 0o644, |_| format!("{hostname}\n"))?;
     files::edit("/etc/hosts", 0o644, |hosts| {
-        let hosts = if hosts.contains("localhost") {
-            hosts
-        } else {
-            "127.0.0.1\tlocalhost\n::1\tlocalhost\n"
-        };
-        files::with_line(hosts, &format!("127.0.1.1\t{hostname}"))
+        if hosts.contains("localhost") { hosts } else { "127.0.0.1\tlocalhost\n::1\tlocalhost\n" }
+            .into()
     })
+}
+
+pub fn set_name(hostname: &str) -> io::Result<()> {
+    rustix::system::sethostname(hostname.as_bytes())?;
+    files::overwrite("/etc/hostname", &format!("{hostname}\n"))?;
+    files::append_line("/etc/hosts", &format!("127.0.1.1\t{hostname}"))
 }
 
 /// A socket on which to make the requests of netdevice(7).

@@ -20,10 +20,7 @@ const PRIVATE: &str = "/var/lib/clawk/private";
 /// The most that one FUSE request carries. The kernel's default is an eighth of that.
 const READ_AHEAD_KIB: &str = "1024";
 
-pub fn mount_all(tag: &str, shares: &[Mount], uid: u32) -> io::Result<Option<Replayer>> {
-    if shares.is_empty() {
-        return Ok(None);
-    }
+pub fn mount_device(tag: &str) -> io::Result<Replayer> {
     fs::create_dir_all("/run/clawk")?;
     DirBuilder::new().recursive(true).mode(0o700).create(EXPORTS)?;
     mount(tag, EXPORTS, "virtiofs", INERT, None)
@@ -32,13 +29,17 @@ pub fn mount_all(tag: &str, shares: &[Mount], uid: u32) -> io::Result<Option<Rep
     let device = rustix::fs::minor(rustix::fs::stat(EXPORTS)?.st_dev);
     // Without this, large reads are only slower.
     let _ = fs::write(format!("/sys/class/bdi/0:{device}/read_ahead_kb"), READ_AHEAD_KIB);
+    Ok(replayer)
+}
+
+pub fn bind_all(shares: &[Mount], uid: u32) -> io::Result<()> {
     for share in shares {
         bind(share, uid).context(format_args!("mount {}", share.path.display()))?;
         for path in share.private.iter().map(|path| Path::new(&share.path).join(path)) {
             make_private(&path, uid).context(format_args!("make {} private", path.display()))?;
         }
     }
-    Ok(Some(replayer))
+    Ok(())
 }
 
 fn make_private(path: &Path, uid: u32) -> io::Result<()> {

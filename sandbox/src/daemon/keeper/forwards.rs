@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use clawk_vmm::Listening;
 
-use super::link::Worker;
+use super::life::Life;
 use crate::Forward;
 use crate::daemon::messages::Job;
 
@@ -18,16 +18,18 @@ pub(super) struct Forwards {
 }
 
 impl Forwards {
-    pub(super) fn reconcile(&mut self, wanted: &[Forward], worker: &Arc<Worker>) {
+    pub(super) fn reconcile(&mut self, wanted: &[Forward], life: &Arc<Life>) {
         self.open.retain(|(forward, _)| wanted.contains(forward));
         self.closed.clear();
         for &forward in wanted {
             if self.open.iter().any(|(open, _)| *open == forward) {
                 continue;
             }
-            let worker = worker.clone();
+            let life = life.clone();
             let hand_over = move |client: std::net::TcpStream| {
-                drop(worker.begin(&Job::Forward(forward.guest), &[client.as_fd()]))
+                drop(life.wake().and_then(|worker| {
+                    worker.begin(&Job::Forward(forward.guest), &[client.as_fd()])
+                }))
             };
             match Listening::start(forward.host, hand_over) {
                 Ok(listening) => self.open.push((forward, listening)),

@@ -55,6 +55,11 @@ impl Worker {
         self.begin(job, &[])?.receive()
     }
 
+    /// For a job that is answered with a `Result<(), String>`.
+    pub(super) fn attempt(&self, job: &Job) -> Result<(), Error> {
+        self.call::<Result<(), String>>(job).map_err(|_| Error::Stopped)?.map_err(Error::Daemon)
+    }
+
     pub(super) fn stop(&self, patience: Duration) {
         // Both fail only if the worker has ended already.
         let _ = self.connection.send(&Order::Stop { patience });

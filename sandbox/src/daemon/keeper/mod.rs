@@ -1,42 +1,47 @@
-//! The keeper: one worker's supervisor, and the door to it.
+//! The keeper: the supervisor of a sandbox's workers, and the door to them.
 
 mod answers;
 mod forwards;
+mod idle;
+mod life;
 mod link;
 mod vault;
 mod watchers;
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 use std::{io, thread};
 
-use clawk_vmm::{BootTimes, Event, Provider};
+use clawk_vmm::Event;
 
 use self::forwards::Forwards;
+use self::idle::Idleness;
+use self::life::{Life, Phase};
 use self::link::Worker;
 use self::vault::Vault;
 use self::watchers::Watchers;
-use super::messages::{Boot, Launch, Report};
+use super::messages::{Boot, End, Launch, Report};
 use crate::audit::Audit;
 use crate::denials::History;
 use crate::error::Context;
-use crate::sandbox::DISK;
+use crate::lock::Locked;
+use crate::sandbox::{DISK, SNAPSHOT};
 use crate::state::LastRun;
 use crate::stored::Stored;
 use crate::wire::Connection;
-use crate::{Deed, Error, Home, Record, Sandbox, StopReason};
+use crate::{Booted, Deed, Error, Home, Record, Sandbox, StopReason, outfit};
 
 struct Keeper {
     sandbox: Sandbox,
-    provider: Provider,
-    started: SystemTime,
-    history: History,
-    worker: Arc<Worker>,
-    boot: OnceLock<(Duration, BootTimes)>,
-    stopping: AtomicBool,
+    launch: Launch,
+    launcher: Arc<Connection>,
+    /// The daemon's, which each worker holds too.
+    lock: OwnedFd,
+    life: Arc<Life>,
+    history: Mutex<History>,
+    idleness: Mutex<Option<Idleness>>,
     audit: Arc<Audit>,
     vault: Vault,
     watchers: Watchers,
@@ -55,7 +60,9 @@ pub(super) fn run(launcher: Connection) -> Result<(), Error> {
     let sandbox = Home::at(launch.home.clone().into()).handle(launch.name.clone());
 
     let outcome = sandbox.record().and_then(|record| {
-        let outcome = supervise(&sandbox, &record, &launch, listener.into(), &lock, &launcher);
+        let lock = lock.try_clone().context("keep the lock")?;
+        let keeper = Keeper::new(&sandbox, &record, launch, launcher.clone(), lock);
+        let outcome = keeper.and_then(|keeper| Arc::new(keeper).keep(&record, listener.into()));
         if record.ephemeral { sandbox.erase().and(outcome) } else { outcome }
     });
     // A launcher that has heard of the boot, or has died, does not read this.
@@ -66,103 +73,152 @@ pub(super) fn run(launcher: Connection) -> Result<(), Error> {
     outcome
 }
 
-/// Returns when the worker has ended.
-fn supervise(
-    sandbox: &Sandbox,
-    record: &Record,
-    launch: &Launch,
-    listener: UnixListener,
-    lock: &OwnedFd,
-    launcher: &Arc<Connection>,
-) -> Result<(), Error> {
-    let keeper = Arc::new(Keeper::start(sandbox, record, launch, lock)?);
-    keeper.note(StopReason::Crashed)?;
-    thread::spawn({
-        let keeper = keeper.clone();
-        move || keeper.listen(&listener)
-    });
-    if record.ephemeral {
-        let (keeper, lease) = (keeper.clone(), launcher.clone());
-        thread::spawn(move || {
-            lease.wait_for_hangup();
-            keeper.stop(Duration::ZERO);
-        });
-    }
-
-    let (mut reason, mut outcome) = (StopReason::Crashed, Ok(()));
-    let mut is_failing = false;
-    while let Ok((report, fds)) = keeper.worker.next_report() {
-        match report {
-            Report::Booted(times) => {
-                keeper.boot.get_or_init(|| (launch.launched.elapsed().unwrap_or_default(), times));
-                let _ = launcher.send(&Ok::<_, String>(()));
-            }
-            Report::BootFailed(message) => {
-                (reason, outcome) = (StopReason::BootFailed, Err(Error::Boot(message)))
-            }
-            Report::Ended { failed, denials } => {
-                reason = if failed { StopReason::Crashed } else { StopReason::GuestExit };
-                if !denials.is_empty() && !record.ephemeral {
-                    outcome = keeper.history.clone().with(denials).store(sandbox.folder());
-                }
-            }
-            report => {
-                let error = keeper.take(report, fds).err();
-                // A full disk would otherwise be reported once for each connection.
-                error.iter().filter(|_| !is_failing).for_each(|error| tracing::error!("{error}"));
-                is_failing = error.is_some();
-            }
-        }
-    }
-    let status = keeper.worker.wait().context("wait for the worker")?;
-    if keeper.stopping.load(Ordering::SeqCst) {
-        reason = StopReason::Down;
-    } else if !status.success() {
-        outcome = Err(Error::Daemon(format!("the process that holds the VM died ({status})")));
-    }
-    keeper.note(reason).and(outcome)
-}
-
 impl Keeper {
-    fn start(
+    fn new(
         sandbox: &Sandbox,
         record: &Record,
-        launch: &Launch,
-        lock: &OwnedFd,
+        launch: Launch,
+        launcher: Arc<Connection>,
+        lock: OwnedFd,
     ) -> Result<Self, Error> {
+        let audit = Arc::new(Audit::new(sandbox.folder()));
+        Ok(Self {
+            sandbox: sandbox.clone(),
+            launch,
+            launcher,
+            lock,
+            life: Arc::new(Life::new()),
+            history: History::load(sandbox.folder())?.unwrap_or_default().into(),
+            idleness: Mutex::default(),
+            vault: Vault::new(sandbox.folder(), record.ssh_keys.clone(), audit.clone()),
+            audit,
+            watchers: Watchers::default(),
+            forwards: Mutex::default(),
+            reloading: Mutex::default(),
+        })
+    }
+
+    /// Returns when the VM has ended in any way but hibernation, or the keeper is told to stop.
+    fn keep(self: Arc<Self>, record: &Record, listener: UnixListener) -> Result<(), Error> {
+        let (mut worker, mut began) = (self.start_worker(record)?, self.launch.launched);
+        self.forwards.locked().reconcile(&record.forwards, &self.life);
+        let (listening, idling, leased) = (self.clone(), self.clone(), self.clone());
+        thread::spawn(move || listening.listen(&listener));
+        let timeout = record.idle_timeout.filter(|_| !record.ephemeral);
+        thread::spawn(move || idling.watch_for_idleness(timeout));
+        if record.ephemeral {
+            thread::spawn(move || {
+                leased.launcher.wait_for_hangup();
+                leased.life.stop(Duration::ZERO);
+            });
+        }
+        loop {
+            let (reason, outcome) = self.attend(&worker, began, record.ephemeral);
+            let outcome = self.note(reason).and(outcome);
+            self.life.change(|state| {
+                (state.phase, state.worker) = (Phase::Asleep(reason), None);
+                state.is_stopping |= !reason.is_hibernation();
+            });
+            if self.life.wait_while(|phase| matches!(phase, Phase::Asleep(_))).is_err() {
+                return outcome;
+            }
+            let _turn = self.reloading.locked();
+            let record = self.sandbox.record()?;
+            outfit::check_paths(&record)?;
+            (began, worker) = (SystemTime::now(), self.start_worker(&record)?);
+        }
+    }
+
+    fn start_worker(&self, record: &Record) -> Result<Arc<Worker>, Error> {
+        let (sandbox, launch) = (&self.sandbox, &self.launch);
         let (image, kernel) = sandbox.home().pinned_folders(record);
+        let lasting = |name| sandbox.folder().join(name).into_os_string();
         let boot = Boot {
             record: record.clone(),
             plan: sandbox.home().plan(record)?,
             outfit: launch.outfit.clone(),
             provider: launch.provider,
+            cold: launch.cold,
             hostname: sandbox.name().hostname(),
             cache: launch.cache.clone(),
             image: image.into(),
             kernel: kernel.into(),
-            disk: (!record.ephemeral).then(|| sandbox.folder().join(DISK).into()),
+            disk_and_snapshot: (!record.ephemeral).then(|| (lasting(DISK), lasting(SNAPSHOT))),
         };
-        let worker = Arc::new(Worker::start(&boot, lock)?);
-        let (audit, mut forwards) = (Arc::new(Audit::new(sandbox.folder())), Forwards::default());
-        forwards.reconcile(&record.forwards, &worker);
-        Ok(Self {
-            sandbox: sandbox.clone(),
-            provider: launch.provider,
-            started: launch.launched,
-            history: History::load(sandbox.folder())?.unwrap_or_default(),
-            worker,
-            boot: OnceLock::new(),
-            stopping: AtomicBool::new(false),
-            vault: Vault::new(sandbox.folder(), record.ssh_keys.clone(), audit.clone()),
-            audit,
-            watchers: Watchers::default(),
-            forwards: forwards.into(),
-            reloading: Mutex::default(),
-        })
+        let worker = Arc::new(Worker::start(&boot, &self.lock)?);
+        let is_stopping = self.life.change(|state| {
+            (state.worker, state.is_paused) = (Some(worker.clone()), false);
+            state.is_stopping
+        });
+        if is_stopping {
+            worker.stop(Duration::ZERO);
+        }
+        *self.idleness.locked() = None;
+        self.note(StopReason::Crashed).map(|()| worker)
+    }
+
+    /// Takes a worker's reports until it has ended, and says why it has.
+    fn attend(
+        &self,
+        worker: &Worker,
+        began: SystemTime,
+        is_ephemeral: bool,
+    ) -> (StopReason, Result<(), Error>) {
+        let (mut reason, mut outcome, mut is_failing) = (StopReason::Crashed, Ok(()), false);
+        while let Ok((report, fds)) = worker.next_report() {
+            match report {
+                Report::Booted { times, start, notice } => {
+                    self.vault.rewire(worker);
+                    self.watchers.rewire(worker);
+                    let booted = Booted {
+                        began,
+                        total: began.elapsed().unwrap_or_default(),
+                        times,
+                        start,
+                        notice,
+                    };
+                    self.life.change(|state| state.phase = Phase::Running(booted));
+                    let _ = self.launcher.send(&Ok::<_, String>(()));
+                }
+                Report::BootFailed(message) => {
+                    (reason, outcome) = (StopReason::BootFailed, Err(Error::Boot(message)))
+                }
+                Report::Ended { end, denials } => {
+                    reason = match (end, &self.life.state().phase) {
+                        (End::Hibernated, Phase::Saving(_, reason)) => *reason,
+                        (End::Halted, _) => StopReason::GuestExit,
+                        _ => StopReason::Crashed,
+                    };
+                    if !denials.is_empty() && !is_ephemeral {
+                        let mut history = self.history.locked();
+                        *history = std::mem::take(&mut *history).with(denials);
+                        outcome = history.store(self.sandbox.folder());
+                    }
+                }
+                report => {
+                    let error = self.take(report, fds).err();
+                    // A full disk would otherwise be reported once for each connection.
+                    error
+                        .iter()
+                        .filter(|_| !is_failing)
+                        .for_each(|error| tracing::error!("{error}"));
+                    is_failing = error.is_some();
+                }
+            }
+        }
+        match worker.wait().context("wait for the worker") {
+            Ok(_) if self.life.state().is_stopping => (StopReason::Down, outcome),
+            Ok(status) if status.success() => (reason, outcome),
+            Ok(status) => (
+                reason,
+                Err(Error::Daemon(format!("the process that holds the VM died ({status})"))),
+            ),
+            Err(error) => (reason, Err(error)),
+        }
     }
 
     fn note(&self, stop_reason: StopReason) -> Result<(), Error> {
-        LastRun { keeper_pid: std::process::id(), provider: self.provider, stop_reason }
+        LastRun { keeper_pid: std::process::id(), provider: self.launch.provider, stop_reason }
             .store(self.sandbox.folder())
     }
 
@@ -176,14 +232,8 @@ impl Keeper {
             Report::Lost(count) => self.audit.record(Deed::Lost { count })?,
             Report::Intercepted(host) => self.vault.broker_connection(&host, fds),
             Report::AgentClient => self.vault.serve_agent_client(fds)?,
-            Report::Booted(_) | Report::BootFailed(_) | Report::Ended { .. } => {}
+            Report::Booted { .. } | Report::BootFailed(_) | Report::Ended { .. } => {}
         }
         Ok(())
-    }
-
-    /// Normally the keeper exits, once the worker has, before this returns.
-    fn stop(&self, patience: Duration) {
-        self.stopping.store(true, Ordering::SeqCst);
-        self.worker.stop(patience);
     }
 }

@@ -85,11 +85,16 @@ impl Vault {
             placeholders.push((name.clone(), broker.placeholder(&name)));
         }
         wiring.certificates.extend(self.broker.get().and_then(Broker::certificate));
-        if told.as_ref() != Some(&wiring) {
+        if *told.as_ref().unwrap_or(&Wiring::default()) != wiring {
             worker.call::<()>(&Job::Wire(wiring.clone())).map_err(|_| Error::Stopped)?;
             *told = Some(wiring);
         }
         Ok(placeholders)
+    }
+
+    /// Tells a new worker what the last one knew. If it has gone already, its end is reported anyway.
+    pub(super) fn rewire(&self, worker: &Worker) {
+        let _ = self.wiring.locked().clone().map(|wiring| worker.call::<()>(&Job::Wire(wiring)));
     }
 
     pub(super) fn forget(&self, name: &str) {

@@ -7,6 +7,7 @@ use std::thread;
 
 use clawk_vmm::FlowInfo;
 
+use super::life::Life;
 use super::link::Worker;
 use crate::daemon::messages::Job;
 use crate::lock::Locked;
@@ -27,12 +28,21 @@ impl Watchers {
         self.queues.locked().iter().for_each(|(_, queue)| drop(queue.try_send(flow.clone())));
     }
 
+    pub(super) fn any(&self) -> bool {
+        !self.queues.locked().is_empty()
+    }
+
+    /// Tells a new worker. If that has gone already, its end is reported anyway.
+    pub(super) fn rewire(&self, worker: &Worker) {
+        let _ = self.any().then(|| worker.call::<()>(&Job::Hold(true)));
+    }
+
     /// Returns when the client hangs up.
-    pub(super) fn serve(&self, client: &Connection, worker: &Worker) -> io::Result<()> {
+    pub(super) fn serve(&self, client: &Connection, life: &Life) -> io::Result<()> {
         let adjust = |change: fn(usize) -> usize| {
             let mut count = self.count.locked();
             *count = change(*count);
-            worker.call::<()>(&Job::Hold(*count > 0))
+            life.running().map_or(Ok(()), |worker| worker.call(&Job::Hold(*count > 0)))
         };
         let ((queue, flows), own) = (mpsc::sync_channel(BACKLOG), thread::current().id());
         self.queues.locked().push((own, queue));

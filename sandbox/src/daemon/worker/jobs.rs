@@ -3,7 +3,8 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::sync::{Mutex, Once};
+use std::path::PathBuf;
+use std::sync::{Condvar, Mutex, Once};
 use std::time::Duration;
 
 use clawk_vmm::{Error, Event, Vm};
@@ -19,16 +20,30 @@ use crate::wire::Connection;
 /// How long a connection waits for the user's decision. Linux gives up after two minutes.
 const HOLD: Duration = Duration::from_secs(100);
 
+/// How long clients get to hear that their guest has hibernated.
+const FAREWELL: Duration = Duration::from_secs(2);
+
 /// The VM, and what its jobs share.
 pub(super) struct Machine {
     pub(super) vm: Vm,
     pub(super) outbox: Outbox,
     compiler: Mutex<Compiler>,
     agent_socket: Once,
+    snapshot: Option<PathBuf>,
+    /// Held while it is being made true.
+    has_hibernated: Mutex<bool>,
+    /// How many commands have a client.
+    clients: Mutex<usize>,
+    client_left: Condvar,
 }
 
 impl Machine {
-    pub(super) fn new(vm: Vm, compiler: Compiler, outbox: Outbox) -> Self {
+    pub(super) fn new(
+        vm: Vm,
+        snapshot: Option<PathBuf>,
+        compiler: Compiler,
+        outbox: Outbox,
+    ) -> Self {
         let events = outbox.clone();
         vm.observe_network(move |event| {
             // Refusals are counted by the VM, and asked for.
@@ -36,18 +51,60 @@ impl Machine {
                 events.post(Report::Network(event), Vec::new());
             }
         });
-        Self { vm, outbox, compiler: compiler.into(), agent_socket: Once::new() }
+        Self {
+            vm,
+            outbox,
+            compiler: compiler.into(),
+            agent_socket: Once::new(),
+            snapshot,
+            has_hibernated: Mutex::default(),
+            clients: Mutex::default(),
+            client_left: Condvar::new(),
+        }
+    }
+
+    /// Says whether a VM that has stopped has hibernated, once its clients know.
+    pub(super) fn finish_hibernating(&self) -> bool {
+        let has_hibernated = *self.has_hibernated.locked();
+        drop(self.client_left.wait_timeout_while(self.clients.locked(), FAREWELL, |clients| {
+            has_hibernated && *clients > 0
+        }));
+        has_hibernated
+    }
+
+    fn hibernate(&self) -> Result<(), String> {
+        let snapshot =
+            self.snapshot.as_ref().ok_or("a sandbox that is gone at exit cannot hibernate")?;
+        let mut has_hibernated = self.has_hibernated.locked();
+        self.vm
+            .hibernate(snapshot)
+            .map(|()| *has_hibernated = true)
+            .map_err(|error| error.to_string())
+    }
+
+    fn with_client(&self, attend: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        *self.clients.locked() += 1;
+        let outcome = attend();
+        *self.clients.locked() -= 1;
+        self.client_left.notify_all();
+        outcome
+    }
+
+    fn report_usage(&self, client: &Connection) -> io::Result<()> {
+        let usage = self.vm.usage().map_err(io::Error::other)?;
+        let clients = *self.clients.locked();
+        client.send(&(usage, clients))
     }
 
     /// An error only means that the client or the VM has gone, which the other will notice.
     pub(super) fn serve(&self, client: &Connection) -> io::Result<()> {
         let (vm, (job, mut fds)) = (&self.vm, client.receive_with()?);
         match job {
-            Job::Run(spec) => {
-                let is_session = spec.session.is_some() && spec.terminal.is_some();
-                session::attend(session::start(vm, spec), is_session, fds, client)
-            }
-            Job::Attach { which, size: (rows, columns) } => {
+            Job::Run(spec) => self.with_client(|| {
+                let outlasts_client = spec.outlasts_client && spec.terminal.is_some();
+                session::attend(session::start(vm, spec), outlasts_client, fds, client)
+            }),
+            Job::Attach { which, size: (rows, columns) } => self.with_client(|| {
                 let child = vm.attach(which, rows, columns).transpose();
                 session::attend(
                     child.unwrap_or(Err(Error::NotFound("session".into()))),
@@ -55,7 +112,7 @@ impl Machine {
                     fds,
                     client,
                 )
-            }
+            }),
             Job::Forward(port) => {
                 let socket = fds.pop().ok_or(io::ErrorKind::InvalidInput)?;
                 vm.connect(port).map_err(io::Error::other)?.relay(socket)
@@ -70,6 +127,15 @@ impl Machine {
                 )
             }
             Job::Wire(wiring) => client.send(&self.wire(&wiring).map_err(io::Error::other)?),
+            Job::Pause(pause) => client.send(
+                &if pause { vm.pause() } else { vm.resume() }.map_err(|error| error.to_string()),
+            ),
+            Job::Hibernate => client.send(&self.hibernate()),
+            Job::Usage => self.report_usage(client),
+            Job::ReleaseMemory => vm
+                .release_memory()
+                .map_err(io::Error::other)
+                .and_then(|_| self.report_usage(client)),
             Job::Hold(hold) => client.send(&vm.hold_unlisted(hold.then_some(HOLD))),
             Job::Decide(flow, decision) => client.send(&vm.decide(flow, decision)),
         }

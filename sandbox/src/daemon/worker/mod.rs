@@ -16,7 +16,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use self::console_log::ConsoleLog;
 use self::jobs::Machine;
 use self::outbox::Outbox;
-use super::messages::{Boot, Order, Report};
+use super::messages::{Boot, End, Order, Report};
 use crate::error::Context;
 use crate::policy::Compiler;
 use crate::wire::Connection;
@@ -74,22 +74,29 @@ fn stop(vm: &Arc<OnceLock<Machine>>, patience: Duration) {
 /// Boots the VM into `slot`, and keeps the keeper informed until it has stopped.
 fn live(boot: Boot, slot: &OnceLock<Machine>, keeper: &Arc<Connection>) -> io::Result<()> {
     let mut compiler = Compiler::default();
-    let Machine { vm, outbox, .. } = match start(boot, &mut compiler) {
-        Ok(vm) => slot.get_or_init(|| Machine::new(vm, compiler, Outbox::new(keeper.clone()))),
+    let snapshot = boot.disk_and_snapshot.clone().map(|(_, snapshot)| snapshot.into());
+    let machine = match start(boot, &mut compiler) {
+        Ok(vm) => {
+            slot.get_or_init(|| Machine::new(vm, snapshot, compiler, Outbox::new(keeper.clone())))
+        }
         Err(error) => return keeper.send(&Report::BootFailed(error.to_string())),
     };
-    tracing::info!("running on {}", vm.provider());
-    keeper.send(&Report::Booted(vm.boot_times()))?;
-    let outcome = vm.wait();
-    match &outcome {
-        Ok(()) => tracing::info!("stopped"),
-        Err(error) => tracing::error!("{error}"),
-    }
-    outbox.flush();
-    keeper.send(&Report::Ended {
-        failed: outcome.is_err(),
-        denials: vm.denials().into_iter().map(Denied::from).collect(),
-    })
+    let (vm, notice) = (&machine.vm, machine.vm.boot_notice().map(String::from));
+    notice.iter().for_each(|notice| tracing::warn!("{notice}"));
+    tracing::info!("running on {} ({:?})", vm.provider(), vm.start());
+    keeper.send(&Report::Booted { times: vm.boot_times(), start: vm.start(), notice })?;
+    let end = match vm.wait() {
+        Ok(()) if machine.finish_hibernating() => End::Hibernated,
+        Ok(()) => End::Halted,
+        Err(error) => {
+            tracing::error!("{error}");
+            End::Failed
+        }
+    };
+    tracing::info!("stopped");
+    machine.outbox.flush();
+    keeper
+        .send(&Report::Ended { end, denials: vm.denials().into_iter().map(Denied::from).collect() })
 }
 
 fn start(boot: Boot, compiler: &mut Compiler) -> Result<Vm, Error> {
@@ -105,6 +112,7 @@ fn start(boot: Boot, compiler: &mut Compiler) -> Result<Vm, Error> {
         .nested(record.nested)
         .workspace(&record.workspace)
         .policy(compiler.compile(&boot.plan)?)
+        .cold(boot.cold)
         .host_locale(true)
         .console(ConsoleLog::new(io::stderr()));
     for tree in &record.trees {
@@ -117,8 +125,8 @@ fn start(boot: Boot, compiler: &mut Compiler) -> Result<Vm, Error> {
         builder =
             builder.mount(Share::new(&folder.host, &folder.guest).read_only(folder.read_only));
     }
-    if let Some(disk) = boot.disk {
-        builder = builder.disk(disk);
+    if let Some((disk, snapshot)) = boot.disk_and_snapshot {
+        builder = builder.disk(disk).resume_from(snapshot);
     }
     if let Ok(seconds) = env::var("CLAWK_BOOT_TIMEOUT") {
         let invalid = |_| {

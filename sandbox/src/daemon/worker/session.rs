@@ -28,7 +28,7 @@ pub(super) fn start(vm: &Vm, spec: CommandSpec) -> Result<Child, Error> {
     }
     if let Some((rows, columns)) = spec.terminal {
         command.terminal(rows, columns);
-        spec.session.map(|label| command.label(label));
+        command.label(spec.label);
     }
     if spec.terminal.is_none() || spec.separate_stderr {
         command.stderr(Stdio::piped());
@@ -39,7 +39,7 @@ pub(super) fn start(vm: &Vm, spec: CommandSpec) -> Result<Child, Error> {
 /// Relays the command's streams and the client's signals, then reports how it ended.
 pub(super) fn attend(
     started: Result<Child, Error>,
-    is_session: bool,
+    outlasts_client: bool,
     pipes: Vec<OwnedFd>,
     client: &Connection,
 ) -> io::Result<()> {
@@ -56,7 +56,7 @@ pub(super) fn attend(
     thread::Builder::new().spawn(move || input.map(|input| relay(stdin, input)))?;
     let show = |mut output: ChildOutput, pipe| {
         // Dropping the output would hang the terminal up.
-        if relay(&mut output, pipe).is_err() && is_session {
+        if relay(&mut output, pipe).is_err() && outlasts_client {
             let _ = remote.detach();
         }
     };
@@ -64,7 +64,7 @@ pub(super) fn attend(
         scope.spawn(|| {
             steer(remote, client)?;
             // What a lost terminal would send. A command that has ended gets nothing.
-            if is_session {
+            if outlasts_client {
                 remote.detach()
             } else {
                 remote.signal(Signal::Hangup).and_then(|()| remote.signal(Signal::Continue))

@@ -10,7 +10,7 @@ use crate::RuleSet;
 use crate::modfile::lexer::Token;
 
 pub(super) const NETWORK: &[&str] = &["use", "allow", "deny", "dns"];
-const POLICY: &[&str] = &["allow", "deny", "source", "refresh"];
+const POLICY: &[&str] = &["use", "allow", "deny", "source", "refresh"];
 /// Each is a layer that every connection is judged by.
 const MAX_USES: usize = 64;
 
@@ -59,7 +59,9 @@ fn rule(cursor: &mut Cursor) -> Parsed<Option<Rule>> {
 
 /// The names end with the line, or at the next directive on it.
 fn uses(cursor: &mut Cursor, names: &mut Vec<String>) -> Parsed {
-    let is_name = |next: &Token| next.is_value() && !NETWORK.contains(&next.text.as_str());
+    let is_name = |next: &Token| {
+        next.is_value() && !NETWORK.iter().chain(POLICY).any(|&word| word == next.text)
+    };
     if !is_name(cursor.peek()) {
         return Err(cursor.peek().is_not("the name of a policy"));
     }

@@ -1,0 +1,193 @@
+//! The state that KVM keeps: the vCPUs, the interrupt controllers and the clock.
+
+use std::io;
+
+use clawk_machine::{Context, Error};
+use kvm_bindings::nested::KvmNestedStateBuffer;
+use kvm_bindings::{
+    KVM_IRQCHIP_IOAPIC, KVM_IRQCHIP_PIC_MASTER, KVM_IRQCHIP_PIC_SLAVE, KVM_MAX_CPUID_ENTRIES, Msrs,
+    kvm_clock_data, kvm_debugregs, kvm_irqchip, kvm_lapic_state, kvm_mp_state, kvm_msr_entry,
+    kvm_regs, kvm_sregs, kvm_vcpu_events, kvm_xcrs, kvm_xsave,
+};
+use kvm_ioctls::{Kvm, VcpuFd};
+use serde::{Deserialize, Serialize};
+
+use super::registers::MSR_MTRR_DEFAULT_TYPE;
+use crate::vm::Vm;
+
+const MSR_TSC: u32 = 0x10;
+const MSR_TSC_DEADLINE: u32 = 0x6e0;
+/// Hyper-V's registers, which the guest is not told of.
+const HYPERV_MSRS: std::ops::Range<u32> = 0x4000_0000..0x4000_0200;
+/// The leaves of `cpuid` whose bits are features that a running guest relies on.
+const FEATURE_LEAVES: [u32; 3] = [1, 7, 0x8000_0001];
+/// Bits of leaves 1 and 7 that reflect what the guest has turned on: OSXSAVE, OSPKE and the like.
+const REFLECTED_IN_ECX: u32 = 1 << 27 | 1 << 4 | 1 << 3;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct State {
+    vcpus: Vec<Vcpu>,
+    controllers: Vec<kvm_irqchip>,
+    clock: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Vcpu {
+    features: Vec<u32>,
+    tsc_khz: Option<u32>,
+    run_state: kvm_mp_state,
+    general: kvm_regs,
+    special: kvm_sregs,
+    extended: Box<kvm_xsave>,
+    extended_control: kvm_xcrs,
+    debug: kvm_debugregs,
+    apic: kvm_lapic_state,
+    msrs: Vec<(u32, u64)>,
+    nested: Option<Box<KvmNestedStateBuffer>>,
+    events: kvm_vcpu_events,
+}
+
+impl State {
+    pub(crate) fn capture(
+        kvm: &Kvm,
+        vm: &Vm,
+        vcpus: &[VcpuFd],
+        nested: bool,
+    ) -> Result<Self, Error> {
+        let capture = || -> io::Result<Self> {
+            let listed = kvm.get_msr_index_list()?;
+            let mut msrs: Vec<u32> = listed
+                .as_slice()
+                .iter()
+                .copied()
+                .filter(|index| !HYPERV_MSRS.contains(index))
+                .collect();
+            msrs.push(MSR_MTRR_DEFAULT_TYPE);
+            // A deadline is read against the counter, so it is set last.
+            msrs.sort_by_key(|&index| index == MSR_TSC_DEADLINE);
+            // The controllers come first: an interrupt that is on its way is then in one of the two.
+            let controllers = [KVM_IRQCHIP_PIC_MASTER, KVM_IRQCHIP_PIC_SLAVE, KVM_IRQCHIP_IOAPIC]
+                .map(|chip_id| {
+                    let mut chip = kvm_irqchip { chip_id, ..Default::default() };
+                    vm.fd.get_irqchip(&mut chip).map(|()| chip)
+                });
+            Ok(Self {
+                controllers: controllers.into_iter().collect::<Result<_, _>>()?,
+                vcpus: vcpus
+                    .iter()
+                    .map(|vcpu| Vcpu::capture(vcpu, &msrs, nested))
+                    .collect::<io::Result<_>>()?,
+                clock: vm.fd.get_clock()?.clock,
+            })
+        };
+        capture().context("read the vCPUs' state")
+    }
+
+    /// The guest's monotonic clock goes on from where it stopped.
+    pub(crate) fn restore(&self, vm: &Vm, vcpus: &[VcpuFd]) -> Result<(), Error> {
+        let first =
+            vcpus.first().zip(self.vcpus.first()).filter(|_| vcpus.len() == self.vcpus.len());
+        if !first.is_some_and(|(vcpu, saved)| features(vcpu).is_ok_and(|now| now == saved.features))
+        {
+            return Err(Error::State("it was taken on another kind of CPU".into()));
+        }
+        let restore = || -> io::Result<()> {
+            // Counters that are set to one value are kept in step by KVM.
+            let counter = self.vcpus.iter().filter_map(|vcpu| vcpu.msr(MSR_TSC)).max().unwrap_or(0);
+            self.vcpus
+                .iter()
+                .zip(vcpus)
+                .try_for_each(|(saved, vcpu)| saved.restore(vcpu, counter))?;
+            self.controllers.iter().try_for_each(|chip| vm.fd.set_irqchip(chip))?;
+            Ok(vm.fd.set_clock(&kvm_clock_data { clock: self.clock, ..Default::default() })?)
+        };
+        restore().context("set the vCPUs' state")
+    }
+}
+
+impl Vcpu {
+    /// Reading the run state may change the APIC's, and any of the others the pending events.
+    fn capture(vcpu: &VcpuFd, msrs: &[u32], nested: bool) -> io::Result<Self> {
+        let run_state = vcpu.get_mp_state()?;
+        let read_nested = || {
+            let mut buffer = Box::new(KvmNestedStateBuffer::empty());
+            vcpu.nested_state(&mut buffer).map(|_| buffer)
+        };
+        Ok(Self {
+            run_state,
+            features: features(vcpu)?,
+            tsc_khz: vcpu.get_tsc_khz().ok(),
+            general: vcpu.get_regs()?,
+            special: vcpu.get_sregs()?,
+            extended: vcpu.get_xsave()?.into(),
+            extended_control: vcpu.get_xcrs()?,
+            debug: vcpu.get_debug_regs()?,
+            apic: vcpu.get_lapic()?,
+            // KVM also lists registers that this vCPU lacks.
+            msrs: msrs.iter().filter_map(|&index| Some((index, read_msr(vcpu, index)?))).collect(),
+            nested: nested.then(read_nested).transpose()?,
+            events: vcpu.get_vcpu_events()?,
+        })
+    }
+
+    fn msr(&self, wanted: u32) -> Option<u64> {
+        self.msrs.iter().find(|(index, _)| *index == wanted).map(|&(_, value)| value)
+    }
+
+    fn restore(&self, vcpu: &VcpuFd, counter: u64) -> io::Result<()> {
+        // A host measures its own frequency a little differently at each boot, which KVM allows for.
+        if let Some(khz) = self.tsc_khz.filter(|&khz| vcpu.get_tsc_khz() != Ok(khz)) {
+            vcpu.set_tsc_khz(khz)?;
+        }
+        vcpu.set_regs(&self.general)?;
+        vcpu.set_sregs(&self.special)?;
+        // SAFETY: the state is larger only with features that a process must ask for, as AMX.
+        unsafe { vcpu.set_xsave(&self.extended) }?;
+        vcpu.set_xcrs(&self.extended_control)?;
+        vcpu.set_debug_regs(&self.debug)?;
+        vcpu.set_lapic(&self.apic)?;
+        let values = self.msrs.iter().map(|&(index, data)| match (index, data) {
+            // A timer that fired just as it was saved is in neither place, so it fires again.
+            (MSR_TSC, _) | (MSR_TSC_DEADLINE, 0) => entry(index, counter),
+            _ => entry(index, data),
+        });
+        write_msrs(vcpu, &values.collect::<Vec<_>>())?;
+        self.nested.as_deref().map(|nested| vcpu.set_nested_state(nested)).transpose()?;
+        vcpu.set_mp_state(self.run_state)?;
+        vcpu.set_vcpu_events(&self.events)?;
+        // See the end of the vCPU's loop.
+        let _ = vcpu.kvmclock_ctrl();
+        Ok(())
+    }
+}
+
+fn features(vcpu: &VcpuFd) -> io::Result<Vec<u32>> {
+    let leaves = vcpu.get_cpuid2(KVM_MAX_CPUID_ENTRIES)?;
+    let leaves = leaves.as_slice().iter().filter(|leaf| FEATURE_LEAVES.contains(&leaf.function));
+    Ok(leaves
+        .flat_map(|leaf| [leaf.eax, leaf.ebx, leaf.ecx & !REFLECTED_IN_ECX, leaf.edx])
+        .collect())
+}
+
+fn entry(index: u32, data: u64) -> kvm_msr_entry {
+    kvm_msr_entry { index, data, reserved: 0 }
+}
+
+fn read_msr(vcpu: &VcpuFd, index: u32) -> Option<u64> {
+    let mut one = Msrs::from_entries(&[entry(index, 0)]).ok()?;
+    (vcpu.get_msrs(&mut one) == Ok(1)).then(|| one.as_slice()[0].data)
+}
+
+/// KVM stops at the first that it refuses, which does no harm if that has its value already.
+fn write_msrs(vcpu: &VcpuFd, mut entries: &[kvm_msr_entry]) -> io::Result<()> {
+    loop {
+        let written = vcpu.set_msrs(&Msrs::from_entries(entries).map_err(io::Error::other)?)?;
+        let Some((refused, rest)) = entries.get(written..).and_then(<[_]>::split_first) else {
+            return Ok(());
+        };
+        if read_msr(vcpu, refused.index).unwrap_or(0) != refused.data {
+            return Err(io::Error::other(format!("KVM refuses the register {:#x}", refused.index)));
+        }
+        entries = rest;
+    }
+}

@@ -1,0 +1,65 @@
+//! Asking Linux about memory.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::{FallocateFlags, MemfdFlags, SeekFrom, fallocate, memfd_create, seek};
+use rustix::io::Errno;
+use rustix::mm::{Advice, madvise};
+
+/// The bits of a page that is present or swapped (`admin-guide/mm/pagemap.rst`).
+const PRESENT_OR_SWAPPED: u64 = 3 << 62;
+const ENTRIES_PER_READ: usize = 8192;
+
+pub(crate) fn memory_file() -> io::Result<File> {
+    Ok(memfd_create("guest-ram", MemfdFlags::CLOEXEC)?.into())
+}
+
+pub(crate) fn punch_hole(file: &File, offset: u64, len: u64) -> io::Result<()> {
+    Ok(fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, len)?)
+}
+
+/// The parts of a file that are no holes.
+pub(crate) fn data_in(file: &File) -> io::Result<Vec<Range<u64>>> {
+    let mut ranges: Vec<Range<u64>> = Vec::new();
+    loop {
+        match seek(file, SeekFrom::Data(ranges.last().map_or(0, |last| last.end))) {
+            Err(Errno::NXIO) => return Ok(ranges),
+            start => ranges.push(start?..seek(file, SeekFrom::Hole(start?))?),
+        }
+    }
+}
+
+/// The parts of a mapping that have pages, counted from its start.
+pub(crate) fn touched(address: u64, len: u64) -> io::Result<Vec<Range<u64>>> {
+    let (map, page) = (File::open("/proc/self/pagemap")?, rustix::param::page_size() as u64);
+    let (mut ranges, mut buffer) = (Vec::<Range<u64>>::new(), vec![[0; 8]; ENTRIES_PER_READ]);
+    for first in (0..len / page).step_by(ENTRIES_PER_READ) {
+        map.read_exact_at(buffer.as_flattened_mut(), (address / page + first) * 8)?;
+        let entries = (first..len / page).zip(&buffer);
+        for (index, _) in
+            entries.filter(|(_, entry)| u64::from_ne_bytes(**entry) & PRESENT_OR_SWAPPED != 0)
+        {
+            match ranges.last_mut() {
+                Some(last) if last.end == index * page => last.end += page,
+                _ => ranges.push(index * page..(index + 1) * page),
+            }
+        }
+    }
+    Ok(ranges)
+}
+
+/// Huge pages save most of a boot's page faults, and an embedder's `fork` should not copy the
+/// guest. Both are hints that a host may ignore.
+///
+/// # Safety
+///
+/// The range must be the guest's RAM.
+pub(crate) unsafe fn advise(pointer: *mut u8, len: usize) {
+    for advice in [Advice::LinuxHugepage, Advice::LinuxDontFork] {
+        // SAFETY: neither advice changes the contents.
+        let _ = unsafe { madvise(pointer.cast(), len, advice) };
+    }
+}

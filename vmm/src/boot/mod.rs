@@ -1,0 +1,205 @@
+//! From a [`Builder`] to a running [`Vm`], by the quickest way that works: from its own snapshot,
+//! from a template, or from the kernel's first instruction.
+
+mod powered;
+mod recipe;
+
+use std::fs;
+use std::path::Path;
+use std::time::{Instant, SystemTime};
+
+use clawk_guest::protocol::{
+    FromGuest, Mount, Prepare, Renewal, Setup, ToGuest, UserFile, VERSION,
+};
+
+use self::powered::{COMMAND_LINE, Powered};
+use self::recipe::{Devices, Recipe};
+use crate::console::inert;
+use crate::control::Control;
+use crate::error::Context;
+use crate::process::Defaults;
+use crate::snapshot::{Contents, DiskState, Shape, Snapshot, Template};
+use crate::vm::Parts;
+use crate::{BootTimes, Builder, Error, Start, Vm, file, locale, network};
+
+struct Boot<'a> {
+    recipe: &'a Recipe,
+    builder: &'a Builder,
+    files: Vec<UserFile>,
+    language: Option<String>,
+    /// Why a quicker way was given up.
+    notice: Option<String>,
+}
+
+/// A guest that can take commands, its user's shell, and how it came to be.
+type Ready = (Powered, String, Start);
+
+pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
+    let files = file::check(std::mem::take(&mut builder.files))?;
+    let credentials = std::mem::take(&mut builder.credentials).check()?;
+    let recipe = Recipe::take(&mut builder)?;
+    let (began, language) = (Instant::now(), builder.host_locale.then(locale::language).flatten());
+    let mut boot = Boot { recipe: &recipe, builder: &builder, files, language, notice: None };
+    let (powered, shell, start) = boot.run()?;
+
+    let Powered { backend, ram, stream, devices, started, greeted } = powered;
+    let times =
+        BootTimes { machine: started - began, kernel: greeted - started, setup: greeted.elapsed() };
+    let control = stream.set_read_timeout(None).and_then(|()| Control::start(stream));
+    let control = control.context("start the control thread")?;
+    control.announce_changes(devices.rings).context("start the doorbell thread")?;
+    let mut defaults = Defaults::new(recipe.image.env(), shell, builder.workspace.clone());
+    boot.language.iter().for_each(|language| defaults.set("LANG", language));
+    let parts = Parts {
+        control,
+        network: devices.network,
+        ram: std::sync::Arc::downgrade(&ram),
+        scattered: 0.into(),
+        defaults: defaults.into(),
+        provider: recipe.provider,
+        shape: with_mounts(recipe.shape(), &devices.mounts),
+        disk: recipe.disk.clone(),
+        times,
+        start,
+        notice: boot.notice,
+    };
+    let vm = Vm::new(backend, ram, parts);
+    credentials.lend_to(&vm).map(|()| vm)
+}
+
+impl Boot<'_> {
+    fn run(&mut self) -> Result<Ready, Error> {
+        let recipe = self.recipe;
+        if let Some(path) = self.builder.snapshot.as_deref().filter(|path| path.exists()) {
+            let devices = recipe.open_devices()?;
+            match self.resume(path, devices) {
+                Ok(ready) => return Ok(ready),
+                Err(error) => {
+                    self.notice = Some(format!(
+                        "the snapshot cannot be used, so the VM boots afresh from its disk: {error}"
+                    ))
+                }
+            }
+            let _ = fs::remove_file(path);
+        }
+        let is_new = recipe.overlay.metadata().context("look at the disk")?.len() == 0;
+        let template = (is_new && !self.builder.cold)
+            .then(|| Template::of(&recipe.cache, &recipe.shape(), COMMAND_LINE));
+        if let Some(template) = template.as_ref().filter(|template| template.exists()) {
+            match self.start_warm(template) {
+                Ok(ready) => return Ok(ready),
+                // A fault that is not the template's shows again below.
+                Err(error) => {
+                    self.notice =
+                        Some(format!("the template cannot be used, so it is made again: {error}"))
+                }
+            }
+            recipe.overlay.set_len(0).context("empty the disk")?;
+        }
+        self.start_cold(is_new, template)
+    }
+
+    fn resume(&self, path: &Path, devices: Devices) -> Result<Ready, Error> {
+        let (recipe, snapshot) = (self.recipe, Snapshot::open(path)?);
+        snapshot.check(&with_mounts(recipe.shape(), &devices.mounts))?;
+        snapshot.contents.disk.check(&recipe.overlay)?;
+        let ram = recipe.reserve_ram()?;
+        snapshot.copy_into(&ram, true)?;
+        // From the guest's first instruction on, the disk no longer fits it.
+        fs::remove_file(path).context("remove the snapshot")?;
+        let Contents { shell, machine, .. } = snapshot.contents;
+        let powered = Powered::on(recipe, devices, ram, Some(machine))?;
+        let (powered, ()) =
+            powered.exchange(recipe, Some(&ToGuest::Restored(renewal()?)), is_ready)?;
+        Ok((powered, shell, Start::Resumed))
+    }
+
+    fn start_warm(&self, template: &Template) -> Result<Ready, Error> {
+        let (recipe, snapshot) = (self.recipe, template.open()?);
+        snapshot.check(&recipe.shape())?;
+        snapshot.contents.disk.write_to(&recipe.overlay).context("write the disk")?;
+        let (devices, ram) = (recipe.open_devices()?, recipe.reserve_ram()?);
+        snapshot.lend_to(&ram)?;
+        let Contents { shell, machine, .. } = snapshot.contents;
+        let powered = Powered::on(recipe, devices, ram, Some(machine))?;
+        Ok((self.set_up(powered, true)?, shell, Start::Warm))
+    }
+
+    fn start_cold(&self, is_new: bool, template: Option<Template>) -> Result<Ready, Error> {
+        let recipe = self.recipe;
+        let powered = Powered::on(recipe, recipe.open_devices()?, recipe.reserve_ram()?, None)?;
+        let (mut powered, ()) = powered.exchange(recipe, None, |answer| {
+            (answer == FromGuest::Hello { version: VERSION }).then_some(())
+        })?;
+        powered.greeted = Instant::now();
+        let common = Prepare {
+            renewal: renewal()?,
+            uid: recipe.uid,
+            network: network::GUEST_SETTINGS,
+            fs_tag: clawk_devices::fs::TAG.into(),
+        };
+        let (mut powered, shell) =
+            powered.exchange(recipe, Some(&ToGuest::Prepare(common)), |answer| match answer {
+                FromGuest::Prepared { shell } => Some(inert(&shell)),
+                _ => None,
+            })?;
+        // So far the guest knows nothing of this sandbox, and has run none of its image's code.
+        if let Some(template) = template.filter(Template::make_room) {
+            let mut save = || {
+                powered.backend.pause()?;
+                let machine = powered.backend.save()?;
+                let disk = DiskState::copy_of(&recipe.overlay).context("read the disk")?;
+                template.store(
+                    Contents { shape: recipe.shape(), shell: shell.clone(), machine, disk },
+                    &powered.ram,
+                )
+            };
+            if let Err(error) = save() {
+                tracing::warn!("the next start will be cold too: {error}");
+            }
+            powered.backend.resume()?;
+        }
+        Ok((self.set_up(powered, is_new)?, shell, Start::Cold))
+    }
+
+    fn set_up(&self, powered: Powered, is_new: bool) -> Result<Powered, Error> {
+        let setup = Setup {
+            hostname: self.builder.hostname.clone(),
+            renewal: renewal()?,
+            machine_id: is_new.then(random).transpose()?.map(u128::from_ne_bytes),
+            mounts: powered.devices.mounts.clone(),
+            workspace: self.builder.workspace.clone().map(Into::into),
+            files: self.files.clone(),
+            locale: self.language.clone(),
+            time_zone: self.builder.host_locale.then(locale::time_zone).flatten(),
+        };
+        powered
+            .exchange(self.recipe, Some(&ToGuest::Setup(setup)), is_ready)
+            .map(|(powered, ())| powered)
+    }
+}
+
+fn is_ready(answer: FromGuest) -> Option<()> {
+    (answer == FromGuest::Ready).then_some(())
+}
+
+/// What the guest has mounted must be served again, though perhaps from other folders.
+fn with_mounts(shape: Shape, mounts: &[Mount]) -> Shape {
+    let describe = |mount: &Mount| {
+        let private: String =
+            mount.private.iter().map(|path| format!("\0{}", path.display())).collect();
+        format!("{}\0{}\0{}{private}\n", mount.export, mount.path.display(), mount.read_only)
+    };
+    shape.with("set of shares", mounts.iter().map(describe).collect::<String>())
+}
+
+fn random<const N: usize>() -> Result<[u8; N], Error> {
+    let mut bytes = [0; N];
+    let filled =
+        getrandom::getrandom(&mut bytes).map_err(|error| std::io::Error::other(error.to_string()));
+    filled.context("get random bytes").map(|()| bytes)
+}
+
+fn renewal() -> Result<Renewal, Error> {
+    Ok(Renewal { now: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), entropy: random()? })
+}

@@ -1,0 +1,99 @@
+//! A machine that runs, and the exchange with its init until that can take commands.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use clawk_guest::framing;
+use clawk_guest::protocol::{FromGuest, ToGuest};
+use clawk_machine::{Backend, Config, Ram};
+
+use super::recipe::{Devices, Recipe};
+use crate::console::inert;
+use crate::error::Context;
+use crate::{Error, initramfs, sys};
+
+pub(super) const COMMAND_LINE: &[&str] = &[
+    // Each character costs two exits, so until init is up only a dying kernel speaks.
+    "console=ttyS0 loglevel=3",
+    // A dead kernel must stop the machine, not leave it hanging.
+    "reboot=t panic=-1 oops=panic",
+    "pci=off swiotlb=noforce",
+    // The guest is root in its own machine, so it has nothing to hide from itself.
+    "mitigations=off init_on_alloc=0",
+    "cryptomgr.notests",
+    // Mounting and loading modules wait for grace periods.
+    "rcupdate.rcu_expedited=1",
+];
+
+pub(super) struct Powered {
+    pub(super) backend: Box<dyn Backend>,
+    pub(super) ram: Arc<Ram>,
+    pub(super) stream: UnixStream,
+    /// Without the devices themselves, which the backend has.
+    pub(super) devices: Devices,
+    /// When the guest began to run, and when its init was up.
+    pub(super) started: Instant,
+    pub(super) greeted: Instant,
+}
+
+impl Powered {
+    /// Boots the kernel, or continues from what the backend has `saved`.
+    pub(super) fn on(
+        recipe: &Recipe,
+        mut devices: Devices,
+        ram: Ram,
+        saved: Option<Vec<u8>>,
+    ) -> Result<Self, Error> {
+        let (stream, machine_end) = UnixStream::pair().context("create the control stream")?;
+        let timeout = recipe.timeout.max(Duration::from_millis(1));
+        stream.set_read_timeout(Some(timeout)).context("set up the control stream")?;
+        let initrd = saved.is_none().then(|| initramfs::build(&recipe.kernel.boot_modules()));
+        let ram = Arc::new(ram);
+        let config = Config {
+            cpus: recipe.cpus,
+            ram: ram.clone(),
+            saved,
+            nested: recipe.nested,
+            kernel: File::open(recipe.kernel.image()).context("open the kernel")?,
+            initrd: initrd.transpose().context("read the kernel's modules")?.unwrap_or_default(),
+            command_line: COMMAND_LINE.join(" "),
+            devices: std::mem::take(&mut devices.all),
+            control: machine_end,
+            control_port: clawk_guest::CONTROL_PORT,
+            console: Box::new(recipe.console.clone()),
+        };
+        let (backend, started) = (sys::start(recipe.provider, config)?, Instant::now());
+        Ok(Self { backend, ram, stream, devices, started, greeted: started })
+    }
+
+    /// Sends `message`, if any, and waits for the answer that `expected` takes. If another comes,
+    /// or none, the machine is stopped and the error says why.
+    pub(super) fn exchange<T>(
+        self,
+        recipe: &Recipe,
+        message: Option<&ToGuest>,
+        expected: impl FnOnce(FromGuest) -> Option<T>,
+    ) -> Result<(Self, T), Error> {
+        let sent = message.map_or(Ok(()), |message| framing::write(&self.stream, message));
+        let error = match sent.and_then(|()| framing::read(&self.stream)) {
+            Ok(FromGuest::Failed(message)) => io::Error::other(inert(&message)),
+            Ok(answer) => match expected(answer) {
+                Some(value) => return Ok((self, value)),
+                None => io::Error::other("its init does not speak this version of the protocol"),
+            },
+            Err(error) => error,
+        };
+        let exit = self.backend.stop();
+        let reason = match error.kind() {
+            io::ErrorKind::WouldBlock => {
+                format!("it was silent for {} s", recipe.timeout.as_secs())
+            }
+            io::ErrorKind::Other | io::ErrorKind::InvalidData => error.to_string(),
+            _ => exit.to_string(),
+        };
+        Err(Error::Boot { reason, console: recipe.console.tail() })
+    }
+}

@@ -1,0 +1,211 @@
+//! A [`Builder`]'s settings, checked and fetched, from which a machine can be made more than once.
+
+use std::fs::{File, TryLockError};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+
+use clawk_devices::Device;
+use clawk_devices::blk::{Blk, Disk, Durability};
+use clawk_devices::fs::{Fs, Owner};
+use clawk_guest::protocol::Mount;
+use clawk_machine::Ram;
+
+use crate::builder::Source;
+use crate::console::Console;
+use crate::error::Context;
+use crate::snapshot::Shape;
+use crate::{Builder, Cache, Error, Image, Kernel, Layer, Policy, Provider, Share, network, share};
+
+/// The guest's uid when the host's is root, since agents refuse to run as that.
+const STAND_IN_UID: u32 = 1000;
+
+pub(super) struct Recipe {
+    pub(super) provider: Provider,
+    pub(super) cache: Cache,
+    pub(super) image: Image,
+    pub(super) kernel: Kernel,
+    pub(super) cpus: u8,
+    pub(super) memory: u64,
+    pub(super) nested: bool,
+    pub(super) uid: u32,
+    /// The disk's own file, locked.
+    pub(super) overlay: File,
+    /// Its path, if it lasts.
+    pub(super) disk: Option<PathBuf>,
+    pub(super) console: Console,
+    pub(super) timeout: Duration,
+    shares: Vec<Share>,
+    policy: Policy,
+}
+
+/// One machine's devices, and the handles on them that stay with the host.
+pub(super) struct Devices {
+    pub(super) all: Vec<Box<dyn Device>>,
+    pub(super) network: clawk_netstack::Control,
+    /// The file server's bell.
+    pub(super) rings: Receiver<()>,
+    pub(super) mounts: Vec<Mount>,
+}
+
+impl Recipe {
+    /// Takes the settings that shape the machine out of `builder`.
+    pub(super) fn take(builder: &mut Builder) -> Result<Self, Error> {
+        let (memory, policy) = (check_shape(builder)?, policy(builder)?);
+        let cache = builder.cache.take().map_or_else(Cache::from_env, Ok)?;
+        let provider = builder.provider.select(&cache)?.provider;
+        let image = match &builder.image {
+            Source::Default => cache.image(&Default::default())?,
+            Source::Reference(text) => cache.image(&text.parse()?)?,
+            Source::Prepared(image) => image.clone(),
+        };
+        let kernel = match &builder.kernel {
+            Source::Default => cache.kernel(&Default::default())?,
+            Source::Reference(text) => cache.kernel(&text.parse()?)?,
+            Source::Prepared(kernel) => kernel.clone(),
+        };
+        let (mut shares, modules) =
+            (std::mem::take(&mut builder.shares), Path::new("/lib/modules").join(kernel.release()));
+        shares.extend(kernel.modules().map(|folder| Share::new(folder, modules).read_only(true)));
+        Ok(Self {
+            overlay: open_overlay(builder.disk.as_deref(), &cache)?,
+            provider,
+            cache,
+            image,
+            kernel,
+            cpus: builder.cpus,
+            memory,
+            nested: builder.nested,
+            uid: Some(rustix::process::getuid().as_raw())
+                .filter(|&uid| uid != 0)
+                .unwrap_or(STAND_IN_UID),
+            disk: builder.disk.take(),
+            console: Console::new(std::mem::replace(&mut builder.console, Box::new(io::sink()))),
+            timeout: builder.boot_timeout,
+            shares,
+            policy,
+        })
+    }
+
+    /// All that a saved machine must agree with, but for its shares.
+    pub(super) fn shape(&self) -> Shape {
+        Shape::default()
+            .with("provider", self.provider)
+            .with("image", self.image.id())
+            .with("kernel", self.kernel.id())
+            .with("number of vCPUs", self.cpus)
+            .with("size of memory", self.memory)
+            .with("setting for nested guests", self.nested)
+            .with("user", self.uid)
+    }
+
+    pub(super) fn reserve_ram(&self) -> Result<Ram, Error> {
+        Ok(if self.provider == Provider::Qemu {
+            Ram::shared(self.memory)
+        } else {
+            Ram::private(self.memory)
+        }?)
+    }
+
+    pub(super) fn open_devices(&self) -> Result<Devices, Error> {
+        let base = File::open(self.image.disk()).context("open the image's disk")?;
+        let durability =
+            if self.disk.is_some() { Durability::Lasting } else { Durability::Scratch };
+        let disk =
+            self.overlay.try_clone().and_then(|overlay| Disk::open(base, overlay, durability));
+        let disk = disk.context(format_args!(
+            "open the disk {}",
+            self.disk.as_deref().unwrap_or("in the cache".as_ref()).display()
+        ))?;
+
+        let (exports, mounts) = share::open_all(&self.shares)?;
+        let mut fs = Fs::new(exports, Owner { uid: self.uid, gid: self.uid })
+            .context("start the file server")?;
+        if let Some(disk) = &self.disk {
+            let folder = disk.with_added_extension("git");
+            fs =
+                fs.keep_git_copies_in(&folder).context(format_args!("use {}", folder.display()))?;
+        }
+        let (bell, rings) = mpsc::sync_channel(1);
+        let fs = fs.on_host_change(move || _ = bell.try_send(()));
+        let (net, network) =
+            network::device(self.policy.clone()).context("start the network stack")?;
+        Ok(Devices {
+            all: vec![Box::new(Blk::new(disk)), Box::new(fs), Box::new(net)],
+            network,
+            rings,
+            mounts,
+        })
+    }
+}
+
+/// Returns the memory's size in bytes.
+fn check_shape(builder: &Builder) -> Result<u64, Error> {
+    let invalid = |message| Err(Error::Invalid(message));
+    let name = &builder.hostname;
+    if !(1..=Builder::MAX_CPUS).contains(&builder.cpus) {
+        return invalid(format!(
+            "a guest cannot have {} vCPUs; give it 1 to {}",
+            builder.cpus,
+            Builder::MAX_CPUS
+        ));
+    }
+    if !(1..64).contains(&name.len())
+        || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    {
+        return invalid(format!(
+            "{name:?} is not a hostname; use up to 63 letters, digits and hyphens"
+        ));
+    }
+    match builder.memory.bytes().checked_next_multiple_of(Ram::BLOCK) {
+        Some(bytes) if builder.memory >= Builder::MIN_MEMORY => Ok(bytes),
+        _ => invalid(format!(
+            "a guest cannot boot in {} of memory; give it at least {}",
+            builder.memory,
+            Builder::MIN_MEMORY
+        )),
+    }
+}
+
+fn policy(builder: &mut Builder) -> Result<Policy, Error> {
+    if let Some(policy) = builder.policy.take() {
+        let both = || {
+            Error::Invalid(
+                "both `allow` and `policy` were used; put the rules in the policy".into(),
+            )
+        };
+        return builder.allowed.is_empty().then_some(policy).ok_or_else(both);
+    }
+    let mut layer = Layer::default();
+    for rule in &builder.allowed {
+        layer.allow(
+            rule.parse().map_err(|error: crate::RuleError| Error::Invalid(error.to_string()))?,
+        );
+    }
+    Ok(Policy::new([layer]))
+}
+
+fn open_overlay(path: Option<&Path>, cache: &Cache) -> Result<File, Error> {
+    let Some(path) = path else {
+        // The temporary folder is the second choice, because it is often in memory.
+        return tempfile::tempfile_in(cache.path())
+            .or_else(|_| tempfile::tempfile())
+            .context("create a scratch disk");
+    };
+    let open = || {
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(path)?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => Err(io::Error::other("another VM is using it")),
+            locked => locked.map(|()| file).map_err(io::Error::from),
+        }
+    };
+    open().context(format_args!("open the disk {}", path.display()))
+}

@@ -1,0 +1,91 @@
+//! Telling whether a VM is idle, and making it cheap when it is.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use clawk_guest::protocol::{Answer, Question, ToGuest};
+use clawk_machine::Ram;
+use serde::{Deserialize, Serialize};
+
+use crate::error::Context;
+use crate::{Error, Vm};
+
+/// Less than this is not worth the guest's work.
+const SLACK: u64 = 64 << 20;
+/// The guest lends the memory that it freed last first, so after this many loans that free
+/// nothing, the rest has never been touched.
+const FRUITLESS_LOANS: u32 = 6;
+
+/// What a guest says of itself. The first two count up from its boot.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Usage {
+    /// The time that its CPUs have worked.
+    pub busy: Duration,
+    /// Bytes through its network and its forwards.
+    pub traffic: u64,
+    /// How many commands with a [label](crate::Command::label) run.
+    pub sessions: u32,
+}
+
+impl Vm {
+    /// Asks the guest how much it has been doing.
+    pub fn usage(&self) -> Result<Usage, Error> {
+        let Answer::Usage(usage) = self.parts.control.interview().ask(Question::Usage)? else {
+            return Err(Error::Silent);
+        };
+        Ok(Usage { busy: usage.busy, traffic: usage.traffic, sessions: usage.sessions })
+    }
+
+    /// Takes back the host memory that the guest has used and freed, and returns how many bytes
+    /// that was. The guest keeps running, and has to wipe each of them once.
+    pub fn release_memory(&self) -> Result<u64, Error> {
+        let (control, ram) = (&self.parts.control, self.parts.ram.upgrade().ok_or(Error::Stopped)?);
+        let mut interview = control.interview();
+        let Answer::Usage(usage) = interview.ask(Question::Usage)? else {
+            return Err(Error::Silent);
+        };
+        let mut resident = resident_by_block(&ram)?;
+        let needed = ram.size().saturating_sub(usage.free_memory);
+        let surplus = resident.values().sum::<u64>().saturating_sub(needed);
+        let scattered = self.parts.scattered.fetch_min(surplus, Ordering::Relaxed).min(surplus);
+        let excess = (surplus - scattered).saturating_sub(SLACK);
+        if excess == 0 {
+            return Ok(0);
+        }
+
+        let (mut freed, mut fruitless) = (0, 0);
+        let mut collect = || {
+            while freed < excess
+                && fruitless < FRUITLESS_LOANS
+                && let Answer::Lent(Some(addresses)) = interview.ask(Question::Lend)?
+            {
+                let before = freed;
+                // A guest that lies wipes only its own memory.
+                for block in addresses.into_iter().filter_map(|address| ram.block_at(address)) {
+                    ram.discard(block).context("free the guest's memory")?;
+                    freed += resident.remove(&block).unwrap_or(0);
+                }
+                fruitless = if freed == before { fruitless + 1 } else { 0 };
+            }
+            Ok(freed)
+        };
+        let outcome = collect();
+        if freed < excess {
+            self.parts.scattered.store(surplus - freed, Ordering::Relaxed);
+        }
+        control.send(&ToGuest::TakeBack).and(outcome)
+    }
+}
+
+fn resident_by_block(ram: &Ram) -> Result<HashMap<u64, u64>, Error> {
+    let mut blocks = HashMap::new();
+    for range in ram.resident().context("measure the guest's memory")? {
+        for block in Ram::blocks_of(&range) {
+            *blocks.entry(block).or_default() +=
+                range.end.min(block + Ram::BLOCK) - range.start.max(block);
+        }
+    }
+    Ok(blocks)
+}
