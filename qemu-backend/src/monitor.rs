@@ -53,6 +53,8 @@ impl Monitor {
         let capabilities =
             ["x-ignore-shared", "events"].map(|name| json!({ "capability": name, "state": true }));
         self.call("migrate-set-capabilities", &json!({ "capabilities": capabilities }))?;
+        // There is no switch to be told that the card has moved.
+        self.call("migrate-set-parameters", &json!({ "announce-rounds": 0 }))?;
         self.migration = None;
         self.call(command, &self.uri.clone())?;
         loop {

@@ -86,7 +86,7 @@ fn live(boot: Boot, slot: &OnceLock<Machine>, keeper: &Arc<Connection>) -> io::R
     tracing::info!("running on {} ({:?})", vm.provider(), vm.start());
     keeper.send(&Report::Booted { times: vm.boot_times(), start: vm.start(), notice })?;
     let end = match vm.wait() {
-        Ok(()) if machine.finish_hibernating() => End::Hibernated,
+        _ if machine.finish_hibernating() => End::Hibernated,
         Ok(()) => End::Halted,
         Err(error) => {
             tracing::error!("{error}");
