@@ -10,31 +10,35 @@ use crate::kernel::{custom, fast, stock};
 use crate::oci::{self, Layout, registry};
 use crate::progress::{Silent, Task};
 use crate::store::{Key, Store};
-use crate::{Error, Image, ImageRef, Kernel, KernelRef, Progress, Result};
+use crate::{Error, Image, ImageRef, Kernel, KernelRef, Progress, Result, scratch};
 
 /// A folder of images and kernels, each of which can be fetched or built again.
 ///
-/// Any number of threads and processes may share one. A hit reads two small files, takes no lock
-/// and writes nothing.
+/// Any number of threads and processes may share one. A hit reads two small files, waits for no
+/// fetch and writes nothing.
 #[derive(Clone)]
 pub struct Cache {
     store: Store,
+    /// Where a package would have put its `fast` kernel.
+    packaged: Option<PathBuf>,
     progress: Arc<dyn Progress>,
 }
 
 impl Cache {
     /// The cache at `path`, which is created when something is first put in it.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { store: Store::new(path.into()), progress: Arc::new(Silent) }
+        Self { store: Store::new(path.into()), packaged: None, progress: Arc::new(Silent) }
     }
 
-    /// The cache at `$CLAWK_CACHE`, or else `clawk` in the XDG cache folder.
+    /// The cache at `$CLAWK_CACHE`, or else `clawk` in the XDG cache folder. If the running
+    /// program is `PREFIX/bin/NAME`, a kernel in `PREFIX/lib/clawk/kernel` serves as `fast` until
+    /// one is built.
     pub fn from_env() -> Result<Self> {
         let variable = |name| env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
         variable("CLAWK_CACHE")
             .or_else(|| Some(variable("XDG_CACHE_HOME").filter(|p| p.is_absolute())?.join("clawk")))
             .or_else(|| Some(env::home_dir()?.join(".cache/clawk")))
-            .map(Self::new)
+            .map(|path| Self { packaged: fast::packaged(), ..Self::new(path) })
             .ok_or_else(|| Error::Host("there is no home folder: set CLAWK_CACHE".into()))
     }
 
@@ -113,10 +117,15 @@ impl Cache {
         })
     }
 
-    /// Returns a kernel only if the cache has it.
+    /// Returns a kernel only if the cache or the package has it.
     pub fn cached_kernel(&self, kernel: &KernelRef) -> Option<Kernel> {
-        let fast = (*kernel == KernelRef::Default).then(|| self.store.find(&fast::key()));
+        let fast = matches!(kernel, KernelRef::Default | KernelRef::Fast)
+            .then(|| self.store.find(&fast::key()).or_else(|| self.packaged_kernel()));
         fast.flatten().or_else(|| self.store.find(&kernel_key(kernel).ok()?))
+    }
+
+    fn packaged_kernel(&self) -> Option<Kernel> {
+        Kernel::open(self.packaged.as_ref()?).ok()
     }
 
     /// Compiles the `fast` kernel, which takes minutes. Returns at once if the cache has one with
@@ -127,9 +136,9 @@ impl Cache {
             .find_or_make(&fast::key(), "fast", progress, |shelf| fast::build(shelf, progress))
     }
 
-    /// Every kernel in the cache.
+    /// Every kernel in the cache, and then the package's.
     pub fn kernels(&self) -> Result<Vec<Kernel>> {
-        self.store.list()
+        Ok(self.store.list()?.into_iter().chain(self.packaged_kernel()).collect())
     }
 
     /// Every image in the cache, with the references that lead to it. One that a newer image has
@@ -139,20 +148,33 @@ impl Cache {
         self.store.list()?.into_iter().map(with_names).collect()
     }
 
-    /// Removes an image from the cache. What [`Image::keep_in`] returned is not affected.
-    pub fn remove_image(&self, image: &Image) -> Result<()> {
+    /// Removes one of the cache's images unless it [is in use](Image::is_in_use), and says whether
+    /// it did. What [`Image::keep_in`] returned is not affected.
+    pub fn remove_image(&self, image: &Image) -> Result<bool> {
         self.store.remove(image)
     }
 
-    /// Removes a kernel from the cache. What [`Kernel::keep_in`] returned is not affected.
-    pub fn remove_kernel(&self, kernel: &Kernel) -> Result<()> {
+    /// Like [`remove_image`](Self::remove_image). A package's kernel is not the cache's.
+    pub fn remove_kernel(&self, kernel: &Kernel) -> Result<bool> {
         self.store.remove(kernel)
     }
 
-    /// Removes the downloaded layers, which only serve to speed up later pulls. Returns their size
-    /// in bytes.
-    pub fn remove_layers(&self) -> Result<u64> {
+    /// The downloaded layers, which only serve to speed up later pulls.
+    pub fn layers(&self) -> Result<Vec<PathBuf>> {
+        self.store.layer_files()
+    }
+
+    /// Removes the [`layers`](Self::layers).
+    pub fn remove_layers(&self) -> Result<()> {
         self.store.remove_layers()
+    }
+
+    /// Calls `visit`, which may remove it, on each folder that a killed process has left behind.
+    pub fn visit_leftovers(&self, mut visit: impl FnMut(&Path)) {
+        let store = &self.store;
+        for folder in [store.shelf::<Image>(), store.shelf::<Kernel>(), store.layers()] {
+            scratch::sweep(&folder, &mut visit);
+        }
     }
 
     /// What this host lacks to fetch the default image and kernel. What is cached needs nothing.

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::At;
 use crate::scratch::Scratch;
+use crate::store::unless_gone;
 use crate::{Error, Result};
 
 const MANIFEST: &str = "manifest.json";
@@ -101,7 +102,8 @@ impl Draft {
             if let Ok(existing) = open(target.clone()) {
                 return Ok(existing);
             }
-            fs::rename(&target, self.scratch.join("damaged")).at("replace", &target)?;
+            unless_gone(fs::rename(&target, self.scratch.join("damaged")))
+                .at("replace", &target)?;
         }
         fs::rename(&self.path, &target).at("create", &target)?;
         open(target)

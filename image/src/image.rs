@@ -5,17 +5,20 @@ use serde::{Deserialize, Serialize};
 use crate::digest::{Digest, short_hash};
 use crate::disk::{self, Layer};
 use crate::folder::{self, Draft, Manifest};
+use crate::hold::Hold;
 use crate::store::Stored;
 use crate::{Progress, Result};
 
 const DISK: &str = "disk.ext4";
 
-/// A container image as a disk that guests boot from.
+/// A container image as a disk that guests boot from. For as long as this value or a clone lives,
+/// no other can be used to remove its folder.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Image {
     folder: PathBuf,
     disk: PathBuf,
     manifest: Manifest<Details>,
+    hold: Hold,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +59,11 @@ impl Image {
         folder::keep(&self.folder, self.id(), store.as_ref(), Self::load)
     }
 
+    /// Whether another value, in any process, stands for the same folder.
+    pub fn is_in_use(&self) -> bool {
+        self.hold.is_shared()
+    }
+
     pub(crate) fn id_of<'a>(diff_ids: impl Iterator<Item = &'a Digest>, env: &[String]) -> String {
         let diff_ids: Vec<_> = diff_ids.map(Digest::to_string).collect();
         short_hash(serde_json::json!([disk::FORMAT, diff_ids, env]).to_string())
@@ -78,11 +86,15 @@ impl Stored for Image {
     const NOUN: &str = "image";
 
     fn load(folder: PathBuf) -> Result<Self> {
-        let disk = folder.join(DISK);
-        Ok(Self { manifest: folder::read(&folder, &disk)?, folder, disk })
+        let (hold, disk) = (Hold::take(&folder)?, folder.join(DISK));
+        Ok(Self { manifest: folder::read(&folder, &disk)?, folder, disk, hold })
     }
 
     fn stored_id(&self) -> &str {
         self.id()
+    }
+
+    fn place(&self) -> (&Path, &Hold) {
+        (&self.folder, &self.hold)
     }
 }

@@ -22,6 +22,7 @@ mod digest;
 mod disk;
 mod error;
 mod folder;
+mod hold;
 mod http;
 mod image;
 mod kernel;

@@ -71,8 +71,17 @@ pub(crate) fn plain_temp_folder() -> PathBuf {
         .unwrap_or_else(|| "/tmp".into())
 }
 
+/// Removes a folder that the caller has locked. It is renamed first, so that nobody finds half of
+/// it, and nothing is created, so that this works on a full disk.
+pub(crate) fn discard(folder: &Path) -> io::Result<()> {
+    let inode = fs::metadata(folder)?.ino();
+    let doomed = folder.with_file_name(format!("{PREFIX}{inode}"));
+    fs::rename(folder, &doomed)?;
+    fs::remove_dir_all(doomed)
+}
+
 /// Calls `remove` on each of this user's abandoned folders in `parent`.
-pub(crate) fn sweep(parent: &Path, remove: impl Fn(&Path)) {
+pub(crate) fn sweep(parent: &Path, mut remove: impl FnMut(&Path)) {
     let user = rustix::process::geteuid().as_raw();
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())

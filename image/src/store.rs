@@ -15,6 +15,7 @@ use crate::Result;
 use crate::digest::short_hash;
 use crate::error::At;
 use crate::folder;
+use crate::hold::Hold;
 use crate::progress::{Progress, Task};
 use crate::scratch::{self, Scratch};
 
@@ -28,6 +29,7 @@ pub(crate) trait Stored: Sized {
 
     fn load(folder: PathBuf) -> Result<Self>;
     fn stored_id(&self) -> &str;
+    fn place(&self) -> (&Path, &Hold);
 }
 
 /// Identifies a source without reading it.
@@ -169,30 +171,36 @@ impl Store {
         Ok(Vec::from_iter(names))
     }
 
-    /// The folder is renamed away first, so that nobody finds half of it.
-    pub fn remove<T: Stored>(&self, stored: &T) -> Result<()> {
-        let folder = self.shelf::<T>().join(stored.stored_id());
-        let scratch = Scratch::new(&self.shelf::<T>())?;
-        unless_gone(fs::rename(&folder, scratch.join("removed"))).at("remove", &folder)?;
-        self.refs_to(stored)?
-            .try_for_each(|(path, _)| unless_gone(fs::remove_file(&path)).at("remove", &path))
+    /// Says whether it was removed, which it is not if it has another holder or is not ours.
+    pub fn remove<T: Stored>(&self, stored: &T) -> Result<bool> {
+        let (folder, hold) = stored.place();
+        if folder != self.shelf::<T>().join(stored.stored_id()) {
+            return Ok(false);
+        }
+        if hold.alone(|| unless_gone(scratch::discard(folder))).at("remove", folder)?.is_none() {
+            return Ok(false);
+        }
+        for (path, _) in self.refs_to(stored)? {
+            unless_gone(fs::remove_file(&path)).at("remove", &path)?;
+        }
+        Ok(true)
+    }
+
+    pub fn layer_files(&self) -> Result<Vec<PathBuf>> {
+        let is_layer = |path: &PathBuf| {
+            path.file_name().and_then(|name| name.to_str()).is_some_and(folder::is_id)
+        };
+        Ok(children(&self.layers())?.into_iter().filter(is_layer).collect())
     }
 
     /// A pull holds its layers open, so this cannot disturb one.
-    pub fn remove_layers(&self) -> Result<u64> {
-        scratch::sweep(&self.layers(), |path| drop(fs::remove_dir_all(path)));
-        let mut freed = 0;
-        for path in children(&self.layers())? {
-            if let Some(file) = fs::metadata(&path).ok().filter(Metadata::is_file) {
-                unless_gone(fs::remove_file(&path)).at("remove", &path)?;
-                freed += file.len();
-            }
-        }
-        Ok(freed)
+    pub fn remove_layers(&self) -> Result<()> {
+        let remove = |path| unless_gone(fs::remove_file(path)).at("remove", path);
+        self.layer_files()?.iter().try_for_each(remove)
     }
 }
 
-fn unless_gone(result: io::Result<()>) -> io::Result<()> {
+pub(crate) fn unless_gone(result: io::Result<()>) -> io::Result<()> {
     result
         .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

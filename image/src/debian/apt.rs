@@ -70,13 +70,16 @@ impl Apt {
     }
 
     /// Downloads a package, and unpacks its files into `target` without running any of them.
-    pub fn extract(&self, package: &str, target: &Path, task: &Task) -> Result<()> {
+    /// Returns its version.
+    pub fn extract(&self, package: &str, target: &Path, task: &Task) -> Result<String> {
         program::run(self.command(APT_GET, &["download", package])?, task)?;
         let prefix = format!("{package}_");
         let deb = (fs::read_dir(self.state.path()).at("read", self.state.path())?.flatten())
             .find(|entry| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
             .ok_or_else(|| Error::Host(format!("apt-get did not download {package}")))?;
         task.detail(&format!("Unpacking {package}"));
-        program::output(DPKG_DEB.command()?.arg("--extract").arg(deb.path()).arg(target)).map(drop)
+        program::output(DPKG_DEB.command()?.arg("--extract").arg(deb.path()).arg(target))?;
+        let version = program::output(DPKG_DEB.command()?.arg("-f").arg(deb.path()).arg("Version"));
+        Ok(version?.trim().into())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::num::NonZero;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, thread};
 
@@ -16,6 +16,9 @@ use crate::progress::Task;
 use crate::scratch::Scratch;
 use crate::store::Key;
 use crate::{Error, Progress, Result};
+
+/// The folder, beside the kernel, with its licence, its origin and its whole configuration.
+const NOTICES: &str = "notices";
 
 const MAKE: Program = Program { name: "make", package: "make" };
 const STRIP: Program = Program { name: "strip", package: "binutils" };
@@ -34,22 +37,27 @@ const TOOLS: [Program; 10] = [
 
 /// Rewording a comment in the configuration does not cost a build.
 pub(crate) fn key() -> Key {
-    Key::named(
-        "fast",
-        &[source::PACKAGE].into_iter().chain(options(KERNEL_CONFIG)).collect::<String>(),
-    )
+    let parts = [NOTICES, source::PACKAGE].into_iter().chain(options(KERNEL_CONFIG));
+    Key::named("fast", &parts.collect::<String>())
+}
+
+/// Where `scripts/package` puts it. The program may have been started through a symlink.
+pub(crate) fn packaged() -> Option<PathBuf> {
+    let program = env::current_exe().ok()?;
+    Some(program.canonicalize().unwrap_or(program).ancestors().nth(2)?.join("lib/clawk/kernel"))
 }
 
 pub(crate) fn build(shelf: &Path, progress: &dyn Progress) -> Result<Kernel> {
     check_host()?;
     let draft = Draft::new(shelf)?;
     let scratch = Scratch::for_programs()?;
-    let tree = source::fetch(scratch.path(), progress)?;
+    let source = source::fetch(scratch.path(), progress)?;
+    let tree = &source.tree;
 
     let task = Task::start(progress, "Compiling the fast kernel", None);
-    configure(&tree, &task)?;
+    configure(tree, &task)?;
     let jobs = thread::available_parallelism().map_or(1, NonZero::get);
-    program::run(make(&tree, &[&format!("-j{jobs}"), "vmlinux"])?, &task)?;
+    program::run(make(tree, &[&format!("-j{jobs}"), "vmlinux"])?, &task)?;
     let image = tree.join("vmlinux");
     program::output(STRIP.command()?.arg(&image))?;
     let elf = vmlinux::unpack(fs::read(&image).at("read", &image)?)?;
@@ -62,6 +70,7 @@ pub(crate) fn build(shelf: &Path, progress: &dyn Progress) -> Result<Kernel> {
         fs::copy(tree.join(name), lists.join(name)).at("copy", tree.join(name))?;
     }
     modules::install(&lists, &vmlinux::release(&elf)?, &draft)?;
+    source.write_notices(&draft.path().join(NOTICES))?;
     Kernel::create(draft, "fast", &elf, Vec::new())
 }
 

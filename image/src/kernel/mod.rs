@@ -16,18 +16,21 @@ use crate::Result;
 use crate::digest::short_hash;
 use crate::error::At;
 use crate::folder::{self, Draft, Manifest};
+use crate::hold::Hold;
 use crate::store::Stored;
 
 const VMLINUX: &str = "vmlinux";
 const BOOT: &str = "boot";
 const MODULES: &str = "modules";
 
-/// A Linux kernel that is ready to load, with its modules.
+/// A Linux kernel that is ready to load, with its modules. For as long as this value or a clone
+/// lives, no other can be used to remove its folder.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Kernel {
     folder: PathBuf,
     image: PathBuf,
     manifest: Manifest<Details>,
+    hold: Hold,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +91,11 @@ impl Kernel {
         folder::keep(&self.folder, self.id(), store.as_ref(), Self::load)
     }
 
+    /// Whether another value, in any process, stands for the same folder.
+    pub fn is_in_use(&self) -> bool {
+        self.hold.is_shared()
+    }
+
     /// Completes a draft, which may already hold a `modules` folder.
     fn create(draft: Draft, name: &str, elf: &[u8], boot: Vec<modules::Module>) -> Result<Self> {
         folder::write_file(&draft.path().join(VMLINUX), elf)?;
@@ -113,11 +121,15 @@ impl Stored for Kernel {
     const NOUN: &str = "kernel";
 
     fn load(folder: PathBuf) -> Result<Self> {
-        let image = folder.join(VMLINUX);
-        Ok(Self { manifest: folder::read(&folder, &image)?, folder, image })
+        let (hold, image) = (Hold::take(&folder)?, folder.join(VMLINUX));
+        Ok(Self { manifest: folder::read(&folder, &image)?, folder, image, hold })
     }
 
     fn stored_id(&self) -> &str {
         self.id()
+    }
+
+    fn place(&self) -> (&Path, &Hold) {
+        (&self.folder, &self.hold)
     }
 }

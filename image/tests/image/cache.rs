@@ -119,10 +119,40 @@ fn images_are_listed_by_name_and_can_be_removed() {
     let (cache, image) = (bench.cache(), bench.convert().unwrap());
     let kept = image.keep_in(bench.path("home")).unwrap();
     assert_eq!(cache.images().unwrap(), [(image.clone(), vec![bench.reference(name).to_string()])]);
-    cache.remove_image(&kept).unwrap();
-    cache.remove_image(&image).unwrap();
+    assert!(!cache.remove_image(&kept).unwrap() && cache.remove_image(&image).unwrap());
     assert!(cache.images().unwrap().is_empty() && !image.folder().exists());
     assert_eq!(disk::paths(&kept), ["f"]);
+}
+
+#[test]
+fn an_image_that_someone_else_has_in_hand_is_not_removed() {
+    let bench = bench();
+    let (ours, theirs) = (bench.convert().unwrap(), bench.convert().unwrap());
+    // Each attempt must leave its own hold in place.
+    for image in [&ours, &theirs, &ours] {
+        assert!(image.is_in_use() && !bench.cache().remove_image(image).unwrap());
+    }
+    drop(theirs);
+    assert!(!ours.is_in_use() && bench.cache().remove_image(&ours).unwrap());
+    assert_eq!(fs::read_dir(bench.path("cache/images")).unwrap().count(), 0);
+}
+
+#[test]
+fn lookups_always_get_a_whole_image_while_another_thread_removes_them() {
+    let bench = bench();
+    thread::scope(|scope| {
+        let user = scope.spawn(|| {
+            for round in 0..20 {
+                let kept = bench.convert().unwrap().keep_in(bench.path(format!("home{round}")));
+                assert!(kept.unwrap().disk().exists());
+            }
+        });
+        while !user.is_finished() {
+            for (image, _) in bench.cache().images().unwrap() {
+                bench.cache().remove_image(&image).unwrap();
+            }
+        }
+    });
 }
 
 #[test]

@@ -66,7 +66,7 @@ fn a_kept_kernel_outlives_its_removal_from_the_cache() {
     let bench = Bench::new();
     let kernel = import(&bench, &elf()).unwrap();
     let kept = kernel.keep_in(bench.path("home")).unwrap();
-    bench.cache().remove_kernel(&kernel).unwrap();
+    assert!(bench.cache().remove_kernel(&kernel).unwrap());
     assert!(bench.cache().kernels().unwrap().is_empty());
     assert_eq!(fs::read(Kernel::open(kept.folder()).unwrap().image()).unwrap(), elf());
 }

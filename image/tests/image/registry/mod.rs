@@ -2,6 +2,7 @@
 
 mod real;
 mod scripted;
+mod tokens;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

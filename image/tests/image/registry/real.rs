@@ -9,7 +9,7 @@ use std::{fs, thread};
 use clawk_image::{Error, ImageRef};
 use serde_json::{Value, json};
 
-use super::{LOGIN, pull_as};
+use super::{LOGIN, pull_as, tokens};
 use crate::fixture::*;
 use crate::server::serve;
 use crate::{child, disk};
@@ -63,6 +63,14 @@ impl Drop for Registry {
     }
 }
 
+/// Makes `key.pem` and `cert.pem`.
+fn certify(bench: &Bench) {
+    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
+                   -keyout key.pem -out cert.pem -addext basicConstraints=CA:FALSE \
+                   -addext subjectAltName=DNS:registry.test,IP:127.0.0.1";
+    run(program("openssl", "openssl").current_dir(bench.path("")).args(request.split_whitespace()));
+}
+
 fn layers(top: &str) -> [Tar; 2] {
     let base = Tar::default().folder("d").file("d/big", noise(300_000)).file("gone", "");
     [base, Tar::default().file(".wh.gone", "").hard_link(top, "d/big")]
@@ -104,8 +112,9 @@ fn a_moved_tag_is_followed_on_request_and_a_digest_stays() {
     assert_eq!(cache.image(&tag).unwrap(), new);
     assert_eq!(cache.image(&format!("{name}@{digest}").parse().unwrap()).unwrap(), old);
     assert_fails(cache.image(&format!("{name}x").parse().unwrap()), "check the name and tag");
-    assert!(cache.remove_layers().unwrap() > 300_000);
-    assert_eq!(cache.remove_layers().unwrap(), 0);
+    assert_eq!(cache.layers().unwrap().len(), 3);
+    cache.remove_layers().unwrap();
+    assert!(cache.layers().unwrap().is_empty());
 }
 
 #[test]
@@ -120,7 +129,7 @@ fn a_layer_that_rotted_in_the_registry_is_refused_and_not_kept() {
     let stored = format!("registry/docker/registry/v2/blobs/sha256/{}/{hex}/data", &hex[..2]);
     fs::write(bench.path(stored), blob).unwrap();
     assert!(matches!(bench.cache().image(&name), Err(Error::DigestMismatch { .. })));
-    assert_eq!(bench.cache().remove_layers().unwrap(), 0);
+    assert!(bench.cache().layers().unwrap().is_empty());
 }
 
 #[test]
@@ -146,12 +155,39 @@ fn a_private_pull_works_with_a_stored_login_or_only_a_credential_helper() {
 }
 
 #[test]
+fn signed_tokens_open_a_public_repository_to_all_and_a_private_one_to_a_login() {
+    let bench = Bench::with(&layers("top"));
+    certify(&bench);
+    let registry = Registry::start(&bench, json!({}), tokens::start(&bench));
+    let push = |name| registry.push(&bench, name, &["--dest-creds=user:secret"]);
+    let (public, private) = (push("public/app"), push("private/app"));
+    let pull = |name, config, secret| {
+        let reply = json!({"Username": "user", "Secret": secret}).to_string();
+        child::fetch(&mut pull_as(&bench, name, &config, &reply))
+    };
+    assert_fails(pull(&private, json!({}), ""), "no login is stored");
+    assert_fails(pull(&private, json!({"credsStore": "test"}), "wrong"), "login was not enough");
+    pull(&private, json!({"credsStore": "test"}), "secret").unwrap();
+    fs::remove_dir_all(bench.path("cache")).unwrap();
+    pull(&public, json!({}), "").unwrap();
+}
+
+#[test]
+fn zstd_layers_from_a_registry_give_the_same_tree() {
+    let bench = Bench::with(&layers("top"));
+    let registry = Registry::open(&bench);
+    let name = registry.push(&bench, "app", &["--dest-compress-format=zstd"]);
+    let image = bench.cache().image(&name.parse().unwrap()).unwrap();
+    assert_eq!(disk::list(&image), disk::list_with_umoci(&bench.path("oci")));
+    let layers = bench.cache().layers().unwrap().into_iter();
+    let magic: Vec<_> = layers.map(|layer| fs::read(layer).unwrap()[..4].to_vec()).collect();
+    assert_eq!(magic, [b"\x28\xb5\x2f\xfd"; 2]);
+}
+
+#[test]
 fn a_remote_registry_is_reached_through_the_proxy_and_must_be_trusted() {
     let bench = Bench::with(&layers("top"));
-    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
-                   -keyout key.pem -out cert.pem -addext basicConstraints=CA:FALSE \
-                   -addext subjectAltName=DNS:registry.test,IP:127.0.0.1";
-    run(program("openssl", "openssl").current_dir(bench.path("")).args(request.split_whitespace()));
+    certify(&bench);
     let tls = json!({"certificate": bench.path("cert.pem"), "key": bench.path("key.pem")});
     let registry = Registry::start(&bench, tls, json!({}));
     let local_name = registry.push(&bench, "app", &[]);
