@@ -1,1 +1,10 @@
 //! What a home and its cache hold, and removing what no sandbox uses.
+
+mod dump;
+mod inventory;
+mod prune;
+mod space;
+
+pub use inventory::{Item, Kind, Need};
+pub use prune::{Removal, Scope};
+pub use space::Usage;

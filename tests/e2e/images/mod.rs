@@ -1,4 +1,8 @@
-//! `--image`, with images that have none of the default's comforts.
+//! `--image`, with images that have none of the default's comforts, and the commands for upkeep.
+
+mod debug;
+mod host_tools;
+mod upkeep;
 
 use std::fs;
 use std::process::Command;

@@ -1,0 +1,149 @@
+//! Removing what no sandbox uses.
+//!
+//! Two locks make that safe beside other processes. Whoever has an image or a kernel in hand holds
+//! its folder, from the lookup until its record is written, and a held folder is not removed. And
+//! the home's lock keeps records from appearing between our reading them and the removal.
+
+use std::fs;
+use std::path::Path;
+
+use clawk_vmm::Cache;
+
+use super::inventory::{Item, Kind, Need};
+use super::space;
+use crate::error::Context;
+use crate::stored::Stored;
+use crate::{Error, Home, Record};
+
+/// What to remove beside unused images.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Scope {
+    /// The default image too, if no sandbox uses it.
+    pub default_image: bool,
+    /// Downloaded layers.
+    pub layers: bool,
+    /// Unused kernels and runners, and what killed processes have left.
+    pub the_rest: bool,
+    /// Report all of it, and remove nothing.
+    pub dry_run: bool,
+}
+
+/// Something that was removed.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Removal {
+    /// What it was.
+    pub kind: Kind,
+    /// Its name, or else its id or its path.
+    pub name: String,
+    /// The disk space that came back.
+    pub bytes: u64,
+    /// Only the home's link or copy went; the original is still needed.
+    pub only_from_home: bool,
+}
+
+struct Pruner<'a> {
+    home: &'a Home,
+    cache: &'a Cache,
+    dry_run: bool,
+    report: &'a mut dyn FnMut(Removal),
+}
+
+impl Home {
+    /// Removes what `scope` names and nothing needs, and tells `report` of each. Conversations,
+    /// worktrees, policies and blocklists always stay.
+    pub fn prune(
+        &self,
+        cache: &Cache,
+        scope: Scope,
+        report: &mut dyn FnMut(Removal),
+    ) -> Result<(), Error> {
+        let _lock = self.lock()?;
+        let mut pruner = Pruner { home: self, cache, dry_run: scope.dry_run, report };
+        if scope.the_rest {
+            pruner.leftovers()?;
+            pruner.runners()?;
+            self.kernels(cache)?
+                .into_iter()
+                .try_for_each(|item| pruner.item(Kind::Kernel, item))?;
+        }
+        for mut item in self.images(cache)? {
+            item.need = item.need.filter(|&need| !(need == Need::Default && scope.default_image));
+            pruner.item(Kind::Image, item)?;
+        }
+        if scope.layers { pruner.layers() } else { Ok(()) }
+    }
+}
+
+impl Pruner<'_> {
+    fn item(&mut self, kind: Kind, item: Item) -> Result<(), Error> {
+        let cached = match item.need {
+            Some(Need::Sandbox | Need::Process) => return Ok(()),
+            Some(Need::OtherHome | Need::Default) => None,
+            None => item.cached.as_ref(),
+        };
+        let links = self.home.links();
+        let doomed = [(item.pinned.as_ref(), &links), (cached, self.cache)];
+        let doomed: Vec<_> =
+            doomed.into_iter().filter_map(|(it, store)| Some((it?, store))).collect();
+        let folders: Vec<_> = doomed.iter().map(|(content, _)| content.folder()).collect();
+        let bytes = space::freed_with(&folders);
+        for (content, store) in &doomed {
+            // Another process may have come for it just now.
+            if !self.dry_run && !content.remove_from(store)? {
+                return Ok(());
+            }
+        }
+        if !doomed.is_empty() {
+            let name = if item.names.is_empty() { item.id } else { item.names.join(", ") };
+            (self.report)(Removal { kind, name, bytes, only_from_home: item.need.is_some() });
+        }
+        Ok(())
+    }
+
+    fn layers(&mut self) -> Result<(), Error> {
+        let layers = self.cache.layers()?;
+        if layers.is_empty() {
+            return Ok(());
+        }
+        let (name, bytes) = (format!("{} downloaded", layers.len()), space::freed_with(&layers));
+        if !self.dry_run {
+            self.cache.remove_layers()?;
+        }
+        (self.report)(Removal { kind: Kind::Layers, name, bytes, only_from_home: false });
+        Ok(())
+    }
+
+    fn leftovers(&mut self) -> Result<(), Error> {
+        let mut outcomes = Vec::new();
+        for store in [self.cache, &self.home.links()] {
+            store.visit_leftovers(|folder| outcomes.push(self.folder(Kind::Leftover, folder)));
+        }
+        for folder in space::children(&self.home.path().join("sandboxes")) {
+            let lacks_record = matches!(folder.join(Record::FILE).try_exists(), Ok(false));
+            if lacks_record && folder.is_dir() {
+                outcomes.push(self.folder(Kind::Leftover, &folder));
+            }
+        }
+        outcomes.into_iter().collect()
+    }
+
+    /// Any sandbox may be running any version of any runner.
+    fn runners(&mut self) -> Result<(), Error> {
+        let folder = self.home.path().join("runners");
+        if self.home.list()?.is_empty() && space::children(&folder).next().is_some() {
+            self.folder(Kind::Runners, &folder)?;
+        }
+        Ok(())
+    }
+
+    fn folder(&mut self, kind: Kind, folder: &Path) -> Result<(), Error> {
+        let (name, bytes) = (folder.display().to_string(), space::freed_with(&[folder]));
+        if !self.dry_run {
+            fs::remove_dir_all(folder).context(format_args!("remove {name}"))?;
+        }
+        (self.report)(Removal { kind, name, bytes, only_from_home: kind == Kind::Runners });
+        Ok(())
+    }
+}
