@@ -24,6 +24,8 @@ pub enum Kind {
     Kernel,
     /// The layers that pulls have downloaded.
     Layers,
+    /// The snapshots that warm starts begin from.
+    Templates,
     /// A home's links to the agents' programs.
     Runners,
     /// What a killed process did not finish.

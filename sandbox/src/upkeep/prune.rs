@@ -23,7 +23,7 @@ pub struct Scope {
     pub default_image: bool,
     /// Downloaded layers.
     pub layers: bool,
-    /// Unused kernels and runners, and what killed processes have left.
+    /// Templates, unused kernels and runners, and what killed processes have left.
     pub the_rest: bool,
     /// Report all of it, and remove nothing.
     pub dry_run: bool,
@@ -64,6 +64,7 @@ impl Home {
         if scope.the_rest {
             pruner.leftovers()?;
             pruner.runners()?;
+            pruner.templates()?;
             self.kernels(cache)?
                 .into_iter()
                 .try_for_each(|item| pruner.item(Kind::Kernel, item))?;
@@ -131,11 +132,19 @@ impl Pruner<'_> {
 
     /// Any sandbox may be running any version of any runner.
     fn runners(&mut self) -> Result<(), Error> {
-        let folder = self.home.path().join("runners");
-        if self.home.list()?.is_empty() && space::children(&folder).next().is_some() {
-            self.folder(Kind::Runners, &folder)?;
+        if !self.home.list()?.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        self.unless_empty(Kind::Runners, &self.home.path().join("runners"))
+    }
+
+    /// A guest that runs from one keeps its mapping, and the next boot makes another.
+    fn templates(&mut self) -> Result<(), Error> {
+        self.unless_empty(Kind::Templates, &self.cache.path().join("templates"))
+    }
+
+    fn unless_empty(&mut self, kind: Kind, folder: &Path) -> Result<(), Error> {
+        space::children(folder).next().map_or(Ok(()), |_| self.folder(kind, folder))
     }
 
     fn folder(&mut self, kind: Kind, folder: &Path) -> Result<(), Error> {

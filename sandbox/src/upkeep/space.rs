@@ -10,10 +10,11 @@ use clawk_vmm::Cache;
 use crate::{Error, Home, Sandbox, SandboxName};
 
 /// Each with the folder that holds it, in the home or in the cache.
-const PARTS: [(&str, &str); 6] = [
+const PARTS: [(&str, &str); 7] = [
     ("images", "images"),
     ("kernels", "kernels"),
     ("layers", "layers"),
+    ("templates", "templates"),
     ("runners", "runners"),
     ("conversations", "agents"),
     ("worktrees", "work"),

@@ -48,6 +48,7 @@ fn report(options: &Options, removed: &[Removal]) -> Result<(), Error> {
             Kind::Image => "image",
             Kind::Kernel => "kernel",
             Kind::Layers => "layers",
+            Kind::Templates => "templates",
             Kind::Runners => "runners",
             _ => "leftover",
         };
