@@ -180,6 +180,8 @@ impl Ram {
                 let (pointer, len) = self.pointer_to(&run)?;
                 // SAFETY: the range lies within a mapping of ours, which is only accessed as volatile.
                 unsafe { mmap(pointer.cast(), len, READ_WRITE, IN_PLACE, file, base + run.start) }?;
+                // SAFETY: as above.
+                unsafe { sys::advise(pointer, len) };
             }
         }
         mapped.extend(blocks);

@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::io::{self, Write};
+use std::net::TcpStream;
 use std::os::unix::process::ExitStatusExt;
 
-use clawk_lab::Lab;
-use clawk_vmm::{Builder, ByteSize, Error, Share, Stdio, Vm};
+use clawk_lab::{HttpsServer, KeyAgent, Lab, Reply, TestCa};
+use clawk_vmm::{Builder, ByteSize, Error, Share, SshAgent, Start, Stdio, Vm};
 
 use crate::fixture::{Project, assert_contains, text};
 
@@ -89,4 +90,42 @@ fn bad_settings_are_refused_with_the_fix() {
     cases
         .into_iter()
         .for_each(|(builder, fix)| assert_contains(&builder.boot().unwrap_err().to_string(), fix));
+}
+
+#[test]
+fn an_embedder_lends_credentials_forwards_a_port_and_hibernates() {
+    let (lab, ca, keys, project) =
+        (Lab::enter(), TestCa::generate(), KeyAgent::start(), Project::new());
+    let _server = HttpsServer::start(lab.name("api.test").listen(443), &ca, &["api.test"], |_| {
+        Reply::new(200, "trusted")
+    });
+    let agent = SshAgent::new();
+    agent.set_socket(Some(keys.socket()));
+    keys.add("work");
+    let (disk, snapshot) = (project.outside().join("disk"), project.outside().join("snapshot"));
+    let boot = || {
+        let machine =
+            builder().memory(ByteSize::mib(512)).disk(&disk).resume_from(&snapshot).allow("*.test");
+        let lent = machine.secret("TOKEN", "value", ["other.test"]).ssh_agent(agent.clone());
+        lent.trust(&fs::read_to_string(ca.path()).unwrap()).boot().unwrap()
+    };
+    let sh =
+        |vm: &Vm, script: &str| text(&vm.shell().args(["-c", script]).output().unwrap().stdout);
+
+    let vm = boot();
+    assert!(sh(&vm, "echo $TOKEN").starts_with("clawk-placeholder-"));
+    assert_contains(&vm.connect(80).err().unwrap().to_string(), "refused");
+    vm.command("perl").args(["-e", crate::snapshots::COUNTING_SERVER]).output().unwrap();
+    assert_contains(&vm.hibernate("/nowhere/snapshot").unwrap_err().to_string(), "/nowhere");
+    assert_eq!(io::read_to_string(vm.connect(80).unwrap()).unwrap(), "1");
+    vm.hibernate(&snapshot).unwrap();
+
+    let vm = boot();
+    assert_eq!((vm.start(), vm.boot_notice(), snapshot.exists()), (Start::Resumed, None, false));
+    let forward = vm.forward(0, 80).unwrap();
+    assert_eq!(
+        io::read_to_string(TcpStream::connect(("127.0.0.1", forward.port())).unwrap()).unwrap(),
+        "2"
+    );
+    assert_eq!(sh(&vm, "ssh-add -l | cut -d' ' -f3; curl -s https://api.test/"), "work\ntrusted");
 }

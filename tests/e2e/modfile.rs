@@ -76,3 +76,26 @@ fn a_failed_hook_keeps_the_sandbox_and_apply_reaches_it_at_once() {
     apply(&format!("allow {host}"));
     assert_eq!(project.sh(&fetch), "reached");
 }
+
+#[test]
+fn variables_and_files_reach_hooks_shells_and_commands() {
+    let mut project = Project::new();
+    on_host(&project, "echo one > ../netrc");
+    project.env.push(("OWN", "it's mine".into()));
+    project.up_with(
+        r#"sandbox (
+            env ( OWN  ALIAS = ${OWN}  ELSE = ${UNSET:-fallback} )
+            files ( ../netrc ~/deep/netrc 0600 )
+            on create "echo create $OWN >> log"
+            on up "echo up $ALIAS $ELSE $(cat ~/deep/netrc) >> log"
+        )"#,
+    );
+    on_host(&project, "echo two > ../netrc");
+    project.clawk(&["down"]).succeeds();
+    project.clawk(&["run", "shell", "--", "-lc", "echo shell $OWN >> log"]).succeeds();
+    assert_eq!(project.clawk(&["run", "--", "printenv", "ALIAS"]).succeeds(), "it's mine");
+    assert_eq!(project.sh("stat -c '%U %a' ~/deep ~/deep/netrc"), "agent 755\nagent 600");
+    let log =
+        "create it's mine\nup it's mine fallback one\nup it's mine fallback two\nshell it's mine\n";
+    assert_eq!(fs::read_to_string(project.repo.join("log")).unwrap(), log);
+}

@@ -1,6 +1,6 @@
-//! What every contestant's guest runs: one line, then a wait, so that memory can be read.
+//! What every contestant's guest runs: a line at once, and another for each that it is sent.
 
 fn main() {
     println!("hello from the guest");
-    let _ = std::io::stdin().read_line(&mut String::new());
+    std::io::stdin().lines().for_each(|_| println!("hello from the guest"));
 }

@@ -4,25 +4,26 @@ use crate::report::{Figures, Report};
 
 const COLOURS: [&str; 5] = ["#e69f00", "#56b4e9", "#0072b2", "#009e73", "#cc79a7"];
 const PLAIN: &str = "#8a8a8a";
-const LEFT: f64 = 100.0;
-const BAR_WIDTH: f64 = 500.0;
+const LEFT: f64 = 130.0;
+const BAR_WIDTH: f64 = 480.0;
 const ROW_HEIGHT: f64 = 44.0;
 
 pub fn draw(report: &Report) -> String {
-    let longest = report.contestants().map(|(_, figures)| figures.total.p95_ms).fold(0.0, f64::max);
+    let longest =
+        report.contestants.values().map(|figures| figures.total.p95_ms).fold(0.0, f64::max);
     let title = format!(
         "Spawn to first output: median and p95 of {} runs, test bed {}",
         report.runs, report.test_bed
     );
     let (mut body, mut y) = (text(12.0, 24.0, &title), 44.0);
-    for (name, figures) in report.contestants() {
+    for (name, figures) in &report.contestants {
         body += &(text(12.0, y + 19.0, name) + &bar(figures, y, BAR_WIDTH / longest));
         y += ROW_HEIGHT;
     }
-    for ((phase, colour), column) in report.clawk.phases.iter().zip(COLOURS).zip(0..) {
+    let phases = report.contestants.values().flat_map(|figures| &figures.phases);
+    for ((phase, colour), column) in phases.zip(COLOURS).zip(0..) {
         let x = LEFT + 125.0 * f64::from(column);
-        body += &(rectangle(x, y, 12.0, 12.0, colour)
-            + &text(x + 17.0, y + 11.0, &format!("{} {:.0} ms", phase.name, phase.time.median_ms)));
+        body += &(rectangle(x, y, 12.0, 12.0, colour) + &text(x + 17.0, y + 11.0, phase.name));
     }
     let height = y + 28.0;
     format!(

@@ -1,10 +1,13 @@
-//! The boot benchmark: from the spawn of `clawk run --rm --cold` to its command's first output.
+//! The boot benchmark: from the spawn of `clawk run --rm` to its command's first output.
 //! `docs/performance.md` gives the method.
 
 mod chart;
-mod contestants;
+mod contestant;
+mod costs;
+mod crowd;
 mod measure;
 mod report;
+mod stage;
 
 use std::fs;
 use std::path::PathBuf;
@@ -17,7 +20,7 @@ use crate::report::Report;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// Times a cold start, from process spawn to the guest's first output
+/// Times cold and warm starts, from process spawn to the guest's first output
 #[derive(Parser)]
 #[command(name = "scripts/bench boot")]
 struct Args {
@@ -27,6 +30,9 @@ struct Args {
     /// How many starts of each are timed
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..))]
     runs: u16,
+    /// Instead, start this many sandboxes at once, and time commands in one; prints JSON
+    #[arg(long, value_name = "N", conflicts_with = "firecracker", value_parser = clap::value_parser!(u16).range(1..))]
+    crowd: Option<u16>,
     /// Print JSON, not a table
     #[arg(long)]
     json: bool,
@@ -40,6 +46,10 @@ struct Args {
 
 fn main() -> Result<()> {
     let args = Args::parse();
+    if let Some(count) = args.crowd {
+        println!("{:#}", crowd::measure(count)?);
+        return Ok(());
+    }
     if args.raw {
         println!(
             "{}",

@@ -1,27 +1,29 @@
 //! Samples boiled down to figures, as JSON and as a table.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Serialize;
 
-use crate::contestants::{PHASES, Sample};
-use crate::measure::{Measurements, Series};
+use crate::contestant::PHASES;
+use crate::measure::{Measurements, Sample, Series};
+
+/// Each ratio's name, and the contestants whose medians it divides.
+const RATIOS: [(&str, &str, &str); 4] = [
+    ("cold", "clawk", "firecracker"),
+    ("warm", "clawk_warm", "firecracker"),
+    ("restore", "clawk_warm", "firecracker_restore"),
+    ("warm_over_own_cold", "clawk_warm", "clawk"),
+];
 
 #[derive(Serialize)]
 pub struct Report {
     schema: &'static str,
     pub test_bed: String,
     pub runs: usize,
-    pub clawk: Figures,
-    pub firecracker: Option<Figures>,
-    ratios: Ratios,
-}
-
-#[derive(Serialize)]
-struct Ratios {
-    /// Our median over Firecracker's.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cold: Option<f64>,
+    #[serde(flatten)]
+    pub contestants: BTreeMap<String, Figures>,
+    ratios: BTreeMap<&'static str, f64>,
 }
 
 #[derive(Serialize)]
@@ -31,6 +33,9 @@ pub struct Figures {
     pub total: Spread,
     pub phases: Vec<Phase>,
     own_memory_kib: f64,
+    guest_memory_kib: f64,
+    vm_exits: Option<u64>,
+    system_calls: Option<u64>,
     samples_ms: Vec<f64>,
 }
 
@@ -61,7 +66,7 @@ impl Spread {
 }
 
 impl Figures {
-    fn of(Series { command_line, samples }: Series) -> Self {
+    fn of(Series { command_line, samples, vm_exits, system_calls, .. }: Series) -> Self {
         let spread = |value: &dyn Fn(&Sample) -> f64| Spread::of(samples.iter().map(value));
         let mut phases = Vec::new();
         if samples.iter().all(|sample| !sample.phases_ms.is_empty()) {
@@ -80,53 +85,55 @@ impl Figures {
             total: spread(&|sample| sample.total_ms),
             phases,
             own_memory_kib: spread(&|sample| sample.own_memory_kib.into()).median_ms,
+            guest_memory_kib: spread(&|sample| sample.guest_memory_kib.into()).median_ms,
+            vm_exits,
+            system_calls,
             samples_ms: samples.iter().map(|sample| sample.total_ms).collect(),
         }
     }
 }
 
 impl Report {
-    pub fn new(measurements: Measurements) -> Self {
-        let runs = measurements.clawk.samples.len();
-        let (clawk, firecracker) =
-            (Figures::of(measurements.clawk), measurements.firecracker.map(Figures::of));
-        let cold =
-            firecracker.as_ref().map(|theirs| clawk.total.median_ms / theirs.total.median_ms);
-        Self {
-            schema: "1",
-            test_bed: measurements.test_bed,
-            runs,
-            clawk,
-            firecracker,
-            ratios: Ratios { cold },
-        }
-    }
-
-    pub fn contestants(&self) -> impl Iterator<Item = (&'static str, &Figures)> {
-        [("clawk", &self.clawk)]
+    pub fn new(Measurements { test_bed, series }: Measurements) -> Self {
+        let runs = series.first().map_or(0, |series| series.samples.len());
+        let contestants: BTreeMap<_, _> =
+            series.into_iter().map(|series| (series.name.clone(), Figures::of(series))).collect();
+        let median = |name: &str| Some(contestants.get(name)?.total.median_ms);
+        let ratios = RATIOS
             .into_iter()
-            .chain(self.firecracker.as_ref().map(|figures| ("Firecracker", figures)))
+            .filter_map(|(name, ours, other)| Some((name, median(ours)? / median(other)?)))
+            .collect();
+        Self { schema: "1", test_bed, runs, contestants, ratios }
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "Spawn to first output, {} runs, test bed: {}\n", self.runs, self.test_bed)?;
-        writeln!(f, "{:<12} {:>10} {:>10} {:>15}", "", "median ms", "p95 ms", "own memory KiB")?;
-        for (name, figures) in self.contestants() {
+        writeln!(
+            f,
+            "{:<20}  median ms     p95 ms    own KiB  guest KiB   VM exits   syscalls",
+            ""
+        )?;
+        for (name, figures) in &self.contestants {
+            let Figures { total, own_memory_kib: own, guest_memory_kib: guest, .. } = figures;
+            let [exits, calls] = [figures.vm_exits, figures.system_calls]
+                .map(|count| count.map_or("-".into(), |count| count.to_string()));
             writeln!(
                 f,
-                "{name:<12} {:>10.1} {:>10.1} {:>15.0}",
-                figures.total.median_ms, figures.total.p95_ms, figures.own_memory_kib
+                "{name:<20} {:>10.1} {:>10.1} {own:>10.0} {guest:>10.0} {exits:>10} {calls:>10}",
+                total.median_ms, total.p95_ms
             )?;
             for Phase { name, time } in &figures.phases {
-                writeln!(f, "  {name:<10} {:>10.1} {:>10.1}", time.median_ms, time.p95_ms)?;
+                writeln!(f, "  {name:<18} {:>10.1} {:>10.1}", time.median_ms, time.p95_ms)?;
             }
         }
-        if let Some(cold) = self.ratios.cold {
-            writeln!(f, "\nclawk over Firecracker: {cold:.2}")?;
-        }
-        self.contestants()
+        writeln!(f)?;
+        self.ratios
+            .iter()
+            .try_for_each(|(name, ratio)| writeln!(f, "ratios.{name}: {ratio:.2}"))?;
+        self.contestants
+            .iter()
             .try_for_each(|(name, figures)| writeln!(f, "\n{name}: {}", figures.command_line))
     }
 }

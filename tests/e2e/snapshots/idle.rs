@@ -47,18 +47,12 @@ fn memory_that_the_guest_has_freed_returns_to_the_host() {
     project.sh("md5sum -c /dev/shm/sum");
 }
 
-const SERVER: &str = "use IO::Socket::INET;
-$server = IO::Socket::INET->new(LocalAddr => '127.0.0.1:80', Listen => 1);
-fork and exit;
-close STDOUT; close STDERR;
-print {$server->accept} ++$count while 1";
-
 #[test]
 fn an_idle_sandbox_hibernates_and_a_forwarded_port_wakes_it() {
     let _lab = Lab::enter();
     let project = Project::new();
     project.up_with("sandbox ( vm ( memory 512MiB ) forwards 8080:80 on up \"echo >> boots\" )");
-    project.clawk(&["run", "--", "perl", "-e", SERVER]).succeeds();
+    project.clawk(&["run", "--", "perl", "-e", super::COUNTING_SERVER]).succeeds();
     // A keeper reads the timeout as it starts.
     let keeper = project.json(&["status"])["keeper_pid"].as_u64().unwrap();
     project.clawk(&["snapshot"]).succeeds();

@@ -12,6 +12,13 @@ use rustix::process::Signal;
 
 use crate::fixture::{Outcome, Project, Pty, assert_contains, eventually, is_alive, signal, text};
 
+/// In Perl. It goes into the background, and answers each connection to port 80 with its number.
+pub const COUNTING_SERVER: &str = "use IO::Socket::INET;
+$server = IO::Socket::INET->new(LocalAddr => '127.0.0.1:80', Listen => 1);
+fork and exit;
+close STDOUT; close STDERR;
+print {$server->accept} ++$count while 1";
+
 /// The guest's clock must lie between two readings of ours, give or take a second.
 fn assert_clock_is_right(project: &Project) {
     let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();

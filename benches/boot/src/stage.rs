@@ -1,0 +1,44 @@
+//! What all contestants share: a folder, the `fast` kernel, and an image that holds one program.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use clawk_tests::SmallImage;
+use clawk_vmm::{Cache, ImageRef, KernelRef, Provider};
+use tempfile::TempDir;
+
+use crate::Result;
+
+const HELLO: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hello"));
+
+pub struct Stage {
+    folder: TempDir,
+    pub cache: Cache,
+    pub kernel: PathBuf,
+    /// The image as a `docker save` tar, and as the disk that clawk makes of that.
+    pub image: PathBuf,
+    pub disk: PathBuf,
+}
+
+impl Stage {
+    pub fn new() -> Result<Self> {
+        let folder = tempfile::Builder::new().prefix("clawk-bench").tempdir_in("/var/tmp")?;
+        fs::create_dir(folder.path().join("repo"))?;
+        let kernel = Cache::from_env()?.kernel(&KernelRef::Fast)?.image().into();
+        let (cache, image) =
+            (Cache::new(folder.path().join("cache")), folder.path().join("image.tar"));
+        SmallImage::default().layer([("hello", HELLO)])?.save_as_docker_tar(&image)?;
+        let disk = cache.image(&ImageRef::Path(image.clone()))?.disk().into();
+        Ok(Self { folder, cache, kernel, image, disk })
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn test_bed(&self) -> Result<String> {
+        let provider = std::env::var("CLAWK_PROVIDER").unwrap_or_default().parse::<Provider>()?;
+        Ok(std::env::var("CLAWK_TEST_BED")
+            .unwrap_or(provider.select(&self.cache)?.provider.to_string()))
+    }
+}
