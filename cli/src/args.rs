@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand};
 use clawk_sandbox::{Runner, SandboxName};
 use clawk_vmm::{Builder, ByteSize, ImageRef, KernelRef, Provider, Rule};
 
-use crate::commands::{auth, configuration, forward, policy, ssh_agent, tickets, upkeep};
+use crate::commands::{auth, configuration, forward, policy, ssh_agent, tickets, undo, upkeep};
 
 const EXAMPLES: &str = "Examples:
   clawk                                        Claude Code in this repo's sandbox
@@ -17,6 +17,8 @@ const EXAMPLES: &str = "Examples:
   clawk run --allow github.com -- git fetch    open the network to one host
   clawk network denials                        see what was refused
   clawk forward add 3000                       reach the guest's port 3000 at localhost
+  clawk diff                                   review what the guest changed
+  clawk rollback                               undo it, even after rm -rf
   clawk destroy                                throw the VM away; the repo stays";
 
 /// A disposable Linux VM with this repo mounted live, and nothing else of your machine
@@ -146,6 +148,10 @@ pub enum Command {
     #[command(flatten)]
     Tickets(tickets::Command),
     #[command(flatten)]
+    Undo(undo::Command),
+    /// Offer sandboxes for this directory to an MCP client, on stdin and stdout
+    Mcp(Shape),
+    #[command(flatten)]
     Upkeep(upkeep::Command),
     /// Build or list guest kernels
     #[command(subcommand)]
@@ -209,6 +215,9 @@ pub struct Shape {
     /// The guest's memory, committed as it is used [default: 4GiB]
     #[arg(long, value_name = "SIZE")]
     pub memory: Option<ByteSize>,
+    /// Give a new sandbox its own copy of the workspace; `clawk accept` brings its work home
+    #[arg(long)]
+    pub isolated: bool,
 }
 
 #[derive(Args)]

@@ -27,7 +27,7 @@ struct Progress {
 }
 
 impl Stored for Progress {
-    const FILE: &str = "hooks.json";
+    const FILE: &str = crate::sandbox::HOOKS;
     const VERSION: u32 = 1;
 
     fn is_precious(&self) -> bool {

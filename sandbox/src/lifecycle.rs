@@ -157,19 +157,21 @@ impl Sandbox {
     /// Shuts the guest down, and keeps its disk but no snapshot. Says whether it was running
     /// or hibernating.
     pub fn down(&self) -> Result<bool, Error> {
-        match self.stop(DOWN_PATIENCE) {
+        match self.switch_off() {
             // An ephemeral sandbox goes with its daemon.
             Err(Error::NoSuchSandbox(_)) => Ok(true),
-            outcome => {
-                let (_lock, was_running) = outcome?;
-                let had_snapshot = fs::remove_file(self.folder().join(SNAPSHOT)).is_ok();
-                if let Some(last) = self.last_run().filter(|last| last.stop_reason.is_hibernation())
-                {
-                    LastRun { stop_reason: StopReason::Down, ..last }.store(self.folder())?;
-                }
-                Ok(was_running || had_snapshot)
-            }
+            outcome => outcome.map(|(_lock, was_running)| was_running),
         }
+    }
+
+    /// Like [`down`](Self::down), but it stays down until the lock is dropped.
+    pub(crate) fn switch_off(&self) -> Result<(File, bool), Error> {
+        let (lock, was_running) = self.stop(DOWN_PATIENCE)?;
+        let had_snapshot = fs::remove_file(self.folder().join(SNAPSHOT)).is_ok();
+        if let Some(last) = self.last_run().filter(|last| last.stop_reason.is_hibernation()) {
+            LastRun { stop_reason: StopReason::Down, ..last }.store(self.folder())?;
+        }
+        Ok((lock, was_running || had_snapshot))
     }
 
     /// Stops the sandbox, and deletes its disk and its record. The workspace is not touched.

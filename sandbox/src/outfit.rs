@@ -11,6 +11,7 @@ use clawk_vmm::{ByteSize, GuestFile};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Context;
+use crate::undo::Recording;
 use crate::{CopiedFile, Error, Home, Record, Registries, Sandbox, SharedFolder, runner};
 
 const MAX_FILE: ByteSize = ByteSize::mib(1);
@@ -19,6 +20,7 @@ const MAX_FILE: ByteSize = ByteSize::mib(1);
 pub(crate) struct Outfit {
     pub(crate) files: Vec<GuestFile>,
     pub(crate) shares: Vec<SharedFolder>,
+    pub(crate) recording: Recording,
 }
 
 impl Outfit {
@@ -29,7 +31,7 @@ impl Outfit {
     ) -> Result<Self, Error> {
         let (home, furnishing) = (sandbox.home(), &record.furnishing);
         check_paths(record)?;
-        let mut outfit = Self::default();
+        let mut outfit = Self { recording: sandbox.prepare_recording(record)?, ..Self::default() };
         if for_agents {
             runner::furnish(sandbox, record, &mut outfit)?;
         }

@@ -31,6 +31,8 @@ use crate::{Denied, Error, Home, Record, SandboxName, Status, Trouble, sys};
 
 pub(crate) const DISK: &str = "disk.qcow2";
 pub(crate) const SNAPSHOT: &str = "snapshot";
+pub(crate) const HOOKS: &str = "hooks.json";
+pub(crate) const AUTHORITY: &str = "authority.pem";
 pub(crate) const LOCK: &str = "daemon.lock";
 pub(crate) const SOCKET: &str = "keeper.sock";
 
@@ -84,6 +86,7 @@ impl Sandbox {
 
     /// The caller holds the daemon's lock.
     pub(crate) fn erase(&self) -> Result<(), Error> {
+        self.retire_timeline();
         let _lock = self.home.lock()?;
         fs::remove_file(self.folder.join(Record::FILE))
             .context(format_args!("remove the record of {}", self.name))?;

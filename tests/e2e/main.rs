@@ -19,5 +19,6 @@ mod ownership;
 mod snapshots;
 mod terminal;
 mod tickets;
+mod undo;
 mod workspace;
 mod workspace_git;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::credentials::Credentials;
+use crate::undo::Journal;
 use crate::{
     ByteSize, Cache, Error, GuestFile, Image, Kernel, Policy, Provider, Secret, Share, SshAgent,
     Vm, boot,
@@ -29,6 +30,7 @@ pub struct Builder {
     pub(crate) nested: bool,
     pub(crate) disk: Option<PathBuf>,
     pub(crate) snapshot: Option<PathBuf>,
+    pub(crate) journal: Option<Journal>,
     pub(crate) cold: bool,
     pub(crate) hostname: String,
     pub(crate) shares: Vec<Share>,
@@ -63,6 +65,7 @@ impl Builder {
             nested: false,
             disk: None,
             snapshot: None,
+            journal: None,
             cold: false,
             hostname: "clawk".into(),
             shares: Vec::new(),
@@ -146,6 +149,14 @@ impl Builder {
     /// from its disk, and [`Vm::boot_notice`] says why.
     pub fn resume_from(mut self, snapshot: impl Into<PathBuf>) -> Self {
         self.snapshot = Some(snapshot.into());
+        self
+    }
+
+    /// Saves in `journal` whatever the guest is about to overwrite, in its shares and on its lasting
+    /// [`disk`](Self::disk), so that it can be [undone](crate::undo). A write whose old data cannot
+    /// be saved fails. A journal that has no checkpoint gets one.
+    pub fn journal(mut self, journal: Journal) -> Self {
+        self.journal = Some(journal);
         self
     }
 

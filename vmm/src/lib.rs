@@ -40,6 +40,7 @@ mod size;
 mod snapshot;
 mod sys;
 mod trust;
+pub mod undo;
 mod vm;
 
 pub use builder::Builder;

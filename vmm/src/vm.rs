@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
-use std::{fmt, thread};
+use std::{fmt, io, thread};
 
 use clawk_guest::protocol::ToGuest;
 use clawk_machine::{Backend, Exit, Ram};
@@ -15,6 +15,7 @@ use crate::control::Control;
 use crate::error::Context;
 use crate::process::Defaults;
 use crate::snapshot::{Contents, DiskState, Shape, Snapshot};
+use crate::undo::Journal;
 use crate::{Builder, Command, Error, Provider};
 
 /// How long the guest gets to end its processes and write out its disk.
@@ -56,6 +57,7 @@ pub(crate) struct Parts {
     pub(crate) scattered: AtomicU64,
     pub(crate) shape: Shape,
     pub(crate) disk: Option<PathBuf>,
+    pub(crate) journal: Option<Journal>,
     pub(crate) times: BootTimes,
     pub(crate) start: Start,
     pub(crate) notice: Option<String>,
@@ -160,21 +162,11 @@ impl Vm {
     /// The guest's processes carry on after the restore. Sessions can be
     /// [attached](Self::attach) again, other commands lose their streams, and connections are reset.
     pub fn hibernate(&self, snapshot: impl AsRef<Path>) -> Result<(), Error> {
-        let disk = self.parts.disk.as_deref().ok_or_else(|| {
-            Error::Snapshot("a VM whose disk vanishes with it cannot hibernate".into())
-        })?;
+        let disk = self.lasting_disk()?;
         self.resume()?;
-        let shell = self.defaults().shell.clone();
         let silence = self.parts.control.quiesce()?;
-        let saved = self.pause().and_then(|()| {
-            self.with_machine(|machine| {
-                let state = machine.backend.save()?;
-                let disk = DiskState::stamp_of(disk).context("look at the disk")?;
-                let contents =
-                    Contents { shape: self.parts.shape.clone(), shell, machine: state, disk };
-                Snapshot::store(snapshot.as_ref(), contents, &machine.ram, true)
-            })
-        });
+        let saved =
+            self.pause().and_then(|()| self.save(snapshot.as_ref(), || DiskState::stamp_of(disk)));
         if saved.is_ok() {
             silence.for_good(|| self.kill());
         } else {
@@ -183,6 +175,39 @@ impl Vm {
             self.parts.control.set_clock()?;
         }
         saved
+    }
+
+    pub(crate) fn lasting_disk(&self) -> Result<&Path, Error> {
+        let none = || Error::Snapshot("a VM whose disk vanishes with it cannot be saved".into());
+        self.parts.disk.as_deref().ok_or_else(none)
+    }
+
+    /// Saves the paused machine. `disk` is called once the disk's file is whole.
+    pub(crate) fn save(
+        &self,
+        snapshot: &Path,
+        disk: impl FnOnce() -> io::Result<DiskState>,
+    ) -> Result<(), Error> {
+        let (shape, shell) = (self.parts.shape.clone(), self.defaults().shell.clone());
+        self.with_machine(|machine| {
+            let (state, disk) = (machine.backend.save()?, disk().context("save the disk")?);
+            Snapshot::store(
+                snapshot,
+                Contents { shape, shell, machine: state, disk },
+                &machine.ram,
+                true,
+            )
+        })
+    }
+
+    /// Has the guest write out its disk, and keeps it still during `work`, which must not need it.
+    pub fn while_still<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+        let was_paused = self.unfreeze()?;
+        let silence = self.parts.control.quiesce()?;
+        let outcome = self.pause().and_then(|()| work());
+        self.unfreeze()?;
+        drop(silence);
+        if was_paused { self.pause() } else { self.parts.control.set_clock() }.and(outcome)
     }
 
     /// Blocks until the VM has stopped. It is an error if the hypervisor failed; a guest that

@@ -7,12 +7,14 @@ pub mod forward;
 mod kernel;
 mod lifecycle;
 mod logs;
+mod mcp;
 mod network;
 pub mod policy;
 mod run;
 pub mod ssh_agent;
 mod status;
 pub mod tickets;
+pub mod undo;
 pub mod upkeep;
 
 use std::process::ExitCode;
@@ -40,13 +42,17 @@ pub fn dispatch(cli: Cli) -> Result<ExitCode, Error> {
         Command::Run(run) => Wishes { for_agent: run.starts_agent(), cold: run.cold },
         _ => Wishes::default(),
     };
-    let host = &Host::new(globals, wishes)?;
+    let owned = Host::new(globals, wishes)?;
+    let host = &owned;
+    undo::rollback::finish_interrupted(host);
     match command {
         Command::Run(args) => return run::run(host, args),
         Command::Attach { target, safe, args } => return run::attach(host, &target, safe, args),
         Command::Doctor { fix, format } => return doctor::doctor(host, fix, format),
         Command::Configuration(command) => return configuration::dispatch(host, command),
         Command::Tickets(command) => return tickets::dispatch(host, command),
+        Command::Undo(command) => return undo::dispatch(host, command),
+        Command::Mcp(shape) => return mcp::serve(owned, shape),
         Command::Upkeep(command) => return upkeep::dispatch(host, command),
         Command::Create { name, shape } => lifecycle::up(host, Which::New(&name), &shape),
         Command::Up { target, shape } => lifecycle::up(

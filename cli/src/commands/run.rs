@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 use std::time::SystemTime;
 
+use clawk_sandbox::undo::Cause;
 use clawk_sandbox::{CommandSpec, Error, Program, Record, Runner, Sandbox};
 use clawk_vmm::Attach;
 
@@ -117,7 +118,7 @@ fn describe(
                 record.runner = Some(runner);
                 Ok(())
             })?;
-            Ok(spec)
+            sandbox.checkpoint(Cause::Agent, None).map(|_| spec)
         }
     }
 }

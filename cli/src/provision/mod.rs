@@ -58,13 +58,7 @@ fn obtain(host: &Host, which: Which<'_>, shape: &Shape) -> Result<(Sandbox, bool
         Which::Ephemeral(name) => (name, true),
     };
     let workspace = Workspace::current()?;
-    let own_folders = &own_folders(host);
-    workspace.check_shareable(own_folders)?;
-    let blueprint = Blueprint::of(&workspace, own_folders)?;
-    for repo in blueprint.repos().filter(|&repo| repo != workspace.root()) {
-        Workspace::at(repo.into()).check_shareable(own_folders)?;
-    }
-    let mut record = draft(host, &approve(host, blueprint)?, None, shape)?;
+    let mut record = draft(host, &approve_workspace(host, &workspace)?, None, shape)?;
     record.ephemeral = matches!(which, Which::Ephemeral(_));
 
     match host.home.create(name, &workspace, &record)? {
@@ -76,6 +70,17 @@ fn obtain(host: &Host, which: Which<'_>, shape: &Shape) -> Result<(Sandbox, bool
         }
         outcome => Ok(outcome),
     }
+}
+
+/// The files of a workspace that may be shared, once the user has approved them.
+pub fn approve_workspace(host: &Host, workspace: &Workspace) -> Result<Approved, Error> {
+    let own_folders = &own_folders(host);
+    workspace.check_shareable(own_folders)?;
+    let blueprint = Blueprint::of(workspace, own_folders)?;
+    for repo in blueprint.repos().filter(|&repo| repo != workspace.root()) {
+        Workspace::at(repo.into()).check_shareable(own_folders)?;
+    }
+    approve(host, blueprint)
 }
 
 /// The folders that no guest may be given.
@@ -99,6 +104,7 @@ pub fn draft(
         Ok((pin_image(host, &flags.image.clone().or(base.image).unwrap_or_default())?, kernel))
     })?;
     apply(host, shape, &mut record);
+    record.isolated = shape.isolated;
     Ok(record)
 }
 
@@ -133,6 +139,11 @@ pub fn reconfigure(host: &Host, sandbox: &Sandbox, shape: &Shape) -> Result<Reco
         return Err(Error::Invalid(format!(
             "{name} is in the namespace {}; run `clawk destroy {name}` first, or use `clawk run --rm`",
             before.namespace
+        )));
+    }
+    if shape.isolated && !before.isolated {
+        return Err(Error::Invalid(format!(
+            "{name} works on the workspace itself; give the isolated sandbox a name with `--name`, or run `clawk destroy {name}` first"
         )));
     }
     let kernel =

@@ -29,7 +29,7 @@ impl Stream {
         }
     }
 
-    fn logs(self, journal: &Journal, checkpoint: u64) -> io::Result<Vec<PathBuf>> {
+    pub(super) fn logs(self, journal: &Journal, checkpoint: u64) -> io::Result<Vec<PathBuf>> {
         let (folder, prefix) = (journal.folder_of(checkpoint), self.prefix());
         Ok(numbers_in(&folder, prefix)?
             .iter()

@@ -73,6 +73,17 @@ impl Journal {
         })
     }
 
+    /// Deletes what was saved of the disk, for when that is gone.
+    pub fn forget_disk(&self) -> io::Result<()> {
+        let forget = |number| Stream::Disk.logs(self, number)?.iter().try_for_each(fs::remove_file);
+        self.checkpoints()?.into_iter().try_for_each(forget)
+    }
+
+    /// Whether it has heard of no change to the shares.
+    pub fn is_empty(&self) -> io::Result<bool> {
+        Ok(Stream::Files.total_size(self)? == 0)
+    }
+
     /// How many bytes were saved between `checkpoint` and the next.
     pub fn size_of(&self, checkpoint: u64) -> io::Result<u64> {
         let files = Stream::Files.size(self, checkpoint)?;

@@ -147,6 +147,11 @@ pub(crate) enum Job {
     Pause(bool),
     /// Likewise, unless the worker exits first.
     Hibernate,
+    /// Answered with a `Result<(), String>` once the guest has written out its disk. It then stands
+    /// still until the client hangs up.
+    HoldStill,
+    /// Likewise, once a clone's disk and snapshot lie beside the guest's own.
+    Fork,
     /// Answered with a [`Usage`](clawk_vmm::Usage), and the number of commands that have a client.
     Usage,
     /// Likewise, once that is done.

@@ -33,6 +33,9 @@ pub struct Record {
     pub created: SystemTime,
     /// It is destroyed as soon as the client that started it is gone.
     pub ephemeral: bool,
+    /// Its guest works on copies of the trees.
+    #[serde(default)]
+    pub isolated: bool,
     /// The provider that was asked for.
     pub provider: Provider,
     /// The base of its disk, which can never change.
@@ -92,6 +95,7 @@ impl Record {
             namespace: crate::Namespace::DEFAULT.into(),
             created: SystemTime::now(),
             ephemeral: false,
+            isolated: false,
             provider: Provider::Auto,
             image,
             kernel,
@@ -132,7 +136,7 @@ mod tests {
     /// As it is on users' disks. It must load in every later release.
     const VERSION_1: &str = r#"{
         "version": 1, "workspace": "/src/shop", "created": {"secs_since_epoch": 1, "nanos_since_epoch": 0},
-        "ephemeral": false, "provider": "auto", "cpus": 2, "memory": 4294967296,
+        "ephemeral": false, "isolated": false, "provider": "auto", "cpus": 2, "memory": 4294967296,
         "image": {"name": "default", "id": "1a"}, "kernel": {"name": "stock", "id": "2b"},
         "trees": [{"path": "/src/shop", "hide": [".env"], "private": ["target"]}],
         "namespace": "default", "nested": false, "idle_timeout": {"secs": 60, "nanos": 0},

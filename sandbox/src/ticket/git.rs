@@ -52,7 +52,7 @@ impl<'a> Git<'a> {
     }
 
     /// Does not consult the `.git` in the folder.
-    pub(super) fn with_git_folder(self, git_folder: Option<&Path>) -> Self {
+    pub fn with_git_folder(self, git_folder: Option<&Path>) -> Self {
         Self { git_folder: git_folder.map(Into::into), ..self }
     }
 
@@ -61,7 +61,7 @@ impl<'a> Git<'a> {
     }
 
     /// `program` is git, or something that runs it.
-    pub(super) fn command(&self, program: &str) -> Command {
+    pub fn command(&self, program: &str) -> Command {
         let mut command = self.home.host_command(program);
         command.current_dir(&self.folder).env("GIT_EDITOR", "true");
         // Looking must not take the index's lock from the guest's git.
@@ -92,7 +92,7 @@ impl<'a> Git<'a> {
         self.outcome(&format!("git {verb}"), self.command("git").args(&args).output())
     }
 
-    pub(super) fn outcome(&self, what: &str, output: io::Result<Output>) -> Result<String, Error> {
+    pub fn outcome(&self, what: &str, output: io::Result<Output>) -> Result<String, Error> {
         let place = inert(self.folder.display());
         let output = output.context(format_args!("run `{what}` in {place}"))?;
         if output.status.success() {
@@ -105,12 +105,12 @@ impl<'a> Git<'a> {
     }
 
     /// The commit that `name` stands for.
-    pub(super) fn commit(&self, name: &str) -> Option<String> {
+    pub fn commit(&self, name: &str) -> Option<String> {
         self.run(["rev-parse", "--quiet", "--verify", &format!("{name}^{{commit}}")]).ok()
     }
 
     /// How many commits the `git rev-list` arguments `range` select.
-    pub(super) fn count(&self, range: &[&str]) -> Result<usize, Error> {
+    pub fn count(&self, range: &[&str]) -> Result<usize, Error> {
         let args = [&["rev-list", "--ignore-missing"], range, &["--"]].concat();
         Ok(self.run(args)?.lines().count())
     }
@@ -121,7 +121,7 @@ impl<'a> Git<'a> {
         Ok(self.run(args)?.lines().count())
     }
 
-    pub(super) fn is_ancestor(&self, older: &str, newer: &str) -> bool {
+    pub fn is_ancestor(&self, older: &str, newer: &str) -> bool {
         self.run(["merge-base", "--is-ancestor", older, newer]).is_ok()
     }
 

@@ -59,6 +59,7 @@ pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
         provider: recipe.provider,
         shape: with_mounts(recipe.shape(), &devices.mounts),
         disk: recipe.disk.clone(),
+        journal: recipe.journal.clone(),
         times,
         start,
         notice: boot.notice,

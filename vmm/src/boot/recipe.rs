@@ -17,6 +17,7 @@ use crate::builder::Source;
 use crate::console::Console;
 use crate::error::Context;
 use crate::snapshot::Shape;
+use crate::undo::{self, Journal};
 use crate::{Builder, Cache, Error, Image, Kernel, Layer, Policy, Provider, Share, network, share};
 
 /// The guest's uid when the host's is root, since agents refuse to run as that.
@@ -35,6 +36,7 @@ pub(super) struct Recipe {
     pub(super) overlay: File,
     /// Its path, if it lasts.
     pub(super) disk: Option<PathBuf>,
+    pub(super) journal: Option<Journal>,
     pub(super) console: Console,
     pub(super) timeout: Duration,
     shares: Vec<Share>,
@@ -82,6 +84,7 @@ impl Recipe {
                 .filter(|&uid| uid != 0)
                 .unwrap_or(STAND_IN_UID),
             disk: builder.disk.take(),
+            journal: builder.journal.take().map(undo::begin).transpose()?,
             console: Console::new(std::mem::replace(&mut builder.console, Box::new(io::sink()))),
             timeout: builder.boot_timeout,
             shares,
@@ -128,12 +131,19 @@ impl Recipe {
             fs =
                 fs.keep_git_copies_in(&folder).context(format_args!("use {}", folder.display()))?;
         }
+        let mut blk = Blk::new(disk);
+        if let Some(journal) = &self.journal {
+            fs = fs.record_in(journal.clone()).context("open the journal")?;
+            if self.disk.is_some() {
+                blk = blk.record_in(journal.clone());
+            }
+        }
         let (bell, rings) = mpsc::sync_channel(1);
         let fs = fs.on_host_change(move || _ = bell.try_send(()));
         let (net, network) =
             network::device(self.policy.clone()).context("start the network stack")?;
         Ok(Devices {
-            all: vec![Box::new(Blk::new(disk)), Box::new(fs), Box::new(net)],
+            all: vec![Box::new(blk), Box::new(fs), Box::new(net)],
             network,
             rings,
             mounts,

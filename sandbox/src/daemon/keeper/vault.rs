@@ -18,9 +18,9 @@ use crate::audit::Audit;
 use crate::daemon::messages::{Job, Loan, Wiring};
 use crate::error::Context;
 use crate::lock::Locked;
+use crate::sandbox::AUTHORITY;
 use crate::{Deed, Error};
 
-const AUTHORITY: &str = "authority.pem";
 /// The guest chooses what goes wrong, so only this many different notices are kept and logged.
 const MAX_NOTICES: usize = 100;
 

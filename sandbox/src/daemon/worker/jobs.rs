@@ -15,6 +15,8 @@ use crate::Denied;
 use crate::daemon::messages::{Job, Report, Wiring};
 use crate::lock::Locked;
 use crate::policy::Compiler;
+use crate::sandbox::DISK;
+use crate::undo::FORK_EXTENSION;
 use crate::wire::Connection;
 
 /// How long a connection waits for the user's decision. Linux gives up after two minutes.
@@ -82,6 +84,27 @@ impl Machine {
             .map_err(|error| error.to_string())
     }
 
+    fn hold_still(&self, to_fork: bool, client: &Connection) -> io::Result<()> {
+        let wait = || {
+            if client.send(&Ok::<(), String>(())).is_ok() {
+                client.wait_for_hangup();
+            }
+            Ok(())
+        };
+        let outcome = match &self.snapshot {
+            _ if !to_fork => self.vm.while_still(wait),
+            Some(snapshot) => {
+                let files = [&snapshot.with_file_name(DISK), snapshot]
+                    .map(|own| own.with_added_extension(FORK_EXTENSION));
+                let clear = || files.iter().for_each(|file| _ = std::fs::remove_file(file));
+                clear();
+                self.vm.fork(&files[0], &files[1], wait).inspect_err(|_| clear())
+            }
+            None => Err(Error::Invalid("a sandbox that is gone at exit cannot be forked".into())),
+        };
+        outcome.or_else(|error| client.send(&Err::<(), _>(error.to_string())))
+    }
+
     fn with_client(&self, attend: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         *self.clients.locked() += 1;
         let outcome = attend();
@@ -117,6 +140,8 @@ impl Machine {
                 let socket = fds.pop().ok_or(io::ErrorKind::InvalidInput)?;
                 vm.connect(port).map_err(io::Error::other)?.relay(socket)
             }
+            Job::HoldStill => self.hold_still(false, client),
+            Job::Fork => self.hold_still(true, client),
             Job::Denials => {
                 client.send(&vm.denials().into_iter().map(Denied::from).collect::<Vec<_>>())
             }

@@ -112,18 +112,18 @@ fn start(boot: Boot, compiler: &mut Compiler) -> Result<Vm, Error> {
         .nested(record.nested)
         .workspace(&record.workspace)
         .policy(compiler.compile(&boot.plan)?)
+        .journal(boot.outfit.recording.journal())
         .cold(boot.cold)
         .host_locale(true)
         .console(ConsoleLog::new(io::stderr()));
-    for tree in &record.trees {
-        let share = Share::new(&tree.path, &tree.path).with_git_folder(true);
-        let share = tree.hide.iter().fold(share, Share::hide);
-        builder = builder.mount(tree.private.iter().fold(share, Share::private));
+    for (tree, host) in record.trees.iter().zip(&boot.outfit.recording.folders) {
+        builder = builder.mount(tree.share(host));
     }
     builder = boot.outfit.files.into_iter().fold(builder, Builder::file);
     for folder in &boot.outfit.shares {
-        builder =
-            builder.mount(Share::new(&folder.host, &folder.guest).read_only(folder.read_only));
+        builder = builder.mount(
+            Share::new(&folder.host, &folder.guest).read_only(folder.read_only).recorded(false),
+        );
     }
     if let Some((disk, snapshot)) = boot.disk_and_snapshot {
         builder = builder.disk(disk).resume_from(snapshot);

@@ -1,0 +1,200 @@
+//! Taking checkpoints, and finding the one that is meant.
+
+use std::path::Path;
+use std::str::FromStr;
+use std::time::SystemTime;
+use std::{fmt, fs, io};
+
+use clawk_vmm::Share;
+use serde::{Deserialize, Serialize};
+
+use super::Timeline;
+use crate::error::Context;
+use crate::sandbox::HOOKS;
+use crate::stored::Stored;
+use crate::{Error, Sandbox};
+
+/// What describes a sandbox's disk from beside it: the hooks that have run on it, and the guest's
+/// own copies of git's hooks and config.
+pub(super) const COMPANIONS: [&str; 2] = [HOOKS, "disk.qcow2.git"];
+/// An idle guest writes this many clusters as it stops: the superblock and some of ext4's journal.
+const IDLE_CLUSTERS: usize = 4;
+
+/// Why a checkpoint was taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Cause {
+    /// The sandbox was made.
+    Creation,
+    /// An agent was started.
+    Agent,
+    /// The sandbox was forked.
+    Fork,
+    /// Somebody asked for it.
+    Request,
+    /// A rollback began.
+    BeforeRollback,
+    /// A rollback ended.
+    AfterRollback,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Cause::Creation => "creation",
+            Cause::Agent => "agent start",
+            Cause::Fork => "fork",
+            Cause::Request => "on request",
+            Cause::BeforeRollback => "before a rollback",
+            Cause::AfterRollback => "after a rollback",
+        })
+    }
+}
+
+/// A name for a checkpoint, which cannot be mistaken for a number.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tag(String);
+
+impl FromStr for Tag {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let is_plain =
+            text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte));
+        if is_plain && text.len() <= 64 && !text.bytes().all(|byte| byte.is_ascii_digit()) {
+            return Ok(Self(text.into()));
+        }
+        Err(Error::Invalid(format!(
+            "{text:?} is not a tag; use up to 64 letters, digits and -_./, and not digits alone"
+        )))
+    }
+}
+
+/// A state of the workspace and the disk that can be returned to.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Checkpoint {
+    /// Counts up from 1.
+    #[serde(skip)]
+    pub number: u64,
+    /// What the user called it.
+    pub tag: Option<String>,
+    /// Why it was taken.
+    pub cause: Cause,
+    /// When.
+    pub taken: SystemTime,
+}
+
+impl Stored for Checkpoint {
+    const FILE: &str = "note.json";
+    const VERSION: u32 = 1;
+
+    fn is_precious(&self) -> bool {
+        false
+    }
+}
+
+impl fmt::Display for Checkpoint {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cause = self.cause.to_string();
+        write!(formatter, "checkpoint {} ({})", self.number, self.tag.as_ref().unwrap_or(&cause))
+    }
+}
+
+/// Copies those of the [`COMPANIONS`] that are in `from`.
+pub(super) fn copy_companions(from: &Path, to: &Path) -> io::Result<()> {
+    COMPANIONS.iter().map(|name| (from.join(name), to.join(name))).try_for_each(|(from, to)| {
+        match from.symlink_metadata() {
+            Ok(found) if found.is_dir() => fs::create_dir(&to)
+                .and_then(|()| Share::new(from, "/").copy_to(&to).map_err(io::Error::other)),
+            Ok(_) => fs::copy(from, to).map(drop),
+            Err(_) => Ok(()),
+        }
+    })
+}
+
+impl Timeline {
+    pub(super) fn numbers(&self) -> Result<Vec<u64>, Error> {
+        self.journal.checkpoints().context("list the checkpoints")
+    }
+
+    /// Oldest first.
+    pub fn checkpoints(&self) -> Result<Vec<Checkpoint>, Error> {
+        let load = |number| {
+            let note = Checkpoint::load(&self.journal.folder_of(number)).transpose()?;
+            Some(note.map(|note| Checkpoint { number, ..note }))
+        };
+        self.numbers()?.into_iter().filter_map(load).collect()
+    }
+
+    /// How many bytes were saved between `checkpoint` and the next.
+    pub fn size_of(&self, checkpoint: &Checkpoint) -> Result<u64, Error> {
+        self.journal.size_of(checkpoint.number).context("measure the journal")
+    }
+
+    /// The newest checkpoint that has this tag or number.
+    pub fn find(&self, name: &str) -> Result<Option<Checkpoint>, Error> {
+        let has_name =
+            |it: &Checkpoint| it.tag.as_deref() == Some(name) || name.parse() == Ok(it.number);
+        Ok(self.checkpoints()?.into_iter().rfind(has_name))
+    }
+
+    /// The caller holds the timeline's lock, or the daemon's.
+    pub(super) fn mark(&self, cause: Cause, tag: Option<Tag>) -> Result<Checkpoint, Error> {
+        let note =
+            Checkpoint { number: 0, tag: tag.map(|tag| tag.0), cause, taken: SystemTime::now() };
+        let sandbox = self.home.handle(self.name().clone());
+        let number = self.journal.checkpoint(|folder| {
+            copy_companions(sandbox.folder(), folder)?;
+            note.store(folder).map_err(io::Error::other)
+        });
+        Ok(Checkpoint { number: number.context("take a checkpoint")?, ..note })
+    }
+
+    /// Whether the guest has changed the workspace since `checkpoint`.
+    pub(super) fn has_changes(&self, checkpoint: &Checkpoint) -> Result<bool, Error> {
+        let changes =
+            self.history(checkpoint.number)?.changes().context("compare the workspace")?;
+        Ok(changes.iter().any(|change| !change.is_git_object() || change.before.is_some()))
+    }
+
+    /// The newest checkpoint that has changes after it. The disk is never still while a guest
+    /// works, so it counts only for a checkpoint that was asked for.
+    pub fn newest_with_changes(&self) -> Result<Option<Checkpoint>, Error> {
+        for checkpoint in self.checkpoints()?.into_iter().rev() {
+            let count =
+                || self.journal.clusters_written(checkpoint.number).context("read the journal");
+            let written = || self.sandbox().map_or(Ok(0), |sandbox| sandbox.while_still(count));
+            if self.has_changes(&checkpoint)?
+                || checkpoint.cause == Cause::Request && written()? > IDLE_CLUSTERS
+            {
+                return Ok(Some(checkpoint));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The newest checkpoint, not counting automatic ones that nothing has followed.
+    pub fn start_of_work(&self) -> Result<Checkpoint, Error> {
+        let mut checkpoints = self.checkpoints()?;
+        while let Some(checkpoint) = checkpoints.pop() {
+            let is_automatic = matches!(checkpoint.cause, Cause::Agent | Cause::Fork);
+            if !is_automatic || checkpoints.is_empty() || self.has_changes(&checkpoint)? {
+                return Ok(checkpoint);
+            }
+        }
+        Err(Error::Invalid(format!("{0} has no checkpoint; run `clawk up {0}`", self.name())))
+    }
+}
+
+impl Sandbox {
+    /// Takes a checkpoint of its workspace and its disk, whether it runs or not.
+    pub fn checkpoint(&self, cause: Cause, tag: Option<Tag>) -> Result<Checkpoint, Error> {
+        let timeline = self.timeline()?;
+        let _lock = timeline.lock()?;
+        timeline.check_not_rolling_back()?;
+        let checkpoint = self.while_still(|| timeline.mark(cause, tag))?;
+        timeline.prune().map(|()| checkpoint)
+    }
+}

@@ -1,0 +1,256 @@
+//! Checkpoints, and isolated copies of the workspace. Both outlive their sandbox for a while.
+//!
+//! ```text
+//! undo/ID/about.json      whose it is, and which folders it covers
+//! undo/ID/journal/        see `clawk_vmm::undo`; each checkpoint has a `note.json` of ours
+//! undo/ID/copy/N/         an isolated sandbox's copy of its Nth tree
+//! undo/ID/merge/N/        a git folder that remembers how that copy began
+//! undo/ID/retired         made when the sandbox is destroyed
+//! rollbacks/ID/           a rollback that has not finished
+//! ```
+
+mod accept;
+mod checkpoint;
+mod fork;
+mod isolate;
+mod retention;
+mod review;
+mod rollback;
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use clawk_vmm::undo::{History, Journal};
+use clawk_vmm::{ByteSize, Share};
+use serde::{Deserialize, Serialize};
+
+pub use self::accept::Accepted;
+pub use self::checkpoint::{Cause, Checkpoint, Tag};
+pub(crate) use self::fork::FORK_EXTENSION;
+pub use self::review::{Difference, Style};
+pub use self::rollback::{OnConflict, RolledBack};
+use crate::error::Context;
+use crate::stored::Stored;
+use crate::{Error, Home, Record, Sandbox, SandboxName, Tree, Workspace};
+
+const DEFAULT_LIMIT: ByteSize = ByteSize::gib(16);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct About {
+    name: SandboxName,
+    workspace: PathBuf,
+    trees: Vec<Tree>,
+    is_isolated: bool,
+    /// What the journal may speak of: the trees or their copies, and their git folders.
+    folders: Vec<PathBuf>,
+}
+
+impl Stored for About {
+    const FILE: &str = "about.json";
+    const VERSION: u32 = 1;
+
+    fn is_precious(&self) -> bool {
+        false
+    }
+}
+
+/// What a worker needs to know of a timeline.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Recording {
+    journal: PathBuf,
+    limit: u64,
+    /// For each tree, the host folder that the guest gets.
+    pub(crate) folders: Vec<PathBuf>,
+}
+
+impl Recording {
+    pub(crate) fn journal(&self) -> Journal {
+        Journal::new(self.journal.clone(), self.limit)
+    }
+}
+
+/// The checkpoints of one sandbox, which may be gone.
+#[derive(Clone, Debug)]
+pub struct Timeline {
+    home: Home,
+    folder: PathBuf,
+    about: About,
+    journal: Journal,
+}
+
+fn limit() -> Result<u64, Error> {
+    let Ok(text) = std::env::var("CLAWK_JOURNAL_LIMIT") else { return Ok(DEFAULT_LIMIT.bytes()) };
+    let invalid = |error| Error::Invalid(format!("CLAWK_JOURNAL_LIMIT: {error}"));
+    text.parse().map(ByteSize::bytes).map_err(invalid)
+}
+
+/// A name may be used again, so the time of creation is part of it.
+fn id(name: &SandboxName, record: &Record) -> PathBuf {
+    let age = record.created.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    Path::new("undo").join(format!("{name}.{:x}", age.as_micros()))
+}
+
+impl Tree {
+    /// The share that puts `host`, which is this tree or a copy of it, at the tree's path.
+    pub(crate) fn share(&self, host: &Path) -> Share {
+        let share = self.hide.iter().fold(Share::new(host, &self.path), Share::hide);
+        self.private.iter().fold(share.with_git_folder(true), Share::private)
+    }
+}
+
+impl Timeline {
+    fn new(home: &Home, folder: PathBuf, about: About) -> Result<Self, Error> {
+        let journal = Journal::new(folder.join("journal"), limit()?);
+        Ok(Self { home: home.clone(), folder, about, journal })
+    }
+
+    fn open(home: &Home, folder: PathBuf) -> Result<Option<Self>, Error> {
+        About::load(&folder)?.map(|about| Self::new(home, folder, about)).transpose()
+    }
+
+    /// Its sandbox's name.
+    pub fn name(&self) -> &SandboxName {
+        &self.about.name
+    }
+
+    /// Whether its sandbox works on a copy of the workspace.
+    pub fn is_isolated(&self) -> bool {
+        self.about.is_isolated
+    }
+
+    /// Whether it was isolated, and its sandbox is destroyed.
+    pub fn is_discarded_copy(&self) -> bool {
+        self.is_isolated() && self.sandbox().is_none()
+    }
+
+    /// Its sandbox, unless that was destroyed.
+    pub fn sandbox(&self) -> Option<Sandbox> {
+        let is_ours = |record: Record| self.folder.ends_with(id(self.name(), &record));
+        self.home.get(self.name()).filter(|sandbox| sandbox.record().is_ok_and(is_ours))
+    }
+
+    /// The host folder that the guest gets for the tree at `index`.
+    fn host_folder(&self, index: usize, tree: &Tree) -> PathBuf {
+        if self.is_isolated() {
+            self.folder.join(format!("copy/{index}"))
+        } else {
+            tree.path.clone()
+        }
+    }
+
+    fn trees(&self) -> impl Iterator<Item = (&Tree, PathBuf)> {
+        self.about
+            .trees
+            .iter()
+            .enumerate()
+            .map(|(index, tree)| (tree, self.host_folder(index, tree)))
+    }
+
+    fn history(&self, since: u64) -> Result<History, Error> {
+        let mut folders = self.about.folders.clone();
+        folders.retain(|folder| folder.exists());
+        Ok(clawk_vmm::undo::history(&self.journal, &folders, since)?)
+    }
+
+    /// Keeps other clawk processes from changing it, until the file is dropped.
+    fn lock(&self) -> Result<File, Error> {
+        let lock = File::open(&self.folder).and_then(|folder| folder.lock().map(|()| folder));
+        lock.context(format_args!("lock the checkpoints of {}", self.name()))
+    }
+
+    /// When a checkpoint was last taken, or the guest last changed the workspace.
+    fn last_active(&self) -> Option<SystemTime> {
+        let newest = self.journal.folder_of(self.journal.checkpoints().ok()?.pop()?);
+        let entries = newest.read_dir().ok()?.flatten();
+        let entries =
+            entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with("disk"));
+        entries.filter_map(|entry| entry.metadata().ok()?.modified().ok()).max()
+    }
+}
+
+impl Home {
+    /// The timelines of the sandboxes that have had this name, or else of those that worked on the
+    /// current directory: its own sandbox, and any that are gone. The last to be active is first,
+    /// but copies that were thrown away come after all others.
+    pub fn timelines(&self, name: Option<&SandboxName>) -> Result<Vec<Timeline>, Error> {
+        let here = name.is_none().then(Workspace::current).transpose()?;
+        let own = here.as_ref().map(|here| self.find(here)).transpose()?.flatten();
+        let is_wanted = |timeline: &Timeline| match (&here, timeline.sandbox()) {
+            (None, _) => Some(timeline.name()) == name,
+            (Some(_), Some(sandbox)) => {
+                own.as_ref().is_some_and(|own| own.name() == sandbox.name())
+            }
+            (Some(here), None) => here.belongs_to(&timeline.about.workspace),
+        };
+        let folders = fs::read_dir(self.undo_folder("undo")).into_iter().flatten().flatten();
+        let all = folders.filter_map(|entry| Timeline::open(self, entry.path()).transpose());
+        let mut timelines = Vec::new();
+        for timeline in all {
+            match timeline {
+                Ok(timeline) => timelines.extend(Some(timeline).filter(is_wanted)),
+                // It may be anybody's, and must not keep the others from their rollback.
+                Err(Error::Unreadable { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        timelines.sort_by_cached_key(|timeline| {
+            (timeline.is_discarded_copy(), std::cmp::Reverse(timeline.last_active()))
+        });
+        Ok(timelines)
+    }
+
+    /// The journal knows a copy by its path without symlinks.
+    fn undo_folder(&self, id: impl AsRef<Path>) -> PathBuf {
+        crate::workspace::resolve(self.path()).join(id)
+    }
+}
+
+impl Sandbox {
+    /// Its checkpoints.
+    pub fn timeline(&self) -> Result<Timeline, Error> {
+        let (name, home) = (self.name(), self.home());
+        Timeline::open(home, home.undo_folder(id(name, &self.record()?)))?.ok_or_else(|| {
+            Error::Invalid(format!(
+                "{name} has never run, so it has no checkpoint; run `clawk up {name}`"
+            ))
+        })
+    }
+
+    /// The timeline as `record` would have it, whatever is stored.
+    fn draft_timeline(&self, record: &Record) -> Result<Timeline, Error> {
+        let id = id(self.name(), record);
+        self.home().private_folder(&id)?;
+        let (name, workspace, trees) =
+            (self.name().clone(), record.workspace.clone(), record.trees.clone());
+        let about =
+            About { name, workspace, trees, is_isolated: record.isolated, folders: Vec::new() };
+        Timeline::new(self.home(), self.home().undo_folder(id), about)
+    }
+
+    /// Makes what a boot needs: the copies, if it is isolated, and a first checkpoint. The caller
+    /// holds the daemon's lock.
+    pub(crate) fn prepare_recording(&self, record: &Record) -> Result<Recording, Error> {
+        let mut timeline = self.draft_timeline(record)?;
+        timeline.check_not_rolling_back()?;
+        let stored = About::load(&timeline.folder).ok().flatten();
+        let mut folders = stored.as_ref().map(|about| about.folders.clone()).unwrap_or_default();
+        for (index, (tree, host)) in timeline.trees().enumerate() {
+            if timeline.is_isolated() && !host.exists() {
+                timeline.isolate(index, tree, None)?;
+            }
+            folders.extend(tree.share(&host).host_folders()?);
+        }
+        folders.sort();
+        folders.dedup();
+        timeline.about.folders = folders;
+        if stored.as_ref() != Some(&timeline.about) {
+            timeline.about.store(&timeline.folder)?;
+        }
+        if timeline.numbers()?.is_empty() {
+            timeline.mark(Cause::Creation, None)?;
+        }
+        let folders = timeline.trees().map(|(_, host)| host).collect();
+        Ok(Recording { journal: timeline.journal.path().into(), limit: limit()?, folders })
+    }
+}

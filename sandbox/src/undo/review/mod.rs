@@ -1,0 +1,115 @@
+//! What the guest has changed, for a person to read or for git to apply.
+
+mod patch;
+mod risk;
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use clawk_vmm::undo::{Change, Version};
+
+pub use self::patch::Style;
+use super::{Checkpoint, Timeline};
+use crate::Error;
+use crate::error::Context;
+
+/// One path that the guest has changed.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Difference {
+    /// From the top of the workspace, or absolute if it is outside.
+    pub path: PathBuf,
+    /// Where it was, if it has only moved.
+    pub moved_from: Option<PathBuf>,
+    /// The host has changed it too.
+    pub is_conflict: bool,
+    /// Why the host is likely to run it, if it is.
+    pub risk: Option<&'static str>,
+    before: Option<Version>,
+    after: Option<Version>,
+    /// It moved with its folder, and its contents are not for the guest's eyes.
+    is_off_limits: bool,
+}
+
+impl Difference {
+    /// `added`, `deleted`, `renamed` or `modified`.
+    pub fn status(&self) -> &'static str {
+        match (&self.before, &self.after) {
+            _ if self.moved_from.is_some() => "renamed",
+            (None, _) => "added",
+            (_, None) => "deleted",
+            _ => "modified",
+        }
+    }
+
+    /// Its `st_mode` before and after.
+    pub fn modes(&self) -> [Option<u32>; 2] {
+        [&self.before, &self.after].map(|version| version.as_ref().map(Version::mode))
+    }
+
+    /// Whether it is a folder, and was one or nothing before; or the other way round.
+    pub fn is_folder(&self) -> bool {
+        self.before.iter().chain(&self.after).all(Version::is_folder)
+    }
+
+    /// Whether it is part of a git folder.
+    pub fn is_in_git(&self) -> bool {
+        self.path.iter().any(|name| name.eq_ignore_ascii_case(".git"))
+    }
+}
+
+impl Timeline {
+    /// `path` as the user knows it.
+    pub(super) fn shown(&self, path: &Path) -> PathBuf {
+        let original = |(tree, host): (&crate::Tree, PathBuf)| {
+            Some(tree.path.join(path.strip_prefix(host).ok()?))
+        };
+        let path = self.trees().find_map(original).unwrap_or(path.into());
+        match path.strip_prefix(&self.about.workspace) {
+            Ok(rest) if rest.as_os_str().is_empty() => ".".into(),
+            rest => rest.unwrap_or(&path).into(),
+        }
+    }
+
+    /// What the guest has changed since `checkpoint`, in order of path, but for git's new objects.
+    pub fn differences(&self, checkpoint: &Checkpoint) -> Result<Vec<Difference>, Error> {
+        let mut changes =
+            self.history(checkpoint.number)?.changes().context("compare the workspace")?;
+        changes.retain(|change| !change.is_git_object() || change.before.is_some());
+        let mut off_limits = HashSet::new();
+        for (tree, host) in self.trees().filter(|(_, host)| host.exists()) {
+            let paths = changes
+                .iter()
+                .filter_map(|change| Some(change.path.strip_prefix(&host).ok()?.into()));
+            off_limits.extend(
+                tree.share(&host).off_limits(paths)?.into_iter().map(|path| host.join(path)),
+            );
+        }
+        let moves = moves(&changes);
+        let gone: HashSet<_> = moves.values().map(|change| &change.path).collect();
+        let describe = |change: &Change| {
+            let (path, origin) = (self.shown(&change.path), moves.get(change.path.as_path()));
+            let (before, after) = (origin.unwrap_or(&change).before.clone(), change.after.clone());
+            Difference {
+                risk: after.as_ref().and_then(|after| risk::of(&path, before.as_ref(), after)),
+                moved_from: origin.map(|origin| self.shown(&origin.path)),
+                is_conflict: change.is_conflict,
+                is_off_limits: off_limits.contains(&change.path),
+                path,
+                before,
+                after,
+            }
+        };
+        Ok(changes.iter().filter(|change| !gone.contains(&change.path)).map(describe).collect())
+    }
+}
+
+/// For each new path that a file has simply moved to, the change at its old one.
+fn moves(changes: &[Change]) -> HashMap<&Path, &Change> {
+    let is_plain =
+        |change: &&Change| !change.path.iter().any(|name| name.eq_ignore_ascii_case(".git"));
+    let new = changes.iter().filter(is_plain).filter(|change| change.before.is_none());
+    let new: HashSet<_> = new.map(|change| change.path.as_path()).collect();
+    let gone = changes.iter().filter(is_plain).filter(|change| change.after.is_none());
+    gone.filter_map(|change| Some((*new.get(change.moved_to.as_deref()?)?, change))).collect()
+}

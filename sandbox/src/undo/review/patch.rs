@@ -1,0 +1,196 @@
+//! Git's patch format (git-diff(1), "Generating patch text").
+
+use std::io::{self, Write};
+use std::ops::Range;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use clawk_vmm::undo::Version;
+use flate2::write::ZlibEncoder;
+use sha1::{Digest, Sha1};
+use similar::{Algorithm, DiffTag};
+
+use super::Difference;
+use crate::modfile::inert;
+
+const MAX_FILE: u64 = 64 << 20;
+const CONTEXT: usize = 3;
+/// After this, a file's patch is still right, but longer than it need be.
+const PATIENCE: Duration = Duration::from_secs(1);
+const BASE85: &[u8; 85] =
+    b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
+
+/// Whom a patch is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    /// `git apply`: every byte as it is.
+    Exact,
+    /// A person: nothing that a terminal would act on, and no binary data.
+    Inert,
+}
+
+/// One side of a patch.
+struct Blob {
+    mode: u32,
+    bytes: Vec<u8>,
+}
+
+impl Blob {
+    fn of(version: Option<&Version>) -> io::Result<Option<Self>> {
+        let mode = match version {
+            Some(link) if link.is_symlink() => 0o120_000,
+            Some(file) if file.is_file() && file.mode() & 0o100 != 0 => 0o100_755,
+            Some(file) if file.is_file() => 0o100_644,
+            _ => return Ok(None),
+        };
+        version.map(|version| Ok(Self { mode, bytes: version.read(MAX_FILE)? })).transpose()
+    }
+}
+
+impl Difference {
+    /// Its part of a patch. An error says why it has none, though it needs one.
+    pub fn patch(&self, style: Style) -> io::Result<Vec<u8>> {
+        if self.is_in_git() || self.is_off_limits || self.path.is_absolute() {
+            return Err(io::Error::other("it is not among the workspace's own files"));
+        }
+        let (old, new) = (Blob::of(self.before.as_ref())?, Blob::of(self.after.as_ref())?);
+        let paths = [self.moved_from.as_deref().unwrap_or(&self.path), &self.path];
+        let mut patch = Vec::new();
+        match (old.as_ref(), new.as_ref()) {
+            (Some(old), Some(new)) if (old.mode ^ new.mode) > 0o777 => {
+                write_file(&mut patch, paths, [Some(old), None], style)?;
+                write_file(&mut patch, paths, [None, Some(new)], style)?;
+            }
+            (old, new) => write_file(&mut patch, paths, [old, new], style)?,
+        }
+        let is_implied = self.is_folder() && self.modes().contains(&None);
+        if patch.is_empty() && !is_implied {
+            return Err(io::Error::other("a patch cannot express such a mode"));
+        }
+        Ok(if style == Style::Exact { patch } else { make_inert(&patch) })
+    }
+}
+
+fn make_inert(patch: &[u8]) -> Vec<u8> {
+    let line = |line: &str| line.split('\t').map(inert).collect::<Vec<_>>().join("\t");
+    String::from_utf8_lossy(patch).split('\n').map(line).collect::<Vec<_>>().join("\n").into()
+}
+
+fn quote(prefix: &str, path: &Path) -> String {
+    let escape = |&byte: &u8| match byte {
+        b'"' | b'\\' => format!("\\{}", char::from(byte)),
+        b' '..=b'~' => char::from(byte).into(),
+        _ => format!("\\{byte:03o}"),
+    };
+    let name: String = path.as_os_str().as_encoded_bytes().iter().map(escape).collect();
+    if name.contains(['\\', ' ']) {
+        format!("\"{prefix}{name}\"")
+    } else {
+        format!("{prefix}{name}")
+    }
+}
+
+fn write_file(
+    out: &mut Vec<u8>,
+    [from, to]: [&Path; 2],
+    blobs: [Option<&Blob>; 2],
+    style: Style,
+) -> io::Result<()> {
+    let mut header = match blobs.map(|blob| blob.map(|blob| blob.mode)) {
+        [None, Some(mode)] => format!("new file mode {mode:o}\n"),
+        [Some(mode), None] => format!("deleted file mode {mode:o}\n"),
+        [Some(old), Some(new)] if old != new => format!("old mode {old:o}\nnew mode {new:o}\n"),
+        _ => String::new(),
+    };
+    if from != to {
+        header += &format!("rename from {}\nrename to {}\n", quote("", from), quote("", to));
+    }
+    let [old, new] = blobs.map(|blob| blob.map_or(&[][..], |blob| &blob.bytes));
+    if header.is_empty() && old == new {
+        return Ok(());
+    }
+    let (a, b) = (quote("a/", from), quote("b/", to));
+    write!(out, "diff --git {a} {b}\n{header}")?;
+    if old == new {
+        return Ok(());
+    }
+    let [a, b] = [(blobs[0], a), (blobs[1], b)]
+        .map(|(blob, name)| blob.map_or("/dev/null".into(), |_| name));
+    match (old.contains(&0) || new.contains(&0), style) {
+        (false, _) => writeln!(out, "--- {a}\n+++ {b}").and_then(|()| write_hunks(out, old, new)),
+        (true, Style::Inert) => writeln!(out, "Binary files {a} and {b} differ"),
+        (true, Style::Exact) => {
+            let [from, to] = blobs.map(object_name);
+            writeln!(out, "index {from}..{to}\nGIT binary patch")?;
+            write_literal(out, new).and_then(|()| write_literal(out, old))
+        }
+    }
+}
+
+fn write_hunks(out: &mut Vec<u8>, old: &[u8], new: &[u8]) -> io::Result<()> {
+    let [old, new] =
+        [old, new].map(|text| text.split_inclusive(|&byte| byte == b'\n').collect::<Vec<_>>());
+    let deadline = Some(Instant::now() + PATIENCE);
+    let edits = similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, deadline);
+    let mut added = 0isize;
+    for hunk in similar::group_diff_ops(edits, CONTEXT) {
+        let mut lines = Vec::new();
+        for (tag, from, to) in hunk.iter().map(similar::DiffOp::as_tag_tuple) {
+            let is_equal = tag == DiffTag::Equal;
+            lines.extend(old[from].iter().map(|line| (if is_equal { b' ' } else { b'-' }, line)));
+            lines.extend(new[to].iter().filter(|_| !is_equal).map(|line| (b'+', line)));
+        }
+        let count = |other| lines.iter().filter(|(sign, _)| *sign != other).count();
+        // Only the first hunk can lack context, and then it starts at the top.
+        let first = hunk.first().filter(|edit| edit.tag() == DiffTag::Equal);
+        let start = first.map_or(0, |edit| edit.old_range().start);
+        let (old_len, new_len, new_start) =
+            (count(b'+'), count(b'-'), start.saturating_add_signed(added));
+        added += new_len.cast_signed() - old_len.cast_signed();
+        writeln!(
+            out,
+            "@@ -{} +{} @@",
+            span(start..start + old_len),
+            span(new_start..new_start + new_len)
+        )?;
+        for (sign, line) in lines {
+            out.push(sign);
+            out.extend(*line);
+            if !line.ends_with(b"\n") {
+                out.extend(b"\n\\ No newline at end of file\n");
+            }
+        }
+    }
+    Ok(())
+}
+
+fn span(lines: Range<usize>) -> String {
+    format!("{},{}", lines.start + usize::from(!lines.is_empty()), lines.len())
+}
+
+fn object_name(blob: Option<&Blob>) -> String {
+    let hash = |blob: &Blob| {
+        Sha1::new()
+            .chain_update(format!("blob {}\0", blob.bytes.len()))
+            .chain_update(&blob.bytes)
+            .finalize()
+    };
+    blob.map(hash).unwrap_or_default().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Deflated, in base 85, on lines that each start with a letter for their length.
+fn write_literal(out: &mut Vec<u8>, bytes: &[u8]) -> io::Result<()> {
+    let mut packer = ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
+    packer.write_all(bytes)?;
+    writeln!(out, "literal {}", bytes.len())?;
+    for line in packer.finish()?.chunks(52) {
+        out.push(BASE85[9 + line.len()]);
+        for group in line.chunks(4) {
+            let value =
+                u32::from_be_bytes(std::array::from_fn(|at| group.get(at).copied().unwrap_or(0)));
+            out.extend((0..5).rev().map(|digit| BASE85[(value / 85u32.pow(digit) % 85) as usize]));
+        }
+        out.push(b'\n');
+    }
+    writeln!(out)
+}
