@@ -73,7 +73,7 @@ fn mention(what: &str, differences: &[&Difference]) {
     let list: String = named.map(|difference| format!("\n  {}", summary(difference))).collect();
     match differences.len() {
         0 => {}
-        ..=MAX_NAMED => notice(format_args!("{what}:{list}")),
+        1..=MAX_NAMED => notice(format_args!("{what}:{list}")),
         all => notice(format_args!(
             "{what}:{list}\n  and {} more, which --stat lists",
             all - MAX_NAMED
