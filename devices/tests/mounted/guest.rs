@@ -10,8 +10,8 @@ use std::process::{Command, Output};
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 
-use clawk_devices::Device;
 use clawk_devices::fs::{Export, Fs, Owner};
+use clawk_devices::{Device, Journal};
 use clawk_guest::replay::Replayer;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
@@ -46,6 +46,12 @@ impl Host {
 
     pub fn export(&self) -> Export {
         Export::new("share", &self.path("")).unwrap()
+    }
+
+    /// With a new checkpoint.
+    pub fn journal(&self, limit: u64) -> Journal {
+        let journal = Journal::new(self.top().join("journal"), limit);
+        journal.checkpoint(|_| Ok(())).map(|_| journal).unwrap()
     }
 
     pub fn guest(&self) -> Guest {
@@ -96,10 +102,10 @@ pub struct Guest {
 
 impl Guest {
     pub fn new(host: &Host, exports: Vec<Export>) -> Self {
-        Self::serving(host, Fs::new(exports, Owner { uid: 0, gid: 0 }).unwrap())
+        Self::with_journal(host, exports, host.journal(u64::MAX))
     }
 
-    pub fn serving(host: &Host, server: Fs) -> Self {
+    pub fn with_journal(host: &Host, exports: Vec<Export>, journal: Journal) -> Self {
         // The mount then ends with this thread and those that it starts, whatever happens.
         // SAFETY: descriptors stay shared; only the view of the filesystem is split off.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }
@@ -109,6 +115,8 @@ impl Guest {
 
         let (errands, inbox) = mpsc::channel();
         let bell = errands.clone();
+        let server =
+            Fs::new(exports, Owner { uid: 0, gid: 0 }).unwrap().record_in(journal).unwrap();
         let server = server.keep_git_copies_in(&host.top().join("copies")).unwrap();
         let server = server.on_host_change(move || _ = bell.send(Errand::Settle(None)));
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use clawk_devices::Journal;
-use clawk_devices::fs::{Change, Fs, History, Owner};
+use clawk_devices::fs::{Change, History};
 
 use crate::guest::{Guest, Host};
 
@@ -25,10 +25,8 @@ struct Scene {
 impl Scene {
     fn new(script: &str, limit: u64) -> Self {
         let host = Host::with(script);
-        let journal = Journal::new(host.top().join("journal"), limit);
-        journal.checkpoint(|_| Ok(())).unwrap();
-        let server = Fs::new(vec![host.export()], Owner { uid: 0, gid: 0 }).unwrap();
-        let guest = Guest::serving(&host, server.record_in(journal.clone()).unwrap());
+        let journal = host.journal(limit);
+        let guest = Guest::with_journal(&host, vec![host.export()], journal.clone());
         Self { guest, host, journal }
     }
 

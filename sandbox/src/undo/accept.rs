@@ -95,7 +95,10 @@ impl Timeline {
         }
         let _lock = self.lock()?;
         let plan = |(index, (tree, copy)): (_, (_, PathBuf))| self.plan(index, tree, &copy);
-        let plans = self.trees().enumerate().map(plan).collect::<Result<Vec<_>, _>>()?;
+        let plan_all = || self.trees().enumerate().map(plan).collect::<Result<Vec<_>, _>>();
+        // A guest that ran on could swap a folder for a link while git reads it.
+        let plans =
+            self.sandbox().map_or_else(plan_all, |sandbox| sandbox.while_still(plan_all))?;
         for (index, plan) in plans.iter().enumerate() {
             plan.apply().inspect_err(|_| plans.iter().take(index + 1).for_each(Plan::revert))?;
         }

@@ -17,8 +17,8 @@ use crate::{Error, Sandbox};
 /// What describes a sandbox's disk from beside it: the hooks that have run on it, and the guest's
 /// own copies of git's hooks and config.
 pub(super) const COMPANIONS: [&str; 2] = [HOOKS, "disk.qcow2.git"];
-/// An idle guest writes this many clusters as it stops: the superblock and some of ext4's journal.
-const IDLE_CLUSTERS: usize = 4;
+/// An idle guest writes this many clusters as it stops: the superblocks of ext4 and its journal.
+const IDLE_CLUSTERS: usize = 2;
 
 /// Why a checkpoint was taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -67,7 +67,7 @@ impl Sandbox {
 }
 
 impl Home {
-    fn expire_timelines(&self) {
+    pub(crate) fn expire_timelines(&self) {
         for entry in fs::read_dir(self.undo_folder("undo")).into_iter().flatten().flatten() {
             let retired = fs::metadata(entry.path().join(RETIRED)).and_then(|file| file.modified());
             if retired.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > AFTERLIFE)) {

@@ -62,6 +62,9 @@ impl Home {
         let _lock = self.lock()?;
         let mut pruner = Pruner { home: self, cache, dry_run: scope.dry_run, report };
         if scope.the_rest {
+            if !scope.dry_run {
+                self.expire_timelines();
+            }
             pruner.leftovers()?;
             pruner.runners()?;
             pruner.templates()?;

@@ -10,13 +10,14 @@ use clawk_vmm::Cache;
 use crate::{Error, Home, Sandbox, SandboxName};
 
 /// Each with the folder that holds it, in the home or in the cache.
-const PARTS: [(&str, &str); 7] = [
+const PARTS: [(&str, &str); 8] = [
     ("images", "images"),
     ("kernels", "kernels"),
     ("layers", "layers"),
     ("templates", "templates"),
     ("runners", "runners"),
     ("conversations", "agents"),
+    ("checkpoints", "undo"),
     ("worktrees", "work"),
 ];
 

@@ -33,6 +33,11 @@ struct State {
     count: u32,
 }
 
+/// With a name of the user's, a sandbox would get the conversations and logins kept under that.
+fn full_name(name: &str) -> String {
+    format!("mcp-{}", name.strip_prefix("mcp-").unwrap_or(name))
+}
+
 impl Session {
     pub fn new(host: Host, shape: Shape) -> Result<Self, Error> {
         let workspace = Workspace::current()?;
@@ -57,8 +62,8 @@ impl Session {
             )));
         }
         state.count += 1;
-        let name =
-            name.unwrap_or(&format!("mcp-{}-{}", std::process::id(), state.count)).parse()?;
+        let name = full_name(name.unwrap_or(&format!("{}-{}", std::process::id(), state.count)))
+            .parse()?;
         let sandbox = make(&mut state, &name)?;
         state.names.insert(name);
         Ok(sandbox)
@@ -90,7 +95,7 @@ impl Session {
     }
 
     pub fn get(&self, name: &str) -> Result<Sandbox, Error> {
-        let own = self.state().names.iter().find(|own| own.as_str() == name).cloned();
+        let own = self.state().names.iter().find(|own| own.as_str() == full_name(name)).cloned();
         own.and_then(|name| self.host.home.get(&name)).ok_or_else(|| {
             Error::Invalid(format!("you have no sandbox named {name:?}; call `create` first"))
         })

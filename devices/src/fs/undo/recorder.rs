@@ -38,6 +38,7 @@ struct Page {
     kept_count: u64,
     /// The size of the other logs.
     others: u64,
+    has_warned: bool,
     states: HashMap<OsString, Option<State>>,
     /// Paths whose last record is `Busy`, with the second at which that was written.
     busy: HashMap<OsString, i64>,
@@ -52,7 +53,7 @@ impl Page {
         fs::create_dir_all(log.folder.join(KEPT))?;
         let kept = Pinned::root(&log.folder.join(KEPT))?;
         let (states, busy, owed) = Default::default();
-        Ok(Self { log, kept, kept_count: 0, others, states, busy, owed })
+        Ok(Self { log, kept, kept_count: 0, others, has_warned: false, states, busy, owed })
     }
 
     fn make_sure_of_room(&mut self, journal: &Journal, bytes: u64) -> io::Result<()> {
@@ -62,7 +63,13 @@ impl Page {
             // Older checkpoints may have been forgotten since.
             self.others = Stream::Files.total_size(journal)?.saturating_sub(own);
         }
-        if fits(self.others) { Ok(()) } else { Err(Errno::DQUOT.into()) }
+        if fits(self.others) {
+            return Ok(());
+        }
+        if !std::mem::replace(&mut self.has_warned, true) {
+            tracing::warn!("a write to a share was refused: the journal of checkpoints is full");
+        }
+        Err(Errno::DQUOT.into())
     }
 
     /// If this fails, the paths stay busy, which is nearly as good.

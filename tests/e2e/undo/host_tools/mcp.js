@@ -40,7 +40,7 @@ async function main() {
   const rest = await call("read_file", { sandbox, path: "new/file", offset: first.next_offset });
   assert.ok(first.content + rest.content === content && rest.next_offset === null);
   assert.match((await call("diff", { sandbox })).patch, /^\+\+\+ b\/new\/file$/m);
-  await call("fork", { sandbox, name: "twin" });
+  assert.equal((await call("fork", { sandbox, name: "twin" })).sandbox, "mcp-twin");
   await call("rollback", { sandbox, tag: "clean" });
   assert.ok(!fs.existsSync("new"));
   assert.equal((await call("run", { sandbox: "twin", command: "ls new" })).stdout, "file\n");

@@ -22,6 +22,10 @@ fn the_journal_outlives_the_sandbox_and_the_users_edits_are_asked_about() {
     assert_eq!(project.on_host("cat b; wc -l <src/a"), "mine\n20");
     project.clawk(&["rollback", "--to", "1", "--force"]).succeeds();
     assert_eq!(project.on_host("cat b"), "b");
+
+    project.on_host("touch -d '8 days ago' ../home/undo/*/retired");
+    project.clawk(&["run", "--rm", "--", "true"]).succeeds();
+    assert_eq!(fs::read_dir(project.home.join("undo")).unwrap().count(), 0);
 }
 
 #[test]
@@ -51,6 +55,23 @@ fn a_checkpoint_that_was_asked_for_counts_the_disk_and_the_journal_has_a_limit()
 
     project.clawk(&["checkpoint", "--forget"]).succeeds();
     assert_eq!(project.json(&["checkpoint", "--list"])["checkpoints"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn pruning_makes_room_but_spares_the_work_in_progress() {
+    let mut project = project();
+    project.env.push(("CLAWK_JOURNAL_LIMIT", "2MiB".into()));
+    project.on_host("head -c 600K /dev/urandom | tee one two three >four");
+    for file in ["one", "two", "three", "four"] {
+        project.sh(&format!("rm {file}"));
+        project.clawk(&["checkpoint"]).succeeds();
+    }
+    project.clawk(&["down"]).succeeds();
+    project.env[0].1 = "1MiB".into();
+    project.clawk(&["checkpoint"]).succeeds();
+    assert_contains(&project.clawk(&["rollback", "--to", "3"]).fails_with(1), "no checkpoint");
+    project.clawk(&["rollback", "--to", "4"]).succeeds();
+    assert!(project.repo.join("four").exists());
 }
 
 #[test]
