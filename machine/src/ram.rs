@@ -37,19 +37,20 @@ impl Ram {
 
     /// RAM for a guest in this process.
     pub fn private(size: u64) -> Result<Self, Error> {
-        let memory = Memory::from_ranges(&layout::ram_ranges(size)).map_err(io::Error::other);
+        let memory = Memory::from_ranges(&layout::ram_ranges(size, layout::LOW_RAM))
+            .map_err(io::Error::other);
         let memory = memory.context("reserve the guest's memory")?;
         // SAFETY: each range is a whole mapping of ours.
         memory.iter().for_each(|region| unsafe { sys::advise(region.as_ptr(), region.size()) });
         Ok(Self { memory, backing: Backing::Private(Mutex::default()) })
     }
 
-    /// RAM in a [`file`](Self::file), for a guest in another process.
+    /// RAM in a [`file`](Self::file), for a guest in QEMU.
     pub fn shared(size: u64) -> Result<Self, Error> {
         let create = || -> io::Result<Self> {
             let (file, mut offset, mut ranges) = (sys::memory_file()?, 0, Vec::new());
             file.set_len(size)?;
-            for (address, len) in layout::ram_ranges(size) {
+            for (address, len) in layout::ram_ranges(size, layout::QEMU_LOW_RAM) {
                 ranges.push((address, len, Some(FileOffset::new(file.try_clone()?, offset))));
                 offset += len as u64;
             }
@@ -221,7 +222,7 @@ mod tests {
             let above_gap = ram.block_at(4 << 30).unwrap();
             assert_eq!(
                 (above_gap, ram.block_at(3 << 30), ram.block_at(4096), ram.block_at(u64::MAX)),
-                (3 << 30, None, None, None)
+                (ram.memory().iter().next().unwrap().len(), None, None, None)
             );
             ram.write(above_gap + (1 << 20), &[7]).unwrap();
             assert_eq!(

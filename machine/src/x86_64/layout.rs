@@ -4,7 +4,7 @@
 //! 0x0000_6000  PVH start info, memory map, module list and command line
 //! 0x000e_0000  ACPI tables
 //! 0x0010_0000  RAM: the kernel where its ELF headers ask, the initramfs after it
-//! 0xc000_0000  the gap: virtio-mmio windows, the APICs, KVM's task state
+//! 0x1000_0000  the gap: virtio-mmio windows, the APICs, KVM's task state
 //!  4 GiB       the rest of RAM
 //! ```
 
@@ -20,7 +20,12 @@ pub(super) const LOW_RAM_END: u64 = 0x9_fc00;
 pub(super) const ACPI_TABLES: GuestAddress = GuestAddress(0xe_0000);
 pub(super) const HIGH_RAM: GuestAddress = GuestAddress(0x10_0000);
 
-const GAP: std::ops::Range<u64> = 0xc000_0000..1 << 32;
+/// How much RAM lies below the gap. Linux sets up the pages below 4 GiB on one CPU before anything
+/// else, and the others on all CPUs at once, so this is little more than a kernel needs.
+pub(crate) const LOW_RAM: u64 = 256 << 20;
+/// The same in QEMU's `microvm` machine.
+pub(crate) const QEMU_LOW_RAM: u64 = 3 << 30;
+const GAP_END: u64 = 1 << 32;
 const VIRTIO_BASE: u32 = 0xd000_0000;
 pub(super) const VIRTIO_WINDOW: u32 = 0x1000;
 pub(super) const IO_APIC: u32 = 0xfec0_0000;
@@ -53,9 +58,9 @@ pub fn slots() -> impl Iterator<Item = Slot> {
 }
 
 /// Where `size` bytes of RAM lie around the gap.
-pub(crate) fn ram_ranges(size: u64) -> Vec<(GuestAddress, usize)> {
-    let below = size.min(GAP.start);
-    let ranges = [(0, below), (GAP.end, size - below)].into_iter().filter(|&(_, len)| len > 0);
+pub(crate) fn ram_ranges(size: u64, low: u64) -> Vec<(GuestAddress, usize)> {
+    let below = size.min(low);
+    let ranges = [(0, below), (GAP_END, size - below)].into_iter().filter(|&(_, len)| len > 0);
     ranges.map(|(start, len)| (GuestAddress(start), len.try_into().unwrap_or(usize::MAX))).collect()
 }
 
@@ -74,9 +79,9 @@ mod tests {
     use crate::Ram;
 
     #[test]
-    fn ram_beyond_three_gib_continues_above_the_gap() {
+    fn most_of_ram_lies_above_the_gap() {
         let ram = usable_ram(Ram::private(8 << 30).unwrap().memory());
-        assert_eq!(ram, [(0, 0x9_fc00), (1 << 20, (3 << 30) - (1 << 20)), (4 << 30, 5 << 30)]);
-        assert_eq!(usable_ram(Ram::private(3 << 30).unwrap().memory()).len(), 2);
+        assert_eq!(ram, [(0, 0x9_fc00), (1 << 20, 255 << 20), (4 << 30, (8 << 30) - (256 << 20))]);
+        assert_eq!(usable_ram(Ram::private(128 << 20).unwrap().memory()).len(), 2);
     }
 }

@@ -24,6 +24,8 @@ pub(super) const COMMAND_LINE: &[&str] = &[
     // The guest is root in its own machine, so it has nothing to hide from itself.
     "mitigations=off init_on_alloc=0",
     "cryptomgr.notests",
+    // A second vCPU sets devices up meanwhile. The kernel waits for all before it starts init.
+    "driver_async_probe=*",
     // Mounting and loading modules wait for grace periods.
     "rcupdate.rcu_expedited=1",
 ];

@@ -10,6 +10,7 @@ use clawk_guest::{HOME, USER};
 use super::files;
 
 const SUDO: &str = "/usr/bin/sudo";
+const SELF: &str = "/proc/self/exe";
 const STAND_IN: &str = "/run/clawk/sudo";
 /// What lets root reach the same hosts as the user.
 const KEPT_BY_SUDO: &str = "SSH_AUTH_SOCK NODE_EXTRA_CA_CERTS SSL_CERT_FILE REQUESTS_CA_BUNDLE";
@@ -104,8 +105,9 @@ pub fn allow_sudo() -> io::Result<()> {
     }
     if fs::read_link(SUDO).is_ok_and(|target| target == Path::new(STAND_IN)) {
         fs::create_dir_all("/run/clawk")?;
-        fs::copy("/proc/self/exe", STAND_IN)?;
-        fs::set_permissions(STAND_IN, Permissions::from_mode(0o4755))?;
+        fs::set_permissions(SELF, Permissions::from_mode(0o4755))?;
+        fs::write(STAND_IN, "")?;
+        rustix::mount::mount_bind(SELF, STAND_IN)?;
     }
     Ok(())
 }

@@ -56,3 +56,11 @@ pub fn lift_limits() {
         let _ = fs::write(path, value);
     }
 }
+
+/// Creates the folder where the host will share the kernel's modules, so that a warm start need not.
+pub fn make_room_for_modules() {
+    let _ = fs::create_dir_all(format!(
+        "/lib/modules/{}",
+        rustix::system::uname().release().to_string_lossy()
+    ));
+}

@@ -37,6 +37,7 @@ impl Machine {
                 io::Result::Ok(shares::mount_device(&common.fs_tag))
             });
             network::set_resolver(&common.network)?;
+            kernel::make_room_for_modules();
             let shell = accounts::add_user(common.uid).context("add the user")?;
             accounts::allow_sudo().context("set up sudo")?;
             devices

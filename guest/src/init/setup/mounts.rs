@@ -18,8 +18,7 @@ const KERNEL_FILESYSTEMS: [(&str, &str, MountFlags, &CStr); 7] = [
     ("devpts", "/dev/pts", MountFlags::NOSUID, c"gid=5,mode=620,ptmxmode=666"),
     ("tmpfs", "/dev/shm", INERT, c"mode=1777"),
     ("mqueue", "/dev/mqueue", INERT, c""),
-    // The stand-in for sudo lives here, and is setuid.
-    ("tmpfs", "/run", MountFlags::NODEV, c"mode=755"),
+    ("tmpfs", "/run", INERT, c"mode=755"),
 ];
 const LINKS: [(&str, &str); 4] = [
     ("/dev/fd", "/proc/self/fd"),
