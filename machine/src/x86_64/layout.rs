@@ -1,4 +1,4 @@
-//! Where everything is.
+//! Where everything is. Snapshots depend on it, so a change needs a new version of their format.
 //!
 //! ```text
 //! 0x0000_6000  PVH start info, memory map, module list and command line

@@ -105,8 +105,10 @@ pub fn trouble(sandbox: &Sandbox, is_ephemeral: bool, time: SystemTime) {
     // The command's own status matters more than this.
     let trouble = sandbox.trouble_since(time).unwrap_or_default();
     trouble.notices.iter().take(NAMED).for_each(notice);
+    // Clients try QUIC and SRV records unasked, and do without them.
+    let matters = |denied: &&Denied| denied.cause != Cause::Quic && denied.protocol != "dns";
     let mut denials: Vec<&Denied> = Vec::new();
-    for denied in trouble.denials.iter().rev().filter(|denied| denied.cause != Cause::Quic) {
+    for denied in trouble.denials.iter().rev().filter(matters) {
         if denials.iter().all(|earlier| earlier.host != denied.host) {
             denials.push(denied);
         }

@@ -62,8 +62,11 @@ impl Machine {
             accounts::link_workspace(workspace.as_ref()).context("link ~/workspace")?;
         }
         for file in &setup.files {
-            files::write_for_user(file, self.uid)
-                .context(format_args!("write {}", file.path.display()))?;
+            match files::write_for_user(file, self.uid) {
+                // Whatever is in the way counts as existing. It may lie in a share, and outlive the disk.
+                Err(_) if file.keep_existing => {}
+                outcome => outcome.context(format_args!("write {}", file.path.display()))?,
+            }
         }
         // An image that has no room for these still runs, in English and UTC.
         let _ = setup.locale.as_deref().map(locale::provide);
