@@ -16,8 +16,8 @@ use crate::fixture::{Outcome, Project, Pty, assert_contains, eventually, is_aliv
 pub const COUNTING_SERVER: &str = "use IO::Socket::INET;
 $server = IO::Socket::INET->new(LocalAddr => '127.0.0.1:80', Listen => 1);
 fork and exit;
-close STDOUT; close STDERR;
-print {$server->accept} ++$count while 1";
+open STDOUT, '>/dev/null'; open STDERR, '>/dev/null';
+while ($client = $server->accept) { print $client ++$count; close $client }";
 
 /// The guest's clock must lie between two readings of ours, give or take a second.
 fn assert_clock_is_right(project: &Project) {
