@@ -123,7 +123,11 @@ impl Server {
         state.unlinked.iter().try_for_each(|(id, contents)| self.revive(*id, contents))?;
         // Nothing watched the host in between.
         self.replay.backlog = state.backlog;
-        self.replay.lose_track();
+        if self.nodes.iter().next().is_none() {
+            self.replay.skip_the_past();
+        } else {
+            self.replay.lose_track();
+        }
         Ok(())
     }
 

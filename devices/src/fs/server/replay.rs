@@ -114,6 +114,11 @@ impl Replay {
         self.backlog.lost_track = self.backlog.active;
     }
 
+    /// A guest that knew no file, as a template's, has missed nothing.
+    pub fn skip_the_past(&mut self) {
+        self.backlog.complete_until = just_before_now();
+    }
+
     pub fn complete_until(&mut self, time: Time) {
         if !self.backlog.lost_track {
             self.backlog.complete_until = time;
