@@ -10,11 +10,11 @@ built=$(realpath -m "${CARGO_TARGET_DIR:-target}")/$1
 # Network namespaces, /dev/fuse and other users' ids need root. What root adds to the cache would
 # not be the user's to change, so the cache is filled here, and then only read.
 export CLAWK_CACHE=${CLAWK_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/clawk}
-# shellcheck disable=SC2034 # For the script that sources this one.
-if [ "$(id -u)" = 0 ]; then as_root=(env); else as_root=(sudo --preserve-env env); fi
 
 cargo build --locked --profile "${1/debug/dev}" "${@:2}" >&2
 PATH=$built:$PATH
+# shellcheck source=scripts/offline.bash
+source scripts/offline.bash
 
 # Fetching keeps at most one core busy.
 clawk kernel build >&2 &

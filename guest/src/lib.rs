@@ -4,10 +4,17 @@
 
 pub mod framing;
 pub mod protocol;
+#[cfg(target_os = "linux")]
 pub mod replay;
 
 /// The fragment that turns `make tinyconfig` into the `fast` kernel.
-pub const KERNEL_CONFIG: &str = include_str!("../kernel/fast.config");
+#[cfg(target_arch = "x86_64")]
+pub const KERNEL_CONFIG: &str =
+    concat!(include_str!("../kernel/fast-x86_64.config"), include_str!("../kernel/fast.config"));
+/// The fragment that turns `make tinyconfig` into the `fast` kernel.
+#[cfg(target_arch = "aarch64")]
+pub const KERNEL_CONFIG: &str =
+    concat!(include_str!("../kernel/fast-aarch64.config"), include_str!("../kernel/fast.config"));
 
 /// The drivers that init needs to reach the host, for kernels that have them as modules.
 pub const BOOT_MODULES: &[&str] = &[

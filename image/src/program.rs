@@ -63,9 +63,11 @@ fn install_command(os: &str, os_release: &str, package: &str) -> String {
     let Some(installer) = installer else { return format!("sudo apt-get install {package}") };
     let package = match (package, installer) {
         ("xz-utils", _) => "xz",
-        ("qemu-system-x86", "brew install") => "qemu",
+        ("qemu-system-x86" | "qemu-system-arm", "brew install") => "qemu",
         ("qemu-system-x86", "sudo zypper install") => "qemu-x86",
         ("qemu-system-x86", "sudo apk add") => "qemu-system-x86_64",
+        ("qemu-system-arm", "sudo zypper install") => "qemu-arm",
+        ("qemu-system-arm", _) => "qemu-system-aarch64",
         ("libelf-dev", "sudo dnf install") => "elfutils-libelf-devel",
         ("libelf-dev", "sudo zypper install") => "libelf-devel",
         ("libelf-dev", "sudo apk add") => "elfutils-dev",

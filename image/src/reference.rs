@@ -32,7 +32,8 @@ pub enum KernelRef {
     Fast,
     /// `stock`: Debian's cloud kernel.
     Stock,
-    /// An ELF `vmlinux` or a bzImage. Text is a path if it has a `/` or names a file.
+    /// An ELF `vmlinux` or a bzImage, or on arm64 an `Image`. Text is a path if it has a `/` or
+    /// names a file.
     Path(PathBuf),
     /// The same, at an `https://` address.
     Url(String),

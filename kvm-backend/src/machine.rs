@@ -7,32 +7,28 @@ use std::thread;
 use clawk_devices::mmio::{NOTIFY_OFFSET, TransportState};
 use clawk_devices::vsock::Vsock;
 use clawk_devices::{Device, MmioDevice};
-use clawk_machine::x86_64::layout::{self, Slot};
-use clawk_machine::x86_64::{Bus, load};
-use clawk_machine::{Backend, Config, Context, Error, Exit, Uart, UartState, saved};
+use clawk_machine::native::{Bus, layout, load};
+use clawk_machine::{Backend, Config, Context, Error, Exit, Slot, Uart, UartState, saved};
 use kvm_ioctls::{IoEventAddress, NoDatamatch};
 use serde::{Deserialize, Serialize};
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
+use crate::arch::{self, Chipset, FORMAT};
 use crate::vcpu::Vcpus;
 use crate::vm::{Vm, open};
-use crate::x86_64;
-
-const FORMAT: saved::Format = ("kvm-x86-64", 1);
 
 /// A guest that is running on KVM.
 pub struct Kvm {
     // Fields drop in order: vCPUs stop before their devices, and both before the memory goes.
     vcpus: Vcpus,
     devices: Vec<MmioDevice>,
+    chipset: Chipset,
     vm: Vm,
-    kvm: kvm_ioctls::Kvm,
-    nested: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Saved {
-    processors: x86_64::State,
+    processors: arch::State,
     uart: UartState,
     devices: Vec<TransportState>,
 }
@@ -64,22 +60,23 @@ impl Kvm {
             let loading = saved.is_none().then(|| scope.spawn(load));
             // Memory comes first: each later change to a VM waits for all that was set up before.
             let vm = Vm::new(&kvm, memory.clone())?;
-            x86_64::create_interrupt_controllers(&vm)?;
-            let devices = devices
-                .into_iter()
-                .zip(layout::slots())
-                .map(|(device, slot)| plug(&vm, device, slot));
-            let devices = devices.collect::<Result<Vec<_>, _>>()?;
-            let vcpus = x86_64::create_vcpus(&kvm, &vm, cpus, nested)?;
+            let mut plugged = Vec::new();
+            let (chipset, vcpus) = Chipset::new(kvm, &vm, cpus, nested, || {
+                for (device, slot) in devices.into_iter().zip(layout::slots()) {
+                    plugged.push(plug(&vm, device, slot)?);
+                }
+                Ok(())
+            })?;
+            let devices = plugged;
 
             if let (Some(loading), Some(first)) = (loading, vcpus.first()) {
                 // The others wait for the guest to start them.
                 let entry = loading.join().unwrap_or_else(|panic| resume_unwind(panic))?;
-                x86_64::enter_protected_mode(first, entry)?;
+                arch::enter(first, entry)?;
             }
             if let Some(saved) = &saved {
                 // The interrupt controllers come first, or they would lose what the devices raise.
-                saved.processors.restore(&vm, &vcpus)?;
+                chipset.restore(&saved.processors, &vm, &vcpus)?;
                 devices
                     .iter()
                     .zip(&saved.devices)
@@ -88,8 +85,7 @@ impl Kvm {
             let uart = uart(&vm, &saved.map(|saved| saved.uart).unwrap_or_default(), console)?;
             let bus =
                 Bus::new(uart, devices.iter().map(|device| device.transport().clone()).collect());
-            let mut machine =
-                Self { vcpus: Vcpus::new(vcpus, bus, hangup), devices, vm, kvm, nested };
+            let mut machine = Self { vcpus: Vcpus::new(vcpus, bus, hangup), devices, chipset, vm };
             machine.vcpus.resume().map(|()| machine)
         })
     }
@@ -99,10 +95,11 @@ impl Backend for Kvm {
     fn pause(&mut self) -> Result<(), Error> {
         self.vcpus.pause();
         self.devices.iter().for_each(|device| device.transport().pause());
-        Ok(())
+        self.chipset.pause(self.vcpus.paused())
     }
 
     fn resume(&mut self) -> Result<(), Error> {
+        self.chipset.resume(self.vcpus.paused())?;
         self.devices.iter().for_each(|device| device.transport().resume());
         self.vcpus.resume()
     }
@@ -113,8 +110,7 @@ impl Backend for Kvm {
             .iter()
             .map(|device| device.transport().save())
             .collect::<Result<_, _>>()?;
-        let processors =
-            x86_64::State::capture(&self.kvm, &self.vm, self.vcpus.pause(), self.nested)?;
+        let processors = self.chipset.capture(&self.vm, self.vcpus.pause())?;
         saved::encode(FORMAT, &Saved { processors, uart: self.vcpus.bus().uart().save(), devices })
     }
 

@@ -10,12 +10,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
-use clawk_machine::x86_64::{Bus, Power};
+use clawk_machine::native::Bus;
 use clawk_machine::{Context, Error, Exit};
 use kvm_bindings::{KVMIO, kvm_signal_mask};
 use kvm_ioctls::{VcpuExit, VcpuFd};
 use vmm_sys_util::ioctl::ioctl_with_ref;
 use vmm_sys_util::signal::{self, Killable};
+
+use crate::arch;
 
 /// Ignored by default, so it does no harm if it arrives before a thread has blocked it.
 const KICK: libc::c_int = libc::SIGURG;
@@ -50,6 +52,11 @@ impl Vcpus {
 
     pub(crate) fn bus(&self) -> &Bus {
         &self.shared.bus
+    }
+
+    /// None while they run.
+    pub(crate) fn paused(&self) -> &[VcpuFd] {
+        &self.paused
     }
 
     pub(crate) fn resume(&mut self) -> Result<(), Error> {
@@ -103,14 +110,13 @@ fn run(vcpu: &mut VcpuFd, shared: &Shared) -> io::Result<Option<Exit>> {
         match vcpu.run() {
             Ok(VcpuExit::MmioRead(address, data)) => shared.bus.read(address, data),
             Ok(VcpuExit::MmioWrite(address, data)) => shared.bus.write(address, data),
-            Ok(VcpuExit::IoIn(port, data)) => shared.bus.read_port(port, data),
-            Ok(VcpuExit::IoOut(port, data)) => match shared.bus.write_port(port, data) {
-                Power::On => {}
-                Power::Off => return Ok(Some(Exit::Halted)),
-            },
-            // A triple fault, which is how the guest reboots.
+            // A triple fault, which is how an x86-64 guest reboots, or a call to PSCI.
             Ok(VcpuExit::Shutdown | VcpuExit::SystemEvent(..)) => return Ok(Some(Exit::Halted)),
-            Ok(exit) => return Err(io::Error::other(format!("KVM exited with {exit:?}"))),
+            Ok(exit) => {
+                if let Some(exit) = arch::serve(exit, &shared.bus)? {
+                    return Ok(Some(exit));
+                }
+            }
             Err(error) if error.errno() == libc::EINTR => {
                 signal::clear_signal(KICK).map_err(signal_error)?;
                 is_pausing = shared.pausing.load(Ordering::SeqCst);
@@ -120,9 +126,11 @@ fn run(vcpu: &mut VcpuFd, shared: &Shared) -> io::Result<Option<Exit>> {
             Err(error) => return Err(error.into()),
         }
     }
-    // This tells the guest's watchdogs that the gap is no lock-up. It fails before they exist.
-    let _ = vcpu.kvmclock_ctrl();
     Ok(None)
+}
+
+pub(crate) fn unexpected(exit: &VcpuExit) -> io::Error {
+    io::Error::other(format!("KVM exited with {exit:?}"))
 }
 
 fn accept_kicks(vcpu: &VcpuFd) -> io::Result<()> {

@@ -6,6 +6,17 @@ use kvm_bindings::kvm_userspace_memory_region;
 use kvm_ioctls::VmFd;
 use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
 
+use crate::arch;
+
+/// How KVM runs guest kernel code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Speed {
+    /// On the CPU.
+    Native,
+    /// In an interpreter.
+    Interpreted,
+}
+
 /// Opens `/dev/kvm`.
 pub fn open() -> Result<kvm_ioctls::Kvm, Error> {
     kvm_ioctls::Kvm::new().context("open /dev/kvm")
@@ -20,7 +31,7 @@ pub(crate) struct Vm {
 impl Vm {
     pub(crate) fn new(kvm: &kvm_ioctls::Kvm, memory: Memory) -> Result<Self, Error> {
         let fd = loop {
-            match kvm.create_vm() {
+            match arch::create_vm(kvm, &memory) {
                 // KVM gives up, and does not restart the call, when any signal arrives.
                 Err(error) if error.errno() == libc::EINTR => {}
                 outcome => break outcome.context("create a KVM virtual machine")?,

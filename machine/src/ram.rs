@@ -7,13 +7,13 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use clawk_devices::Memory;
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous};
 use vm_memory::{Bytes, FileOffset, GuestAddress, GuestMemoryBackend, GuestMemoryRegion};
 
-use crate::x86_64::layout;
+use crate::native::layout;
 use crate::{Context, Error, sys};
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
@@ -23,7 +23,10 @@ const IN_PLACE: MapFlags = MapFlags::PRIVATE.union(MapFlags::FIXED).union(MapFla
 pub struct Ram {
     memory: Memory,
     backing: Backing,
+    remap: OnceLock<Box<Remap>>,
 }
+
+type Remap = dyn Fn(GuestAddress, usize) -> io::Result<()> + Send + Sync;
 
 enum Backing {
     /// With the offsets of the blocks that are copy-on-write views of a file.
@@ -37,12 +40,15 @@ impl Ram {
 
     /// RAM for a guest in this process.
     pub fn private(size: u64) -> Result<Self, Error> {
-        let memory = Memory::from_ranges(&layout::ram_ranges(size, layout::LOW_RAM))
-            .map_err(io::Error::other);
+        Self::private_in(&layout::ram_ranges(size))
+    }
+
+    pub(crate) fn private_in(ranges: &[(GuestAddress, usize)]) -> Result<Self, Error> {
+        let memory = Memory::from_ranges(ranges).map_err(io::Error::other);
         let memory = memory.context("reserve the guest's memory")?;
         // SAFETY: each range is a whole mapping of ours.
         memory.iter().for_each(|region| unsafe { sys::advise(region.as_ptr(), region.size()) });
-        Ok(Self { memory, backing: Backing::Private(Mutex::default()) })
+        Ok(Self { memory, backing: Backing::Private(Mutex::default()), remap: OnceLock::new() })
     }
 
     /// RAM in a [`file`](Self::file), for a guest in QEMU.
@@ -50,12 +56,12 @@ impl Ram {
         let create = || -> io::Result<Self> {
             let (file, mut offset, mut ranges) = (sys::memory_file()?, 0, Vec::new());
             file.set_len(size)?;
-            for (address, len) in layout::ram_ranges(size, layout::QEMU_LOW_RAM) {
+            for (address, len) in layout::qemu_ram_ranges(size) {
                 ranges.push((address, len, Some(FileOffset::new(file.try_clone()?, offset))));
                 offset += len as u64;
             }
             let memory = Memory::from_ranges_with_files(ranges).map_err(io::Error::other)?;
-            Ok(Self { memory, backing: Backing::Shared(file) })
+            Ok(Self { memory, backing: Backing::Shared(file), remap: OnceLock::new() })
         };
         create().context("reserve the guest's memory")
     }
@@ -189,6 +195,15 @@ impl Ram {
         Ok(())
     }
 
+    /// Has `remap` called with each range that [`discard`](Self::discard) has given new pages, for
+    /// a hypervisor that would go on using the old. Only the first call counts.
+    pub fn on_discard(
+        &self,
+        remap: impl Fn(GuestAddress, usize) -> io::Result<()> + Send + Sync + 'static,
+    ) {
+        self.remap.get_or_init(|| Box::new(remap));
+    }
+
     /// Puts zeroes in place of a block, and frees what it took.
     pub fn discard(&self, block: u64) -> io::Result<()> {
         let (pointer, len) = self.pointer_to(&(block..block.saturating_add(Self::BLOCK)))?;
@@ -202,7 +217,7 @@ impl Ram {
             sys::advise(pointer, len);
         }
         self.mapped().map(|mut mapped| mapped.remove(&block));
-        Ok(())
+        self.remap.get().map_or(Ok(()), |remap| remap(self.address_of(block)?, len))
     }
 }
 
@@ -219,22 +234,18 @@ mod tests {
     #[test]
     fn only_touched_blocks_are_in_use_and_a_discarded_one_is_zero() {
         for ram in [Ram::private(4 << 30).unwrap(), Ram::shared(4 << 30).unwrap()] {
-            let above_gap = ram.block_at(4 << 30).unwrap();
-            assert_eq!(
-                (above_gap, ram.block_at(3 << 30), ram.block_at(4096), ram.block_at(u64::MAX)),
-                (ram.memory().iter().next().unwrap().len(), None, None, None)
-            );
-            ram.write(above_gap + (1 << 20), &[7]).unwrap();
-            assert_eq!(
-                ram.memory().read_obj::<u8>(GuestAddress((4 << 30) + (1 << 20))).unwrap(),
-                7
-            );
-            assert!(
-                ram.blocks_in_use().unwrap().contains(&above_gap)
-                    && ram.blocks_in_use().unwrap().len() <= 2
-            );
-            ram.discard(above_gap).unwrap();
-            assert_eq!(byte_at(&ram, above_gap + (1 << 20)), 0);
+            // On x86-64 this is just above the gap.
+            let (first, high) = (ram.memory().iter().next().unwrap(), 4 << 30);
+            let block = ram.block_at(high).unwrap();
+            assert_eq!(block, first.len().min(high - first.start_addr().0));
+            let outside = [first.last_addr().0 + 1, first.start_addr().0 + 4096, u64::MAX];
+            assert_eq!(outside.map(|address| ram.block_at(address)), [None; 3]);
+            ram.write(block + (1 << 20), &[7]).unwrap();
+            assert_eq!(ram.memory().read_obj::<u8>(GuestAddress(high + (1 << 20))).unwrap(), 7);
+            let in_use = ram.blocks_in_use().unwrap();
+            assert!(in_use.contains(&block) && in_use.len() <= 2);
+            ram.discard(block).unwrap();
+            assert_eq!(byte_at(&ram, block + (1 << 20)), 0);
         }
     }
 

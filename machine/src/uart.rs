@@ -49,6 +49,11 @@ impl Uart {
     /// How many registers it has.
     pub const REGISTERS: u8 = 8;
 
+    /// The register at `address`, of a port whose first is at `base`.
+    pub(crate) fn register(address: u64, base: u64) -> Option<u8> {
+        u8::try_from(address.checked_sub(base)?).ok().filter(|&index| index < Self::REGISTERS)
+    }
+
     /// A port that writes to `console`, and calls `interrupt` to pulse its line.
     pub fn new(
         state: &UartState,

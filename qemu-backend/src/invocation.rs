@@ -10,7 +10,7 @@ use std::process::Command;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::tsc;
+use crate::arch;
 
 pub(crate) struct Invocation {
     pub(crate) command: Command,
@@ -20,17 +20,11 @@ pub(crate) struct Invocation {
 impl Invocation {
     pub(crate) fn new(program: &Path, cpus: u8, memory: File, size: u64, nested: bool) -> Self {
         let mut command = Command::new(program);
-        command.args(["-nodefaults", "-no-user-config", "-no-reboot"]);
+        command.args(["-nodefaults", "-no-user-config", "-no-reboot"]).args(arch::machine(nested));
         let mut invocation = Self { command, inherited: Vec::new() };
         let (mebibytes, memory) = (size >> 20, invocation.inherit(memory));
         invocation
             .option("-accel", "tcg,thread=multi")
-            .option("-machine", "microvm,acpi=on,memory-backend=ram")
-            .option("-bios", "qboot.rom")
-            .option(
-                "-cpu",
-                if nested { "EPYC,check=off,svm=on,npt=on" } else { "EPYC,check=off,svm=off" },
-            )
             .option("-smp", &cpus.to_string())
             .option("-m", &mebibytes.to_string())
             .option("-object", &format!("memory-backend-file,id=ram,size={mebibytes}M,share=on,mem-path=/proc/self/fd/{memory}"))
@@ -71,11 +65,7 @@ impl Invocation {
         let (kernel, initrd) = (self.inherit(kernel), self.inherit(initrd_file));
         // QEMU does not see our devices write to guest RAM, and would run code that it translated
         // from a page's earlier contents. With `init_on_alloc` the guest wipes the page first.
-        // And an emulated CPU is too jittery for the kernel to measure its own clock.
-        let quirks = format!(
-            "init_on_alloc=1 tsc_early_khz={} tsc=reliable no_timer_check",
-            tsc::host_khz()
-        );
+        let quirks = format!("init_on_alloc=1 {}", arch::kernel_options());
         self.option("-kernel", &format!("/proc/self/fd/{kernel}"))
             .option("-initrd", &format!("/proc/self/fd/{initrd}"))
             .option("-append", &format!("{command_line} {quirks}"));

@@ -4,11 +4,15 @@
 //! The control stream rides QEMU's virtio-serial port, because QEMU cannot save a VM that has a
 //! vhost-user vsock device.
 
+#![cfg(target_os = "linux")]
+
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
 mod invocation;
 mod monitor;
 mod process;
 mod relay;
-mod tsc;
 
 use std::fs::File;
 use std::os::unix::net::UnixStream;
@@ -19,17 +23,12 @@ use clawk_machine::{Backend, Config, Context, Error, Exit, saved};
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
+use crate::arch::FORMAT;
+pub use crate::arch::{PACKAGE, PROGRAM};
 use crate::invocation::Invocation;
 use crate::monitor::Monitor;
 use crate::process::Process;
 use crate::relay::{Door, Relay};
-
-/// The program that this backend runs.
-pub const PROGRAM: &str = "qemu-system-x86_64";
-/// The Debian package that has it.
-pub const PACKAGE: &str = "qemu-system-x86";
-
-const FORMAT: saved::Format = ("qemu-x86-64", 1);
 
 #[derive(Serialize, Deserialize)]
 struct Saved {

@@ -48,6 +48,13 @@ impl SmallImage {
         Ok(self)
     }
 
+    /// Adds a tar archive as a layer.
+    #[must_use]
+    pub fn archive(mut self, tar: Vec<u8>) -> Self {
+        self.layers.push(tar);
+        self
+    }
+
     /// Adds `NAME=VALUE` to the image's environment.
     #[must_use]
     pub fn env(mut self, entry: &str) -> Self {

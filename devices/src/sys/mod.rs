@@ -3,6 +3,8 @@
 
 #[cfg(target_os = "linux")]
 mod linux;
+mod polled;
 
 #[cfg(target_os = "linux")]
 pub use linux::{MmioDevice, VhostUserDevice};
+pub use polled::PolledDevice;

@@ -12,9 +12,9 @@ use rustix::net::{Shutdown, shutdown};
 use rustix::process::{Pid, Signal, kill_process_group};
 use rustix::termios::tcgetpgrp;
 
-use crate::output::Output;
-use crate::screen::Screen;
-use crate::spawn::{Process, resize};
+use crate::init::output::Output;
+use crate::init::screen::Screen;
+use crate::init::spawn::{Process, resize};
 
 enum Kind {
     Pipes,

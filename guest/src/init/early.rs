@@ -9,7 +9,7 @@ use clawk_guest::{CONTROL_PORT, MODULE_FOLDER, SERIAL_CONTROL};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount};
 
-use crate::context::Context;
+use crate::init::context::Context;
 
 const PORT_TIMEOUT: Duration = Duration::from_secs(20);
 

@@ -12,7 +12,7 @@ use clawk_guest::protocol::BLOCK;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 use rustix::pipe::{IoSliceRaw, SpliceFlags, fcntl_setpipe_size, vmsplice};
 
-use crate::usage;
+use crate::init::usage;
 
 const CHUNK: usize = 32 << 20;
 const ALIGNMENT: usize = 2 << 20;

@@ -34,7 +34,7 @@ fn end_processes(signals: &[libc::c_int]) {
     }
 }
 
-/// Both backends take a reboot as the end. If it fails, init's exit panics the kernel, to the
+/// Every backend takes a reboot as the end. If it fails, init's exit panics the kernel, to the
 /// same effect.
 pub fn off() -> ExitCode {
     let _ = reboot(RebootCommand::Restart);

@@ -14,8 +14,8 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{InputModes, OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
 use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
 
-use crate::context::Context;
-use crate::setup::accounts;
+use crate::init::context::Context;
+use crate::init::setup::accounts;
 
 /// A process and init's ends of its streams, which never block.
 pub struct Process {

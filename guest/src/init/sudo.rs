@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
-use crate::setup::accounts::Account;
+use crate::init::setup::accounts::Account;
 
 const USAGE: &str = "usage: sudo [-EHnSk] [-u USER] [-i | -s] [NAME=VALUE...] [COMMAND...]";
 

@@ -15,12 +15,12 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{WaitOptions, wait};
 
-use crate::channel::Channel;
-use crate::loan::Loan;
-use crate::setup::{kernel, trust};
-use crate::sockets::{self, Listeners};
-use crate::spawn::spawn;
-use crate::usage;
+use crate::init::channel::Channel;
+use crate::init::loan::Loan;
+use crate::init::setup::{kernel, trust};
+use crate::init::sockets::{self, Listeners};
+use crate::init::spawn::spawn;
+use crate::init::usage;
 
 /// How many of the host's changes are replayed before the channels get a turn.
 const REPLAY_SLICE: u64 = 32;

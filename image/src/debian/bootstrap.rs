@@ -10,6 +10,7 @@ use crate::digest::Kind;
 use crate::disk::{self, Budget, Layer};
 use crate::error::At;
 use crate::folder::Draft;
+use crate::oci::ARCHITECTURE;
 use crate::program;
 use crate::progress::Task;
 use crate::region::Region;
@@ -70,6 +71,7 @@ fn install(tar: &Path, task: &Task) -> Result<()> {
     fs::write(&settings, mirror::apt_settings()?).at("write", &settings)?;
     let mut command = privilege.mmdebstrap(&scratch)?;
     command.args(["--verbose", "--format=tar"]).args(RECIPE);
+    command.arg(format!("--architectures={ARCHITECTURE}"));
     command.arg("--aptopt").arg(settings).arg(SUITE).arg(tar).args(Mirror::find()?.sources());
     program::run(command, task)
 }

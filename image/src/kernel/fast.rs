@@ -8,6 +8,7 @@ use std::{env, fs, thread};
 
 use clawk_guest::KERNEL_CONFIG;
 
+use super::arch::GUEST;
 use super::{Kernel, modules, source, vmlinux};
 use crate::error::At;
 use crate::folder::Draft;
@@ -57,10 +58,12 @@ pub(crate) fn build(shelf: &Path, progress: &dyn Progress) -> Result<Kernel> {
     let task = Task::start(progress, "Compiling the fast kernel", None);
     configure(tree, &task)?;
     let jobs = thread::available_parallelism().map_or(1, NonZero::get);
-    program::run(make(tree, &[&format!("-j{jobs}"), "vmlinux"])?, &task)?;
-    let image = tree.join("vmlinux");
-    program::output(STRIP.command()?.arg(&image))?;
-    let elf = vmlinux::unpack(fs::read(&image).at("read", &image)?)?;
+    program::run(make(tree, &[&format!("-j{jobs}"), GUEST.goal])?, &task)?;
+    let image = tree.join(GUEST.product);
+    if GUEST.is_elf {
+        program::output(STRIP.command()?.arg(&image))?;
+    }
+    let kernel = vmlinux::unpack(fs::read(&image).at("read", &image)?)?;
 
     // With these, `modprobe` of a built-in driver succeeds.
     let lists = draft.scratch().join("lists");
@@ -69,15 +72,15 @@ pub(crate) fn build(shelf: &Path, progress: &dyn Progress) -> Result<Kernel> {
     for name in ["modules.builtin", "modules.builtin.modinfo"] {
         fs::copy(tree.join(name), lists.join(name)).at("copy", tree.join(name))?;
     }
-    modules::install(&lists, &vmlinux::release(&elf)?, &draft)?;
+    modules::install(&lists, &vmlinux::release(&kernel)?, &draft)?;
     source.write_notices(&draft.path().join(NOTICES))?;
-    Kernel::create(draft, "fast", &elf, Vec::new())
+    Kernel::create(draft, "fast", &kernel, Vec::new())
 }
 
 /// Names all that is missing in one install command.
 fn check_host() -> Result<()> {
     let mut missing: Vec<_> = TOOLS.into_iter().filter(|tool| tool.find().is_err()).collect();
-    if !Path::new("/usr/include/gelf.h").exists() {
+    if GUEST.is_elf && !Path::new("/usr/include/gelf.h").exists() {
         missing.push(Program { name: "libelf", package: "libelf-dev" });
     }
     let packages: Vec<_> = missing.iter().map(|tool| tool.package).collect();

@@ -1,5 +1,6 @@
 //! Guest kernels: Debian's, our own, or the user's.
 
+mod arch;
 pub(crate) mod custom;
 pub(crate) mod fast;
 mod modules;
@@ -63,7 +64,7 @@ impl Kernel {
         &self.manifest.details.release
     }
 
-    /// The uncompressed ELF `vmlinux`.
+    /// The uncompressed kernel: an ELF `vmlinux` on x86-64, an `Image` on arm64.
     pub fn image(&self) -> &Path {
         &self.image
     }

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
+use super::arch::GUEST;
 use crate::debian::apt::{self, Apt};
 use crate::digest::{Digest, Hashing, Kind};
 use crate::error::At;
@@ -32,12 +33,13 @@ impl Source {
     pub fn write_notices(&self, folder: &Path) -> Result<()> {
         let read = |name: &str| fs::read(self.tree.join(name)).at("read", self.tree.join(name));
         let licences = LICENCES.into_iter().map(read).collect::<Result<Vec<_>>>()?;
+        let strip = if GUEST.is_elf { " && strip vmlinux" } else { "" };
         let notice = format!(
             "This kernel is Linux, under version 2 of the GNU General Public License: see COPYING.\n\n\
              It was built from this source, unchanged:\n\n{}\n\n\
              To build it again, unpack that, copy the file `config` to `.config` in its root, and\n\
-             run `make olddefconfig vmlinux && strip vmlinux`.\n",
-            self.origin
+             run `make olddefconfig {}{strip}`.\n",
+            self.origin, GUEST.goal
         );
         fs::create_dir(folder).at("create", folder)?;
         folder::write_file(&folder.join("COPYING"), &licences.join(&b'\n'))?;

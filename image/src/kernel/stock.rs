@@ -7,16 +7,21 @@ use super::{Kernel, modules, vmlinux};
 use crate::debian::{SUITE, apt};
 use crate::error::At;
 use crate::folder::Draft;
+use crate::oci::ARCHITECTURE;
 use crate::progress::Task;
 use crate::store::Key;
 use crate::{Error, Progress, Result};
 
-/// Depends on the package of the current release.
-const METAPACKAGE: &str = "linux-image-cloud-amd64";
 const PREFIX: &str = "linux-image-";
 
+/// Depends on the package of the current release.
+fn metapackage() -> String {
+    format!("{PREFIX}cloud-{ARCHITECTURE}")
+}
+
 pub(crate) fn key() -> Key {
-    Key::named("stock", &format!("{SUITE} {METAPACKAGE} {}", clawk_guest::BOOT_MODULES.join(" ")))
+    let modules = clawk_guest::BOOT_MODULES.join(" ");
+    Key::named("stock", &format!("{SUITE} {} {modules}", metapackage()))
 }
 
 pub(crate) fn missing() -> Vec<Error> {
@@ -29,12 +34,12 @@ pub(crate) fn fetch(shelf: &Path, progress: &dyn Progress) -> Result<Kernel> {
     let draft = Draft::new(shelf)?;
     let root = draft.scratch().join("package");
     let apt = apt::Apt::update(&task)?;
-    let package = apt.dependency(METAPACKAGE, PREFIX)?;
+    let package = apt.dependency(&metapackage(), PREFIX)?;
     apt.extract(&package, &root, &task)?;
 
     let release = package.trim_start_matches(PREFIX);
-    let bzimage = root.join(format!("boot/vmlinuz-{release}"));
-    let elf = vmlinux::unpack(fs::read(&bzimage).at("read", &bzimage)?)?;
+    let file = root.join(format!("boot/vmlinuz-{release}"));
+    let kernel = vmlinux::unpack(fs::read(&file).at("read", &file)?)?;
     let modules = modules::install(&root.join("usr/lib/modules").join(release), release, &draft)?;
-    Kernel::create(draft, "stock", &elf, modules::for_boot(&modules)?)
+    Kernel::create(draft, "stock", &kernel, modules::for_boot(&modules)?)
 }

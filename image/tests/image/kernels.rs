@@ -5,21 +5,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use clawk_image::{Error, Kernel, KernelRef, Result};
 
-use crate::fixture::{Bench, assert_fails, gzip, noise, program, zstd};
+use crate::fixture::{Bench, assert_fails, noise};
 use crate::server::serve;
 
+/// It has the magic of an arm64 `Image` too, so that it is a kernel on every host.
 fn elf() -> Vec<u8> {
     let header = b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0\x02\0\x3e\0";
-    [header, &b"Linux version %s (%s)\0Linux version 6.1.2-test (a@b)"[..], &noise(9000)].concat()
-}
-
-fn bzimage(payload: &[u8]) -> Vec<u8> {
-    let mut image = vec![0; 3 * 512 + 100];
-    image[0x1f1] = 2;
-    image[0x202..0x206].copy_from_slice(b"HdrS");
-    image[0x248] = 100;
-    image[0x24c..0x250].copy_from_slice(&u32::try_from(payload.len()).unwrap().to_le_bytes());
-    [&image, payload, b"the decompressor"].concat()
+    let header = [&header[..], &[0; 36], b"ARM\x64"].concat();
+    [&header, &b"Linux version %s (%s)\0Linux version 6.1.2-test (a@b)"[..], &noise(9000)].concat()
 }
 
 fn import(bench: &Bench, content: &[u8]) -> Result<Kernel> {
@@ -28,30 +21,46 @@ fn import(bench: &Bench, content: &[u8]) -> Result<Kernel> {
     bench.cache().kernel(&KernelRef::Path(path))
 }
 
-#[test]
-fn every_form_of_a_kernel_gives_the_same_elf() {
-    let bench = Bench::new();
-    fs::write(bench.path("elf"), elf()).unwrap();
-    let mut xz = program("xz", "xz-utils");
-    let xz = xz.args(["--check=crc32", "--x86", "--lzma2", "-c"]).arg(bench.path("elf")).output();
-    let sized = |stream: Vec<u8>| [stream, vec![1, 2, 3, 4]].concat();
-    let payloads = [gzip(&elf()), sized(zstd(&elf())), sized(xz.unwrap().stdout)];
-    for form in payloads.iter().map(|payload| bzimage(payload)).chain([elf(), gzip(&elf())]) {
-        let kernel = import(&bench, &form).unwrap();
-        assert_eq!(fs::read(kernel.image()).unwrap(), elf());
-        assert_eq!((kernel.name(), kernel.release()), ("custom", "6.1.2-test"));
-        assert_eq!(bench.cache().kernels().unwrap(), [kernel]);
-    }
-}
+#[cfg(target_arch = "x86_64")]
+mod x86_64 {
+    use super::*;
+    use crate::fixture::{gzip, program, zstd};
 
-#[test]
-fn what_cannot_boot_is_refused() {
-    let bench = Bench::new();
-    assert_fails(import(&bench, b"#!/bin/sh"), "neither");
-    assert_fails(import(&bench, &bzimage(&gzip(&elf()))[..2000]), "cut short");
-    assert_fails(import(&bench, &bzimage(b"\x02\x21\x4c\x18")), "use its vmlinux");
-    assert_fails(import(&bench, &elf()[..30]), "banner");
-    assert_fails(import(&bench, &[&elf()[..18], &[183], &elf()[19..]].concat()), "x86-64");
+    fn bzimage(payload: &[u8]) -> Vec<u8> {
+        let mut image = vec![0; 3 * 512 + 100];
+        image[0x1f1] = 2;
+        image[0x202..0x206].copy_from_slice(b"HdrS");
+        image[0x248] = 100;
+        image[0x24c..0x250].copy_from_slice(&u32::try_from(payload.len()).unwrap().to_le_bytes());
+        [&image, payload, b"the decompressor"].concat()
+    }
+
+    #[test]
+    fn every_form_of_a_kernel_gives_the_same_elf() {
+        let bench = Bench::new();
+        fs::write(bench.path("elf"), elf()).unwrap();
+        let mut xz = program("xz", "xz-utils");
+        let xz =
+            xz.args(["--check=crc32", "--x86", "--lzma2", "-c"]).arg(bench.path("elf")).output();
+        let sized = |stream: Vec<u8>| [stream, vec![1, 2, 3, 4]].concat();
+        let payloads = [gzip(&elf()), sized(zstd(&elf())), sized(xz.unwrap().stdout)];
+        for form in payloads.iter().map(|payload| bzimage(payload)).chain([elf(), gzip(&elf())]) {
+            let kernel = import(&bench, &form).unwrap();
+            assert_eq!(fs::read(kernel.image()).unwrap(), elf());
+            assert_eq!((kernel.name(), kernel.release()), ("custom", "6.1.2-test"));
+            assert_eq!(bench.cache().kernels().unwrap(), [kernel]);
+        }
+    }
+
+    #[test]
+    fn what_cannot_boot_is_refused() {
+        let bench = Bench::new();
+        assert_fails(import(&bench, b"#!/bin/sh"), "neither");
+        assert_fails(import(&bench, &bzimage(&gzip(&elf()))[..2000]), "cut short");
+        assert_fails(import(&bench, &bzimage(b"\x02\x21\x4c\x18")), "use its vmlinux");
+        assert_fails(import(&bench, &elf()[..30]), "banner");
+        assert_fails(import(&bench, &[&elf()[..18], &[183], &elf()[19..]].concat()), "x86-64");
+    }
 }
 
 #[test]

@@ -155,7 +155,7 @@ impl Vcpu {
         self.nested.as_deref().map(|nested| vcpu.set_nested_state(nested)).transpose()?;
         vcpu.set_mp_state(self.run_state)?;
         vcpu.set_vcpu_events(&self.events)?;
-        // See the end of the vCPU's loop.
+        // See `Chipset::pause`.
         let _ = vcpu.kvmclock_ctrl();
         Ok(())
     }

@@ -13,7 +13,8 @@ use rustix::time::{ClockId, clock_gettime};
 use vm_memory::{Bytes, GuestAddress};
 
 use super::registers::enter_protected_mode;
-use crate::vm::Vm;
+use crate::vcpu::unexpected;
+use crate::vm::{Speed, Vm};
 
 /// `1: dec ebx; jnz 1b; out 0x80, al`
 const COUNT_DOWN: [u8; 5] = [0x4b, 0x75, 0xfd, 0xe6, 0x80];
@@ -22,15 +23,6 @@ const ROUNDS: u64 = 200_000;
 /// A CPU needs 0.1 ms, KVM inside an emulator 2 ms, and an interpreter over 100 ms. This is the
 /// thread's CPU time, so a busy host does not change the verdict.
 const LIMIT: Duration = Duration::from_millis(20);
-
-/// How KVM runs guest kernel code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Speed {
-    /// On the CPU.
-    Native,
-    /// In an interpreter.
-    Interpreted,
-}
 
 /// Times a short loop in a guest of its own.
 pub fn probe(kvm: &kvm_ioctls::Kvm) -> Result<Speed, Error> {
@@ -54,10 +46,7 @@ fn count_down(vcpu: &mut VcpuFd, rounds: u64) -> Result<Duration, Error> {
         match vcpu.run() {
             Ok(VcpuExit::IoOut(..)) => return Ok(cpu_time().saturating_sub(start)),
             Err(error) if error.errno() == libc::EINTR => {}
-            Ok(exit) => {
-                return Err(io::Error::other(format!("KVM exited with {exit:?}")))
-                    .context("run a guest");
-            }
+            Ok(exit) => return Err(unexpected(&exit)).context("run a guest"),
             Err(error) => return Err(error).context("run a guest"),
         }
     }

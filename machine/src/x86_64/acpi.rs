@@ -10,8 +10,8 @@ use acpi_tables::sdt::Sdt;
 use acpi_tables::xsdt::XSDT;
 use acpi_tables::{Aml, aml};
 
-use super::layout::{self, Slot};
-use crate::Uart;
+use super::layout;
+use crate::{Slot, Uart};
 
 const OEM: [u8; 6] = *b"CLAWK ";
 const MODEL: [u8; 8] = *b"CLAWKVMM";
@@ -72,7 +72,7 @@ fn dsdt(slots: impl Iterator<Item = Slot>) -> Sdt {
     let registers = aml::IO::new(layout::UART_PORT, layout::UART_PORT, 1, Uart::REGISTERS);
     describe(&mut body, "COM1", &aml::EISAName::new("PNP0501"), 0, &registers, layout::UART_IRQ);
     for (slot, index) in slots.zip(0..) {
-        let window = aml::Memory32Fixed::new(true, slot.address, layout::VIRTIO_WINDOW);
+        let window = aml::Memory32Fixed::new(true, slot.address, Slot::WINDOW);
         describe(&mut body, &format!("V{index:03}"), &"LNRO0005", index, &window, slot.irq);
     }
     aml::Name::new("_S5_".into(), &aml::Package::new(vec![&layout::SLEEP_TYPE_OFF]))

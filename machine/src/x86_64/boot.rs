@@ -1,7 +1,6 @@
 //! Loading a kernel for PVH boot, which enters it in 32-bit mode with one pointer in `ebx`.
 //! See `docs/misc/pvh.pandoc` in Xen's sources.
 
-use std::ffi::CString;
 use std::fs::File;
 
 use clawk_devices::Memory;
@@ -15,12 +14,10 @@ use linux_loader::loader::elf::{Elf, PvhBootCapability};
 use vm_memory::{Bytes, GuestAddress};
 
 use super::{acpi, layout};
-use crate::Error;
+use crate::{Error, command_line};
 
 const START_INFO_MAGIC: u32 = 0x336e_c578;
 const MEMORY_TYPE_RAM: u32 = 1;
-/// `COMMAND_LINE_SIZE` in Linux.
-const MAX_COMMAND_LINE: usize = 2048;
 /// The kernel keeps early allocations just past its last segment, and frees memory in huge pages.
 const INITRD_ALIGNMENT: u64 = 2 << 20;
 
@@ -57,10 +54,7 @@ pub fn load(
         .ok_or_else(too_small)?;
     write(initrd, GuestAddress(initrd_address))?;
 
-    let command_line =
-        (CString::new(command_line).ok().filter(|line| line.count_bytes() < MAX_COMMAND_LINE))
-            .ok_or_else(|| Error::Shape("the kernel's command line is too long".into()))?;
-    write(command_line.as_bytes_with_nul(), layout::COMMAND_LINE)?;
+    write(&[command_line::check(command_line)?.as_bytes(), &[0]].concat(), layout::COMMAND_LINE)?;
 
     let tables = acpi::Tables::new(layout::ACPI_TABLES.0, cpus, layout::slots().take(devices));
     write(&tables.bytes, layout::ACPI_TABLES)?;

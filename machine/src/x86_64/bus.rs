@@ -6,6 +6,7 @@ use clawk_devices::mmio::Transport;
 
 use super::layout;
 use crate::Uart;
+use crate::slot::Windows;
 
 /// `SLP_EN` and `SLP_TYPx` in the sleep control register (ACPI 6.5, table 4.19).
 const POWER_OFF: u8 = 1 << 5 | layout::SLEEP_TYPE_OFF << 2;
@@ -23,13 +24,13 @@ pub enum Power {
 /// The machine's devices. As on a real bus, an empty address reads as all ones.
 pub struct Bus {
     uart: Uart,
-    virtio: Vec<Arc<Transport>>,
+    virtio: Windows,
 }
 
 impl Bus {
     /// Plugs `virtio` into the first of [`layout::slots`].
     pub fn new(uart: Uart, virtio: Vec<Arc<Transport>>) -> Self {
-        Self { uart, virtio }
+        Self { uart, virtio: Windows::new(layout::slots(), virtio) }
     }
 
     /// The serial port.
@@ -37,26 +38,14 @@ impl Bus {
         &self.uart
     }
 
-    fn window(&self, address: u64) -> Option<(&Transport, u64)> {
-        layout::slots().zip(&self.virtio).find_map(|(slot, transport)| {
-            let offset = address.checked_sub(slot.address.into())?;
-            (offset < layout::VIRTIO_WINDOW.into()).then_some((&**transport, offset))
-        })
-    }
-
     /// Serves a read of memory that is not RAM.
     pub fn read(&self, address: u64, data: &mut [u8]) {
-        match self.window(address) {
-            Some((transport, offset)) => transport.read(offset, data),
-            None => data.fill(0xff),
-        }
+        self.virtio.read(address, data);
     }
 
     /// Serves a write to memory that is not RAM.
     pub fn write(&self, address: u64, data: &[u8]) {
-        if let Some((transport, offset)) = self.window(address) {
-            transport.write(offset, data);
-        }
+        self.virtio.write(address, data);
     }
 
     /// Serves an `in` instruction.
@@ -76,9 +65,7 @@ impl Bus {
 }
 
 fn uart_register(port: u16) -> Option<u8> {
-    u8::try_from(port.checked_sub(layout::UART_PORT)?)
-        .ok()
-        .filter(|&register| register < Uart::REGISTERS)
+    Uart::register(port.into(), layout::UART_PORT.into())
 }
 
 #[cfg(test)]

@@ -11,6 +11,8 @@
 use clawk_devices::Memory;
 use vm_memory::{GuestAddress, GuestMemoryBackend, GuestMemoryRegion};
 
+use crate::Slot;
+
 pub(super) const START_INFO: GuestAddress = GuestAddress(0x6000);
 pub(super) const MEMORY_MAP: GuestAddress = GuestAddress(0x6100);
 pub(super) const MODULE_LIST: GuestAddress = GuestAddress(0x6200);
@@ -22,12 +24,11 @@ pub(super) const HIGH_RAM: GuestAddress = GuestAddress(0x10_0000);
 
 /// How much RAM lies below the gap. Linux sets up the pages below 4 GiB on one CPU before anything
 /// else, and the others on all CPUs at once, so this is little more than a kernel needs.
-pub(crate) const LOW_RAM: u64 = 256 << 20;
+const LOW_RAM: u64 = 256 << 20;
 /// The same in QEMU's `microvm` machine.
-pub(crate) const QEMU_LOW_RAM: u64 = 3 << 30;
+const QEMU_LOW_RAM: u64 = 3 << 30;
 const GAP_END: u64 = 1 << 32;
 const VIRTIO_BASE: u32 = 0xd000_0000;
-pub(super) const VIRTIO_WINDOW: u32 = 0x1000;
 pub(super) const IO_APIC: u32 = 0xfec0_0000;
 pub(super) const LOCAL_APIC: u32 = 0xfee0_0000;
 /// Three pages that KVM on Intel needs for itself.
@@ -41,24 +42,21 @@ pub(super) const SLEEP_PORT: u16 = 0x600;
 /// The sleep type that stands for S5, soft off.
 pub(super) const SLEEP_TYPE_OFF: u8 = 5;
 
-/// Where one virtio device is plugged in.
-#[derive(Clone, Copy, Debug)]
-pub struct Slot {
-    /// The start of its register window.
-    pub address: u32,
-    /// Its interrupt line.
-    pub irq: u32,
-}
-
 /// The slots, in the order in which they are filled: one for each free I/O APIC pin.
 pub fn slots() -> impl Iterator<Item = Slot> {
-    (UART_IRQ + 1..24)
-        .zip(0..)
-        .map(|(irq, index)| Slot { address: VIRTIO_BASE + index * VIRTIO_WINDOW, irq })
+    Slot::row(VIRTIO_BASE, UART_IRQ + 1..24)
 }
 
 /// Where `size` bytes of RAM lie around the gap.
-pub(crate) fn ram_ranges(size: u64, low: u64) -> Vec<(GuestAddress, usize)> {
+pub(crate) fn ram_ranges(size: u64) -> Vec<(GuestAddress, usize)> {
+    split(size, LOW_RAM)
+}
+
+pub(crate) fn qemu_ram_ranges(size: u64) -> Vec<(GuestAddress, usize)> {
+    split(size, QEMU_LOW_RAM)
+}
+
+fn split(size: u64, low: u64) -> Vec<(GuestAddress, usize)> {
     let below = size.min(low);
     let ranges = [(0, below), (GAP_END, size - below)].into_iter().filter(|&(_, len)| len > 0);
     ranges.map(|(start, len)| (GuestAddress(start), len.try_into().unwrap_or(usize::MAX))).collect()

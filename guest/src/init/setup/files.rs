@@ -8,7 +8,7 @@ use std::path::Path;
 use clawk_guest::HOME;
 use clawk_guest::protocol::UserFile;
 
-use crate::context::Context;
+use crate::init::context::Context;
 
 /// A file's text, or nothing if the image lacks it.
 pub fn read(path: &str) -> String {

@@ -9,7 +9,7 @@ use rustix::ioctl::{Setter, ioctl, opcode};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::time::{ClockId, Timespec, clock_settime};
 
-use crate::context::Context;
+use crate::init::context::Context;
 
 const SYSCTLS: [(&str, &str); 4] = [
     // From here on, errors such as an out-of-memory kill are worth logging.

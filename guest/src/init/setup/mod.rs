@@ -15,7 +15,7 @@ use std::{io, thread};
 use clawk_guest::protocol::{Prepare, Setup};
 use clawk_guest::replay::Replayer;
 
-use crate::context::Context;
+use crate::init::context::Context;
 
 pub struct Machine {
     pub uid: u32,

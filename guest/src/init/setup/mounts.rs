@@ -8,7 +8,7 @@ use std::os::unix::fs::{PermissionsExt, chroot, symlink};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount, mount_move};
 
-use crate::context::Context;
+use crate::init::context::Context;
 
 pub const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 const KERNEL_FILESYSTEMS: [(&str, &str, MountFlags, &CStr); 7] = [

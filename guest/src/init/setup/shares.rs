@@ -11,7 +11,7 @@ use rustix::mount::{MountFlags, mount, mount_bind, mount_remount};
 
 use super::files;
 use super::mounts::INERT;
-use crate::context::Context;
+use crate::init::context::Context;
 
 /// The fs device's root. Only root may look at it.
 const EXPORTS: &str = "/run/clawk/exports/all";

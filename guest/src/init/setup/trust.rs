@@ -7,7 +7,7 @@ use std::path::Path;
 use clawk_guest::{ALL_CERTIFICATES, EXTRA_CERTIFICATES};
 
 use super::files;
-use crate::context::Context;
+use crate::init::context::Context;
 
 /// Where Red Hat, Alpine and SUSE keep their bundles.
 const OTHER_BUNDLES: [&str; 3] =

@@ -24,10 +24,10 @@ use std::process::ExitCode;
 use clawk_guest::framing;
 use clawk_guest::protocol::{FromGuest, ToGuest, VERSION};
 
-use crate::setup::Machine;
-use crate::supervisor::Supervisor;
+use crate::init::setup::Machine;
+use crate::init::supervisor::Supervisor;
 
-fn main() -> ExitCode {
+pub fn main() -> ExitCode {
     if std::process::id() != 1 || std::env::args_os().next().is_none_or(|name| name != "/init") {
         return sudo::main();
     }
