@@ -1,4 +1,5 @@
-//! Builds the guest's init as a static Linux binary, for the crate to embed.
+//! Builds the guest's init as a static Linux binary, for the crate to embed. `CLAWK_PREBUILT_INIT`
+//! names one that is built already.
 
 use std::error::Error;
 use std::hash::{DefaultHasher, Hasher};
@@ -7,9 +8,36 @@ use std::process::Command;
 use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-env-changed=CLAWK_PREBUILT_INIT");
+    let init = match env::var_os("CLAWK_PREBUILT_INIT").map(PathBuf::from) {
+        Some(init) if init.is_absolute() && init.is_file() => {
+            println!("cargo::rerun-if-changed={}", init.display());
+            init
+        }
+        Some(_) => return Err("CLAWK_PREBUILT_INIT must be the absolute path of a file".into()),
+        None => build()?,
+    };
+    let mut hash = DefaultHasher::new();
+    hash.write(&fs::read(&init)?);
+    println!("cargo::rustc-env=CLAWK_INIT={}", init.display());
+    println!("cargo::rustc-env=CLAWK_INIT_HASH={:016x}", hash.finish());
+    Ok(())
+}
+
+fn build() -> Result<PathBuf, Box<dyn Error>> {
     let workspace = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("..");
     let folder = PathBuf::from(env::var("OUT_DIR")?).join("guest");
-    let target = format!("{}-unknown-linux-gnu", env::var("CARGO_CFG_TARGET_ARCH")?);
+    let arch = env::var("CARGO_CFG_TARGET_ARCH")?;
+    let mut flags = vec!["-Ctarget-feature=+crt-static", "-Crelocation-model=static"];
+    let (target, need) = if env::var("CARGO_CFG_TARGET_OS")? == "linux" {
+        (format!("{arch}-unknown-linux-gnu"), "a static C library (Debian: libc6-dev)".into())
+    } else {
+        // Rust brings musl and a linker of its own, so no cross compiler is needed.
+        flags.push("-Clinker=rust-lld");
+        let target = format!("{arch}-unknown-linux-musl");
+        let need = format!("`rustup target add {target}`");
+        (target, need)
+    };
     let status = Command::new(env::var("CARGO")?)
         .args(["build", "--locked", "--package=clawk-guest", "--bin=clawk-init", "--profile=guest"])
         .args(["--target", &target, "--target-dir"])
@@ -18,19 +46,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         // A shared build folder would be locked by the cargo that is running this script.
         .env("CARGO_BUILD_BUILD_DIR", &folder)
         // This also replaces the host's flags, which may name CPU features that the guest lacks.
-        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static\x1f-Crelocation-model=static")
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()?;
     if !status.success() {
-        return Err(
-            "cannot build the guest's init, which needs a static C library (Debian: libc6-dev)"
-                .into(),
-        );
+        return Err(format!("cannot build the guest's init, which needs {need}").into());
     }
-    let (init, mut hash) = (folder.join(target).join("guest/clawk-init"), DefaultHasher::new());
-    hash.write(&fs::read(&init)?);
-    println!("cargo::rustc-env=CLAWK_INIT={}", init.display());
-    println!("cargo::rustc-env=CLAWK_INIT_HASH={:016x}", hash.finish());
     println!("cargo::rerun-if-changed={}", workspace.join("guest").display());
-    Ok(())
+    Ok(folder.join(target).join("guest/clawk-init"))
 }

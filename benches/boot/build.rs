@@ -17,6 +17,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     rustc
         .args(["examples/hello.rs", "--out-dir", &env::var("OUT_DIR")?])
         .args(flags.map(|flag| format!("-C{flag}")));
+    if cfg!(target_os = "macos") {
+        let target = format!("{}-unknown-linux-musl", env::var("CARGO_CFG_TARGET_ARCH")?);
+        rustc.args(["--target", &target, "-Clinker=rust-lld"]);
+    }
     println!("cargo::rerun-if-changed=examples/hello.rs");
     if rustc.status()?.success() {
         Ok(())

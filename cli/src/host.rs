@@ -18,9 +18,10 @@ pub struct Host {
 
 impl Host {
     pub fn new(globals: Globals, wishes: Wishes) -> Result<Self, Error> {
+        let cache = Cache::from_env()?.with_installer(globals.provider.unwrap_or_default());
         Ok(Self {
             home: Home::from_env()?,
-            cache: Cache::from_env()?.with_progress(Arc::new(Bars::default())),
+            cache: cache.with_progress(Arc::new(Bars::default())),
             globals,
             wishes,
         })

@@ -8,6 +8,7 @@ mod output;
 mod progress;
 mod provision;
 mod start;
+mod sys;
 mod terminal;
 
 use std::process::ExitCode;
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
         // SAFETY: nothing has been opened yet.
         return unsafe { role.play() }.map_or_else(|error| fail(&error, 1), |()| ExitCode::SUCCESS);
     }
+    sys::become_entitled();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return misused(&error),

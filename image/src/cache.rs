@@ -3,14 +3,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fmt, fs};
 
-use crate::debian::bootstrap;
+use crate::debian::{HAS_DEBIANS_TOOLS, bootstrap};
 use crate::error::At;
 use crate::http::{self, Client};
-use crate::kernel::{custom, fast, stock};
+use crate::kernel::{custom, fast, kata, stock};
 use crate::oci::{self, Layout, registry};
 use crate::progress::{Silent, Task};
 use crate::store::{Key, Store};
-use crate::{Error, Image, ImageRef, Kernel, KernelRef, Progress, Result, scratch};
+use crate::{Error, Image, ImageRef, Installer, Kernel, KernelRef, Progress, Result, scratch};
+
+/// The default kernel until `fast` is there.
+const FIRST_KERNEL: KernelRef = if HAS_DEBIANS_TOOLS { KernelRef::Stock } else { KernelRef::Kata };
 
 /// A folder of images and kernels, each of which can be fetched or built again.
 ///
@@ -22,12 +25,18 @@ pub struct Cache {
     /// Where a package would have put its `fast` kernel.
     packaged: Option<PathBuf>,
     progress: Arc<dyn Progress>,
+    installer: Option<Arc<dyn Installer>>,
 }
 
 impl Cache {
     /// The cache at `path`, which is created when something is first put in it.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { store: Store::new(path.into()), packaged: None, progress: Arc::new(Silent) }
+        Self {
+            store: Store::new(path.into()),
+            packaged: None,
+            progress: Arc::new(Silent),
+            installer: None,
+        }
     }
 
     /// The cache at `$CLAWK_CACHE`, or else `clawk` in the XDG cache folder. If the running
@@ -46,6 +55,16 @@ impl Cache {
     #[must_use]
     pub fn with_progress(self, progress: Arc<dyn Progress>) -> Self {
         Self { progress, ..self }
+    }
+
+    /// Has `installer` boot the VM in which the default image is made, on a host that needs one.
+    #[must_use]
+    pub fn with_installer(self, installer: impl Installer + 'static) -> Self {
+        Self { installer: Some(Arc::new(installer)), ..self }
+    }
+
+    pub(crate) fn installer(&self) -> Option<&dyn Installer> {
+        self.installer.as_deref()
     }
 
     /// Where the cache is.
@@ -84,7 +103,7 @@ impl Cache {
     fn make_image(&self, image: &ImageRef, shelf: &Path) -> Result<Image> {
         let progress = &*self.progress;
         match image {
-            ImageRef::Default => bootstrap::build(shelf, progress),
+            ImageRef::Default => bootstrap::build(self, shelf, progress),
             ImageRef::Path(path) => {
                 oci::convert(&Layout::open(path, shelf, progress)?.resolve()?, shelf, progress)
             }
@@ -106,13 +125,17 @@ impl Cache {
         }
         let progress = &*self.progress;
         let name = match kernel {
-            KernelRef::Default | KernelRef::Stock => "stock".into(),
+            KernelRef::Default => return self.kernel(&FIRST_KERNEL),
+            KernelRef::Stock | KernelRef::Fast if !HAS_DEBIANS_TOOLS => {
+                return Err(needs_linux(kernel));
+            }
             KernelRef::Fast => return Err(Error::KernelNotBuilt),
             _ => kernel.to_string(),
         };
         self.store.find_or_make(&kernel_key(kernel)?, &name, progress, |shelf| match kernel {
             KernelRef::Path(path) => custom::import(path, shelf),
             KernelRef::Url(url) => custom::download(url, shelf, progress),
+            KernelRef::Kata => kata::fetch(shelf, progress),
             _ => stock::fetch(shelf, progress),
         })
     }
@@ -131,6 +154,9 @@ impl Cache {
     /// Compiles the `fast` kernel, which takes minutes. Returns at once if the cache has one with
     /// the current configuration.
     pub fn build_kernel(&self) -> Result<Kernel> {
+        if !HAS_DEBIANS_TOOLS {
+            return Err(needs_linux(&KernelRef::Fast));
+        }
         let progress = &*self.progress;
         self.store
             .find_or_make(&fast::key(), "fast", progress, |shelf| fast::build(shelf, progress))
@@ -183,7 +209,7 @@ impl Cache {
         if self.cached_image(&ImageRef::Default).is_none() {
             missing.extend(bootstrap::missing());
         }
-        if self.cached_kernel(&KernelRef::Default).is_none() {
+        if HAS_DEBIANS_TOOLS && self.cached_kernel(&KernelRef::Default).is_none() {
             missing.extend(stock::missing());
         }
         let mut seen = std::collections::HashSet::new();
@@ -218,10 +244,18 @@ fn image_key(image: &ImageRef) -> Result<Key> {
     }
 }
 
-/// The key under which a kernel is fetched, which for the default one is `stock`'s.
+fn needs_linux(kernel: &KernelRef) -> Error {
+    Error::Host(format!(
+        "only Linux can make the {kernel} kernel; use `--kernel kata`, or the path of one that was made there"
+    ))
+}
+
+/// The key under which a kernel is fetched.
 fn kernel_key(kernel: &KernelRef) -> Result<Key> {
     match kernel {
-        KernelRef::Default | KernelRef::Stock => Ok(stock::key()),
+        KernelRef::Default => kernel_key(&FIRST_KERNEL),
+        KernelRef::Stock => Ok(stock::key()),
+        KernelRef::Kata => Ok(kata::key()),
         KernelRef::Fast => Ok(fast::key()),
         KernelRef::Path(path) => Ok(Key::file(&fs::metadata(path).at("read the kernel", path)?)),
         KernelRef::Url(url) => Ok(Key::named("url", url)),

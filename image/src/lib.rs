@@ -36,6 +36,7 @@ mod store;
 mod watchdog;
 
 pub use cache::Cache;
+pub use debian::in_guest::{Guest, Installer};
 pub use error::{Error, Result};
 pub use image::Image;
 pub use kernel::Kernel;

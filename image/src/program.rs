@@ -115,19 +115,23 @@ pub(crate) fn run(mut command: Command, task: &Task) -> Result<()> {
 
     let mut tail = VecDeque::new();
     for line in BufReader::new(reader).split(b'\n').map_while(io::Result::ok) {
-        let line = String::from_utf8_lossy(&line);
-        let line = line.trim().rsplit('\r').next().unwrap_or_default();
-        if !line.is_empty() {
-            task.detail(line);
-            if tail.len() == TAIL_LINES {
-                tail.pop_front();
-            }
-            tail.push_back(line.to_owned());
-        }
+        note(&String::from_utf8_lossy(&line), task, &mut tail);
     }
     let status = child.wait().at("wait for", &program)?;
     watchdog.dismiss();
     check(&program, status, &Vec::from(tail).join("\n"))
+}
+
+/// Shows a line that a program has printed, and keeps it if it is among the last.
+pub(crate) fn note(line: &str, task: &Task, tail: &mut VecDeque<String>) {
+    let line = line.trim().rsplit('\r').next().unwrap_or_default();
+    if !line.is_empty() {
+        task.detail(line);
+        if tail.len() == TAIL_LINES {
+            tail.pop_front();
+        }
+        tail.push_back(line.to_owned());
+    }
 }
 
 /// Runs a command to its end, and returns its standard output.
@@ -137,7 +141,7 @@ pub(crate) fn output(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-fn check(program: &Path, status: ExitStatus, output: &str) -> Result<()> {
+pub(crate) fn check(program: &Path, status: ExitStatus, output: &str) -> Result<()> {
     if status.success() {
         return Ok(());
     }

@@ -25,13 +25,16 @@ pub enum ImageRef {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum KernelRef {
-    /// `default`: [`Fast`](Self::Fast) once that is built, else [`Stock`](Self::Stock).
+    /// `default`: [`Fast`](Self::Fast) once that is built, else [`Stock`](Self::Stock), or on macOS
+    /// [`Kata`](Self::Kata).
     #[default]
     Default,
     /// `fast`: the kernel that [`Cache::build_kernel`](crate::Cache::build_kernel) makes.
     Fast,
     /// `stock`: Debian's cloud kernel.
     Stock,
+    /// `kata`: the arm64 kernel that Kata Containers publishes, which needs no apt.
+    Kata,
     /// An ELF `vmlinux` or a bzImage, or on arm64 an `Image`. Text is a path if it has a `/` or
     /// names a file.
     Path(PathBuf),
@@ -85,13 +88,14 @@ impl FromStr for KernelRef {
             "default" => Ok(Self::Default),
             "fast" => Ok(Self::Fast),
             "stock" => Ok(Self::Stock),
+            "kata" => Ok(Self::Kata),
             _ if text.starts_with("https://") || text.starts_with("http://") => {
                 Ok(Self::Url(text.into()))
             }
             _ if text.contains('/') || Path::new(text).is_file() => Ok(Self::Path(text.into())),
             _ => Err(Error::InvalidReference {
                 reference: text.into(),
-                reason: "a kernel is `fast`, `stock`, a path or a URL",
+                reason: "a kernel is `fast`, `stock`, `kata`, a path or a URL",
             }),
         }
     }
@@ -103,6 +107,7 @@ impl fmt::Display for KernelRef {
             Self::Default => f.pad("default"),
             Self::Fast => f.pad("fast"),
             Self::Stock => f.pad("stock"),
+            Self::Kata => f.pad("kata"),
             Self::Path(path) => write_path(path, f),
             Self::Url(url) => f.pad(url),
         }

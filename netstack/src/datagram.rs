@@ -93,7 +93,9 @@ impl Datagrams {
 
     fn frame(&self, datagram: &[u8]) -> Option<Vec<u8>> {
         match self.key.protocol {
-            Protocol::Icmp => packet::echo_reply(self.key, sys::icmp_message(datagram)?),
+            Protocol::Icmp => {
+                packet::echo_reply(self.key, sys::icmp_message(datagram, self.key.guest_port)?)
+            }
             _ => packet::udp_reply(self.key, datagram),
         }
     }
@@ -115,6 +117,7 @@ fn connect(protocol: Protocol, peer: SocketAddr) -> io::Result<UdpSocket> {
             _ => error,
         }
     })?;
+    sys::widen(&socket);
     socket.set_nonblocking(true)?;
     socket.connect(&peer.into())?;
     Ok(UdpSocket::from_std(socket.into()))

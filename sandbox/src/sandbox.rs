@@ -170,13 +170,19 @@ impl Sandbox {
     /// A keeper may end at any moment, which is the same as there being none.
     pub(crate) fn unless_gone<T>(&self, outcome: io::Result<T>) -> Result<Option<T>, Error> {
         use io::ErrorKind::{
-            BrokenPipe, ConnectionRefused, ConnectionReset, NotFound, UnexpectedEof, WouldBlock,
+            BrokenPipe, ConnectionRefused, ConnectionReset, NotConnected, NotFound, UnexpectedEof,
+            WouldBlock,
         };
         match outcome {
             Err(error)
                 if matches!(
                     error.kind(),
-                    NotFound | ConnectionRefused | ConnectionReset | BrokenPipe | UnexpectedEof
+                    NotFound
+                        | ConnectionRefused
+                        | ConnectionReset
+                        | NotConnected
+                        | BrokenPipe
+                        | UnexpectedEof
                 ) =>
             {
                 Ok(None)

@@ -8,9 +8,10 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
+use std::thread;
 use std::time::Duration;
 
-use rustix::io::retry_on_intr;
+use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage,
     SendFlags,
@@ -23,21 +24,29 @@ use crate::sys;
 
 /// Room for the longest command line, with every byte spelt as a number.
 const MAX_MESSAGE: usize = 16 << 20;
-const MAX_FDS: usize = 3;
+/// Three streams and a receipt.
+const MAX_FDS: usize = 4;
 
 /// Any thread may send; one at a time may receive.
 pub(crate) struct Connection {
     stream: UnixStream,
     sending: Mutex<()>,
+    /// Descriptors are followed by one from [`hold_until_received`].
+    has_receipts: bool,
 }
 
 impl Connection {
     pub(crate) fn new(stream: impl Into<OwnedFd>) -> Self {
-        Self { stream: stream.into().into(), sending: Mutex::default() }
+        let has_receipts = sys::LOSES_SOCKETS_IN_FLIGHT;
+        Self { stream: stream.into().into(), sending: Mutex::default(), has_receipts }
     }
 
     pub(crate) fn set_timeout(&self, timeout: Duration) -> io::Result<()> {
-        self.stream.set_read_timeout(Some(timeout))
+        match self.stream.set_read_timeout(Some(timeout)) {
+            // macOS refuses once the other end has hung up, when no read can wait anyway.
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     pub(crate) fn send(&self, message: &impl Serialize) -> io::Result<()> {
@@ -53,9 +62,12 @@ impl Connection {
         let frame =
             [&u32::try_from(body.len()).map_err(io::Error::other)?.to_le_bytes()[..], &body]
                 .concat();
+        let needs_receipt = self.has_receipts && !fds.is_empty();
+        let receipt = needs_receipt.then(|| hold_until_received(fds)).transpose()?;
+        let fds: Vec<_> = fds.iter().copied().chain(receipt.as_ref().map(AsFd::as_fd)).collect();
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
         let mut ancillary = SendAncillaryBuffer::new(&mut space);
-        if !fds.is_empty() && !ancillary.push(SendAncillaryMessage::ScmRights(fds)) {
+        if !fds.is_empty() && !ancillary.push(SendAncillaryMessage::ScmRights(&fds)) {
             return Err(io::ErrorKind::InvalidInput.into());
         }
         let _turn = self.sending.locked();
@@ -87,6 +99,12 @@ impl Connection {
                 fds.extend(rights);
             }
         }
+        if self.has_receipts {
+            fds.pop();
+        }
+        if sys::RECEIVE_FLAGS.is_empty() {
+            fds.iter().try_for_each(|fd| fcntl_setfd(fd, FdFlags::CLOEXEC))?;
+        }
         (&self.stream).read_exact(&mut prefix[received.bytes..])?;
         let len = u32::from_le_bytes(prefix) as usize;
         if len > MAX_MESSAGE {
@@ -113,8 +131,54 @@ impl Connection {
     }
 }
 
+/// Keeps `fds` open in this process until the result, which goes with them, has been closed by
+/// their receiver, or by its death.
+fn hold_until_received(fds: &[BorrowedFd<'_>]) -> io::Result<OwnedFd> {
+    let held = fds.iter().map(BorrowedFd::try_clone_to_owned).collect::<io::Result<Vec<_>>>()?;
+    let (mut closed, receipt) = io::pipe()?;
+    thread::Builder::new().name("receipt".into()).spawn(move || {
+        let _ = io::copy(&mut closed, &mut io::sink());
+        drop(held);
+    })?;
+    Ok(receipt.into())
+}
+
 impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.stream.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PATIENCE: Duration = Duration::from_secs(60);
+
+    #[test]
+    fn a_socket_is_held_until_its_receipt_is_closed() {
+        let (mut near, far) = UnixStream::pair().unwrap();
+        near.set_read_timeout(Some(Duration::from_millis(50))).unwrap();
+        let receipt = hold_until_received(&[far.as_fd()]).unwrap();
+        drop(far);
+        assert_eq!(near.read(&mut [0]).unwrap_err().kind(), io::ErrorKind::WouldBlock);
+        near.set_read_timeout(Some(PATIENCE)).unwrap();
+        drop(receipt);
+        assert_eq!(near.read(&mut [0]).unwrap(), 0);
+    }
+
+    #[test]
+    fn the_receiver_gets_the_descriptors_and_never_the_receipt() {
+        let [sender, receiver] = <[_; 2]>::from(UnixStream::pair().unwrap())
+            .map(|end| Connection { has_receipts: true, ..Connection::new(end) });
+        let (mut near, far) = UnixStream::pair().unwrap();
+        near.set_read_timeout(Some(PATIENCE)).unwrap();
+        sender.send_with(&1, &[far.as_fd(); 3]).and_then(|()| sender.send(&2)).unwrap();
+        drop(far);
+        for expected in [(1, 3), (2, 0)] {
+            let (number, fds) = receiver.receive_with::<u8>().unwrap();
+            assert_eq!((number, fds.len()), expected);
+        }
+        assert_eq!(near.read(&mut [0]).unwrap(), 0);
     }
 }

@@ -18,7 +18,8 @@ fn processes(sandbox: &serde_json::Value) -> Vec<u64> {
             .is_ok_and(|status| status.contains(&format!("\nPPid:\t{worker}\n")))
     };
     let children = fs::read_dir("/proc")
-        .unwrap()
+        .into_iter()
+        .flatten()
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
         .filter(parent);
     [sandbox["keeper_pid"].as_u64().unwrap(), worker].into_iter().chain(children).collect()

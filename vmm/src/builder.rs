@@ -105,7 +105,8 @@ impl Builder {
         self
     }
 
-    /// `fast`, `stock`, a path or a URL. The default is `fast` once it is built, else `stock`.
+    /// `fast`, `stock`, `kata`, a path or a URL. The default is `fast` once it is built, else
+    /// `stock`, or on macOS `kata`.
     pub fn kernel(mut self, reference: impl Into<String>) -> Self {
         self.kernel = Source::Reference(reference.into());
         self

@@ -31,6 +31,7 @@ mod file;
 mod forward;
 mod idle;
 mod initramfs;
+mod installer;
 mod locale;
 mod network;
 mod process;

@@ -7,15 +7,8 @@ use std::{env, fs};
 use clawk_guest::protocol::ToGuest;
 use clawk_guest::{ALL_CERTIFICATES, EXTRA_CERTIFICATES};
 
-use crate::{Error, Vm};
+use crate::{Error, Vm, sys};
 
-/// Where Debian, Red Hat, Arch and SUSE have an administrator put certificates.
-const ADDED: [&str; 4] = [
-    "/usr/local/share/ca-certificates",
-    "/etc/pki/ca-trust/source/anchors",
-    "/etc/ca-certificates/trust-source/anchors",
-    "/etc/pki/trust/anchors",
-];
 /// How a user adds some without root.
 const VARIABLES: [&str; 5] = [
     "SSL_CERT_FILE",
@@ -46,10 +39,7 @@ impl Vm {
 /// `SSL_CERT_FILE` add to it, as PEM for [`Vm::trust`]. A company's proxy or mirror needs them.
 pub fn host_certificates() -> String {
     let read = |path: &Path| fs::read_to_string(path).unwrap_or_default();
-    let mut found = BTreeSet::new();
-    for file in ADDED.into_iter().flat_map(|folder| files(folder.as_ref(), 2)) {
-        found.extend(certificates(&read(&file)));
-    }
+    let mut found = BTreeSet::from_iter(certificates(&sys::added_certificates()));
     let named = VARIABLES.into_iter().filter_map(env::var_os).map(PathBuf::from);
     let named: BTreeSet<_> = named.filter(|path| path != Path::new(ALL_CERTIFICATES)).collect();
     if !named.is_empty() {
@@ -62,22 +52,16 @@ pub fn host_certificates() -> String {
     found.into_iter().collect()
 }
 
-fn files(folder: &Path, depth: u8) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    paths
-        .flat_map(
-            |path| if depth > 0 && path.is_dir() { files(&path, depth - 1) } else { vec![path] },
-        )
-        .collect()
-}
-
 /// Each certificate, and nothing else: a file may hold a private key too.
 fn certificates(pem: &str) -> impl Iterator<Item = String> {
     let bodies = pem.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0));
-    bodies.filter(|body| !body.contains('-')).map(|body| {
-        let lines: Vec<_> = body.split_whitespace().collect();
-        format!("{BEGIN}\n{}\n{END}\n", lines.join("\n"))
-    })
+    bodies.filter(|body| !body.contains('-')).map(armour)
+}
+
+/// Makes PEM of a certificate's lines of base64.
+pub(crate) fn armour(body: &str) -> String {
+    let lines: Vec<_> = body.split_whitespace().collect();
+    format!("{BEGIN}\n{}\n{END}\n", lines.join("\n"))
 }
 
 #[cfg(test)]

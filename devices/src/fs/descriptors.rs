@@ -4,18 +4,17 @@
 //! depends on its descriptor.
 
 use std::collections::BTreeMap;
-use std::os::fd::OwnedFd;
-use std::sync::Arc;
 
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
 use super::Result;
 use super::nodes::NodeId;
+use super::sys::Handle;
 
 #[derive(Clone)]
 pub struct Held {
-    pub file: Arc<OwnedFd>,
+    pub file: Handle,
     pub writable: bool,
 }
 

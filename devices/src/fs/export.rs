@@ -9,6 +9,7 @@ use super::hidden::{Hidden, Pattern};
 use super::name::{Name, fold};
 use super::pinned::Pinned;
 use super::stat::FILE;
+use super::sys;
 
 /// Whom the guest sees as the owner of every file. On the host they belong to the host's user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +46,11 @@ impl Export {
         })?;
         let open = || -> io::Result<Self> {
             let path = host_folder.canonicalize()?;
+            if sys::SIDE_DOORS.iter().any(|door| path.starts_with(door)) {
+                return Err(invalid(
+                    "other folders have a second path there; use their first".into(),
+                ));
+            }
             let (root, hidden, mount_points) = (Pinned::root(&path)?, Vec::new(), Vec::new());
             Ok(Self {
                 name,

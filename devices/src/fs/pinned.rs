@@ -4,19 +4,18 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::sync::Arc;
 
-use rustix::fs::{self, AtFlags, Dir, Mode, OFlags};
+use rustix::fs::{self, AtFlags, Dir, OFlags};
 use rustix::io::Errno;
 
 use super::name::Name;
 use super::stat::{FILE, SET_ID, Stat};
-use super::sys::{self, Volume};
+use super::sys::{self, Handle, Volume};
 use super::{Result, errno};
 
 #[derive(Clone, Debug)]
 pub struct Pinned {
-    pub fd: Arc<OwnedFd>,
+    pub fd: Handle,
     pub stat: Stat,
     volume: Volume,
     /// Whether its permissions may be widened for a moment.
@@ -26,13 +25,13 @@ pub struct Pinned {
 impl Pinned {
     /// Pins a folder that the host chose.
     pub fn root(path: &Path) -> Result<Self> {
-        let fd = Arc::new(sys::open_root(path)?);
+        let fd = Handle::from(sys::open_root(path)?);
         let volume = Volume::of(&fd)?;
         Ok(Self { stat: volume.stat(&fd)?, fd, volume, pliable: true })
     }
 
     /// Wraps `fd`, which was found by way of this folder.
-    pub fn wrap(&self, fd: impl Into<Arc<OwnedFd>>) -> Result<Self> {
+    pub fn wrap(&self, fd: impl Into<Handle>) -> Result<Self> {
         let fd = fd.into();
         Ok(Self { stat: self.volume.stat(&fd)?, fd, ..*self })
     }
@@ -73,14 +72,25 @@ impl Pinned {
     }
 
     pub fn pin(&self, name: &Name) -> Result<Self> {
-        self.wrap(self.insist(|| sys::pin(&self.fd, name))?)
+        self.wrap(self.insist(|| sys::pin(&self.fd, name))?).and_then(Self::entered)
+    }
+
+    /// Some hosts cannot work in a folder before they have opened it, for which it must be readable.
+    fn entered(self) -> Result<Self> {
+        if sys::is_open(&self.fd) || !self.stat.is_folder() {
+            return Ok(self);
+        }
+        match self.insist(|| sys::reopen(&self.fd, false)) {
+            Ok(fd) => self.wrap(fd),
+            Err(_) => Ok(self),
+        }
     }
 
     /// Pins the folder that `path` leads to from this one, by way of no link.
     pub fn descend(&self, path: &[Name]) -> Result<Self> {
         match path {
             [] => self.wrap(self.fd.clone()),
-            _ => self.wrap(sys::pin_folder(&self.fd, path)?),
+            _ => self.wrap(sys::pin_folder(&self.fd, path)?).and_then(Self::entered),
         }
     }
 
@@ -95,9 +105,7 @@ impl Pinned {
     /// Makes the file `name`, which must not exist, and opens it for reading and writing.
     pub fn create(&self, name: &Name, permissions: u32) -> Result<OwnedFd> {
         let flags = OFlags::CREATE | OFlags::EXCL | OFlags::RDWR | OFlags::CLOEXEC;
-        self.insist(|| {
-            fs::openat(&self.fd, name.as_bytes(), flags, Mode::from_raw_mode(permissions))
-        })
+        self.insist(|| fs::openat(&self.fd, name.as_bytes(), flags, sys::mode(permissions)))
     }
 
     pub fn remove(&self, name: &Name, is_folder: bool) -> Result<()> {

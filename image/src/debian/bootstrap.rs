@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::mirror::{self, Mirror};
 use super::privilege::Privilege;
-use super::{MMDEBSTRAP, SUITE};
+use super::{MMDEBSTRAP, SUITE, in_guest};
 use crate::digest::Kind;
 use crate::disk::{self, Budget, Layer};
 use crate::error::At;
@@ -16,7 +16,7 @@ use crate::progress::Task;
 use crate::region::Region;
 use crate::scratch::Scratch;
 use crate::store::Key;
-use crate::{Error, Image, Progress, Result};
+use crate::{Cache, Error, Image, Progress, Result};
 
 /// What decides the image's content. A change here gives every user a new image.
 const RECIPE: &[&str] = &[
@@ -46,15 +46,23 @@ pub(crate) fn key() -> Key {
 }
 
 pub(crate) fn missing() -> Vec<Error> {
+    if in_guest::base().is_some() {
+        return Vec::new();
+    }
     let mmdebstrap = MMDEBSTRAP.find().and_then(|_| Privilege::find());
     mmdebstrap.err().into_iter().chain(mirror::missing_keyring()).collect()
 }
 
-pub(crate) fn build(shelf: &Path, progress: &dyn Progress) -> Result<Image> {
+pub(crate) fn build(cache: &Cache, shelf: &Path, progress: &dyn Progress) -> Result<Image> {
     missing().into_iter().next().map_or(Ok(()), Err)?;
     let draft = Draft::new(shelf)?;
     let tar = draft.scratch().join("root.tar");
-    install(&tar, &Task::start(progress, "Installing Debian for the default image", None))?;
+    match in_guest::base() {
+        Some(base) => in_guest::install(cache, &base, RECIPE, &tar, progress)?,
+        None => {
+            install(&tar, &Task::start(progress, "Installing Debian for the default image", None))?
+        }
+    }
 
     let tar = Region::open(&tar)?;
     let task = Task::start(progress, "Reading the layers", Some(tar.len()));

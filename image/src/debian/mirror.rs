@@ -47,7 +47,7 @@ impl Mirror {
         Self::from_targets(&program::output(&mut command).ok()?)
     }
 
-    fn from_targets(targets: &str) -> Option<Self> {
+    pub fn from_targets(targets: &str) -> Option<Self> {
         let labelled = |label| {
             targets.lines().filter_map(|line| line.strip_prefix(label)).find_map(web_address)
         };

@@ -3,6 +3,7 @@
 mod arch;
 pub(crate) mod custom;
 pub(crate) mod fast;
+pub(crate) mod kata;
 mod modules;
 mod source;
 pub(crate) mod stock;
@@ -54,7 +55,7 @@ impl Kernel {
         &self.manifest.id
     }
 
-    /// `fast`, `stock` or `custom`.
+    /// `fast`, `stock`, `kata` or `custom`.
     pub fn name(&self) -> &str {
         &self.manifest.details.name
     }

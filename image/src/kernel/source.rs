@@ -17,7 +17,7 @@ pub(super) const TAR: Program = Program { name: "tar", package: "tar" };
 
 const UPSTREAM_URL: &str = "https://cdn.kernel.org/pub/linux/kernel/v6.x/linux-6.12.114.tar.xz";
 const UPSTREAM_SHA256: &str = "7a8589912bd7a8adb07fed074283652cf482a35facef8954554654f0154b4af3";
-const MAX_TARBALL: u64 = 256 << 20;
+const MAX_TARBALL: u64 = 1 << 30;
 /// In the order in which they are read.
 const LICENCES: [&str; 3] =
     ["COPYING", "LICENSES/preferred/GPL-2.0", "LICENSES/exceptions/Linux-syscall-note"];
@@ -73,8 +73,9 @@ fn digest(path: &Path) -> Result<Digest> {
     Hashing::new(Region::open(path)?, Kind::Sha256).finish().at("read", path)
 }
 
-fn download(url: &str, sha256: &str, scratch: &Path, task: &Task) -> Result<PathBuf> {
-    let path = scratch.join("linux.tar.xz");
+/// Fetches an archive into `scratch`, and checks its digest.
+pub(super) fn download(url: &str, sha256: &str, scratch: &Path, task: &Task) -> Result<PathBuf> {
+    let path = scratch.join("archive");
     let file = File::create(&path).at("create", &path)?;
     let client = http::Client::new();
     http::download(url, &file, MAX_TARBALL, task, |headers| client.get(url, headers))?;

@@ -5,8 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use rustix::fs::{FallocateFlags, MemfdFlags, SeekFrom, fallocate, memfd_create, seek};
-use rustix::io::Errno;
+use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
 use rustix::mm::{Advice, madvise};
 
 /// The bits of a page that is present or swapped (`admin-guide/mm/pagemap.rst`).
@@ -21,17 +20,6 @@ pub(crate) fn punch_hole(file: &File, offset: u64, len: u64) -> io::Result<()> {
     Ok(fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, len)?)
 }
 
-/// The parts of a file that are no holes.
-pub(crate) fn data_in(file: &File) -> io::Result<Vec<Range<u64>>> {
-    let mut ranges: Vec<Range<u64>> = Vec::new();
-    loop {
-        match seek(file, SeekFrom::Data(ranges.last().map_or(0, |last| last.end))) {
-            Err(Errno::NXIO) => return Ok(ranges),
-            start => ranges.push(start?..seek(file, SeekFrom::Hole(start?))?),
-        }
-    }
-}
-
 /// The parts of a mapping that have pages, counted from its start.
 pub(crate) fn touched(address: u64, len: u64) -> io::Result<Vec<Range<u64>>> {
     let (map, page) = (File::open("/proc/self/pagemap")?, rustix::param::page_size() as u64);
@@ -42,10 +30,7 @@ pub(crate) fn touched(address: u64, len: u64) -> io::Result<Vec<Range<u64>>> {
         for (index, _) in
             entries.filter(|(_, entry)| u64::from_ne_bytes(**entry) & PRESENT_OR_SWAPPED != 0)
         {
-            match ranges.last_mut() {
-                Some(last) if last.end == index * page => last.end += page,
-                _ => ranges.push(index * page..(index + 1) * page),
-            }
+            super::add_page(&mut ranges, index, page);
         }
     }
     Ok(ranges)

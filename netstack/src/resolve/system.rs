@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs, UdpSocket};
 use std::time::{Duration, Instant};
 
 use dns_lookup::{AddrInfoHints, LookupErrorKind, SockType};
@@ -10,6 +10,7 @@ use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query, ResponseCode}
 use hickory_proto::rr::Name;
 
 use super::{Address, ResolveError, Resolver};
+use crate::sys;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// The size that avoids IP fragmentation on nearly every path.
@@ -40,7 +41,9 @@ impl Resolver for SystemResolver {
     fn records(&self, name: &str, record_type: u16) -> Result<Vec<u8>, ResolveError> {
         let query = query(name, record_type).map_err(failed)?;
         let mut outcome = Err(io::ErrorKind::NotFound.into());
-        for server in name_servers() {
+        for server in
+            name_servers(&std::fs::read_to_string(sys::resolver_file(name)).unwrap_or_default())
+        {
             outcome = ask(server, &query);
             if outcome.is_ok() {
                 break;
@@ -54,16 +57,22 @@ fn failed(error: io::Error) -> ResolveError {
     ResolveError::Failed(error.to_string())
 }
 
-/// As resolv.conf(5) has it: the first three, or else the local machine.
-fn name_servers() -> Vec<SocketAddr> {
-    let config = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
-    let server =
-        |line: &str| line.strip_prefix("nameserver")?.split_whitespace().next()?.parse().ok();
-    let mut servers: Vec<IpAddr> = config.lines().filter_map(server).take(3).collect();
+/// As resolv.conf(5) has it: the first three, or else the local machine. macOS adds `port`.
+fn name_servers(config: &str) -> Vec<SocketAddr> {
+    let values = |key| {
+        config.lines().filter_map(move |line| line.strip_prefix(key)?.split_whitespace().next())
+    };
+    let port = values("port").find_map(|port| port.parse().ok()).unwrap_or(53);
+    // Only the system can turn the zone of a link-local address, as in `fe80::1%en0`, into a number.
+    let is_address =
+        |text: &&str| text.split('%').next().is_some_and(|ip| ip.parse::<IpAddr>().is_ok());
+    let server = |text: &str| (text, port).to_socket_addrs().ok()?.next();
+    let mut servers: Vec<_> =
+        values("nameserver").filter(is_address).filter_map(server).take(3).collect();
     if servers.is_empty() {
-        servers.push(Ipv4Addr::LOCALHOST.into());
+        servers.push((Ipv4Addr::LOCALHOST, port).into());
     }
-    servers.into_iter().map(|ip| SocketAddr::new(ip, 53)).collect()
+    servers
 }
 
 fn query(name: &str, record_type: u16) -> io::Result<Message> {
@@ -122,4 +131,18 @@ fn ask_by_tcp(server: SocketAddr, request: &[u8]) -> io::Result<Vec<u8>> {
     let mut reply = vec![0; u16::from_be_bytes(len).into()];
     stream.read_exact(&mut reply)?;
     Ok(reply)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn servers_may_have_a_zone_and_a_port_but_no_name() {
+        let servers =
+            |config| name_servers(config).iter().map(|s| s.to_string()).collect::<Vec<_>>();
+        let config = "# port 1\nnameserver localhost\nnameserver fe80::1%1\nnameserver 192.0.2.1";
+        assert_eq!(servers(config), ["[fe80::1%1]:53", "192.0.2.1:53"]);
+        assert_eq!(servers("port 5353"), ["127.0.0.1:5353"]);
+    }
 }

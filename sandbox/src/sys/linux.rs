@@ -1,11 +1,9 @@
 //! Sockets in deep folders, a clean start for a daemon, and the host's memory.
 
 use std::ffi::CStr;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
@@ -13,26 +11,16 @@ use std::process::Command;
 use rustix::net::RecvFlags;
 
 pub(crate) const RECEIVE_FLAGS: RecvFlags = RecvFlags::CMSG_CLOEXEC;
+pub(crate) const LOSES_SOCKETS_IN_FLIGHT: bool = false;
 
 /// A socket's address holds 108 bytes, so its folder is named by a descriptor.
-fn at_short_path<T>(
+pub(super) fn at_short_path<T>(
     folder: &Path,
     name: &str,
     action: impl FnOnce(String) -> io::Result<T>,
 ) -> io::Result<T> {
     let folder = File::open(folder)?;
     action(format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()))
-}
-
-pub(crate) fn listen(folder: &Path, name: &str) -> io::Result<UnixListener> {
-    let listener = at_short_path(folder, name, UnixListener::bind)?;
-    // Until now, the private folder around it has kept others out.
-    fs::set_permissions(folder.join(name), Permissions::from_mode(0o600))?;
-    Ok(listener)
-}
-
-pub(crate) fn connect(folder: &Path, name: &str) -> io::Result<UnixStream> {
-    at_short_path(folder, name, UnixStream::connect)
 }
 
 /// Closes every descriptor but the standard three. One that the user's shell leaked to us, such
@@ -51,6 +39,10 @@ pub(crate) fn available_memory() -> Option<u64> {
     let text = fs::read_to_string("/proc/meminfo").ok()?;
     let kibibytes = text.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
     kibibytes.trim_end_matches("kB").trim().parse::<u64>().ok()?.checked_mul(1024)
+}
+
+pub(crate) fn max_descriptors(hard_limit: Option<u64>) -> Option<u64> {
+    hard_limit
 }
 
 /// A command for this very program, even if an upgrade has replaced its file since.

@@ -1,9 +1,29 @@
 //! What differs between host operating systems.
 
-#[cfg(target_os = "linux")]
-mod linux;
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(target_os = "macos", path = "macos.rs")]
+mod host;
+#[cfg(any(target_os = "macos", test))]
+mod short_path;
 
-#[cfg(target_os = "linux")]
-pub(crate) use linux::{
-    RECEIVE_FLAGS, available_memory, close_inherited, connect, listen, name_process, this_program,
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+
+pub(crate) use host::{
+    LOSES_SOCKETS_IN_FLIGHT, RECEIVE_FLAGS, available_memory, close_inherited, max_descriptors,
+    name_process, this_program,
 };
+
+pub(crate) fn listen(folder: &Path, name: &str) -> io::Result<UnixListener> {
+    let listener = host::at_short_path(folder, name, UnixListener::bind)?;
+    // Until now, the private folder around it has kept others out.
+    fs::set_permissions(folder.join(name), Permissions::from_mode(0o600))?;
+    Ok(listener)
+}
+
+pub(crate) fn connect(folder: &Path, name: &str) -> io::Result<UnixStream> {
+    host::at_short_path(folder, name, UnixStream::connect)
+}

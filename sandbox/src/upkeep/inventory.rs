@@ -135,7 +135,7 @@ impl Home {
     }
 
     pub(super) fn kernels(&self, cache: &Cache) -> Result<Vec<Item>, Error> {
-        let defaults: Vec<_> = [KernelRef::Fast, KernelRef::Stock]
+        let defaults: Vec<_> = [KernelRef::Fast, KernelRef::Stock, KernelRef::Kata]
             .iter()
             .filter_map(|name| Some(cache.cached_kernel(name)?.id().to_owned()))
             .collect();

@@ -2,6 +2,7 @@
 
 mod debug;
 mod host_tools;
+mod installer;
 mod upkeep;
 
 use std::fs;

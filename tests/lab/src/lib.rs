@@ -20,6 +20,9 @@ mod machine;
 mod name_server;
 mod server;
 mod ssh;
+#[cfg_attr(target_os = "linux", path = "sys/linux.rs")]
+#[cfg_attr(target_os = "macos", path = "sys/macos.rs")]
+mod sys;
 mod tap;
 
 use std::io::{BufRead, BufReader, Write};

@@ -1,31 +1,24 @@
 //! A network namespace with its own name configuration.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs;
+use std::io::Write;
 use std::marker::PhantomData;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::PermissionsExt;
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::thread;
 
-use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_change};
-use rustix::thread::{UnshareFlags, move_into_link_name_space, unshare_unsafe};
 use tempfile::TempDir;
+
+use crate::sys::{Namespaces, isolate};
 
 /// A network and a mount namespace, with loopback up and private copies of `/etc/hosts`,
 /// `/etc/resolv.conf` and `/etc/nsswitch.conf`. Every other file is the real machine's.
 pub struct Machine {
     namespaces: Arc<Namespaces>,
     etc: TempDir,
-}
-
-struct Namespaces {
-    network: File,
-    mounts: File,
 }
 
 /// Keeps a thread on a machine.
@@ -46,7 +39,7 @@ impl Machine {
             ("nsswitch.conf", format!("{}\nhosts: files dns\n", others.join("\n"))),
         ];
         let namespaces = on_own_thread(|| isolate(etc.path(), &files))
-            .expect("make network and mount namespaces (these tests must run as root)");
+            .expect("make network and mount namespaces (these tests must run on Linux, as root)");
         let machine = Self { namespaces: Arc::new(namespaces), etc };
         machine.ip("link set lo up");
         machine
@@ -109,49 +102,6 @@ impl Drop for Visit {
     fn drop(&mut self) {
         self.home.join().expect("leave the lab");
     }
-}
-
-impl Namespaces {
-    fn current() -> io::Result<Self> {
-        let open = |kind| File::open(format!("/proc/thread-self/ns/{kind}"));
-        Ok(Self { network: open("net")?, mounts: open("mnt")? })
-    }
-
-    fn join(&self) -> io::Result<()> {
-        // Joining a mount namespace resets the working directory, which must not be shared.
-        let mut path = [0u8; libc::PATH_MAX as usize];
-        // SAFETY: the length is that of the buffer.
-        let has_path = !unsafe { libc::getcwd(path.as_mut_ptr().cast(), path.len()) }.is_null();
-        // SAFETY: the descriptor table stays shared.
-        unsafe { unshare_unsafe(UnshareFlags::FS) }?;
-        move_into_link_name_space(self.network.as_fd(), None)?;
-        move_into_link_name_space(self.mounts.as_fd(), None)?;
-        if has_path && let Ok(path) = std::ffi::CStr::from_bytes_until_nul(&path) {
-            rustix::process::chdir(path)?;
-        }
-        Ok(())
-    }
-}
-
-fn isolate(etc: &Path, files: &[(&str, String)]) -> io::Result<Namespaces> {
-    // SAFETY: the descriptor table stays shared.
-    unsafe { unshare_unsafe(UnshareFlags::NEWNET | UnshareFlags::NEWNS) }?;
-    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
-    for (name, text) in files {
-        let (ours, theirs) = (etc.join(name), Path::new("/etc").join(name));
-        fs::write(&ours, text)?;
-        fs::set_permissions(&ours, fs::Permissions::from_mode(0o644))?;
-        if !theirs.exists() {
-            // A bind mount needs something to cover, and an empty file means what no file does.
-            File::create(&theirs)?;
-        }
-        mount_bind(&ours, &theirs)?;
-    }
-    // The C library would ask the real machine's caching daemon first.
-    if Path::new("/var/run/nscd").is_dir() {
-        mount("tmpfs", "/var/run/nscd", "tmpfs", MountFlags::empty(), None)?;
-    }
-    Namespaces::current()
 }
 
 fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {

@@ -2,8 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
 
 pub(crate) const NAME: &str = "eth0";
 /// `struct virtio_net_hdr`.
@@ -14,26 +12,7 @@ pub(crate) struct Tap(pub(crate) File);
 impl Tap {
     /// Makes the device in the calling thread's network namespace.
     pub(crate) fn create() -> io::Result<Self> {
-        let mut options = File::options();
-        let file =
-            options.read(true).write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun")?;
-        // SAFETY: `ifreq` is plain data, for which all zeroes are valid.
-        let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-        for (slot, byte) in request.ifr_name.iter_mut().zip(NAME.bytes()) {
-            *slot = libc::c_char::from_ne_bytes([byte]);
-        }
-        let flags = libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR;
-        request.ifr_ifru.ifru_flags = flags.try_into().map_err(io::Error::other)?;
-        // SAFETY: the first call takes an `ifreq`, which outlives it, and the second takes flags.
-        let failed = unsafe {
-            libc::ioctl(file.as_raw_fd(), libc::TUNSETIFF, &mut request) < 0
-                || libc::ioctl(
-                    file.as_raw_fd(),
-                    libc::TUNSETOFFLOAD,
-                    libc::c_ulong::from(libc::TUN_F_CSUM),
-                ) < 0
-        };
-        if failed { Err(io::Error::last_os_error()) } else { Ok(Self(file)) }
+        crate::sys::open_tap(NAME).map(Self)
     }
 
     pub(crate) fn read(&self, frame: &mut [u8]) -> Option<usize> {

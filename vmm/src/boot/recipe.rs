@@ -58,6 +58,7 @@ impl Recipe {
         let (memory, policy) = (check_shape(builder)?, policy(builder)?);
         let cache = builder.cache.take().map_or_else(Cache::from_env, Ok)?;
         let provider = builder.provider.select(&cache)?.provider;
+        let cache = cache.with_installer(provider);
         let image = match &builder.image {
             Source::Default => cache.image(&Default::default())?,
             Source::Reference(text) => cache.image(&text.parse()?)?,

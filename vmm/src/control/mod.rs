@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::io::{self, BufReader};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::sync::mpsc::Receiver;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
@@ -26,6 +26,7 @@ use crate::Error;
 use crate::console::inert;
 
 const MAX_CLOCK_ERROR: Duration = Duration::from_millis(250);
+const CLOCK_CHECK: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 struct Table {
@@ -73,11 +74,22 @@ impl Control {
     }
 
     /// Tells the guest of each ring of the file server's bell. That takes a thread, because the
-    /// guest may be waiting for the file server before it reads on.
+    /// guest may be waiting for the file server before it reads on. It also sets the guest's clock
+    /// when the host has slept, for the sake of the commands that run already.
     pub(crate) fn announce_changes(self: &Arc<Self>, rings: Receiver<()>) -> io::Result<()> {
         let control = self.clone();
-        let announce =
-            move || rings.iter().try_for_each(|()| control.send(&ToGuest::SharesChanged));
+        let announce = move || -> Result<(), Error> {
+            loop {
+                match rings.recv_timeout(CLOCK_CHECK) {
+                    Ok(()) => control.send(&ToGuest::SharesChanged)?,
+                    Err(RecvTimeoutError::Timeout) => {}
+                    Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                }
+                if control.clock_has_jumped() {
+                    control.set_clock()?;
+                }
+            }
+        };
         thread::Builder::new().name("doorbell".into()).spawn(announce).map(drop)
     }
 

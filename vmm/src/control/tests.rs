@@ -67,3 +67,13 @@ fn the_guests_clock_is_set_before_a_command_after_the_host_has_slept() {
     );
     assert!(matches!(framing::read(&guest).unwrap(), ToGuest::Open(..)));
 }
+
+#[test]
+fn the_guests_clock_is_set_after_the_host_has_slept_though_no_command_starts() {
+    let (host, guest) = UnixStream::pair().unwrap();
+    let (control, (_bell, rings)) = (Control::start(host).unwrap(), std::sync::mpsc::channel());
+    control.announce_changes(rings).unwrap();
+    control.clock_set.lock().unwrap().0 -= Duration::from_secs(3600);
+    guest.set_read_timeout(Some(CLOCK_CHECK * 30)).unwrap();
+    assert!(matches!(framing::read(&guest).unwrap(), ToGuest::Clock(_)));
+}

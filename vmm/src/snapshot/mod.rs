@@ -25,8 +25,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::disk::DiskState;
 pub(crate) use self::template::Template;
-use crate::Error;
 use crate::error::Context;
+use crate::{Error, sys};
 
 const MAGIC: [u8; 8] = *b"CLAWKSNP";
 const VERSION: u32 = 1;
@@ -179,7 +179,7 @@ impl Snapshot {
         if self.file.metadata().and_then(|file| file.modified()).ok() != Some(self.index.sealed) {
             return Err(unusable("it has been changed"));
         }
-        if ram.file().is_some() {
+        if ram.file().is_some() || !sys::RUNS_ON_MAPPED_FILES {
             return self.copy_into(ram, false);
         }
         let blocks = self.index.extents.iter().flat_map(Ram::blocks_of).collect();

@@ -1,6 +1,6 @@
 //! KVM, with QEMU as the fallback.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use clawk_image::Cache;
@@ -12,6 +12,15 @@ use crate::{Error, Provider};
 
 pub(crate) const NATIVE: Provider = Provider::Kvm;
 
+pub(crate) const RUNS_ON_MAPPED_FILES: bool = true;
+
+/// Where Debian, Red Hat, Arch and SUSE have an administrator put certificates.
+const ADDED: [&str; 4] = [
+    "/usr/local/share/ca-certificates",
+    "/etc/pki/ca-trust/source/anchors",
+    "/etc/ca-certificates/trust-source/anchors",
+    "/etc/pki/trust/anchors",
+];
 const VERDICT_FILE: &str = "kvm-probe-v1";
 
 pub(crate) fn start(provider: Provider, mut config: Config) -> Result<Box<dyn Backend>, Error> {
@@ -70,4 +79,19 @@ pub(crate) fn check_native(cache: &Cache) -> Result<(), String> {
 /// Something that differs for each boot of the host.
 pub(crate) fn boot_id() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}
+
+/// The text of the files in which an administrator has added authorities.
+pub(crate) fn added_certificates() -> String {
+    let files = ADDED.into_iter().flat_map(|folder| files(folder.as_ref(), 2));
+    files.filter_map(|file| fs::read_to_string(file).ok()).collect()
+}
+
+fn files(folder: &Path, depth: u8) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths
+        .flat_map(
+            |path| if depth > 0 && path.is_dir() { files(&path, depth - 1) } else { vec![path] },
+        )
+        .collect()
 }

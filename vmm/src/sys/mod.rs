@@ -1,7 +1,9 @@
-//! The backends that this operating system has.
+//! The backends that this operating system has, and what else differs.
 
-#[cfg(target_os = "linux")]
-mod linux;
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(target_os = "macos", path = "macos.rs")]
+mod host;
 
-#[cfg(target_os = "linux")]
-pub(crate) use linux::{NATIVE, boot_id, check_native, find_qemu, start};
+pub(crate) use host::{
+    NATIVE, RUNS_ON_MAPPED_FILES, added_certificates, boot_id, check_native, find_qemu, start,
+};

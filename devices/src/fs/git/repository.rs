@@ -61,6 +61,7 @@ impl References {
         let xdg = xdg.map(PathBuf::from).or(home.as_ref().map(|home| home.join(".config")));
         let files = [
             Some("/etc/gitconfig".into()),
+            Some("/opt/homebrew/etc/gitconfig".into()),
             xdg.map(|xdg| xdg.join("git/config")),
             home.map(|home| home.join(".gitconfig")),
             env::var_os("GIT_CONFIG_SYSTEM").map(PathBuf::from),

@@ -1,6 +1,6 @@
 //! Making, removing and renaming the entries of folders.
 
-use rustix::fs::{self, Mode, RenameFlags};
+use rustix::fs::{self, RenameFlags};
 use rustix::io::Errno;
 
 use super::Server;
@@ -62,7 +62,7 @@ impl Server {
             New::Folder { mode } => {
                 let (host, permissions) = (&entry.folder.host, safe_permissions(mode, true));
                 if !self.prepare_folder(&entry)? {
-                    let mode = Mode::from_raw_mode(permissions);
+                    let mode = sys::mode(permissions);
                     host.insist(|| fs::mkdirat(&host.fd, name.as_bytes(), mode))?;
                 }
                 finish(host.pin(name)?, FOLDER, permissions)?

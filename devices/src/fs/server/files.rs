@@ -3,8 +3,7 @@
 //! The guest's file handles carry no state. All opens of a node share one host descriptor.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
+use std::os::fd::AsFd;
 
 use rustix::fs::{self, SeekFrom};
 use rustix::io::Errno;
@@ -48,13 +47,13 @@ fn transfer(offset: u64, mut step: impl FnMut(u64) -> io::Result<usize>) -> Resu
 
 impl Server {
     /// The descriptor of the regular file `id`, which is opened if need be.
-    pub(super) fn descriptor(&mut self, id: NodeId, writable: bool) -> Result<Arc<OwnedFd>> {
+    pub(super) fn descriptor(&mut self, id: NodeId, writable: bool) -> Result<sys::Handle> {
         let held = self.descriptors.get(id);
         if let Some(held) = held.filter(|held| held.writable || !writable) {
             return Ok(held.file.clone());
         }
         let is_new = held.is_none();
-        let file = Arc::new(self.pin(id)?.open(writable)?);
+        let file = sys::Handle::from(self.pin(id)?.open(writable)?);
         if self.nodes.get(id)?.opens > 0 {
             if is_new {
                 self.make_room()?;

@@ -12,7 +12,7 @@ use super::Server;
 use crate::fs::nodes::{Link, NodeId, ROOT};
 use crate::fs::stat::Stat;
 use crate::fs::sys::{WatchId, Watcher};
-use crate::fs::{Result, abi};
+use crate::fs::{Export, Result, abi};
 
 /// In seconds.
 pub const FOR_GOOD: u64 = 365 * 24 * 60 * 60;
@@ -30,9 +30,10 @@ pub struct Watches {
 }
 
 impl Watches {
-    pub fn new() -> Self {
+    pub fn new(exports: &[Export]) -> Self {
         let (by_node, by_watch) = Default::default();
-        let watcher = Watcher::new().ok();
+        let watcher =
+            Watcher::new(&exports.iter().map(Export::host_folder).collect::<Vec<_>>()).ok();
         let budget = if watcher.is_some() { Watcher::limit() / 2 } else { 0 };
         Self { watcher, budget, by_node, by_watch, warned: false }
     }

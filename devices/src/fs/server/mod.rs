@@ -97,7 +97,7 @@ impl Server {
             copies: Copies::default(),
             recorder: None,
             is_writing: false,
-            watches: Watches::new(),
+            watches: Watches::new(&exports),
             replay: Replay::default(),
             own_changes: OwnChanges::default(),
             retries: Retries::default(),

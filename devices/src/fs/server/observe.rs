@@ -130,6 +130,7 @@ impl Server {
     fn happened(&mut self, link: Link, event: &Event) {
         let (is_folder, known) = (event.is_folder, self.nodes.child(&link));
         match event.kind {
+            EventKind::Unsure => self.compare(link, None),
             // These have just been looked at.
             EventKind::Written | EventKind::Touched | EventKind::Closed
                 if known.is_some_and(|id| self.own_changes.nodes.contains(&id)) => {}

@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
 
 use rustix::fs::{self, SeekFrom};
 use rustix::io::Errno;
@@ -42,8 +41,8 @@ struct Contents {
 }
 
 impl Contents {
-    fn read(fd: &OwnedFd, budget: &mut u64) -> io::Result<Self> {
-        let file = File::from(fd.try_clone()?);
+    fn read(fd: &sys::Handle, budget: &mut u64) -> io::Result<Self> {
+        let file = File::from(fd.as_fd().try_clone_to_owned()?);
         let mut contents = Self { size: file.metadata()?.len(), extents: Vec::new() };
         let mut end = 0;
         loop {
@@ -149,7 +148,7 @@ impl Server {
         let file = contents.write(beside.map_or_else(sys::memory_file, Ok)?)?;
         sys::set_permissions(&file, safe_permissions(self.nodes.get(id)?.stat.permissions, false))?;
         self.nodes.retire(id);
-        self.descriptors.insert(id, Held { file: Arc::new(file), writable: true });
+        self.descriptors.insert(id, Held { file: file.into(), writable: true });
         Ok(())
     }
 }

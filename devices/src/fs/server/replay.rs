@@ -79,6 +79,8 @@ pub struct Replay {
     pub bell: Option<Box<dyn Fn() + Send>>,
     rung: bool,
     scanning: bool,
+    /// The guest has been given a change, and will ask for the next at once.
+    is_mid_round: bool,
 }
 
 impl Replay {
@@ -156,6 +158,7 @@ impl Replay {
     /// Ends the current change. If it never reached the server, its path may lead through a rename
     /// that the guest has yet to hear of, so it gets one more try after the others.
     pub fn pause(&mut self) {
+        self.is_mid_round = false;
         if let Some((_, Pending { change, is_last_try: false })) = self.backlog.current.take() {
             self.backlog.pending.push_back(Pending { change, is_last_try: true });
         }
@@ -171,6 +174,9 @@ fn player_lease(attr: &Attr, lease: u64) -> u64 {
 impl Server {
     /// Starts the next change, for the guest's thread `pid`. Empty if there is none.
     pub fn next_change(&mut self, pid: u32) -> Vec<u8> {
+        if let Some(watcher) = self.watches.watcher().filter(|_| !self.replay.is_mid_round) {
+            watcher.flush();
+        }
         self.replay.pause();
         self.replay.backlog.active = true;
         // The guest asks before each command, which must see all that the host has done so far.
@@ -193,6 +199,7 @@ impl Server {
             if let Some(paths) = paths.iter().cloned().collect::<Option<Vec<_>>>() {
                 let waiting = u32::try_from(self.replay.backlog.pending.len()).unwrap_or(u32::MAX);
                 self.replay.backlog.current = Some((pid, pending));
+                self.replay.is_mid_round = true;
                 return [&waiting.to_le_bytes()[..], &[letter], &paths.join(&0)].concat();
             }
             if let Change::Moved { from, to, is_folder, .. } = pending.change {

@@ -9,7 +9,6 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use rustix::io::Errno;
 
 use super::Server;
-use crate::fs::Result;
 use crate::fs::abi::EntryOut;
 use crate::fs::git::View;
 use crate::fs::hidden::Progress;
@@ -17,6 +16,7 @@ use crate::fs::name::Name;
 use crate::fs::nodes::{Link, NodeId, ROOT};
 use crate::fs::pinned::Pinned;
 use crate::fs::stat::{FOLDER, Stat};
+use crate::fs::{Result, sys};
 
 /// A folder of an export.
 pub struct Folder {
@@ -25,6 +25,16 @@ pub struct Folder {
     pub path: Vec<Name>,
     pub hiding: Progress,
     pub host: Pinned,
+}
+
+impl Folder {
+    /// On a case-blind volume, no change would be replayed under another spelling than the host's.
+    pub(super) fn unless_alias(&self, link: &Link, mut entry: EntryOut) -> EntryOut {
+        if entry.node != 0 && entry.entry_valid > 0 && sys::is_alias(&self.host.fd, &link.name) {
+            entry.entry_valid = 0;
+        }
+        entry
+    }
 }
 
 /// `ESTALE` makes the guest look the path up afresh and try once more.
@@ -112,7 +122,7 @@ impl Server {
             return self.enter(index, link, self.export(index)?.root.restat()?);
         }
         let folder = self.folder(link.folder)?;
-        self.lookup_in(&folder, link)
+        self.lookup_in(&folder, link).map(|entry| folder.unless_alias(link, entry))
     }
 
     pub(super) fn lookup_in(&mut self, folder: &Folder, link: &Link) -> Result<EntryOut> {

@@ -59,15 +59,17 @@ impl Server {
             return self.lookup(link);
         }
         let folder = self.folder(link.folder)?;
-        match self.holder(&folder, &link.name).and_then(|holder| holder.pin(&link.name)) {
+        let entry = match self.holder(&folder, &link.name).and_then(|holder| holder.pin(&link.name))
+        {
             Ok(file) if file.stat.is_file() => {
                 let entry = self.enter(folder.export, link, file.stat)?;
                 if let Some(retry) = self.retries.0.iter_mut().find(|retry| retry.pid == pid) {
                     retry.found = Some((entry.node, file));
                 }
-                Ok(entry)
+                entry
             }
-            _ => self.lookup_in(&folder, link),
-        }
+            _ => self.lookup_in(&folder, link)?,
+        };
+        Ok(folder.unless_alias(link, entry))
     }
 }

@@ -1,10 +1,18 @@
 //! The calls that differ between hosts.
+//!
+//! Linux has calls of its own. macOS has the `portable` ones, which the feature of that name puts
+//! to the test on Linux.
 
 #[cfg(target_os = "linux")]
+#[cfg_attr(feature = "portable", allow(dead_code))]
 mod linux;
+#[cfg(any(target_os = "macos", feature = "portable"))]
+mod portable;
 
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", not(feature = "portable")))]
 pub use linux::*;
+#[cfg(any(target_os = "macos", feature = "portable"))]
+pub use portable::*;
 
 use super::name::Name;
 
@@ -21,6 +29,7 @@ pub struct Event {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(target_os = "macos", allow(dead_code, reason = "FSEvents tells less"))]
 pub enum EventKind {
     Created,
     Removed,
@@ -32,6 +41,9 @@ pub enum EventKind {
     Closed,
     /// Its metadata changed.
     Touched,
+    /// Something may have happened to it, which only a look can tell.
+    #[cfg_attr(target_os = "linux", allow(dead_code, reason = "inotify always knows"))]
+    Unsure,
     /// The watch has ended, because its file is gone.
     Ended,
     /// Events were dropped.

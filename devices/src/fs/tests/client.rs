@@ -9,7 +9,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use crate::fs::abi::{self, opcode};
 use crate::fs::nodes::ROOT;
-use crate::fs::{Export, Fs, Owner, Result};
+use crate::fs::{Export, Fs, Owner, Result, sys};
 use crate::test_driver::Driver;
 
 pub const AGENT: Owner = Owner { uid: 1234, gid: 5678 };
@@ -115,7 +115,10 @@ impl Client {
         assert_eq!((header.unique, header.len as usize), (7, reply.len()));
         match header.error {
             0 => Ok(body.to_vec()),
-            error => Err(Errno::from_raw_os_error(-error)),
+            error => {
+                let mut known = (1..200).map(Errno::from_raw_os_error);
+                Err(known.find(|&known| sys::guest_errno(known) == -error).unwrap())
+            }
         }
     }
 

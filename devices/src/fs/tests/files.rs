@@ -1,16 +1,20 @@
 //! Ordinary work with files, as root and as other host users.
 
-use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::fs::MetadataExt;
 
 use rustix::io::Errno;
-use rustix::process::{Gid, Uid, geteuid};
-use rustix::thread::{set_thread_res_gid, set_thread_res_uid};
 
 use super::client::{AGENT, Host, READ_WRITE};
 use crate::fs::abi;
 
 /// Runs `test` on a thread that is the host user `uid`.
+#[cfg(target_os = "linux")]
 fn as_host_user(uid: u32, test: impl FnOnce(&Host) + Send) {
+    use std::os::unix::fs::chown;
+
+    use rustix::process::{Gid, Uid, geteuid};
+    use rustix::thread::{set_thread_res_gid, set_thread_res_uid};
+
     assert!(geteuid().is_root(), "this test acts as other users, so it must be run as root");
     let host = Host::new();
     for path in [host.share().parent().unwrap(), &host.share()] {
@@ -26,11 +30,17 @@ fn as_host_user(uid: u32, test: impl FnOnce(&Host) + Send) {
     });
 }
 
+/// A thread has no user of its own here, and the tests are run by an ordinary one.
+#[cfg(target_os = "macos")]
+fn as_host_user(_uid: u32, test: impl FnOnce(&Host) + Send) {
+    test(&Host::new());
+}
+
 #[test]
 fn guest_user_and_guest_root_make_files_that_the_host_user_owns() {
     for host_uid in [501, 1000, 1001] {
         as_host_user(host_uid, |host| {
-            let mut guest = host.client();
+            let (mut guest, host_uid) = (host.client(), rustix::process::geteuid().as_raw());
             for (uid, name) in [(AGENT.uid, "user"), (0, "root")] {
                 guest.uid = uid;
                 let folder = guest.mkdir(guest.top, name, 0o777).unwrap();

@@ -53,9 +53,10 @@ fn the_bell_rings_once_until_the_guest_has_caught_up() {
     for _ in 0..2 {
         for name in ["a", "b"] {
             host.write(name, "text");
+            guest.fs.server.watches.watcher().unwrap().flush();
             guest.fs.run(&mut []).unwrap();
         }
-        assert!(guest.changes().contains("w share/b"));
+        assert!(guest.changes().iter().any(|change| change.ends_with(" share/b")));
         assert_eq!(rings.try_iter().count(), 1);
     }
 }
@@ -81,6 +82,7 @@ fn changes_made_while_the_guest_was_saved_are_found() {
     assert_eq!(guest.changes(), ["w share/a/grown".to_owned()].into());
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_change_is_found_though_its_event_was_dropped() {
     let host = Host::new();
@@ -106,5 +108,7 @@ fn a_hidden_name_is_never_mentioned() {
     guest.lookup(ROOT, "share").unwrap();
     host.write("a.key", "");
     fs::rename(host.path("a.key"), host.path("shown")).unwrap();
-    assert_eq!(guest.changes(), ["c share/shown", "w share/shown"].map(String::from).into());
+    let changes = guest.changes();
+    assert!(changes.contains("c share/shown"), "{changes:?}");
+    assert!(!changes.iter().any(|change| change.contains("key")), "{changes:?}");
 }

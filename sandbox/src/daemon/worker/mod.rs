@@ -20,7 +20,7 @@ use super::messages::{Boot, End, Order, Report};
 use crate::error::Context;
 use crate::policy::Compiler;
 use crate::wire::Connection;
-use crate::{Denied, Error};
+use crate::{Denied, Error, sys};
 
 /// How long the guest gets to shut down after its keeper has died.
 const ORPHAN_PATIENCE: Duration = Duration::from_secs(3);
@@ -31,7 +31,10 @@ pub(super) fn run(keeper: Connection) -> Result<(), Error> {
     std::mem::forget(lock);
     // Each of the guest's connections takes a descriptor. With fewer, fewer are accepted.
     let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit { current: sys::max_descriptors(limit.maximum), ..limit },
+    );
 
     let (keeper, vm) = (Arc::new(keeper), Arc::new(OnceLock::new()));
     let life = thread::spawn({

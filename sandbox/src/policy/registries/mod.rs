@@ -19,7 +19,7 @@ use crate::{Error, Home, digest};
 /// How soon to ask again when an index could not be reached.
 const RETRY: Duration = Duration::from_secs(60 * 60);
 /// The host's clients are asked again when one of these has changed. `~` is the user's home.
-const SETTINGS: [&str; 10] = [
+const SETTINGS: [&str; 12] = [
     "/etc/apt/sources.list",
     "/etc/apt/sources.list.d",
     "/etc/pip.conf",
@@ -28,6 +28,8 @@ const SETTINGS: [&str; 10] = [
     "/etc/npmrc",
     "~/.npmrc",
     "~/.config/go/env",
+    "~/Library/Application Support/go/env",
+    "~/Library/Application Support/pip/pip.conf",
     "~/.cargo/config.toml",
     "~/.cargo/registry/index",
 ];

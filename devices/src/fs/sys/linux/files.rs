@@ -6,6 +6,7 @@
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
+use std::sync::Arc;
 
 use rustix::fs::{
     self, AtFlags, CWD, FallocateFlags, FileType, MemfdFlags, Mode, OFlags, ResolveFlags,
@@ -19,6 +20,12 @@ use crate::fs::stat::{Identity, KIND_MASK, Stat, Time};
 
 const PIN: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 const PATH_MAX: usize = 4096;
+
+/// Folders below which a path does not resolve to the usual one, so that no rule would know it.
+pub const SIDE_DOORS: [&str; 0] = [];
+
+/// A pinned file.
+pub type Handle = Arc<OwnedFd>;
 
 /// The traits of the filesystem that an export is on.
 #[derive(Clone, Copy, Debug)]
@@ -68,7 +75,21 @@ pub fn guest_errno(error: Errno) -> i32 {
     error.raw_os_error()
 }
 
-pub(super) fn through_proc(file: impl AsFd) -> String {
+pub fn mode(permissions: u32) -> Mode {
+    Mode::from_raw_mode(permissions)
+}
+
+/// Whether the descriptor is the file's own, as a pin always is here.
+pub fn is_open(_pinned: &Handle) -> bool {
+    true
+}
+
+/// Whether `name` is known to find an entry of `folder` that is spelt otherwise. Linux does not say.
+pub fn is_alias(_folder: impl AsFd, _name: &Name) -> bool {
+    false
+}
+
+pub fn through_proc(file: impl AsFd) -> String {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }
 

@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -37,7 +38,8 @@ impl Watcher {
     /// How to get more watches.
     pub const REMEDY: &str = "raise the sysctls fs.inotify.max_user_watches and max_user_instances";
 
-    pub fn new() -> Result<Self> {
+    /// Can watch any file, in these trees or not.
+    pub fn new(_trees: &[&Path]) -> Result<Self> {
         inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).map(Self)
     }
 
@@ -65,6 +67,9 @@ impl Watcher {
         // The kernel may have ended it already.
         let _ = inotify::remove_watch(&self.0, watch);
     }
+
+    /// An event is queued before its change returns, so the next read has every change so far.
+    pub fn flush(&self) {}
 
     /// Appends the events so far. Returns false if there are more.
     pub fn read(&self, events: &mut Vec<Event>) -> bool {

@@ -1,0 +1,108 @@
+//! The `kata` kernel: the arm64 build that Kata Containers publishes, for a host that has no apt.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use super::{Kernel, source, vmlinux};
+use crate::compression::Compression;
+use crate::error::At;
+use crate::folder::Draft;
+use crate::progress::Task;
+use crate::store::Key;
+use crate::{Error, Progress, Result};
+
+/// A file in a zstd tar.
+struct Release<'a> {
+    url: &'a str,
+    sha256: &'a str,
+    member: &'a str,
+}
+
+/// The one that Apple's `container` pins, by the same digest.
+const RELEASE: Release<'_> = Release {
+    url: "https://github.com/kata-containers/kata-containers/releases/download/3.28.0/kata-static-3.28.0-arm64.tar.zst",
+    sha256: "f63d54507d1f18635d94475077e4c2330de4d8e05cedf25f7c38f063b0e66a91",
+    member: "opt/kata/share/kata-containers/vmlinux-6.18.15-186",
+};
+
+pub(crate) fn key() -> Key {
+    Key::named("kata", &format!("{} {}", RELEASE.sha256, RELEASE.member))
+}
+
+pub(crate) fn fetch(shelf: &Path, progress: &dyn Progress) -> Result<Kernel> {
+    if !cfg!(target_arch = "aarch64") {
+        return Err(Error::InvalidKernel("`kata` is only for arm64; use `stock`".into()));
+    }
+    let task = Task::start(progress, "Fetching the kernel of Kata Containers (570 MiB)", None);
+    let draft = Draft::new(shelf)?;
+    let kernel = vmlinux::unpack(RELEASE.fetch(draft.scratch(), &task)?)?;
+    Kernel::create(draft, "kata", &kernel, Vec::new())
+}
+
+impl Release<'_> {
+    /// Nothing in the archive is looked at before its digest is known to be right.
+    fn fetch(&self, scratch: &Path, task: &Task) -> Result<Vec<u8>> {
+        let path = source::download(self.url, self.sha256, scratch, task)?;
+        task.detail("Unpacking the kernel");
+        let extract = || {
+            let file = File::open(&path)?;
+            let mut archive =
+                tar::Archive::new(Compression::Zstd.decode(&file, file.metadata()?.len())?);
+            for entry in archive.entries()? {
+                let entry = entry?;
+                if entry.path()?.ends_with(self.member) {
+                    return vmlinux::read_bounded(entry);
+                }
+            }
+            Err(io::Error::other(format!("it has no {}", self.member)))
+        };
+        extract().at("unpack", self.url)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+
+    use super::*;
+    use crate::digest::{Digest, Kind};
+    use crate::progress::Silent;
+
+    /// Serves an archive like Kata's once, and returns its URL and digest.
+    fn published() -> (String, Digest) {
+        let mut tar = tar::Builder::new(Vec::new());
+        for (name, content) in [("./opt/vmlinux-1-debug", "other"), ("./opt/vmlinux-1", "kernel")] {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(content.len() as u64);
+            tar.append_data(&mut header, name, content.as_bytes()).unwrap();
+        }
+        let body = zstd::encode_all(&*tar.into_inner().unwrap(), 1).unwrap();
+        let (listener, digest) =
+            (TcpListener::bind("127.0.0.1:0").unwrap(), Digest::of(Kind::Sha256, &body));
+        let url = format!("http://{}/kata.tar.zst", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            let (mut client, _) = listener.accept().unwrap();
+            BufReader::new(&client).lines().find(|line| line.as_ref().unwrap().is_empty());
+            let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", body.len());
+            client.write_all(&[head.as_bytes(), &body].concat()).unwrap();
+        });
+        (url, digest)
+    }
+
+    fn fetch(member: &str, sha256: Option<&str>) -> Result<Vec<u8>> {
+        let ((url, digest), scratch) = (published(), tempfile::tempdir().unwrap());
+        let release = Release { url: &url, sha256: sha256.unwrap_or(digest.hex()), member };
+        release.fetch(scratch.path(), &Task::start(&Silent, "", None))
+    }
+
+    #[test]
+    fn the_kernel_is_taken_only_from_the_archive_that_was_pinned() {
+        assert_eq!(fetch("opt/vmlinux-1", None).unwrap(), b"kernel");
+        let swapped = fetch("opt/vmlinux-1", Some(RELEASE.sha256)).unwrap_err().to_string();
+        assert!(swapped.contains("its digest is"), "{swapped}");
+        let lacking = fetch("opt/vmlinux-2", None).unwrap_err().to_string();
+        assert!(lacking.ends_with("it has no opt/vmlinux-2"), "{lacking}");
+    }
+}

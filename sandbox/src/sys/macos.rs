@@ -1,0 +1,61 @@
+//! A clean start for a daemon, and the host's limits.
+
+use std::ffi::CStr;
+use std::process::Command;
+use std::{fs, io};
+
+use rustix::net::RecvFlags;
+
+pub(super) use super::short_path::at_short_path;
+
+/// There is no `MSG_CMSG_CLOEXEC`.
+pub(crate) const RECEIVE_FLAGS: RecvFlags = RecvFlags::empty();
+
+/// xnu's `unp_gc` takes a socket that only a message holds for garbage, and shuts it down.
+pub(crate) const LOSES_SOCKETS_IN_FLIGHT: bool = true;
+
+/// Closes every descriptor but the standard three. One that the user's shell leaked to us, such
+/// as a pipe that a script waits on, would otherwise stay open for as long as the VM runs.
+///
+/// # Safety
+///
+/// Nothing in this process may own a descriptor above 2.
+pub(crate) unsafe fn close_inherited() {
+    let entries = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let open: Vec<i32> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for fd in open.into_iter().filter(|&fd| fd > 2) {
+        // SAFETY: the caller vouches that nothing uses it. The listing's own is closed already.
+        unsafe { libc::close(fd) };
+    }
+}
+
+/// A sysctl that is a number of 32 or 64 bits.
+fn sysctl(name: &CStr) -> Option<u64> {
+    let (mut value, mut len) = ([0; 8], 8);
+    let (output, no_input) = (value.as_mut_ptr().cast(), std::ptr::null_mut());
+    // SAFETY: at most `len` bytes are written.
+    let status = unsafe { libc::sysctlbyname(name.as_ptr(), output, &raw mut len, no_input, 0) };
+    (status == 0).then(|| u64::from_le_bytes(value))
+}
+
+/// How many bytes the host could hand out, going by the percentage that `memory_pressure` prints.
+pub(crate) fn available_memory() -> Option<u64> {
+    (sysctl(c"hw.memsize")? / 100).checked_mul(sysctl(c"kern.memorystatus_level")?)
+}
+
+/// The hard limit is "unlimited" by default, and this one holds regardless.
+pub(crate) fn max_descriptors(hard_limit: Option<u64>) -> Option<u64> {
+    hard_limit.into_iter().chain(sysctl(c"kern.maxfilesperproc")).min()
+}
+
+/// A command for this program's file, which an upgrade may have replaced.
+pub(crate) fn this_program() -> io::Result<Command> {
+    std::env::current_exe().map(Command::new)
+}
+
+/// The process has its file's name. This names its first thread.
+pub(crate) fn name_process(name: &CStr) {
+    // SAFETY: the string is copied.
+    unsafe { libc::pthread_setname_np(name.as_ptr()) };
+}
