@@ -108,5 +108,5 @@ fn references_parse_and_print() {
     for text in ["default", "fast", "stock", "./vmlinux", "https://kernels.test/vmlinux"] {
         assert_eq!(text.parse::<KernelRef>().unwrap().to_string(), text);
     }
-    assert_fails("fats".parse::<KernelRef>(), "`fast`, `stock`, a path or a URL");
+    assert_fails("fats".parse::<KernelRef>(), "`kata`, a path or a URL");
 }
