@@ -137,7 +137,7 @@ fn a_killed_daemon_takes_its_vm_along_and_the_next_run_recovers() {
 #[test]
 fn a_guest_that_powers_off_or_panics_stops_its_sandbox() {
     let project = Project::new();
-    for (key, logged) in [('o', "Power down"), ('c', "Kernel panic")] {
+    for (key, logged) in [('o', "sysrq: Power Off"), ('c', "Kernel panic")] {
         let script =
             format!("sudo sh -c 'dmesg -n 8; echo {key} > /proc/sysrq-trigger'; sleep 600");
         let error =

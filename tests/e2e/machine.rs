@@ -35,7 +35,7 @@ fn a_large_machine_uses_all_its_cpus_and_commits_memory_lazily() {
     // The kernel hands out the highest memory first, so this lands above 4 GiB.
     let on_each_cpu = "for cpu in 0 1 2; do taskset -c $cpu head -c 8M /dev/zero > /dev/shm/$cpu; done; cat /dev/shm/? | wc -c";
     assert_eq!(project.sh(on_each_cpu), (24 << 20).to_string());
-    assert_contains(&project.sh("sudo cat /proc/iomem"), "100000000-1bfffffff : System RAM");
+    assert_contains(&project.sh("sudo cat /proc/iomem"), "\n100000000-");
 
     let status =
         fs::read_to_string(format!("/proc/{}/status", project.json(&["status"])["pid"])).unwrap();

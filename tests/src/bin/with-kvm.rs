@@ -22,6 +22,7 @@ const USAGE: &str = "usage: with-kvm [--with-image] [NAME=FILE]... -- NAME [ARG]
 /// Everything is copied to the machine's own disk, so that no figure includes the outer share.
 const PREPARE: &str = r#"set -e
 modprobe kvm_amd
+dmesg -n 2
 chmod 666 /dev/kvm
 mkdir -p /var/cache/clawk
 cd /mnt/cache
@@ -88,6 +89,8 @@ fn run_emulated(job: &Job, folder: &Path, cache: Cache) -> Result<ExitStatus, Bo
         .memory(ByteSize::gib(8)))
     .mount(Share::new(cache.path(), "/mnt/cache").read_only(true))
     .mount(Share::new(folder, "/mnt/programs").read_only(true))
+    // Its kernel speaks only when it dies.
+    .console(std::io::stderr())
     .cache(cache)
     .boot()?;
     let with_image = if job.with_image { "yes" } else { "" };
