@@ -7,6 +7,7 @@ use std::thread;
 use clawk_devices::mmio::{NOTIFY_OFFSET, TransportState};
 use clawk_devices::vsock::Vsock;
 use clawk_devices::{Device, MmioDevice};
+use clawk_jail::Jail;
 use clawk_machine::native::{Bus, layout, load};
 use clawk_machine::{Backend, Config, Context, Error, Exit, Slot, Uart, UartState, saved};
 use kvm_ioctls::{IoEventAddress, NoDatamatch};
@@ -37,6 +38,7 @@ impl Kvm {
     /// Builds the machine and lets its vCPUs run.
     pub fn start(config: Config) -> Result<Self, Error> {
         let Config {
+            jail,
             cpus,
             ram,
             saved,
@@ -63,7 +65,7 @@ impl Kvm {
             let mut plugged = Vec::new();
             let (chipset, vcpus) = Chipset::new(kvm, &vm, cpus, nested, || {
                 for (device, slot) in devices.into_iter().zip(layout::slots()) {
-                    plugged.push(plug(&vm, device, slot)?);
+                    plugged.push(plug(&vm, device, slot, &jail)?);
                 }
                 Ok(())
             })?;
@@ -85,7 +87,8 @@ impl Kvm {
             let uart = uart(&vm, &saved.map(|saved| saved.uart).unwrap_or_default(), console)?;
             let bus =
                 Bus::new(uart, devices.iter().map(|device| device.transport().clone()).collect());
-            let mut machine = Self { vcpus: Vcpus::new(vcpus, bus, hangup), devices, chipset, vm };
+            let mut machine =
+                Self { vcpus: Vcpus::new(vcpus, bus, hangup, jail), devices, chipset, vm };
             machine.vcpus.resume().map(|()| machine)
         })
     }
@@ -119,8 +122,8 @@ impl Backend for Kvm {
     }
 }
 
-fn plug(vm: &Vm, device: Box<dyn Device>, slot: Slot) -> Result<MmioDevice, Error> {
-    let device = MmioDevice::spawn(device, vm.memory.clone()).context("start a device")?;
+fn plug(vm: &Vm, device: Box<dyn Device>, slot: Slot, jail: &Jail) -> Result<MmioDevice, Error> {
+    let device = MmioDevice::spawn(device, vm.memory.clone(), jail).context("start a device")?;
     let doorbell = IoEventAddress::Mmio(u64::from(slot.address) + NOTIFY_OFFSET);
     vm.fd
         .register_ioevent(device.kick(), &doorbell, NoDatamatch)

@@ -8,8 +8,9 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
+use clawk_jail::{Jail, Need};
 use clawk_machine::native::Bus;
 use clawk_machine::{Context, Error, Exit};
 use kvm_bindings::{KVMIO, kvm_signal_mask};
@@ -38,16 +39,17 @@ struct Shared {
 /// The vCPUs, which each have a thread while they run. Dropping them stops them.
 pub(crate) struct Vcpus {
     shared: Arc<Shared>,
+    jail: Jail,
     paused: Vec<VcpuFd>,
     running: Vec<JoinHandle<VcpuFd>>,
 }
 
 impl Vcpus {
     /// They start out paused. The first to end by itself shuts `control` down.
-    pub(crate) fn new(vcpus: Vec<VcpuFd>, bus: Bus, control: UnixStream) -> Self {
+    pub(crate) fn new(vcpus: Vec<VcpuFd>, bus: Bus, control: UnixStream, jail: Jail) -> Self {
         let shared =
             Shared { bus, control, pausing: AtomicBool::new(false), exit: OnceLock::new() };
-        Self { shared: shared.into(), paused: vcpus, running: Vec::new() }
+        Self { shared: shared.into(), jail, paused: vcpus, running: Vec::new() }
     }
 
     pub(crate) fn bus(&self) -> &Bus {
@@ -63,7 +65,7 @@ impl Vcpus {
         self.shared.pausing.store(false, Ordering::SeqCst);
         for (index, mut vcpu) in self.paused.drain(..).enumerate() {
             let shared = self.shared.clone();
-            let thread = thread::Builder::new().name(format!("vcpu{index}")).spawn(move || {
+            let thread = self.jail.spawn(&format!("vcpu{index}"), &[Need::Vcpu], move || {
                 let failed = |error| Some(Exit::Failed(format!("vCPU {index} failed: {error}")));
                 if let Some(exit) = run(&mut vcpu, &shared).unwrap_or_else(failed) {
                     shared.exit.get_or_init(|| exit);

@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use clawk_devices::{Device, StateError};
+use clawk_jail::Jail;
 
 use crate::Ram;
 
@@ -36,6 +37,8 @@ pub struct Config {
     pub control_port: u32,
     /// Receives the boot log.
     pub console: Box<dyn Write + Send>,
+    /// Where the machine's threads run.
+    pub jail: Jail,
 }
 
 /// A running machine. Dropping it stops it.

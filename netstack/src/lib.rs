@@ -11,7 +11,7 @@
 //!
 //! let mut layer = Layer::default();
 //! layer.allow("*.example.com".parse()?).deny("ads.example.com".parse()?);
-//! let stack = Stack::new(Policy::new([layer]))?;
+//! let stack = Stack::new(Policy::new([layer]), std::sync::Arc::new(clawk_netstack::SystemResolver))?;
 //! assert!(stack.control().denials().is_empty());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```

@@ -16,7 +16,7 @@ use crate::packet::{self, Frame, MAX_FRAME};
 use crate::resolve::{Lookups, Waiter};
 use crate::tcp::Endpoints;
 use crate::{
-    Control, FlowId, Link, Policy, Protocol, Proxies, Resolver, RestoreError, SystemResolver, state,
+    Control, FlowId, Link, Policy, Protocol, Proxies, Resolver, RestoreError, state,
 };
 
 /// Flows count from 1.
@@ -42,12 +42,12 @@ impl Stack {
     ///
     /// It starts no thread until a name must be looked up. If the proxy settings are unusable it
     /// logs a warning and dials directly; [`Proxies::from_env`] gives the error.
-    pub fn new(policy: Policy) -> io::Result<Self> {
+    pub fn new(policy: Policy, resolver: Arc<dyn Resolver>) -> io::Result<Self> {
         let proxies = Proxies::from_env().unwrap_or_else(|error| {
             tracing::warn!("dialling directly: {error}");
             Proxies::default()
         });
-        Self::with_upstream(policy, Arc::new(SystemResolver), proxies)
+        Self::with_upstream(policy, resolver, proxies)
     }
 
     /// A stack that reaches the world through this resolver and these proxies.

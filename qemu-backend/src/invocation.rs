@@ -5,23 +5,38 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use clawk_jail::Access;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::arch;
 
+/// Where systems keep programs, their libraries and firmware.
+const SYSTEM: [&str; 6] =
+    ["/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/store", "/gnu/store"];
+
+/// Those, and the same for a QEMU that is installed elsewhere.
+fn installation(program: &Path) -> Vec<(PathBuf, Access)> {
+    let program = program.canonicalize().unwrap_or_else(|_| program.into());
+    let beside = ["../lib", "../share/qemu"].map(|folder| program.with_file_name(folder));
+    let paths = SYSTEM.map(PathBuf::from).into_iter().chain(beside).chain([program]);
+    paths.map(|path| (path, Access::Run)).collect()
+}
+
 pub(crate) struct Invocation {
     pub(crate) command: Command,
     pub(crate) inherited: Vec<OwnedFd>,
+    /// What it opens by name.
+    pub(crate) paths: Vec<(PathBuf, Access)>,
 }
 
 impl Invocation {
     pub(crate) fn new(program: &Path, cpus: u8, memory: File, size: u64, nested: bool) -> Self {
         let mut command = Command::new(program);
         command.args(["-nodefaults", "-no-user-config", "-no-reboot"]).args(arch::machine(nested));
-        let mut invocation = Self { command, inherited: Vec::new() };
+        let mut invocation = Self { command, inherited: Vec::new(), paths: installation(program) };
         let (mebibytes, memory) = (size >> 20, invocation.inherit(memory));
         invocation
             .option("-accel", "tcg,thread=multi")
@@ -63,6 +78,7 @@ impl Invocation {
         let mut initrd_file = File::from(memfd_create("initrd", MemfdFlags::CLOEXEC)?);
         initrd_file.write_all(initrd)?;
         let (kernel, initrd) = (self.inherit(kernel), self.inherit(initrd_file));
+        self.paths.push((format!("/proc/self/fd/{kernel}").into(), Access::Read));
         // QEMU does not see our devices write to guest RAM, and would run code that it translated
         // from a page's earlier contents. With `init_on_alloc` the guest wipes the page first.
         let quirks = format!("init_on_alloc=1 {}", arch::kernel_options());

@@ -69,7 +69,8 @@ impl Qemu {
         let (mut devices, mut doors) = (Vec::new(), Vec::new());
         for device in config.devices {
             let (kind, space) = (device.kind(), device.config());
-            let (device, socket) = VhostUserDevice::spawn(device).context("start a device")?;
+            let (device, socket) =
+                VhostUserDevice::spawn(device, &config.jail).context("start a device")?;
             devices.push(device);
             match kind {
                 Kind::Blk => invocation.blk(socket),
@@ -84,9 +85,12 @@ impl Qemu {
                 }
             }
         }
-        let process = Process::spawn(invocation, config.console).context("start QEMU")?;
-        let relays =
-            doors.into_iter().map(|door| door.admit(process.id())).collect::<Result<_, _>>();
+        let process =
+            Process::spawn(invocation, config.console, &config.jail).context("start QEMU")?;
+        let relays = doors
+            .into_iter()
+            .map(|door| door.admit(process.id(), &config.jail))
+            .collect::<Result<_, _>>();
         let (_relays, monitor) =
             (relays.context("start a relay thread")?, Monitor::new(ours, state, path));
         let mut qemu = Self { process, monitor, _relays, devices };

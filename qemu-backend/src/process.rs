@@ -1,23 +1,32 @@
 //! The QEMU process, which never outlives this one.
 
 use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Stdio};
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
+use clawk_jail::{Cell, Jail, Need};
 use clawk_machine::Exit;
-use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
+use rustix::io::{Errno, FdFlags, fcntl_setfd};
+use rustix::process::{
+    Pid, PidfdFlags, Signal, getpid, getppid, pidfd_open, pidfd_send_signal,
+    set_parent_process_death_signal,
+};
 
 use crate::invocation::Invocation;
 
 /// How much of QEMU's own complaints is kept.
 const STDERR_LIMIT: u64 = 4096;
+/// There is no network among them.
+const NEEDS: &[Need] = &[Need::Emulate, Need::Files, Need::Threads, Need::Descriptors];
 
 pub(crate) struct Process {
     child: Child,
+    /// A confined thread may signal no process by its number.
+    handle: OwnedFd,
     /// The console's and stderr's readers. The first is also QEMU's parent.
     threads: Option<(JoinHandle<()>, JoinHandle<String>)>,
 }
@@ -26,12 +35,13 @@ impl Process {
     pub(crate) fn spawn(
         mut invocation: Invocation,
         mut console: Box<dyn Write + Send>,
+        jail: &Jail,
     ) -> io::Result<Self> {
         let (mut log, serial) = UnixStream::pair()?;
         invocation.console(serial);
         let (mut complaints, stderr) = io::pipe()?;
         invocation.command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(stderr);
-        let stderr_thread = thread::Builder::new().name("qemu-stderr".into()).spawn(move || {
+        let stderr_thread = jail.spawn("qemu-stderr", &[], move || {
             let mut text = Vec::new();
             let _ = complaints.by_ref().take(STDERR_LIMIT).read_to_end(&mut text);
             let _ = io::copy(&mut complaints, &mut io::sink());
@@ -40,13 +50,22 @@ impl Process {
 
         // The death signal is tied to the thread that forks, so that must be one which lasts.
         let (sender, receiver) = mpsc::channel();
+        let qemus = if jail.confines() { Jail::new(&invocation.paths)? } else { Jail::default() };
+        let (qemus, own) = (qemus.cell(NEEDS)?, jail.cell(&[])?);
         let console_thread =
             thread::Builder::new().name("qemu-console".into()).spawn(move || {
-                let _ = sender.send(launch(invocation));
-                let _ = io::copy(&mut log, &mut console);
+                // A failure leaves QEMU to the death signal.
+                let launched = launch(invocation, qemus).and_then(|child| {
+                    let handle = pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
+                    own.enter().map(|()| (child, handle))
+                });
+                let is_running = launched.is_ok();
+                if sender.send(launched).is_ok() && is_running {
+                    let _ = io::copy(&mut log, &mut console);
+                }
             })?;
-        let child = receiver.recv().map_err(io::Error::other)??;
-        Ok(Self { child, threads: Some((console_thread, stderr_thread)) })
+        let (child, handle) = receiver.recv().map_err(io::Error::other)??;
+        Ok(Self { child, handle, threads: Some((console_thread, stderr_thread)) })
     }
 
     pub(crate) fn id(&self) -> u32 {
@@ -55,7 +74,10 @@ impl Process {
 
     pub(crate) fn stop(&mut self) -> Exit {
         let Some((console, stderr)) = self.threads.take() else { return Exit::Stopped };
-        let status = self.child.kill().and_then(|()| self.child.wait());
+        let status = match pidfd_send_signal(&self.handle, Signal::KILL) {
+            Ok(()) | Err(Errno::SRCH) => self.child.wait(),
+            Err(error) => Err(error.into()),
+        };
         let _ = console.join();
         let complaints = stderr.join().unwrap_or_default();
         match status {
@@ -78,14 +100,15 @@ impl Drop for Process {
 }
 
 /// Consumes `invocation`, which closes our copies of what QEMU inherits.
-fn launch(Invocation { mut command, inherited }: Invocation) -> io::Result<Child> {
+fn launch(Invocation { mut command, inherited, .. }: Invocation, cell: Cell) -> io::Result<Child> {
     let parent = getpid();
     let prepare = move || {
         set_parent_process_death_signal(Some(Signal::KILL))?;
         if getppid() != Some(parent) {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
-        Ok(inherited.iter().try_for_each(|fd| fcntl_setfd(fd, FdFlags::empty()))?)
+        inherited.iter().try_for_each(|fd| fcntl_setfd(fd, FdFlags::empty()))?;
+        cell.enter()
     };
     // SAFETY: the closure only makes system calls, which is safe between fork and exec.
     unsafe { command.pre_exec(prepare) };

@@ -12,6 +12,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use clawk_jail::{Jail, Need};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
@@ -54,11 +55,11 @@ impl Door {
     }
 
     /// Relays for the process `pid`, once it connects.
-    pub(crate) fn admit(self, pid: u32) -> io::Result<Relay> {
+    pub(crate) fn admit(self, pid: u32, jail: &Jail) -> io::Result<Relay> {
         let door = Arc::new(self);
         let served = door.clone();
-        let thread =
-            thread::Builder::new().name("qemu-relay".into()).spawn(move || served.serve(pid))?;
+        let needs = [Need::Accept, Need::Descriptors, Need::Threads];
+        let thread = jail.spawn("qemu-relay", &needs, move || served.serve(pid))?;
         Ok(Relay { door, thread: Some(thread) })
     }
 

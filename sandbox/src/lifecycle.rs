@@ -112,7 +112,7 @@ impl Sandbox {
             let listener = sys::listen(self.folder(), SOCKET)?;
             let log = File::options().create(true).append(true).open(self.log_path())?;
             log.set_len(0)?;
-            let (_keeper, launcher) = daemon::spawn(Role::Keeper, log.into())?;
+            let (_keeper, launcher) = daemon::spawn(Role::Keeper, log.into(), None)?;
             let home = self.home().path().into();
             let launch = Launch {
                 home,

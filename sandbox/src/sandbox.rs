@@ -2,8 +2,9 @@
 //!
 //! ```text
 //! record.json     its settings; the sandbox exists for as long as this does
-//! disk.qcow2      what the guest has changed in its image
-//! snapshot        the rest of the machine, while it hibernates
+//! vm/             all of this folder that the worker can reach
+//! vm/disk.qcow2   what the guest has changed in its image
+//! vm/snapshot     the rest of the machine, while it hibernates
 //! denials.json    what earlier boots were refused
 //! *.jsonl         the audit log; see `audit.rs`
 //! authority.pem   the key that signs what the guest is shown for its secrets' hosts
@@ -29,8 +30,9 @@ use crate::stored::Stored;
 use crate::wire::Connection;
 use crate::{Denied, Error, Home, Record, SandboxName, Status, Trouble, sys};
 
-pub(crate) const DISK: &str = "disk.qcow2";
-pub(crate) const SNAPSHOT: &str = "snapshot";
+pub(crate) const VM: &str = "vm";
+pub(crate) const DISK: &str = "vm/disk.qcow2";
+pub(crate) const SNAPSHOT: &str = "vm/snapshot";
 pub(crate) const HOOKS: &str = "hooks.json";
 pub(crate) const AUTHORITY: &str = "authority.pem";
 pub(crate) const LOCK: &str = "daemon.lock";
@@ -78,8 +80,9 @@ impl Sandbox {
     /// [`erase`](Self::erase), so a folder without one is debris.
     pub(crate) fn initialise(&self, record: &Record) -> Result<(), Error> {
         self.remove_folder()?;
-        let created =
-            fs::create_dir(&self.folder).and_then(|()| File::create(self.folder.join(LOCK)));
+        let created = fs::create_dir(&self.folder)
+            .and_then(|()| fs::create_dir(self.folder.join(VM)))
+            .and_then(|()| File::create(self.folder.join(LOCK)));
         created.context(format_args!("create {}", self.folder.display()))?;
         record.store(&self.folder)
     }

@@ -2,7 +2,10 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
+
+use clawk_netstack::Resolver;
 
 use crate::credentials::Credentials;
 use crate::undo::Journal;
@@ -40,6 +43,8 @@ pub struct Builder {
     pub(crate) allowed: Vec<String>,
     pub(crate) policy: Option<Policy>,
     pub(crate) credentials: Credentials,
+    pub(crate) is_confined: bool,
+    pub(crate) resolver: Option<Arc<dyn Resolver>>,
     pub(crate) console: Box<dyn Write + Send>,
     pub(crate) boot_timeout: Duration,
 }
@@ -75,6 +80,8 @@ impl Builder {
             allowed: Vec::new(),
             policy: None,
             credentials: Credentials::default(),
+            is_confined: false,
+            resolver: None,
             console: Box::new(io::sink()),
             boot_timeout: Duration::from_secs(120),
         }
@@ -242,6 +249,25 @@ impl Builder {
     /// [host's own](crate::host_certificates).
     pub fn trust(mut self, pem: &str) -> Self {
         self.credentials.certificates += pem;
+        self
+    }
+
+    /// Limits each thread that the guest drives (vCPUs, devices, the control stream) to the system
+    /// calls of its job, and to the shares and the VM's own files. QEMU is limited too, and has no
+    /// network. Your other threads are not affected, but your [`console`](Self::console), network
+    /// observer and `tracing` subscriber run on those threads, so they can open nothing.
+    ///
+    /// A lasting [`disk`](Self::disk) must then be no symlink. What the host cannot enforce is told
+    /// by [`Vm::boot_notice`].
+    pub fn confine(mut self, is_confined: bool) -> Self {
+        self.is_confined = is_confined;
+        self
+    }
+
+    /// Looks names up on the network's own threads. This is for clawk's daemon, and not stable.
+    #[doc(hidden)]
+    pub fn resolver(mut self, resolver: Arc<dyn Resolver>) -> Self {
+        self.resolver = Some(resolver);
         self
     }
 

@@ -19,9 +19,11 @@
 //! vCPU and each device, and ends them all when it is dropped. The crate never exits the process,
 //! never prints, and installs no signal handler. It does send `SIGURG` to its own vCPU threads,
 //! which keep it blocked. With [`Provider::Qemu`] it also has one child process.
+//! [`Builder::confine`] puts those threads, and that process, under seccomp and Landlock.
 
 mod boot;
 mod builder;
+mod confine;
 mod connection;
 mod console;
 mod control;

@@ -2,11 +2,12 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clawk_devices::net::{Card, Net, Network, Port};
 use clawk_guest::protocol;
-use clawk_netstack::{self as netstack, Control, Link, Policy, Stack};
+use clawk_netstack::{self as netstack, Control, Link, Policy, Resolver, Stack};
 
 use crate::{Decision, Denial, Event, FlowId, Vm};
 
@@ -18,8 +19,8 @@ pub(crate) const GUEST_SETTINGS: protocol::Network = protocol::Network {
 };
 
 /// A card with a stack behind it, and the handle that steers the stack.
-pub(crate) fn device(policy: Policy) -> io::Result<(Net, Control)> {
-    let stack = Stack::new(policy)?;
+pub(crate) fn device(policy: Policy, resolver: Arc<dyn Resolver>) -> io::Result<(Net, Control)> {
+    let stack = Stack::new(policy, resolver)?;
     let control = stack.control();
     Ok((
         Net::new(Card { mac: netstack::GUEST_MAC, mtu: netstack::MTU }, Box::new(Joint(stack))),

@@ -8,8 +8,10 @@ use std::time::Duration;
 use std::{fmt, io, thread};
 
 use clawk_guest::protocol::ToGuest;
+use clawk_jail::Access;
 use clawk_machine::{Backend, Exit, Ram};
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
 use crate::control::Control;
 use crate::error::Context;
@@ -58,6 +60,10 @@ pub(crate) struct Parts {
     pub(crate) shape: Shape,
     pub(crate) disk: Option<PathBuf>,
     pub(crate) journal: Option<Journal>,
+    /// What its threads may use, if they are confined.
+    pub(crate) jail_paths: Option<Vec<(PathBuf, Access)>>,
+    /// Removed with the VM.
+    pub(crate) _scratch: Option<TempDir>,
     pub(crate) times: BootTimes,
     pub(crate) start: Start,
     pub(crate) notice: Option<String>,

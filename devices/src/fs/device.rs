@@ -5,8 +5,10 @@ use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::time::Instant;
 
+use tempfile::TempDir;
 use vm_memory::VolatileSlice;
 
+use super::git::Copies;
 use super::server::Server;
 use super::{Export, Owner, dispatch};
 use crate::buffer::Scatter;
@@ -33,6 +35,11 @@ impl Fs {
     /// this device. It is made when first needed. The default is a temporary folder.
     pub fn keep_git_copies_in(mut self, folder: &Path) -> io::Result<Self> {
         self.server.keep_copies_in(folder).map(|()| self)
+    }
+
+    /// Makes such a temporary folder, which no device shows to its guest.
+    pub fn temporary_folder() -> io::Result<TempDir> {
+        Copies::temporary_folder()
     }
 
     /// Saves in `journal`, which has a checkpoint, whatever the guest is about to change in the

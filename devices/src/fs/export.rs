@@ -131,6 +131,11 @@ impl Export {
         &self.path
     }
 
+    /// Whether every write is refused.
+    pub fn is_read_only(&self) -> bool {
+        self.read_only
+    }
+
     /// Those of the relative `paths` at which a guest could not put a file on the host: what is
     /// hidden or private, and what the host's git would run or trust.
     pub fn off_limits(&self, paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {

@@ -53,6 +53,7 @@ impl Guest {
         let (ram, console) = (Arc::new(layout::ram(8 << 20)?), NamedTempFile::new().unwrap());
         let (control, theirs) = UnixStream::pair().unwrap();
         let mut config = Config {
+            jail: Default::default(),
             cpus: 2,
             ram: ram.clone(),
             saved: None,

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use clawk_vmm::{Attach, BootTimes, Decision, Event, FlowId, Provider, Secret, Signal, Start};
 use serde::{Deserialize, Serialize};
 
+use super::lookup::Lookup;
 use crate::outfit::Outfit;
 use crate::{CommandSpec, Denied, Plan, Record, SandboxName, StopReason};
 
@@ -83,8 +84,10 @@ pub(crate) struct Boot {
     pub(crate) cache: OsString,
     pub(crate) image: OsString,
     pub(crate) kernel: OsString,
-    /// None for a disk that vanishes with the VM.
-    pub(crate) disk_and_snapshot: Option<(OsString, OsString)>,
+    /// The sandbox's own.
+    pub(crate) folder: OsString,
+    /// Where the copies of blocklists are.
+    pub(crate) blocklists: OsString,
 }
 
 /// The keeper's later messages.
@@ -112,6 +115,8 @@ pub(crate) enum Report {
     Intercepted(String),
     /// Comes with a connection from an ssh client in the guest.
     AgentClient,
+    /// Comes with the connection on which it is answered.
+    Lookup(Lookup),
     Ended {
         end: End,
         denials: Vec<Denied>,

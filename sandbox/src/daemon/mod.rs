@@ -3,12 +3,13 @@
 //! The small **keeper** reads the record, listens for clients and on forwarded ports, holds the
 //! user's credentials, and writes the logs. It stays while the VM hibernates.
 //! The **worker** holds the VM, and so is the one that a
-//! hostile guest talks to; it is told its settings, and stores nothing but the disk.
+//! hostile guest talks to; it is told its settings, and is confined to its shares and the VM's files.
 //!
 //! Both are the `clawk` binary, started again with a hidden argument. Their stdin is a connection
 //! to their parent, and their stderr is the sandbox's log.
 
 mod keeper;
+mod lookup;
 pub(crate) mod messages;
 mod worker;
 
@@ -16,6 +17,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::{Child, Stdio};
 
 use crate::error::Context;
@@ -88,13 +90,19 @@ impl Role {
     }
 }
 
-pub(crate) fn spawn(role: Role, log: Stdio) -> io::Result<(Child, Connection)> {
+/// `temporary` is where it makes temporary files, if that is not where we do.
+pub(crate) fn spawn(
+    role: Role,
+    log: Stdio,
+    temporary: Option<&Path>,
+) -> io::Result<(Child, Connection)> {
     let (ours, theirs) = UnixStream::pair()?;
     let mut command = sys::this_program()?;
     command
         .arg(role.argument())
         .env_clear()
         .envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited)))
+        .envs(temporary.map(|folder| ("TMPDIR", folder)))
         .current_dir("/")
         .stdin(OwnedFd::from(theirs))
         .stdout(Stdio::null())

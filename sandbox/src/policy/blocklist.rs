@@ -25,6 +25,15 @@ pub struct Blocklist {
     refresh: Duration,
 }
 
+impl Home {
+    /// It is made if need be, since a worker can be let into only a folder that exists.
+    pub(crate) fn blocklist_folder(&self) -> Result<PathBuf, Error> {
+        let folder = self.path().join(FOLDER);
+        fs::create_dir_all(&folder).context(format_args!("create {}", folder.display()))?;
+        Ok(folder)
+    }
+}
+
 impl Blocklist {
     pub(super) fn new(home: &Home, url: &str, refresh: Option<Duration>) -> Self {
         let file = home.path().join(FOLDER).join(digest::short(url));

@@ -4,13 +4,16 @@ use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
 use rustix::net::RecvFlags;
+use rustix::process::Uid;
 
 pub(crate) const RECEIVE_FLAGS: RecvFlags = RecvFlags::CMSG_CLOEXEC;
+pub(crate) const CONFINES: bool = true;
 pub(crate) const LOSES_SOCKETS_IN_FLIGHT: bool = false;
 
 /// A socket's address holds 108 bytes, so its folder is named by a descriptor.
@@ -21,6 +24,10 @@ pub(super) fn at_short_path<T>(
 ) -> io::Result<T> {
     let folder = File::open(folder)?;
     action(format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()))
+}
+
+pub(crate) fn peer_uid(socket: &UnixStream) -> io::Result<Uid> {
+    Ok(rustix::net::sockopt::socket_peercred(socket)?.uid)
 }
 
 /// Closes every descriptor but the standard three. One that the user's shell leaked to us, such

@@ -1,18 +1,33 @@
 //! A clean start for a daemon, and the host's limits.
 
 use std::ffi::CStr;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::{fs, io};
 
 use rustix::net::RecvFlags;
+use rustix::process::Uid;
 
 pub(super) use super::short_path::at_short_path;
 
 /// There is no `MSG_CMSG_CLOEXEC`.
 pub(crate) const RECEIVE_FLAGS: RecvFlags = RecvFlags::empty();
 
+/// macOS has no way to confine a thread.
+pub(crate) const CONFINES: bool = false;
+
 /// xnu's `unp_gc` takes a socket that only a message holds for garbage, and shuts it down.
 pub(crate) const LOSES_SOCKETS_IN_FLIGHT: bool = true;
+
+pub(crate) fn peer_uid(socket: &UnixStream) -> io::Result<Uid> {
+    let (mut uid, mut gid) = (0, 0);
+    // SAFETY: it writes the two numbers.
+    match unsafe { libc::getpeereid(socket.as_raw_fd(), &raw mut uid, &raw mut gid) } {
+        0 => Ok(Uid::from_raw(uid)),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
 
 /// Closes every descriptor but the standard three. One that the user's shell leaked to us, such
 /// as a pipe that a script waits on, would otherwise stay open for as long as the VM runs.

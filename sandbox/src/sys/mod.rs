@@ -13,8 +13,8 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
 pub(crate) use host::{
-    LOSES_SOCKETS_IN_FLIGHT, RECEIVE_FLAGS, available_memory, close_inherited, max_descriptors,
-    name_process, this_program,
+    CONFINES, LOSES_SOCKETS_IN_FLIGHT, RECEIVE_FLAGS, available_memory, close_inherited,
+    max_descriptors, name_process, peer_uid, this_program,
 };
 
 pub(crate) fn listen(folder: &Path, name: &str) -> io::Result<UnixListener> {

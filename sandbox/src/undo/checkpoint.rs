@@ -16,7 +16,7 @@ use crate::{Error, Sandbox};
 
 /// What describes a sandbox's disk from beside it: the hooks that have run on it, and the guest's
 /// own copies of git's hooks and config.
-pub(super) const COMPANIONS: [&str; 2] = [HOOKS, "disk.qcow2.git"];
+pub(super) const COMPANIONS: [&str; 2] = [HOOKS, "vm/disk.qcow2.git"];
 /// An idle guest writes this many clusters as it stops: the superblocks of ext4 and its journal.
 const IDLE_CLUSTERS: usize = 2;
 
@@ -106,7 +106,7 @@ impl fmt::Display for Checkpoint {
 pub(super) fn copy_companions(from: &Path, to: &Path) -> io::Result<()> {
     COMPANIONS.iter().map(|name| (from.join(name), to.join(name))).try_for_each(|(from, to)| {
         match from.symlink_metadata() {
-            Ok(found) if found.is_dir() => fs::create_dir(&to)
+            Ok(found) if found.is_dir() => fs::create_dir_all(&to)
                 .and_then(|()| Share::new(from, "/").copy_to(&to).map_err(io::Error::other)),
             Ok(_) => fs::copy(from, to).map(drop),
             Err(_) => Ok(()),

@@ -52,7 +52,7 @@ fn processes_terminals_and_open_files_carry_on_after_a_snapshot() {
         (&status["vm_state"], &status["stop_reason"]),
         (&"stopped".into(), &"snapshot".into())
     );
-    let snapshot = fs::metadata(project.home.join("sandboxes/repo/snapshot")).unwrap();
+    let snapshot = fs::metadata(project.home.join("sandboxes/repo/vm/snapshot")).unwrap();
     assert!(!is_alive(worker) && snapshot.blocks() * 512 < 512 << 20, "{snapshot:?}");
 
     fs::write(project.repo.join("grown"), "old\nmore\n").unwrap();
@@ -96,7 +96,7 @@ fn a_paused_guest_stands_still_and_a_damaged_snapshot_costs_only_its_processes()
 
     project.clawk(&["snapshot"]).succeeds();
     let snapshot =
-        File::options().write(true).open(project.home.join("sandboxes/repo/snapshot")).unwrap();
+        File::options().write(true).open(project.home.join("sandboxes/repo/vm/snapshot")).unwrap();
     snapshot.write_all_at(&[0x55; 1 << 20], 20 << 20).unwrap();
     let output = project.script("cat ~/file").output().unwrap();
     assert_contains(&text(&output.stderr), "the snapshot cannot be used");
@@ -104,7 +104,7 @@ fn a_paused_guest_stands_still_and_a_damaged_snapshot_costs_only_its_processes()
 
     project.clawk(&["snapshot"]).succeeds();
     project.clawk(&["down"]).succeeds();
-    assert!(!project.home.join("sandboxes/repo/snapshot").exists());
+    assert!(!project.home.join("sandboxes/repo/vm/snapshot").exists());
     assert_eq!(project.json(&["status"])["stop_reason"], "down");
 }
 

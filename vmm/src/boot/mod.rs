@@ -45,9 +45,10 @@ pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
     let Powered { backend, ram, stream, devices, started, greeted } = powered;
     let times =
         BootTimes { machine: started - began, kernel: greeted - started, setup: greeted.elapsed() };
-    let control = stream.set_read_timeout(None).and_then(|()| Control::start(stream));
+    let control =
+        stream.set_read_timeout(None).and_then(|()| Control::start(stream, &devices.jail));
     let control = control.context("start the control thread")?;
-    control.announce_changes(devices.rings).context("start the doorbell thread")?;
+    control.announce_changes(devices.rings, &devices.jail).context("start the doorbell thread")?;
     let mut defaults = Defaults::new(recipe.image.env(), shell, builder.workspace.clone());
     boot.language.iter().for_each(|language| defaults.set("LANG", language));
     let parts = Parts {
@@ -60,9 +61,11 @@ pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
         shape: with_mounts(recipe.shape(), &devices.mounts),
         disk: recipe.disk.clone(),
         journal: recipe.journal.clone(),
+        jail_paths: devices.jail_paths,
         times,
         start,
-        notice: boot.notice,
+        notice: boot.notice.or(devices.jail.shortfall().map(String::from)),
+        _scratch: recipe.scratch,
     };
     let vm = Vm::new(backend, ram, parts);
     credentials.lend_to(&vm).map(|()| vm)

@@ -66,6 +66,7 @@ impl Powered {
             control: machine_end,
             control_port: clawk_guest::CONTROL_PORT,
             console: Box::new(recipe.console.clone()),
+            jail: devices.jail.clone(),
         };
         let (backend, started) = (sys::start(recipe.provider, config)?, Instant::now());
         Ok(Self { backend, ram, stream, devices, started, greeted: started })

@@ -4,6 +4,7 @@ use std::fs::{File, TryLockError};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
@@ -11,14 +12,20 @@ use clawk_devices::Device;
 use clawk_devices::blk::{Blk, Disk, Durability};
 use clawk_devices::fs::{Fs, Owner};
 use clawk_guest::protocol::Mount;
+use clawk_jail::{Access, Jail};
 use clawk_machine::Ram;
+use clawk_netstack::{Resolver, SystemResolver};
+use rustix::fs::OFlags;
+use tempfile::TempDir;
 
 use crate::builder::Source;
 use crate::console::Console;
 use crate::error::Context;
 use crate::snapshot::Shape;
 use crate::undo::{self, Journal};
-use crate::{Builder, Cache, Error, Image, Kernel, Layer, Policy, Provider, Share, network, share};
+use crate::{
+    Builder, Cache, Error, Image, Kernel, Layer, Policy, Provider, Share, confine, network, share,
+};
 
 /// The guest's uid when the host's is root, since agents refuse to run as that.
 const STAND_IN_UID: u32 = 1000;
@@ -39,6 +46,10 @@ pub(super) struct Recipe {
     pub(super) journal: Option<Journal>,
     pub(super) console: Console,
     pub(super) timeout: Duration,
+    /// Holds the guest's copies of git's files, if it is confined and has no lasting disk.
+    pub(super) scratch: Option<TempDir>,
+    is_confined: bool,
+    resolver: Arc<dyn Resolver>,
     shares: Vec<Share>,
     policy: Policy,
 }
@@ -50,6 +61,8 @@ pub(super) struct Devices {
     /// The file server's bell.
     pub(super) rings: Receiver<()>,
     pub(super) mounts: Vec<Mount>,
+    pub(super) jail: Jail,
+    pub(super) jail_paths: Option<Vec<(PathBuf, Access)>>,
 }
 
 impl Recipe {
@@ -72,8 +85,13 @@ impl Recipe {
         let (mut shares, modules) =
             (std::mem::take(&mut builder.shares), Path::new("/lib/modules").join(kernel.release()));
         shares.extend(kernel.modules().map(|folder| Share::new(folder, modules).read_only(true)));
+        let is_confined = builder.is_confined;
+        let scratch = (is_confined && builder.disk.is_none()).then(Fs::temporary_folder);
         Ok(Self {
-            overlay: open_overlay(builder.disk.as_deref(), &cache)?,
+            overlay: open_overlay(builder.disk.as_deref(), &cache, is_confined)?,
+            scratch: scratch.transpose().context("create a temporary folder")?,
+            is_confined,
+            resolver: resolver(builder).context("start the resolver")?,
             provider,
             cache,
             image,
@@ -125,10 +143,15 @@ impl Recipe {
         ))?;
 
         let (exports, mounts) = share::open_all(&self.shares)?;
+        let git_copies = (self.disk.as_ref().map(|disk| disk.with_added_extension("git")))
+            .or_else(|| self.scratch.as_ref().map(|scratch| scratch.path().into()));
+        let jail_paths = (git_copies.as_ref().filter(|_| self.is_confined))
+            .map(|folder| confine::paths(&exports, folder, self.journal.as_ref()))
+            .transpose()?;
+        let jail = jail_paths.as_deref().map(Jail::new).transpose().context("confine the VM")?;
         let mut fs = Fs::new(exports, Owner { uid: self.uid, gid: self.uid })
             .context("start the file server")?;
-        if let Some(disk) = &self.disk {
-            let folder = disk.with_added_extension("git");
+        if let Some(folder) = git_copies {
             fs =
                 fs.keep_git_copies_in(&folder).context(format_args!("use {}", folder.display()))?;
         }
@@ -141,13 +164,15 @@ impl Recipe {
         }
         let (bell, rings) = mpsc::sync_channel(1);
         let fs = fs.on_host_change(move || _ = bell.try_send(()));
-        let (net, network) =
-            network::device(self.policy.clone()).context("start the network stack")?;
+        let (net, network) = network::device(self.policy.clone(), self.resolver.clone())
+            .context("start the network stack")?;
         Ok(Devices {
             all: vec![Box::new(blk), Box::new(fs), Box::new(net)],
             network,
             rings,
             mounts,
+            jail: jail.unwrap_or_default(),
+            jail_paths,
         })
     }
 }
@@ -198,7 +223,15 @@ fn policy(builder: &mut Builder) -> Result<Policy, Error> {
     Ok(Policy::new([layer]))
 }
 
-fn open_overlay(path: Option<&Path>, cache: &Cache) -> Result<File, Error> {
+fn resolver(builder: &mut Builder) -> io::Result<Arc<dyn Resolver>> {
+    Ok(match builder.resolver.take() {
+        Some(resolver) => resolver,
+        None if builder.is_confined => Arc::new(confine::OutsideResolver::start()?),
+        None => Arc::new(SystemResolver),
+    })
+}
+
+fn open_overlay(path: Option<&Path>, cache: &Cache, is_confined: bool) -> Result<File, Error> {
     let Some(path) = path else {
         // The temporary folder is the second choice, because it is often in memory.
         return tempfile::tempfile_in(cache.path())
@@ -212,6 +245,7 @@ fn open_overlay(path: Option<&Path>, cache: &Cache) -> Result<File, Error> {
             .create(true)
             .truncate(false)
             .mode(0o600)
+            .custom_flags(if is_confined { OFlags::NOFOLLOW.bits().cast_signed() } else { 0 })
             .open(path)?;
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => Err(io::Error::other("another VM is using it")),

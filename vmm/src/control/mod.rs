@@ -14,11 +14,11 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use clawk_guest::framing;
 use clawk_guest::protocol::{Answer, ChannelId, FromGuest, Open, Refusal, ToGuest};
+use clawk_jail::Jail;
 
 pub(crate) use self::channel::Channel;
 use self::channel::Mailbox;
@@ -52,7 +52,7 @@ pub(crate) struct Control {
 }
 
 impl Control {
-    pub(crate) fn start(stream: UnixStream) -> io::Result<Arc<Self>> {
+    pub(crate) fn start(stream: UnixStream, jail: &Jail) -> io::Result<Arc<Self>> {
         let control = Arc::new(Self {
             stream,
             writing: Mutex::default(),
@@ -62,7 +62,7 @@ impl Control {
             clock_set: Mutex::new((SystemTime::now(), Instant::now())),
         });
         let reader = control.clone();
-        thread::Builder::new().name("control".into()).spawn(move || {
+        jail.spawn("control", &[], move || {
             if let Err(error) = reader.dispatch()
                 && error.kind() == io::ErrorKind::InvalidData
             {
@@ -76,7 +76,11 @@ impl Control {
     /// Tells the guest of each ring of the file server's bell. That takes a thread, because the
     /// guest may be waiting for the file server before it reads on. It also sets the guest's clock
     /// when the host has slept, for the sake of the commands that run already.
-    pub(crate) fn announce_changes(self: &Arc<Self>, rings: Receiver<()>) -> io::Result<()> {
+    pub(crate) fn announce_changes(
+        self: &Arc<Self>,
+        rings: Receiver<()>,
+        jail: &Jail,
+    ) -> io::Result<()> {
         let control = self.clone();
         let announce = move || -> Result<(), Error> {
             loop {
@@ -90,7 +94,7 @@ impl Control {
                 }
             }
         };
-        thread::Builder::new().name("doorbell".into()).spawn(announce).map(drop)
+        jail.spawn("doorbell", &[], announce).map(drop)
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {

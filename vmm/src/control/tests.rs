@@ -5,7 +5,7 @@ use super::*;
 /// A command that has started, and the guest's end of its control stream.
 fn started() -> (Channel, UnixStream) {
     let (host, guest) = UnixStream::pair().unwrap();
-    let control = Control::start(host).unwrap();
+    let control = Control::start(host, &Jail::default()).unwrap();
     let request = Spawn {
         program: "cat".into(),
         args: Vec::new(),
@@ -59,7 +59,7 @@ fn forged_credit_does_not_widen_the_window() {
 #[test]
 fn the_guests_clock_is_set_before_a_command_after_the_host_has_slept() {
     let (host, guest) = UnixStream::pair().unwrap();
-    let control = Control::start(host).unwrap();
+    let control = Control::start(host, &Jail::default()).unwrap();
     control.clock_set.lock().unwrap().0 -= Duration::from_secs(3600);
     thread::spawn(move || control.open(Open::Port(80)).is_ok());
     assert!(
@@ -71,8 +71,9 @@ fn the_guests_clock_is_set_before_a_command_after_the_host_has_slept() {
 #[test]
 fn the_guests_clock_is_set_after_the_host_has_slept_though_no_command_starts() {
     let (host, guest) = UnixStream::pair().unwrap();
-    let (control, (_bell, rings)) = (Control::start(host).unwrap(), std::sync::mpsc::channel());
-    control.announce_changes(rings).unwrap();
+    let (control, (_bell, rings)) =
+        (Control::start(host, &Jail::default()).unwrap(), std::sync::mpsc::channel());
+    control.announce_changes(rings, &Jail::default()).unwrap();
     control.clock_set.lock().unwrap().0 -= Duration::from_secs(3600);
     guest.set_read_timeout(Some(CLOCK_CHECK * 30)).unwrap();
     assert!(matches!(framing::read(&guest).unwrap(), ToGuest::Clock(_)));

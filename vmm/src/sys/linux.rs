@@ -14,6 +14,9 @@ pub(crate) const NATIVE: Provider = Provider::Kvm;
 
 pub(crate) const RUNS_ON_MAPPED_FILES: bool = true;
 
+/// The files that a running VM reads, beside its own.
+pub(crate) const READ_WHILE_RUNNING: [&str; 1] = ["/proc/self/pagemap"];
+
 /// Where Debian, Red Hat, Arch and SUSE have an administrator put certificates.
 const ADDED: [&str; 4] = [
     "/usr/local/share/ca-certificates",

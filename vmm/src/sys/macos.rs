@@ -15,6 +15,9 @@ pub(crate) const NATIVE: Provider = Provider::Hvf;
 /// Apple does not say what a guest's write to a copy-on-write view of a file does.
 pub(crate) const RUNS_ON_MAPPED_FILES: bool = false;
 
+/// The files that a running VM reads, beside its own.
+pub(crate) const READ_WHILE_RUNNING: [&str; 0] = [];
+
 pub(crate) fn start(_: Provider, config: Config) -> Result<Box<dyn Backend>, Error> {
     Ok(Box::new(Hvf::start(config)?))
 }

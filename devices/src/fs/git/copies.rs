@@ -77,6 +77,10 @@ impl Copies {
         Pattern::parse(&std::env::temp_dir().canonicalize().ok()?, &format!("/{TEMPORARY}*")).ok()
     }
 
+    pub fn temporary_folder() -> std::io::Result<TempDir> {
+        TempDir::with_prefix(TEMPORARY)
+    }
+
     pub fn kept_in(folder: &Path) -> Self {
         let store = folder.join(VERSION);
         let entries = store.read_dir().into_iter().flatten().flatten();
@@ -91,7 +95,7 @@ impl Copies {
 
     fn make_shelf(&mut self, folder: &Pinned) -> Result<PathBuf> {
         if self.store.is_none() {
-            let temporary = TempDir::with_prefix(TEMPORARY).map_err(errno)?;
+            let temporary = Self::temporary_folder().map_err(errno)?;
             self.store = Some(self.temporary.insert(temporary).path().join(VERSION));
         }
         self.keys.insert(key(folder));

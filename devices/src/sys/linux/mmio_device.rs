@@ -4,13 +4,14 @@ use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Instant;
 
+use clawk_jail::Jail;
 use event_manager::{EventManager, EventOps, EventSet, Events, MutEventSubscriber, SubscriberOps};
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
-use super::HOST_EVENTS;
+use super::{HOST_EVENTS, needs};
 use crate::mmio::{Transport, Wires};
 use crate::{Device, Memory};
 
@@ -40,14 +41,14 @@ pub struct MmioDevice {
 
 impl MmioDevice {
     /// Starts a thread for `device`.
-    pub fn spawn(device: Box<dyn Device>, memory: Memory) -> io::Result<Self> {
+    pub fn spawn(device: Box<dyn Device>, memory: Memory, jail: &Jail) -> io::Result<Self> {
         let event = || EventFd::new(EFD_NONBLOCK | EFD_CLOEXEC);
         let signals = Arc::new(Signals {
             kick: event()?,
             interrupt: event()?,
             stopping: AtomicBool::new(false),
         });
-        let name = device.kind().name();
+        let (name, needs) = (device.kind().name(), needs(device.kind()));
         let sources = Sources {
             kick: signals.kick.as_raw_fd(),
             host: device.host_events().map(|fd| fd.as_raw_fd()),
@@ -59,7 +60,7 @@ impl MmioDevice {
         std::mem::replace(registered, Ok(())).map_err(io::Error::other)?;
 
         let transport = Arc::new(Transport::new(device, memory, Box::new(signals.clone())));
-        let thread = thread::Builder::new().name(name.into()).spawn({
+        let thread = jail.spawn(name, needs, {
             let (transport, signals) = (transport.clone(), signals.clone());
             move || {
                 if let Err(error) = serve(events, &transport, &signals) {

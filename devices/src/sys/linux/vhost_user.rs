@@ -4,9 +4,11 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::panic::resume_unwind;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use clawk_jail::{Jail, Need};
 use event_manager::EventSet;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use vhost::vhost_user::message::{
@@ -21,7 +23,7 @@ use vmm_sys_util::event::{
 };
 use vmm_sys_util::timerfd::TimerFd;
 
-use super::HOST_EVENTS;
+use super::{HOST_EVENTS, needs};
 use crate::engine::Engine;
 use crate::{Device, Kind, Memory, Queue, SavedState, StateError};
 
@@ -36,10 +38,21 @@ pub struct VhostUserDevice {
 
 impl VhostUserDevice {
     /// Starts serving `device`, and returns the socket that the front end is to speak on.
-    pub fn spawn(device: Box<dyn Device>) -> io::Result<(Self, UnixStream)> {
+    pub fn spawn(device: Box<dyn Device>, jail: &Jail) -> io::Result<(Self, UnixStream)> {
+        let ((listener, mut front_end), timer) = (private_connection()?, TimerFd::new()?);
+        let (name, transport) =
+            (device.kind().name(), [Need::Accept, Need::Descriptors, Need::Threads]);
+        let needs = [needs(device.kind()), &transport].concat();
+        // The library starts its threads itself, so it is called from within the jail.
+        let started = jail.spawn(name, &needs, || Self::start(device, listener, timer))?.join();
+        let device = started.unwrap_or_else(|panic| resume_unwind(panic))?;
+        enable_protocol_features(&mut front_end).map(|()| (device, front_end))
+    }
+
+    fn start(device: Box<dyn Device>, listener: UnixListener, timer: TimerFd) -> io::Result<Self> {
         let failed = |error: vhost_user_backend::Error| io::Error::other(error.to_string());
         let memory = GuestMemoryAtomic::new(Memory::new());
-        let (name, timer) = (device.kind().name(), TimerFd::new()?);
+        let name = device.kind().name();
         // The library keeps the numbers up to the count of queues for itself.
         let token = device.queue_count() as u64 + 1;
         let host = device.host_events().map(|fd| (fd.as_raw_fd(), HOST_EVENTS));
@@ -56,10 +69,8 @@ impl VhostUserDevice {
                 .iter()
                 .try_for_each(|handler| handler.register_listener(fd, events, token))?;
         }
-        let (listener, mut front_end) = private_connection()?;
         daemon.start(&mut Listener::from(listener)).map_err(failed)?;
-        enable_protocol_features(&mut front_end)?;
-        Ok((Self { daemon, backend }, front_end))
+        Ok(Self { daemon, backend })
     }
 
     /// Captures the device. The front end saves the queues, and must have stopped them.

@@ -12,7 +12,7 @@ use super::life::Phase;
 use crate::daemon::messages::{Job, Request};
 use crate::lock::Locked;
 use crate::wire::Connection;
-use crate::{Denied, Error, Live, Status, StopReason, Trouble};
+use crate::{Denied, Error, Live, Status, StopReason, Trouble, sys};
 
 impl Keeper {
     pub(super) fn listen(self: Arc<Self>, listener: &UnixListener) {
@@ -20,7 +20,13 @@ impl Keeper {
             let keeper = self.clone();
             // An error from `answer` only means that the client or the worker has gone.
             let served = client.and_then(|client| {
-                thread::Builder::new().spawn(move || keeper.answer(&Connection::new(client)))
+                // The socket's mode says so too, but a mode can be changed.
+                if sys::peer_uid(&client)? != rustix::process::geteuid() {
+                    return Ok(None);
+                }
+                thread::Builder::new()
+                    .spawn(move || keeper.answer(&Connection::new(client)))
+                    .map(Some)
             });
             if let Err(error) = served {
                 tracing::error!("cannot serve a client: {error}");

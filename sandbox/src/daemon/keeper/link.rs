@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::{Child, ExitStatus, Stdio};
 use std::sync::Mutex;
 use std::thread;
@@ -15,6 +16,7 @@ use crate::daemon::messages::{Boot, Job, Order, Report};
 use crate::daemon::{Role, spawn};
 use crate::error::Context;
 use crate::lock::Locked;
+use crate::sandbox::VM;
 use crate::wire::Connection;
 
 /// How long a worker may outlive the power cut before it is killed.
@@ -29,7 +31,8 @@ pub(super) struct Worker {
 impl Worker {
     pub(super) fn start(boot: &Boot, lock: &OwnedFd) -> Result<Self, Error> {
         let (process, connection) =
-            spawn(Role::Worker, Stdio::inherit()).context("start the worker")?;
+            spawn(Role::Worker, Stdio::inherit(), Some(&Path::new(&boot.folder).join(VM)))
+                .context("start the worker")?;
         connection.send_with(boot, &[lock.as_fd()]).context("instruct the worker")?;
         Ok(Self { connection, pid: process.id(), process: process.into() })
     }

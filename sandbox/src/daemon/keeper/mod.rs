@@ -22,12 +22,12 @@ use self::life::{Life, Phase};
 use self::link::Worker;
 use self::vault::Vault;
 use self::watchers::Watchers;
+use super::lookup::Answerer;
 use super::messages::{Boot, End, Launch, Report};
 use crate::audit::Audit;
 use crate::denials::History;
 use crate::error::Context;
 use crate::lock::Locked;
-use crate::sandbox::{DISK, SNAPSHOT};
 use crate::state::LastRun;
 use crate::stored::Stored;
 use crate::wire::Connection;
@@ -45,6 +45,7 @@ struct Keeper {
     audit: Arc<Audit>,
     vault: Vault,
     watchers: Watchers,
+    lookups: Answerer,
     forwards: Mutex<Forwards>,
     /// Held from reading the record until the worker has its rules, so the newest always win.
     reloading: Mutex<()>,
@@ -93,6 +94,7 @@ impl Keeper {
             vault: Vault::new(sandbox.folder(), record.ssh_keys.clone(), audit.clone()),
             audit,
             watchers: Watchers::default(),
+            lookups: Answerer::default(),
             forwards: Mutex::default(),
             reloading: Mutex::default(),
         })
@@ -132,7 +134,6 @@ impl Keeper {
     fn start_worker(&self, record: &Record) -> Result<Arc<Worker>, Error> {
         let (sandbox, launch) = (&self.sandbox, &self.launch);
         let (image, kernel) = sandbox.home().pinned_folders(record);
-        let lasting = |name| sandbox.folder().join(name).into_os_string();
         let boot = Boot {
             record: record.clone(),
             plan: sandbox.home().plan(record)?,
@@ -143,7 +144,8 @@ impl Keeper {
             cache: launch.cache.clone(),
             image: image.into(),
             kernel: kernel.into(),
-            disk_and_snapshot: (!record.ephemeral).then(|| (lasting(DISK), lasting(SNAPSHOT))),
+            folder: sandbox.folder().into(),
+            blocklists: sandbox.home().blocklist_folder()?.into(),
         };
         let worker = Arc::new(Worker::start(&boot, &self.lock)?);
         let is_stopping = self.life.change(|state| {
@@ -232,6 +234,7 @@ impl Keeper {
             Report::Lost(count) => self.audit.record(Deed::Lost { count })?,
             Report::Intercepted(host) => self.vault.broker_connection(&host, fds),
             Report::AgentClient => self.vault.serve_agent_client(fds)?,
+            Report::Lookup(lookup) => self.lookups.answer(lookup, fds)?,
             Report::Booted { .. } | Report::BootFailed(_) | Report::Ended { .. } => {}
         }
         Ok(())

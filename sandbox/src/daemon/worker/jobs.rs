@@ -15,7 +15,7 @@ use crate::Denied;
 use crate::daemon::messages::{Job, Report, Wiring};
 use crate::lock::Locked;
 use crate::policy::Compiler;
-use crate::sandbox::DISK;
+use crate::sandbox::{DISK, SNAPSHOT};
 use crate::undo::FORK_EXTENSION;
 use crate::wire::Connection;
 
@@ -31,7 +31,8 @@ pub(super) struct Machine {
     pub(super) outbox: Outbox,
     compiler: Mutex<Compiler>,
     agent_socket: Once,
-    snapshot: Option<PathBuf>,
+    /// The sandbox's, unless it is gone at exit.
+    folder: Option<PathBuf>,
     /// Held while it is being made true.
     has_hibernated: Mutex<bool>,
     /// How many commands have a client.
@@ -40,12 +41,7 @@ pub(super) struct Machine {
 }
 
 impl Machine {
-    pub(super) fn new(
-        vm: Vm,
-        snapshot: Option<PathBuf>,
-        compiler: Compiler,
-        outbox: Outbox,
-    ) -> Self {
+    pub(super) fn new(vm: Vm, folder: Option<PathBuf>, compiler: Compiler, outbox: Outbox) -> Self {
         let events = outbox.clone();
         vm.observe_network(move |event| {
             // Refusals are counted by the VM, and asked for.
@@ -58,7 +54,7 @@ impl Machine {
             outbox,
             compiler: compiler.into(),
             agent_socket: Once::new(),
-            snapshot,
+            folder,
             has_hibernated: Mutex::default(),
             clients: Mutex::default(),
             client_left: Condvar::new(),
@@ -75,11 +71,11 @@ impl Machine {
     }
 
     fn hibernate(&self) -> Result<(), String> {
-        let snapshot =
-            self.snapshot.as_ref().ok_or("a sandbox that is gone at exit cannot hibernate")?;
+        let folder =
+            self.folder.as_ref().ok_or("a sandbox that is gone at exit cannot hibernate")?;
         let mut has_hibernated = self.has_hibernated.locked();
         self.vm
-            .hibernate(snapshot)
+            .hibernate(folder.join(SNAPSHOT))
             .map(|()| *has_hibernated = true)
             .map_err(|error| error.to_string())
     }
@@ -91,11 +87,11 @@ impl Machine {
             }
             Ok(())
         };
-        let outcome = match &self.snapshot {
+        let outcome = match &self.folder {
             _ if !to_fork => self.vm.while_still(wait),
-            Some(snapshot) => {
-                let files = [&snapshot.with_file_name(DISK), snapshot]
-                    .map(|own| own.with_added_extension(FORK_EXTENSION));
+            Some(folder) => {
+                let files = [DISK, SNAPSHOT]
+                    .map(|own| folder.join(own).with_added_extension(FORK_EXTENSION));
                 let clear = || files.iter().for_each(|file| _ = std::fs::remove_file(file));
                 clear();
                 self.vm.fork(&files[0], &files[1], wait).inspect_err(|_| clear())

@@ -5,20 +5,27 @@ mod jobs;
 mod outbox;
 mod session;
 
-use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::panic::resume_unwind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{env, io, thread};
 
 use clawk_vmm::{Builder, Cache, Image, Kernel, Share, Vm};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::console_log::ConsoleLog;
 use self::jobs::Machine;
 use self::outbox::Outbox;
+use super::lookup::Asker;
 use super::messages::{Boot, End, Order, Report};
 use crate::error::Context;
 use crate::policy::Compiler;
+use crate::sandbox::{DISK, SNAPSHOT, VM};
 use crate::wire::Connection;
 use crate::{Denied, Error, sys};
 
@@ -36,54 +43,83 @@ pub(super) fn run(keeper: Connection) -> Result<(), Error> {
         Rlimit { current: sys::max_descriptors(limit.maximum), ..limit },
     );
 
-    let (keeper, vm) = (Arc::new(keeper), Arc::new(OnceLock::new()));
+    let (keeper, blocklists) = (Arc::new(keeper), PathBuf::from(&boot.blocklists));
+    let own = Path::new(&boot.folder).join(VM);
+    let Some((machine, early_clients)) = boot_unless_stopped(boot, &keeper)? else { return Ok(()) };
+    // The thread that booted has ended, so from here on every thread is confined.
+    if sys::CONFINES
+        && let Err(error) = machine.vm.confine_thread(&[&blocklists], &[&own])
+    {
+        return report_failure(&keeper, &error.into());
+    }
+    let machine = Arc::new(machine);
     let life = thread::spawn({
-        let (keeper, vm) = (keeper.clone(), vm.clone());
+        let (keeper, machine) = (keeper.clone(), machine.clone());
         move || {
             // An error means that the keeper has died, which the main thread notices too.
-            let _ = live(boot, &vm, &keeper);
+            let _ = live(&machine, &keeper);
             keeper.finish_receiving();
         }
     });
 
-    let mut orders = std::iter::from_fn(|| keeper.receive_with().ok());
-    let patience = orders.find_map(|(order, mut fds)| match order {
-        Order::Stop { patience } => Some(patience),
-        Order::Serve => {
-            let (vm, client) = (vm.clone(), Connection::new(fds.pop()?));
-            if let Err(error) = thread::Builder::new().spawn(move || vm.wait().serve(&client)) {
-                tracing::error!("cannot serve a client: {error}");
-            }
-            None
+    let serve = |client: OwnedFd| {
+        let (machine, client) = (machine.clone(), Connection::new(client));
+        if let Err(error) = thread::Builder::new().spawn(move || machine.serve(&client)) {
+            tracing::error!("cannot serve a client: {error}");
         }
+    };
+    early_clients.into_iter().for_each(serve);
+    let patience = loop {
+        match keeper.receive_with() {
+            Ok((Order::Serve, fds)) => fds.into_iter().for_each(serve),
+            Ok((Order::Stop { patience }, _)) => break patience,
+            Err(_) => break ORPHAN_PATIENCE,
+        }
+    };
+    let deadline = machine.clone();
+    thread::spawn(move || {
+        thread::sleep(patience);
+        deadline.vm.kill();
     });
-    // A guest that is still booting has done nothing worth waiting for.
-    if vm.get().is_some() {
-        stop(&vm, patience.unwrap_or(ORPHAN_PATIENCE));
-        let _ = life.join();
-    }
+    machine.vm.shutdown();
+    let _ = life.join();
     Ok(())
 }
 
-fn stop(vm: &Arc<OnceLock<Machine>>, patience: Duration) {
-    let deadline = vm.clone();
-    thread::spawn(move || {
-        thread::sleep(patience);
-        deadline.wait().vm.kill();
+/// Also returns the clients that have come meanwhile. A guest that is still booting has done
+/// nothing worth waiting for, so an order to stop is obeyed at once.
+fn boot_unless_stopped(
+    boot: Boot,
+    keeper: &Arc<Connection>,
+) -> Result<Option<(Machine, Vec<OwnedFd>)>, Error> {
+    let ((done, busy), mut clients) = (UnixStream::pair().context("create a socket")?, Vec::new());
+    let outbox = Outbox::new(keeper.clone());
+    let booting = thread::spawn(move || {
+        let _busy = busy;
+        start(boot, outbox)
     });
-    vm.wait().vm.shutdown();
+    loop {
+        let mut sources =
+            [keeper.as_fd(), done.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        retry_on_intr(|| poll(&mut sources, None)).map_err(io::Error::from).context("wait")?;
+        if sources[0].revents().is_empty() {
+            break;
+        }
+        let Ok((Order::Serve, fds)) = keeper.receive_with() else { return Ok(None) };
+        clients.extend(fds);
+    }
+    match booting.join().unwrap_or_else(|panic| resume_unwind(panic)) {
+        Ok(machine) => Ok(Some((machine, clients))),
+        Err(error) => report_failure(keeper, &error).map(|()| None),
+    }
 }
 
-/// Boots the VM into `slot`, and keeps the keeper informed until it has stopped.
-fn live(boot: Boot, slot: &OnceLock<Machine>, keeper: &Arc<Connection>) -> io::Result<()> {
-    let mut compiler = Compiler::default();
-    let snapshot = boot.disk_and_snapshot.clone().map(|(_, snapshot)| snapshot.into());
-    let machine = match start(boot, &mut compiler) {
-        Ok(vm) => {
-            slot.get_or_init(|| Machine::new(vm, snapshot, compiler, Outbox::new(keeper.clone())))
-        }
-        Err(error) => return keeper.send(&Report::BootFailed(error.to_string())),
-    };
+fn report_failure(keeper: &Connection, error: &Error) -> Result<(), Error> {
+    keeper.send(&Report::BootFailed(error.to_string())).context("reach the keeper")
+}
+
+/// Keeps the keeper informed until the VM has stopped.
+fn live(machine: &Machine, keeper: &Connection) -> io::Result<()> {
     let (vm, notice) = (&machine.vm, machine.vm.boot_notice().map(String::from));
     notice.iter().for_each(|notice| tracing::warn!("{notice}"));
     tracing::info!("running on {} ({:?})", vm.provider(), vm.start());
@@ -102,8 +138,9 @@ fn live(boot: Boot, slot: &OnceLock<Machine>, keeper: &Arc<Connection>) -> io::R
         .send(&Report::Ended { end, denials: vm.denials().into_iter().map(Denied::from).collect() })
 }
 
-fn start(boot: Boot, compiler: &mut Compiler) -> Result<Vm, Error> {
-    let record = boot.record;
+fn start(boot: Boot, outbox: Outbox) -> Result<Machine, Error> {
+    let (record, mut compiler, lookups) = (boot.record, Compiler::default(), outbox.clone());
+    let resolver = Asker(move |lookup, socket| lookups.post(Report::Lookup(lookup), vec![socket]));
     let mut builder = Vm::builder()
         .cache(Cache::new(boot.cache))
         .provider(boot.provider)
@@ -117,6 +154,8 @@ fn start(boot: Boot, compiler: &mut Compiler) -> Result<Vm, Error> {
         .policy(compiler.compile(&boot.plan)?)
         .journal(boot.outfit.recording.journal())
         .cold(boot.cold)
+        .confine(sys::CONFINES)
+        .resolver(Arc::new(resolver))
         .host_locale(true)
         .console(ConsoleLog::new(io::stderr()));
     for (tree, host) in record.trees.iter().zip(&boot.outfit.recording.folders) {
@@ -128,8 +167,9 @@ fn start(boot: Boot, compiler: &mut Compiler) -> Result<Vm, Error> {
             Share::new(&folder.host, &folder.guest).read_only(folder.read_only).recorded(false),
         );
     }
-    if let Some((disk, snapshot)) = boot.disk_and_snapshot {
-        builder = builder.disk(disk).resume_from(snapshot);
+    let folder = (!record.ephemeral).then(|| PathBuf::from(boot.folder));
+    if let Some(folder) = &folder {
+        builder = builder.disk(folder.join(DISK)).resume_from(folder.join(SNAPSHOT));
     }
     if let Ok(seconds) = env::var("CLAWK_BOOT_TIMEOUT") {
         let invalid = |_| {
@@ -139,5 +179,5 @@ fn start(boot: Boot, compiler: &mut Compiler) -> Result<Vm, Error> {
         };
         builder = builder.boot_timeout(Duration::from_secs(seconds.parse().map_err(invalid)?));
     }
-    Ok(builder.boot()?)
+    Ok(Machine::new(builder.boot()?, folder, compiler, outbox))
 }

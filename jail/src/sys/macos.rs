@@ -1,0 +1,29 @@
+//! macOS can confine only whole processes, so a jail there says that it holds nothing.
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::{Access, Need};
+
+pub(crate) struct Walls;
+pub(crate) struct Filter;
+
+impl Walls {
+    pub(crate) fn new(_: &[(PathBuf, Access)]) -> io::Result<Self> {
+        Ok(Self)
+    }
+
+    pub(crate) fn shortfall(&self) -> Option<&'static str> {
+        Some("on macOS the VM's devices are not confined, and run with your privileges")
+    }
+}
+
+impl Filter {
+    pub(crate) fn new(_: &[Need]) -> io::Result<Self> {
+        Ok(Self)
+    }
+}
+
+pub(crate) fn enter(_: &Walls, _: &Filter) -> io::Result<()> {
+    Ok(())
+}
