@@ -68,6 +68,8 @@ impl Bed {
             .cache(self.cache.clone())
             .prepared_kernel(self.kernel.clone())
             .prepared_image(self.image.clone())
+            // QEMU's user-mode emulator has neither seccomp nor Landlock.
+            .confine(is_emulated())
             .cpus(2)
             .memory(ByteSize::mib(256))
             .boot_timeout(BOOT_TIMEOUT)

@@ -8,7 +8,9 @@
 
 mod agents;
 mod commands;
+mod confinement;
 mod embedding;
+mod faults;
 mod fixture;
 mod images;
 mod lifecycle;

@@ -80,12 +80,12 @@ fn run_emulated(job: &Job, folder: &Path, cache: Cache) -> Result<ExitStatus, Bo
         fs::copy(file, folder.join(name))
             .map_err(|error| format!("cannot read {}: {error}", file.display()))?;
     }
-    let cpus = std::thread::available_parallelism()?.get().clamp(2, 4).try_into()?;
+    let cpus: u8 = std::thread::available_parallelism()?.get().clamp(2, 4).try_into()?;
     let vm = (Vm::builder()
         .provider(Provider::Qemu)
         .kernel("stock")
         .nested(true)
-        .cpus(cpus)
+        .cpus(cpus + 1)
         .memory(ByteSize::gib(8)))
     .mount(Share::new(cache.path(), "/mnt/cache").read_only(true))
     .mount(Share::new(folder, "/mnt/programs").read_only(true))
@@ -110,5 +110,10 @@ fn run_emulated(job: &Job, folder: &Path, cache: Cache) -> Result<ExitStatus, Bo
         ("CLAWK_PROVIDER", "kvm"),
         ("CLAWK_TEST_BED", "emulated-kvm"),
     ];
-    Ok(vm.command(&job.name).as_root().args(&job.args).envs(env).current_dir("/tmp").status()?)
+    // A guest on CPU 0 now and then triple-faults, or takes this machine along: when another of
+    // QEMU 10.0's CPUs restores its FPU, it rewrites, with no lock, the flags of the first one that
+    // say whether nested paging is on.
+    let mut command = vm.command("taskset");
+    command.args(["--cpu-list", &format!("1-{cpus}"), &job.name]);
+    Ok(command.as_root().args(&job.args).envs(env).current_dir("/tmp").status()?)
 }
