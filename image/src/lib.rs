@@ -22,6 +22,9 @@ mod digest;
 mod disk;
 mod error;
 mod folder;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 mod hold;
 mod http;
 mod image;

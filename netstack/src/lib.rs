@@ -26,6 +26,9 @@ mod denial;
 mod dns;
 mod flow;
 mod flows;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 mod gate;
 mod inspect;
 mod intercept;

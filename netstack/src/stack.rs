@@ -15,9 +15,7 @@ use crate::name_table::NameTable;
 use crate::packet::{self, Frame, MAX_FRAME};
 use crate::resolve::{Lookups, Waiter};
 use crate::tcp::Endpoints;
-use crate::{
-    Control, FlowId, Link, Policy, Protocol, Proxies, Resolver, RestoreError, state,
-};
+use crate::{Control, FlowId, Link, Policy, Protocol, Proxies, Resolver, RestoreError, state};
 
 /// Flows count from 1.
 const WAKER: Token = Token(0);

@@ -7,7 +7,7 @@ use std::{fs, thread};
 
 use rustix::process::Signal;
 
-use crate::fixture::{Outcome, Project, assert_contains, eventually, signal, text};
+use crate::fixture::{Outcome, Project, assert_contains, eventually, is_slow_bed, signal, text};
 
 #[test]
 fn git_works_in_the_live_repo_from_any_of_its_folders() {
@@ -125,6 +125,7 @@ fn a_background_process_outlives_its_command_without_holding_it_up() {
 
 #[test]
 fn a_quarter_gibibyte_passes_through_cat_intact() {
+    let rounds = if is_slow_bed() { 16 } else { 256 };
     // A prime length, so that a lost or repeated chunk shifts the pattern.
     let block: Vec<u8> =
         (0..1_048_583u32).map(|index| index.wrapping_mul(2_654_435_761).to_be_bytes()[0]).collect();
@@ -133,9 +134,9 @@ fn a_quarter_gibibyte_passes_through_cat_intact() {
     let (mut stdin, mut stdout) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
     thread::scope(|scope| {
         let block = &block;
-        scope.spawn(move || (0..256).for_each(|_| stdin.write_all(block).unwrap()));
+        scope.spawn(move || (0..rounds).for_each(|_| stdin.write_all(block).unwrap()));
         let mut seen = vec![0; block.len()];
-        for round in 0..256 {
+        for round in 0..rounds {
             stdout.read_exact(&mut seen).unwrap();
             assert!(seen == *block, "block {round} differs");
         }

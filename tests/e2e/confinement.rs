@@ -44,8 +44,8 @@ fn every_thread_of_the_worker_and_of_qemu_is_under_a_filter() {
 fn an_embedder_confines_the_vms_threads_and_then_one_of_its_own() {
     let (lab, project) = (Lab::enter(), Project::new());
     let _server = lab.name("good.test").serve_http(80, "hello");
-    let [secret, shared, read_only, own] =
-        ["secret", "repo/page", "data/file", "own/snapshot"].map(|name| project.outside().join(name));
+    let [secret, shared, read_only, own] = ["secret", "repo/page", "data/file", "own/snapshot"]
+        .map(|name| project.outside().join(name));
     for file in [&secret, &read_only, &own] {
         fs::create_dir_all(file.parent().unwrap()).and_then(|()| fs::write(file, "")).unwrap();
     }

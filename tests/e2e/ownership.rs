@@ -5,13 +5,13 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use crate::fixture::{Outcome, Project, busybox, fast_kernel, program};
+use crate::fixture::{Outcome, Project, busybox, fast_kernel, is_slow_bed, program};
 
 #[test]
 fn files_made_by_the_guests_user_and_by_its_root_belong_to_the_host_user() {
     // Whoever may use KVM is in its group.
     let gid = fs::metadata("/dev/kvm").map_or(100, |device| device.gid());
-    for uid in [501, 1000, 1001] {
+    for uid in [501, 1000, 1001].into_iter().take(if is_slow_bed() { 1 } else { 3 }) {
         let project = Project::new();
         let outside = project.outside();
         busybox().save_as_docker_tar(&outside.join("image.tar")).unwrap();

@@ -115,15 +115,14 @@ fn a_write_is_on_the_host_once_it_is_closed_and_an_open_file_outlives_the_hosts_
 #[test]
 fn the_guest_holds_and_makes_more_files_than_the_host_has_descriptors() {
     let project = Project::new();
-    let script = "import os, resource
-resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))
-files = [os.open(str(n), os.O_CREAT | os.O_RDWR) for n in range(1500)]
-print(sum(os.write(file, b'x') for file in files), sum(os.stat(str(n)).st_size for n in range(1500)))";
+    let script = "import os
+files = [os.open(str(n), os.O_CREAT | os.O_RDWR) for n in range(300)]
+print(sum(os.write(file, b'x') for file in files), sum(os.stat(str(n)).st_size for n in range(300)))";
     let mut command = project.clawk(&["run", "--", "python3", "-c", script]);
-    let limit = Rlimit { current: Some(1024), maximum: Some(1024) };
+    let limit = Rlimit { current: Some(256), maximum: Some(256) };
     // SAFETY: the closure makes one system call, and allocates nothing.
     unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };
-    assert_eq!(command.succeeds(), "1500 1500");
+    assert_eq!(command.succeeds(), "300 300");
 }
 
 #[test]

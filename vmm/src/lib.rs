@@ -31,6 +31,9 @@ mod credentials;
 mod error;
 mod file;
 mod forward;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 mod idle;
 mod initramfs;
 mod installer;

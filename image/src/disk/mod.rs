@@ -27,6 +27,15 @@ pub(crate) fn write(
     path: &Path,
     progress: &dyn Progress,
 ) -> Result<()> {
+    ext4::write(&merge(layers)?, id, path, progress)
+}
+
+#[cfg(feature = "fuzz")]
+pub(crate) fn check(layers: &[Layer]) -> Result<()> {
+    merge(layers).map(drop)
+}
+
+fn merge(layers: &[Layer]) -> Result<tree::Tree<'_>> {
     let mut tree = tree::Tree::new();
     for layer in layers {
         tree.start_layer();
@@ -36,5 +45,5 @@ pub(crate) fn write(
             })?;
         }
     }
-    ext4::write(&tree, id, path, progress)
+    Ok(tree)
 }

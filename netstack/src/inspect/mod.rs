@@ -131,3 +131,28 @@ pub(crate) fn is_quic(port: u16, datagram: &[u8]) -> bool {
     );
     port == 443 || (flags & 0x80 != 0 && is_known_version && datagram.len() >= 1200)
 }
+
+/// Feeds `stream` in pieces as a relay would. Returns what reached the server, and the verdict.
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) fn relay(
+    mut inspector: Inspector,
+    stream: &[u8],
+    piece: usize,
+) -> (Vec<u8>, Result<(), Violation>) {
+    let mut out = Vec::new();
+    for mut bytes in stream.chunks(piece) {
+        while !bytes.is_empty() {
+            let mut taken = inspector.exempt(bytes.len());
+            out.extend(&bytes[..taken]);
+            inspector.skip(taken);
+            if taken == 0 {
+                match inspector.inspect(bytes, &mut out) {
+                    Ok(len) => taken = len,
+                    Err(violation) => return (out, Err(violation)),
+                }
+            }
+            bytes = &bytes[taken..];
+        }
+    }
+    (out, inspector.finish())
+}

@@ -11,30 +11,6 @@ fn foreign(name: &str) -> Result<(), Violation> {
     Err(Violation::Foreign(name.to_owned()))
 }
 
-/// Feeds `stream` in pieces as a relay would. Returns what reached the server, and the verdict.
-fn relay(
-    mut inspector: Inspector,
-    stream: &[u8],
-    piece: usize,
-) -> (Vec<u8>, Result<(), Violation>) {
-    let mut out = Vec::new();
-    for mut bytes in stream.chunks(piece) {
-        while !bytes.is_empty() {
-            let mut taken = inspector.exempt(bytes.len());
-            out.extend(&bytes[..taken]);
-            inspector.skip(taken);
-            if taken == 0 {
-                match inspector.inspect(bytes, &mut out) {
-                    Ok(len) => taken = len,
-                    Err(violation) => return (out, Err(violation)),
-                }
-            }
-            bytes = &bytes[taken..];
-        }
-    }
-    (out, inspector.finish())
-}
-
 /// The verdict, which must not depend on how the stream is split. A stream that passes is intact.
 fn verdict(port: u16, stream: impl AsRef<[u8]>) -> Result<(), Violation> {
     let stream = stream.as_ref();

@@ -52,18 +52,22 @@ pub(crate) struct Control {
 }
 
 impl Control {
-    pub(crate) fn start(stream: UnixStream, jail: &Jail) -> io::Result<Arc<Self>> {
-        let control = Arc::new(Self {
+    fn new(stream: UnixStream) -> Self {
+        Self {
             stream,
             writing: Mutex::default(),
             table: Mutex::default(),
             changed: Condvar::new(),
             asking: Mutex::default(),
             clock_set: Mutex::new((SystemTime::now(), Instant::now())),
-        });
+        }
+    }
+
+    pub(crate) fn start(stream: UnixStream, jail: &Jail) -> io::Result<Arc<Self>> {
+        let control = Arc::new(Self::new(stream));
         let reader = control.clone();
         jail.spawn("control", &[], move || {
-            if let Err(error) = reader.dispatch()
+            if let Err(error) = reader.dispatch(BufReader::new(&reader.stream))
                 && error.kind() == io::ErrorKind::InvalidData
             {
                 tracing::error!("the guest broke the control protocol: {error}");
@@ -101,9 +105,8 @@ impl Control {
         self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn dispatch(&self) -> io::Result<()> {
+    fn dispatch(&self, mut stream: impl io::Read) -> io::Result<()> {
         let violation = |what| io::Error::new(io::ErrorKind::InvalidData, what);
-        let mut stream = BufReader::new(&self.stream);
         loop {
             let (id, event) = match framing::read(&mut stream)? {
                 FromGuest::Channel(id, event) => (id, event),
@@ -122,6 +125,15 @@ impl Control {
                 table.channels.remove(&id);
             }
         }
+    }
+
+    #[cfg(feature = "fuzz")]
+    pub(crate) fn hear(said: &[u8]) {
+        let Ok((stream, _guest)) = UnixStream::pair() else { return };
+        let control = Self::new(stream);
+        control.table().channels.extend((0..4).map(|id| (id, Arc::default())));
+        let _ = control.dispatch(said);
+        control.close();
     }
 
     pub(crate) fn send(&self, message: &ToGuest) -> Result<(), Error> {

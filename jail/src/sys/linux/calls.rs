@@ -62,7 +62,8 @@ const ALWAYS: Calls = (
     ],
     &[
         (SYS_mmap, NO_CODE), (SYS_mprotect, NO_CODE),
-        (SYS_fcntl, &[is(1, F_GETFD)]), (SYS_fcntl, &[is(1, F_DUPFD_CLOEXEC)]),
+        (SYS_fcntl, &[is(1, F_GETFD)]), (SYS_fcntl, &[is(1, F_SETFD)]),
+        (SYS_fcntl, &[is(1, F_DUPFD_CLOEXEC)]),
         (SYS_fcntl, &[is(1, F_GETFL)]), (SYS_fcntl, &[is(1, F_SETFL)]),
         (SYS_ioctl, &[is(1, SET_NONBLOCKING)]), (SYS_prlimit64, &[is(0, 0)]),
     ],

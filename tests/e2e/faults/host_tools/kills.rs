@@ -92,10 +92,12 @@ fn work_and_conversations_outlast_a_kill_at_any_moment_and_the_next_command_work
 
         // The CLI, the keeper, the worker and QEMU: whichever there are.
         let pids = project.processes();
-        let victim = pids.get(usize::try_from(random((round, "whom"), 12)).unwrap() % pids.len().max(1));
+        let victim =
+            pids.get(usize::try_from(random((round, "whom"), 12)).unwrap() % pids.len().max(1));
         let pid = victim.and_then(|&pid| Pid::from_raw(pid.try_into().ok()?));
         let was_at_it = cli.try_wait().unwrap().is_none();
-        hits += u64::from(pid.is_some_and(|pid| kill_process(pid, Signal::KILL).is_ok()) && was_at_it);
+        hits +=
+            u64::from(pid.is_some_and(|pid| kill_process(pid, Signal::KILL).is_ok()) && was_at_it);
         println!("round {round}: {operation:?}, after {delay:?}, {victim:?} of {pids:?}");
         match cli.wait().unwrap().success() {
             true if was_at_it => *span = began.elapsed(),

@@ -83,7 +83,8 @@ fn commands_that_race_on_one_sandbox_end_cleanly() {
         let racers = pair.map(|args| project.clawk(args).stderr(Stdio::piped()).spawn().unwrap());
         for output in racers.map(|racer| racer.wait_with_output().unwrap()) {
             let (code, error) = (output.status.code(), text(&output.stderr));
-            let is_explained = matches!(code, Some(1 | 125 | 129 | 143)) && !error.contains("panic");
+            let is_explained =
+                matches!(code, Some(1 | 125 | 129 | 143)) && !error.contains("panic");
             assert!(code == Some(0) || is_explained, "{pair:?}: {code:?} {error}");
         }
         assert_whole(&project);

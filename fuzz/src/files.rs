@@ -1,0 +1,52 @@
+//! Files from elsewhere: an image's layers, a snapshot, and `clawk.mod`.
+
+use std::fs;
+use std::os::unix::fs::FileExt;
+
+use clawk_sandbox::modfile::ModFile;
+use tempfile::NamedTempFile;
+
+use crate::file_of;
+
+const TAR_BLOCK: usize = 512;
+const TAR_CHECKSUM: std::ops::Range<usize> = 148..156;
+const SNAPSHOT_INDEX: u64 = 6 << 20;
+
+/// A tar, in which each header's checksum is mended. It is applied twice, so that it meets itself
+/// as a lower layer. Writing the disk is slow, and is done if the length is odd.
+pub(crate) fn layer(input: &[u8]) {
+    let mut tar = input.to_vec();
+    for header in tar.chunks_exact_mut(TAR_BLOCK).filter(|block| block[257..].starts_with(b"ustar"))
+    {
+        header[TAR_CHECKSUM].fill(b' ');
+        let sum: u32 = header.iter().map(|&byte| u32::from(byte)).sum();
+        header[TAR_CHECKSUM].copy_from_slice(format!("{sum:06o}\0 ").as_bytes());
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let _ = clawk_image::fuzz::unpack(file_of(&tar), folder.path(), input.len() % 2 == 1);
+}
+
+/// The input is the index, in a file whose header vouches for it, or else the whole file.
+pub(crate) fn snapshot(input: &[u8]) {
+    let file = NamedTempFile::new().unwrap();
+    if input.starts_with(b"CLAWKSNP") {
+        file.as_file().write_all_at(input, 0).unwrap();
+    } else {
+        let words = [1, crc32c::crc32c(input)].map(u32::to_le_bytes);
+        let place = [SNAPSHOT_INDEX, input.len() as u64].map(u64::to_le_bytes);
+        let header = [b"CLAWKSNP", words.as_flattened(), place.as_flattened()].concat();
+        file.as_file().write_all_at(&header, 0).unwrap();
+        file.as_file().write_all_at(input, SNAPSHOT_INDEX).unwrap();
+    }
+    let _ = clawk_vmm::fuzz::load_snapshot(file.path(), &file_of(b""));
+}
+
+pub(crate) fn modfile(input: &[u8]) {
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, input).unwrap();
+    let said = match ModFile::read(file.path()) {
+        Ok(parsed) => parsed.unwrap().warnings().join("\n"),
+        Err(error) => error.to_string(),
+    };
+    assert!(!said.contains(|c: char| c.is_control() && c != '\n' && c != '\t'), "{said:?}");
+}

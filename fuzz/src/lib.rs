@@ -1,0 +1,46 @@
+//! Fuzz targets. Each takes any bytes, and panics if the code under it does, or breaks a promise.
+//! `scripts/fuzz` runs them, and `tests/inputs.rs` replays what is kept in `inputs`.
+
+// A harness that cannot set up must panic, as a test does.
+#![allow(clippy::unwrap_used)]
+
+mod control;
+mod devices;
+mod driver;
+mod files;
+mod fuse;
+mod network;
+
+use arbitrary::{Arbitrary, Unstructured};
+
+/// What a fuzzer calls.
+pub type Target = fn(&[u8]);
+
+/// All of them, by name.
+pub const TARGETS: [(&str, Target); 13] = [
+    ("blk", devices::blk),
+    ("fs", devices::fs),
+    ("net", devices::net),
+    ("vsock", devices::vsock),
+    ("mmio", devices::mmio),
+    ("fuse", fuse::requests),
+    ("frames", network::frames),
+    ("dns", network::dns),
+    ("hello", network::hello),
+    ("control", control::both_ways),
+    ("layer", files::layer),
+    ("snapshot", files::snapshot),
+    ("modfile", files::modfile),
+];
+
+/// Reads steps until the input is used up.
+fn steps<'a, T: Arbitrary<'a>>(input: &'a [u8]) -> impl Iterator<Item = T> {
+    let mut rest = Unstructured::new(input);
+    std::iter::from_fn(move || if rest.is_empty() { None } else { rest.arbitrary().ok() })
+}
+
+/// A file that has no name, and holds `bytes`.
+fn file_of(bytes: &[u8]) -> std::fs::File {
+    let file = tempfile::tempfile().unwrap();
+    std::os::unix::fs::FileExt::write_all_at(&file, bytes, 0).map(|()| file).unwrap()
+}

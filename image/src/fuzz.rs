@@ -1,0 +1,23 @@
+//! A way in for the fuzz targets. It is no part of the API.
+
+use std::fs::File;
+use std::path::Path;
+
+use crate::Result;
+use crate::digest::Kind;
+use crate::disk::{self, Budget, Layer};
+use crate::error::At;
+use crate::progress::{Silent, Task};
+use crate::region::Region;
+
+/// Reads a layer, merges it with itself, and if asked writes the disk in `scratch`.
+pub fn unpack(layer: File, scratch: &Path, writes_disk: bool) -> Result<()> {
+    let (blob, task) = (Region::new(layer).at("read", scratch)?, Task::start(&Silent, "", None));
+    let read = || Layer::read(blob.clone(), Kind::Sha256, scratch, &Budget::new(), &task);
+    let layers = [read()?, read()?];
+    if writes_disk {
+        disk::write(&layers, &"0".repeat(64), &scratch.join("disk"), &Silent)
+    } else {
+        disk::check(&layers)
+    }
+}
