@@ -20,8 +20,9 @@ impl Keeper {
             let keeper = self.clone();
             // An error from `answer` only means that the client or the worker has gone.
             let served = client.and_then(|client| {
-                // The socket's mode says so too, but a mode can be changed.
-                if sys::peer_uid(&client)? != rustix::process::geteuid() {
+                // The socket's mode says so too, but a mode can be changed. Root needs no door.
+                let peer = sys::peer_uid(&client)?;
+                if peer != rustix::process::geteuid() && !peer.is_root() {
                     return Ok(None);
                 }
                 thread::Builder::new()
