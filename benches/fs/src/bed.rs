@@ -3,12 +3,12 @@
 //! A script named like QEMU comes first on the sandbox's `PATH`, and adds those devices to the
 //! command line. All contestants thus share one guest, and the product needs no hook for it.
 
+use std::env;
 use std::fs::{self, File, Permissions};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
-use std::{env, thread};
 
 use tempfile::TempDir;
 
@@ -56,6 +56,18 @@ fn find(program: &str, remedy: &str) -> Result<PathBuf> {
     found.ok_or_else(|| format!("{program} is not on the PATH; run `{remedy}`").into())
 }
 
+#[cfg(target_os = "linux")]
+fn listen_at(name: &str) -> Result<OwnedFd> {
+    use std::os::linux::net::SocketAddrExt;
+    use std::os::unix::net::{SocketAddr, UnixListener};
+    Ok(UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?.into())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn listen_at(_: &str) -> Result<OwnedFd> {
+    Err("virtiofsd runs only on Linux".into())
+}
+
 pub fn output(command: &mut Command) -> Result<String> {
     let output = command.stdin(Stdio::null()).output()?;
     if !output.status.success() {
@@ -78,24 +90,21 @@ impl Bed {
         let mut script =
             format!("#!/bin/sh\nexec '{}' \"$@\"", find(QEMU, "scripts/setup run")?.display());
         for (tag, level) in [("peer", "error"), ("logging", "debug")] {
-            let socket = bed.path(&format!("{tag}.socket"));
+            // A confined QEMU dials only abstract names of five characters.
+            let name = format!("{tag:.1}{:04x}", std::process::id() & 0xffff);
+            let listener = listen_at(&name)?;
             let mut command = Command::new(&virtiofsd);
-            command.arg("--shared-dir").arg(bed.path("peer")).arg("--socket-path").arg(&socket);
+            command.arg("--shared-dir").arg(bed.path("peer")).arg("--fd=0").stdin(listener);
             command.args(["--log-level", level]).stderr(File::create(bed.log(tag))?);
-            let mut peer = command.spawn()?;
-            while !socket.exists() {
-                if peer.try_wait()?.is_some() {
-                    return Err(format!("virtiofsd: {}", fs::read_to_string(bed.log(tag))?).into());
-                }
-                thread::sleep(Duration::from_millis(10));
-            }
-            bed.peers.push(peer);
-            script += &format!(" -chardev socket,id={tag},path='{}'", socket.display());
+            bed.peers.push(command.spawn()?);
+            script += &format!(" -chardev socket,id={tag},abstract=on,path={name}");
             script += &format!(" -device vhost-user-fs-device,chardev={tag},tag={tag}");
         }
         let wrapper = bed.path("bin").join(QEMU);
         fs::write(&wrapper, script)?;
         fs::set_permissions(wrapper, Permissions::from_mode(0o755))?;
+        // A template knows nothing of those devices.
+        bed.clawk(&["run", "--cold", "--", "true"])?;
         bed.sh("for tag in peer logging; do sudo mkdir /mnt/$tag; sudo mount -t virtiofs $tag /mnt/$tag; done
             sudo install -d -o agent /mnt/disk")?;
         Ok(bed)
