@@ -1,3 +1,5 @@
+use std::thread;
+
 use clawk_guest::protocol::{CHUNK, Event, Spawn, Stream, WINDOW};
 
 use super::*;
