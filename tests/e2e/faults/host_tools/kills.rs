@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
 
 use super::{assert_whole, setting, with_work};
-use crate::fixture::{Outcome, Project, busybox, fast_kernel};
+use crate::fixture::{Outcome, Project, busybox, eventually, fast_kernel};
 
 const FILES: usize = 40;
 
@@ -103,6 +104,11 @@ fn work_and_conversations_outlast_a_kill_at_any_moment_and_the_next_command_work
             true if was_at_it => *span = began.elapsed(),
             true => *span /= 2,
             false => *span = span.mul_f32(1.2),
+        }
+        // A command that comes before the daemon has noticed is told that the sandbox has stopped.
+        if victim.is_some_and(|&pid| pid != u64::from(cli.id())) {
+            let is_doomed = |sandbox: &Value| pids.iter().any(|&pid| sandbox["pid"] == pid);
+            eventually("the VM is gone", || !project.sandboxes().iter().any(is_doomed));
         }
         check(&project, operation);
     }
