@@ -106,9 +106,13 @@ fn work_and_conversations_outlast_a_kill_at_any_moment_and_the_next_command_work
             false => *span = span.mul_f32(1.2),
         }
         // A command that comes before the daemon has noticed is told that the sandbox has stopped.
-        if victim.is_some_and(|&pid| pid != u64::from(cli.id())) {
+        if let Some(victim) = victim.filter(|&&pid| pid != u64::from(cli.id())) {
             let is_doomed = |sandbox: &Value| pids.iter().any(|&pid| sandbox["pid"] == pid);
-            eventually("the VM is gone", || !project.sandboxes().iter().any(is_doomed));
+            // A worker that loses its QEMU during a warm start boots another.
+            let is_replaced = |now: Vec<u64>| now.len() == 3 && !now.contains(victim);
+            eventually("the VM is gone", || {
+                is_replaced(project.processes()) || !project.sandboxes().iter().any(is_doomed)
+            });
         }
         check(&project, operation);
     }
