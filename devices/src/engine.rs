@@ -1,6 +1,6 @@
 //! What every transport does with a device: offer features, run it, and contain its faults.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use virtio_bindings::virtio_config::VIRTIO_F_VERSION_1;
 use virtio_bindings::virtio_ring::{VIRTIO_RING_F_EVENT_IDX, VIRTIO_RING_F_INDIRECT_DESC};
@@ -9,6 +9,9 @@ use crate::{Device, Queue};
 
 const RING_FEATURES: u64 =
     1 << VIRTIO_F_VERSION_1 | 1 << VIRTIO_RING_F_EVENT_IDX | 1 << VIRTIO_RING_F_INDIRECT_DESC;
+
+/// Between two full turns, so that whoever waits for the device's lock gets it.
+const REST: Duration = Duration::from_millis(1);
 
 pub(crate) struct Engine {
     pub(crate) device: Box<dyn Device>,
@@ -50,7 +53,8 @@ impl Engine {
         }
         let outcome = self.device.run(queues).and_then(|deadline| {
             queues.iter_mut().try_for_each(Queue::notify)?;
-            Ok(deadline)
+            let next_turn = queues.iter().any(Queue::is_turn_over).then(|| Instant::now() + REST);
+            Ok(next_turn.or(deadline))
         });
         outcome.unwrap_or_else(|fault| {
             self.broken = true;

@@ -1,12 +1,17 @@
 //! A virtqueue as devices see it: requests out, completions in.
 
 use std::mem::take;
+use std::time::{Duration, Instant};
 
 use virtio_queue::{DescriptorChain, QueueOwnedT, QueueT};
 use vm_memory::{Address, Bytes, GuestAddress, GuestMemoryBackend};
 
 use crate::buffer::Scatter;
 use crate::{Fault, Memory, Reader, Writer};
+
+/// How long a queue hands out requests in one run. A driver can lay its ring out so that each reply
+/// offers the next request, and the device must still let go to be paused or ended.
+const TURN: Duration = Duration::from_secs(1);
 
 /// One descriptor chain, checked against guest memory.
 pub struct Request<'a> {
@@ -25,6 +30,8 @@ pub struct Queue<'a> {
     unannounced: bool,
     /// virtio-queue has not counted every completion, so it cannot say that no interrupt is due.
     uncounted: bool,
+    first_request: Option<Instant>,
+    is_turn_over: bool,
 }
 
 impl<'a> Queue<'a> {
@@ -33,12 +40,25 @@ impl<'a> Queue<'a> {
         memory: &'a Memory,
         interrupt: impl Fn() + 'a,
     ) -> Self {
-        Self { ring, memory, interrupt: Box::new(interrupt), unannounced: false, uncounted: false }
+        Self {
+            ring,
+            memory,
+            interrupt: Box::new(interrupt),
+            unannounced: false,
+            uncounted: false,
+            first_request: None,
+            is_turn_over: false,
+        }
     }
 
-    /// Takes the next request. `None` also asks the driver for a kick when it adds one.
+    /// Whether requests may be left, for which no kick will come.
+    pub(crate) fn is_turn_over(&self) -> bool {
+        self.is_turn_over
+    }
+
+    /// Takes the next request. After `None`, the device is run again when there is one.
     pub fn pop(&mut self) -> Result<Option<Request<'a>>, Fault> {
-        if !self.ring.ready() {
+        if !self.ring.ready() || self.is_turn_over {
             return Ok(None);
         }
         let mut chain = self.ring.iter(self.memory)?.next();
@@ -46,7 +66,10 @@ impl<'a> Queue<'a> {
         if chain.is_none() && self.ring.enable_notification(self.memory)? {
             chain = self.ring.iter(self.memory)?.next();
         }
-        chain.map(|chain| self.resolve(chain)).transpose()
+        let Some(chain) = chain else { return Ok(None) };
+        let now = Instant::now();
+        self.is_turn_over = now - *self.first_request.get_or_insert(now) > TURN;
+        self.resolve(chain).map(Some)
     }
 
     fn resolve(&self, chain: DescriptorChain<&Memory>) -> Result<Request<'a>, Fault> {

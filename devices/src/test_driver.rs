@@ -102,10 +102,13 @@ impl Driver {
         self.memory.write_obj(progress.offered, GuestAddress(available + 2)).unwrap();
     }
 
-    /// Runs `device` once, as a transport would.
+    /// Runs `device` as a transport would, until it has seen all that is on offer.
     pub fn run(&mut self, device: &mut dyn Device) -> Result<Option<Instant>, Fault> {
         let queues = self.rings.iter_mut().map(|ring| Queue::new(ring, &self.memory, || {}));
-        device.run(&mut queues.collect::<Vec<_>>())
+        let mut queues: Vec<_> = queues.collect();
+        let deadline = device.run(&mut queues)?;
+        let is_unfinished = queues.into_iter().any(|queue| queue.is_turn_over());
+        if is_unfinished { self.run(device) } else { Ok(deadline) }
     }
 
     /// What the device wrote into the next completed chain.

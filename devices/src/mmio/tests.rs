@@ -1,9 +1,11 @@
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use proptest::prelude::*;
 use virtio_bindings::virtio_config::*;
 use virtio_bindings::virtio_mmio::*;
+use virtio_bindings::virtio_ring::VRING_DESC_F_WRITE;
 
 use super::*;
 use crate::blk::{Blk, Disk, Durability};
@@ -26,8 +28,13 @@ struct Rig {
 
 impl Rig {
     fn new(driver: &Driver) -> Self {
-        let [base, overlay]: [File; 2] = std::array::from_fn(|_| tempfile::tempfile().unwrap());
+        let base = tempfile::tempfile().unwrap();
         base.set_len(1 << 20).unwrap();
+        Self::on(base, driver)
+    }
+
+    fn on(base: File, driver: &Driver) -> Self {
+        let overlay = tempfile::tempfile().unwrap();
         let blk = Blk::new(Disk::open(base, overlay, Durability::Scratch).unwrap());
         let interrupts = Arc::new(AtomicU32::new(0));
         Self {
@@ -88,6 +95,24 @@ fn a_request_is_answered_with_an_interrupt_that_can_be_acknowledged() {
     assert_eq!(rig.get(VIRTIO_MMIO_INTERRUPT_STATUS), VIRTIO_MMIO_INT_VRING);
     rig.set(VIRTIO_MMIO_INTERRUPT_ACK, VIRTIO_MMIO_INT_VRING);
     assert_eq!(rig.get(VIRTIO_MMIO_INTERRUPT_STATUS), 0);
+}
+
+#[test]
+fn a_ring_that_feeds_itself_does_not_keep_the_device_for_good() {
+    // Each sector is read over the request's header and the ring's index, and asks for the next.
+    let base = tempfile::tempfile().unwrap();
+    for sector in 0..=u16::MAX {
+        let mut bytes = [0; 512];
+        bytes[8..10].copy_from_slice(&sector.wrapping_add(1).to_le_bytes());
+        bytes[18..20].copy_from_slice(&sector.wrapping_add(2).to_le_bytes());
+        base.write_all_at(&bytes, 512 * u64::from(sector)).unwrap();
+    }
+    let mut driver = Driver::new(1);
+    let (rig, header) = (Rig::on(base, &driver), u64::from(ring_addresses(0)[1]) - 16);
+    rig.bring_up();
+    let reply = [(header, 512, VRING_DESC_F_WRITE), (0, 1, VRING_DESC_F_WRITE)];
+    driver.offer_raw(0, &[(header, 16, 0), reply[0], reply[1]]);
+    assert!(rig.transport.run().is_some(), "it must ask for another turn");
 }
 
 #[test]
