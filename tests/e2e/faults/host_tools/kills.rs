@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use super::{assert_whole, setting, with_work};
-use crate::fixture::{Outcome, Project, busybox, eventually, fast_kernel};
+use crate::fixture::{Outcome, Project, Registry, busybox, eventually, fast_kernel};
 
 const FILES: usize = 40;
 
@@ -26,7 +26,7 @@ enum Operation {
 
 const OPERATIONS: [Operation; 7] = {
     use Operation::{Boot, Create, Destroy, Pull, Resume, Rollback, Snapshot};
-    [Create, Snapshot, Rollback, Destroy, Boot, Resume, Pull]
+    [Create, Pull, Snapshot, Rollback, Destroy, Boot, Resume]
 };
 
 fn random(seed: impl Hash, below: u64) -> u64 {
@@ -36,7 +36,7 @@ fn random(seed: impl Hash, below: u64) -> u64 {
 }
 
 /// Sets the stage, in a sandbox that runs, and returns the command.
-fn prepare(project: &Project, operation: Operation) -> Command {
+fn prepare(project: &Project, operation: Operation, image: &str) -> Command {
     let after = |first: &[&str]| {
         project.clawk(first).succeeds();
         project.clawk(&["up"])
@@ -56,12 +56,12 @@ fn prepare(project: &Project, operation: Operation) -> Command {
         }
         Operation::Pull => {
             let _ = fs::remove_dir_all(project.outside().join("cache"));
-            project.with_own_cache(&["image", "pull", "../image.tar"])
+            project.with_own_cache(&["image", "pull", image])
         }
     }
 }
 
-fn check(project: &Project, operation: Operation) {
+fn check(project: &Project, operation: Operation, image: &str) {
     assert_whole(project);
     match operation {
         Operation::Rollback => {
@@ -69,7 +69,7 @@ fn check(project: &Project, operation: Operation) {
             assert!([0, FILES].contains(&count), "the rollback stopped at {count} files");
         }
         Operation::Pull => {
-            let mut run = project.with_own_cache(&["run", "--rm", "--image", "../image.tar"]);
+            let mut run = project.with_own_cache(&["run", "--rm", "--image", image]);
             run.arg("--kernel").arg(fast_kernel()).args(["--", "cat", "draft"]);
             assert_eq!(run.succeeds(), "2");
         }
@@ -80,19 +80,25 @@ fn check(project: &Project, operation: Operation) {
 #[test]
 fn work_and_conversations_outlast_a_kill_at_any_moment_and_the_next_command_works() {
     let project = with_work(Project::new());
-    busybox().save_as_docker_tar(&project.outside().join("image.tar")).unwrap();
+    // So large that most of a pull is its download.
+    let noise: Vec<u8> = (0..1 << 20).flat_map(|n| random(n, u64::MAX).to_le_bytes()).collect();
+    let (_registry, image) =
+        Registry::holding(&project, &busybox().layer([("noise", &noise[..])]).unwrap());
     // How long each takes when it is left alone, once that is known.
     let mut spans = [Duration::from_millis(300); OPERATIONS.len()];
-    let (rounds, mut hits) = (setting("CLAWK_TEST_KILLS", 4), 0);
+    let (rounds, mut hits) = (setting("CLAWK_TEST_KILLS", 5), 0);
     for (round, index) in (0..rounds).zip((0..OPERATIONS.len()).cycle()) {
         let (operation, span) = (OPERATIONS[index], &mut spans[index]);
-        let mut command = prepare(&project, operation);
+        let mut command = prepare(&project, operation, &image);
         let (mut cli, began) = (command.stderr(Stdio::null()).spawn().unwrap(), Instant::now());
         let delay = *span * u32::try_from(random((round, "when"), 1000)).unwrap() / 1000;
         thread::sleep(delay);
 
-        // The CLI, the keeper, the worker and QEMU: whichever there are.
-        let pids = project.processes();
+        // The CLI, the keeper, the worker and QEMU: whichever there are. A pull has only the first.
+        let pids = match operation {
+            Operation::Pull => vec![cli.id().into()],
+            _ => project.processes(),
+        };
         let victim =
             pids.get(usize::try_from(random((round, "whom"), 12)).unwrap() % pids.len().max(1));
         let pid = victim.and_then(|&pid| Pid::from_raw(pid.try_into().ok()?));
@@ -114,7 +120,7 @@ fn work_and_conversations_outlast_a_kill_at_any_moment_and_the_next_command_work
                 is_replaced(project.processes()) || !project.sandboxes().iter().any(is_doomed)
             });
         }
-        check(&project, operation);
+        check(&project, operation, &image);
     }
     println!("{hits} of {rounds} kills came while the command was at it");
     assert!(hits > 0);
