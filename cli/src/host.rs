@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use clawk_sandbox::{Error, Home, Sandbox, SandboxName, Wishes, Workspace};
 use clawk_vmm::Cache;
+use clawk_vmm::internal::with_installer;
 
 use crate::args::Globals;
 use crate::progress::Bars;
@@ -18,7 +19,7 @@ pub struct Host {
 
 impl Host {
     pub fn new(globals: Globals, wishes: Wishes) -> Result<Self, Error> {
-        let cache = Cache::from_env()?.with_installer(globals.provider.unwrap_or_default());
+        let cache = with_installer(Cache::from_env()?, globals.provider.unwrap_or_default());
         Ok(Self {
             home: Home::from_env()?,
             cache: cache.with_progress(Arc::new(Bars::default())),

@@ -12,10 +12,11 @@ mod sys;
 mod terminal;
 
 use std::process::ExitCode;
+use std::sync::Mutex;
 
 use clap::{CommandFactory, Parser};
 use clawk_sandbox::Error;
-use clawk_sandbox::daemon::Role;
+use clawk_sandbox::daemon::{BoundedLog, Role};
 
 use crate::args::{Cli, Command};
 
@@ -26,7 +27,8 @@ const NOT_FOUND: u8 = 127;
 
 fn main() -> ExitCode {
     if let Some(role) = std::env::args_os().nth(1).as_deref().and_then(Role::of) {
-        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+        let log = Mutex::new(BoundedLog::new(std::io::stderr()));
+        tracing_subscriber::fmt().with_writer(log).with_target(false).init();
         // SAFETY: nothing has been opened yet.
         return unsafe { role.play() }.map_or_else(|error| fail(&error, 1), |()| ExitCode::SUCCESS);
     }

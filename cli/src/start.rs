@@ -17,7 +17,7 @@ pub fn up(host: &Host, sandbox: &Sandbox) -> Result<Lease, Error> {
     }
     let lease = sandbox.up(&host.cache, host.wishes, |provider| choose(host, provider))?;
     if is_stopped && let Status::Running(live) = sandbox.status()? {
-        live.boot.and_then(|boot| boot.notice).into_iter().for_each(notice);
+        live.boot.and_then(|boot| boot.notice).unwrap_or_default().lines().for_each(notice);
         live.closed_ports
             .values()
             .for_each(|why| notice(format_args!("a forward is closed: {why}")));

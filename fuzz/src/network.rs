@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use arbitrary::Arbitrary;
 use clawk_netstack::{
-    Address, GATEWAY_IP, GUEST_IP, Layer, Link, MTU, Policy, Proxies, ResolveError, Resolver, Stack,
+    Answer, GATEWAY_IP, GUEST_IP, Layer, Link, MTU, Policy, Proxies, Question, ResolveError, Stack,
 };
 
 const ETHERNET_HEADER: usize = 14;
@@ -17,19 +17,6 @@ const UDP: u8 = 17;
 const SYN_ACK: u8 = 0x12;
 /// The guest's, and DNS.
 const PORTS: [u8; 4] = [0x9c, 0x40, 0, 53];
-
-/// Answers every question about records with these bytes.
-struct Upstream(Vec<u8>);
-
-impl Resolver for Upstream {
-    fn addresses(&self, _: &str) -> Result<Vec<Address>, ResolveError> {
-        Err(ResolveError::NoSuchName)
-    }
-
-    fn records(&self, _: &str, _: u16) -> Result<Vec<u8>, ResolveError> {
-        Ok(self.0.clone())
-    }
-}
 
 #[derive(Default)]
 struct Cable {
@@ -60,10 +47,15 @@ impl Link for Cable {
     }
 }
 
+/// Every question about records is answered with `upstream`.
 fn stack(upstream: &[u8]) -> Stack {
     let mut layer = Layer::default();
     layer.allow("*.test".parse().unwrap());
-    let resolver = Arc::new(Upstream(upstream.into()));
+    let upstream = upstream.to_vec();
+    let resolver = Arc::new(move |question: &Question| match question {
+        Question::Addresses(_) => Answer::Failed(ResolveError::NoSuchName),
+        Question::Records(..) => Answer::Records(upstream.clone()),
+    });
     Stack::with_upstream(Policy::new([layer]), resolver, Proxies::default()).unwrap()
 }
 

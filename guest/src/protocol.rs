@@ -141,6 +141,8 @@ pub struct Prepare {
     pub network: Network,
     /// The tag of the virtio-fs device.
     pub fs_tag: String,
+    /// The user is to have `/dev/kvm`.
+    pub nested: bool,
 }
 
 /// Everything that makes one guest differ from another. None of it is on the kernel's command

@@ -60,6 +60,7 @@ impl Image {
     }
 
     /// Whether another value, in any process, stands for the same folder.
+    #[doc(hidden)]
     pub fn is_in_use(&self) -> bool {
         self.hold.is_shared()
     }

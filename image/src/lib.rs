@@ -38,7 +38,7 @@ mod scratch;
 mod store;
 mod watchdog;
 
-pub use cache::Cache;
+pub use cache::{Cache, Upkeep, download, report, with_installer};
 pub use debian::in_guest::{Guest, Installer};
 pub use error::{Error, Result};
 pub use image::Image;

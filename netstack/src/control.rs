@@ -65,6 +65,7 @@ pub enum Event {
 /// The answer for a held connection. To allow it always, change the policy instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Decision {
     /// Let this one connection through.
     AllowOnce,

@@ -52,6 +52,6 @@ pub use intercept::Intercepted;
 pub use link::Link;
 pub use policy::{BlocklistError, BlocklistSummary, Layer, Policy, Rule, RuleError};
 pub use proxy::{Proxies, ProxyError};
-pub use resolve::{Address, ResolveError, Resolver, SystemResolver};
+pub use resolve::{Address, Answer, Question, ResolveError, Resolver, SystemResolver};
 pub use stack::Stack;
 pub use state::RestoreError;

@@ -36,7 +36,7 @@ pub struct Stack {
 }
 
 impl Stack {
-    /// A stack that uses the system's resolver, and the proxies that the environment names.
+    /// A stack that uses `resolver`, and the proxies that the environment names.
     ///
     /// It starts no thread until a name must be looked up. If the proxy settings are unusable it
     /// logs a warning and dials directly; [`Proxies::from_env`] gives the error.

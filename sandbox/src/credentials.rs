@@ -6,7 +6,8 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use clawk_vmm::{Secret, host_certificates};
+use clawk_vmm::host_certificates;
+use clawk_vmm::internal::Secret;
 
 use crate::daemon::messages::{Loan, Request};
 use crate::error::Context;

@@ -64,7 +64,7 @@ fn an_embedder_confines_the_vms_threads_and_then_one_of_its_own() {
 
     thread::scope(|scope| {
         scope.spawn(|| {
-            vm.confine_thread(&[], &[own.parent().unwrap()]).unwrap();
+            clawk_vmm::internal::confine_thread(&vm, &[], &[own.parent().unwrap()]).unwrap();
             assert!(fetch().success());
             assert_eq!(fs::read_to_string(&shared).unwrap(), "hello");
             fs::write(&own, "kept").unwrap();

@@ -38,7 +38,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("The clone:");
     sh(&clone.resume_from(path("clone.snapshot")).boot()?, "cat /src/notes ~/tool /dev/shm/state")?;
 
-    journal.checkpoint(|_| Ok(()))?;
+    journal.checkpoint()?;
     undo::history(&journal, &share.host_folders()?, checkpoint)?.roll_back(true)?;
     undo::roll_back_disk(&journal, &image, &path("disk"), checkpoint)?;
     println!("The original, rolled back:");

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use clawk_broker::Secret;
 use clawk_netstack::Resolver;
 
 use crate::credentials::Credentials;
 use crate::undo::Journal;
 use crate::{
-    ByteSize, Cache, Error, GuestFile, Image, Kernel, Policy, Provider, Secret, Share, SshAgent,
-    Vm, boot,
+    ByteSize, Cache, Error, GuestFile, Image, Kernel, Policy, Provider, Share, SshAgent, Vm, boot,
 };
 
 /// An image or a kernel: a reference to fetch, or one that is on disk already.
@@ -137,7 +137,7 @@ impl Builder {
         self
     }
 
-    /// Gives the guest a CPU that can run guests of its own. Its kernel needs KVM, as `stock` has.
+    /// Gives the guest `/dev/kvm`. Its kernel needs KVM, so the default is then `stock`.
     pub fn nested(mut self, nested: bool) -> Self {
         self.nested = nested;
         self
@@ -261,13 +261,6 @@ impl Builder {
     /// by [`Vm::boot_notice`].
     pub fn confine(mut self, is_confined: bool) -> Self {
         self.is_confined = is_confined;
-        self
-    }
-
-    /// Looks names up on the network's own threads. This is for clawk's daemon, and not stable.
-    #[doc(hidden)]
-    pub fn resolver(mut self, resolver: Arc<dyn Resolver>) -> Self {
-        self.resolver = Some(resolver);
         self
     }
 

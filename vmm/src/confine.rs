@@ -9,7 +9,7 @@ use std::thread;
 
 use clawk_devices::fs::Export;
 use clawk_jail::{Access, Jail, Need};
-use clawk_netstack::{Address, ResolveError, Resolver, SystemResolver};
+use clawk_netstack::{Answer, Question, Resolver, SystemResolver};
 
 use crate::error::Context;
 use crate::undo::Journal;
@@ -39,51 +39,32 @@ pub(crate) fn paths(
     Ok(all.map(|(path, access)| (path.into(), access)).collect())
 }
 
-impl Vm {
-    /// Confines the calling thread for good, with those that it starts from now on. It can still
-    /// use this VM, read in the folders `readable`, and keep files such as snapshots in `writable`.
-    /// It cannot run a program, open a socket or boot a VM, so it cannot forward a port either.
-    ///
-    /// The VM must be [confined](crate::Builder::confine).
-    pub fn confine_thread(&self, readable: &[&Path], writable: &[&Path]) -> Result<(), Error> {
-        let unconfined = || Error::Invalid("the VM is not confined; use `Builder::confine`".into());
-        let mut paths = self.parts.jail_paths.clone().ok_or_else(unconfined)?;
-        paths.extend(readable.iter().map(|&path| (path.into(), Access::Read)));
-        paths.extend(writable.iter().map(|&path| (path.into(), Access::Store)));
-        Jail::new(&paths).and_then(|jail| jail.cell(CALLER)?.enter()).context("confine a thread")
-    }
+/// Confines the calling thread for good, with those that it starts from now on. It can still use
+/// `vm`, read in the folders `readable`, and keep files such as snapshots in `writable`. It cannot
+/// run a program, open a socket or boot a VM, so it cannot forward a port either.
+pub fn confine_thread(vm: &Vm, readable: &[&Path], writable: &[&Path]) -> Result<(), Error> {
+    let unconfined = || Error::Invalid("the VM is not confined; use `Builder::confine`".into());
+    let mut paths = vm.parts.jail_paths.clone().ok_or_else(unconfined)?;
+    paths.extend(readable.iter().map(|&path| (path.into(), Access::Read)));
+    paths.extend(writable.iter().map(|&path| (path.into(), Access::Store)));
+    Jail::new(&paths).and_then(|jail| jail.cell(CALLER)?.enter()).context("confine a thread")
 }
 
 /// The host's resolver, for a confined network stack. A lookup may need any file and any daemon,
-/// so it runs on a thread that descends from the one that made this.
-pub(crate) struct OutsideResolver(Sender<Box<dyn FnOnce() + Send>>);
-
-impl OutsideResolver {
-    pub(crate) fn start() -> io::Result<Self> {
-        let (lookups, queue) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
-        // The stack bounds how many wait at once. One that gets no thread is dropped, and so fails.
-        let serve =
-            || queue.into_iter().for_each(|lookup| _ = thread::Builder::new().spawn(lookup));
-        thread::Builder::new().name("resolver".into()).spawn(serve).map(|_| Self(lookups))
-    }
-
-    fn ask<T: Send + 'static>(
-        &self,
-        name: &str,
-        lookup: impl FnOnce(&str) -> Result<T, ResolveError> + Send + 'static,
-    ) -> Result<T, ResolveError> {
-        let (name, (reply, answer)) = (name.to_owned(), mpsc::channel());
-        let _ = self.0.send(Box::new(move || _ = reply.send(lookup(&name))));
-        answer.recv().map_err(|_| ResolveError::Failed("no thread is free for it".into()))?
-    }
-}
-
-impl Resolver for OutsideResolver {
-    fn addresses(&self, name: &str) -> Result<Vec<Address>, ResolveError> {
-        self.ask(name, |name| SystemResolver.addresses(name))
-    }
-
-    fn records(&self, name: &str, record_type: u16) -> Result<Vec<u8>, ResolveError> {
-        self.ask(name, move |name| SystemResolver.records(name, record_type))
-    }
+/// so it runs on a thread that descends from the one that calls this.
+pub(crate) fn outside_resolver() -> io::Result<impl Resolver> {
+    let (questions, queue) = mpsc::channel::<(Question, Sender<Answer>)>();
+    // The stack bounds how many wait at once. One that gets no thread is dropped, and so fails.
+    let serve = || {
+        for (question, reply) in queue {
+            let _ =
+                thread::Builder::new().spawn(move || reply.send(SystemResolver.look_up(&question)));
+        }
+    };
+    thread::Builder::new().name("resolver".into()).spawn(serve)?;
+    Ok(move |question: &Question| {
+        let (reply, answer) = mpsc::channel();
+        let _ = questions.send((question.clone(), reply));
+        answer.recv().unwrap_or_else(|_| Answer::failure("no thread is free for it"))
+    })
 }

@@ -2,8 +2,12 @@
 
 use std::thread;
 
+use clawk_broker::{Authority, Broker, Secret};
+use clawk_netstack::Intercepted;
+
 use crate::error::Context;
-use crate::{Authority, Broker, Error, Intercepted, Rule, Secret, SshAgent, Vm};
+use crate::trust::trust;
+use crate::{Error, GuestStream, Rule, SshAgent, Vm};
 
 const AGENT_SOCKET: &str = "/run/clawk/ssh-agent.sock";
 
@@ -45,47 +49,43 @@ impl Credentials {
 impl Checked {
     pub(crate) fn lend_to(self, vm: &Vm) -> Result<(), Error> {
         if !self.certificates.is_empty() {
-            vm.trust(&self.certificates)?;
+            trust(vm, &self.certificates)?;
         }
         if let Some((broker, secrets)) = self.broker {
             for secret in &secrets {
                 vm.defaults().set(secret.name(), &broker.placeholder(secret.name()));
             }
-            vm.intercept(&secrets, move |taken| {
+            intercept(vm, &secrets, move |taken| {
                 broker.serve(&taken.host, taken.guest, taken.server)
             });
         }
         match self.ssh_agent {
-            Some(agent) => vm.serve_ssh_agent(move |client| drop(agent.serve(client))),
+            Some(agent) => serve_ssh_agent(vm, move |client| drop(agent.serve(client))),
             None => Ok(()),
         }
     }
 }
 
-impl Vm {
-    /// Hands `handler` each allowed TLS connection to a host of `secrets`, for a [`Broker`] that you
-    /// run yourself, perhaps in another process. The handler must not block. The guest also needs
-    /// to [`trust`](Self::trust) that broker. [`Builder::secret`](crate::Builder::secret) does it all.
-    pub fn intercept(
-        &self,
-        secrets: &[Secret],
-        handler: impl Fn(Intercepted) + Send + Sync + 'static,
-    ) {
-        let hosts = secrets.iter().flat_map(Secret::hosts);
-        self.parts.network.intercept(hosts.filter_map(|host| host.parse::<Rule>().ok()), handler);
-    }
+/// Hands `handler` each allowed TLS connection to a host of `secrets`, for a [`Broker`] that may be
+/// in another process. The handler must not block. The guest also needs to [`trust`] that broker.
+pub fn intercept(
+    vm: &Vm,
+    secrets: &[Secret],
+    handler: impl Fn(Intercepted) + Send + Sync + 'static,
+) {
+    let hosts = secrets.iter().flat_map(Secret::hosts);
+    vm.parts.network.intercept(hosts.filter_map(|host| host.parse::<Rule>().ok()), handler);
+}
 
-    /// Sets `SSH_AUTH_SOCK` for commands that are described from now on, and calls `serve` for each
-    /// connection to it, on a thread of its own, for up to 32 at once. Call this once.
-    /// [`Builder::ssh_agent`](crate::Builder::ssh_agent) does it for an [`SshAgent`].
-    pub fn serve_ssh_agent(
-        &self,
-        serve: impl Fn(crate::GuestStream) + Send + Sync + 'static,
-    ) -> Result<(), Error> {
-        let listener = self.listen(AGENT_SOCKET)?;
-        self.defaults().set("SSH_AUTH_SOCK", AGENT_SOCKET);
-        let thread =
-            thread::Builder::new().name("ssh-agent".into()).spawn(move || listener.serve(&serve));
-        thread.map(drop).context("start a thread")
-    }
+/// Sets `SSH_AUTH_SOCK` for commands that are described from now on, and calls `serve` for each
+/// connection to it, on a thread of its own, for up to 32 at once. Call this once.
+pub fn serve_ssh_agent(
+    vm: &Vm,
+    serve: impl Fn(GuestStream) + Send + Sync + 'static,
+) -> Result<(), Error> {
+    let listener = vm.listen(AGENT_SOCKET)?;
+    vm.defaults().set("SSH_AUTH_SOCK", AGENT_SOCKET);
+    let thread =
+        thread::Builder::new().name("ssh-agent".into()).spawn(move || listener.serve(&serve));
+    thread.map(drop).context("start a thread")
 }

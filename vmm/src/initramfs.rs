@@ -1,7 +1,6 @@
 //! The initramfs: init, and the modules that it needs to reach the host.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 
 use clawk_guest::MODULE_FOLDER;
 use cpio::newc::{Builder, ModeFileType, trailer};
@@ -9,7 +8,7 @@ use cpio::newc::{Builder, ModeFileType, trailer};
 const INIT: &[u8] = include_bytes!(env!("CLAWK_INIT"));
 
 /// An uncompressed cpio archive, which costs the kernel only a copy.
-pub(crate) fn build(modules: &[PathBuf]) -> io::Result<Vec<u8>> {
+pub(crate) fn build(modules: &[(String, Vec<u8>)]) -> io::Result<Vec<u8>> {
     let mut archive = Vec::with_capacity(INIT.len() + 4096);
     let mut add = |name: &str, kind: ModeFileType, content: &[u8]| {
         let size = content.len().try_into().map_err(io::Error::other)?;
@@ -20,13 +19,8 @@ pub(crate) fn build(modules: &[PathBuf]) -> io::Result<Vec<u8>> {
     };
     add("init", ModeFileType::Regular, INIT)?;
     add(MODULE_FOLDER, ModeFileType::Directory, &[])?;
-    for (index, module) in modules.iter().enumerate() {
-        let name = module.file_name().unwrap_or_default().display();
-        add(
-            &format!("{MODULE_FOLDER}/{index:03}-{name}"),
-            ModeFileType::Regular,
-            &std::fs::read(module)?,
-        )?;
+    for (index, (name, content)) in modules.iter().enumerate() {
+        add(&format!("{MODULE_FOLDER}/{index:03}-{name}"), ModeFileType::Regular, content)?;
     }
     trailer(archive)
 }

@@ -37,6 +37,8 @@ pub mod fuzz;
 mod idle;
 mod initramfs;
 mod installer;
+#[doc(hidden)]
+pub mod internal;
 mod locale;
 mod network;
 mod process;
@@ -50,14 +52,11 @@ pub mod undo;
 mod vm;
 
 pub use builder::Builder;
-pub use clawk_broker::{
-    Authority, Broker, Error as CredentialError, Keys, Notice, Outcome, Problem, Purpose, Secret,
-    Signature, SshAgent,
-};
+pub use clawk_broker::{Error as CredentialError, Keys, Outcome, Purpose, Signature, SshAgent};
 pub use clawk_image::{Cache, Error as ImageError, Image, ImageRef, Kernel, KernelRef, Progress};
 pub use clawk_netstack::{
-    BlocklistError, BlocklistSummary, Cause, Decision, Denial, Event, FlowId, FlowInfo,
-    Intercepted, Layer, Policy, Protocol, Rule, RuleError,
+    BlocklistError, BlocklistSummary, Cause, Decision, Denial, Event, FlowId, FlowInfo, Layer,
+    Policy, Protocol, Rule, RuleError,
 };
 pub use connection::GuestStream;
 pub use error::Error;

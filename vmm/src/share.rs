@@ -91,15 +91,6 @@ impl Share {
         self.export("share").and_then(|export| export.copy_to(to)).map_err(invalid)
     }
 
-    /// Those of the relative `paths` at which the guest could not put a file on the host: what is
-    /// hidden or private, and what the host's git would run or trust.
-    pub fn off_limits(
-        &self,
-        paths: impl IntoIterator<Item = PathBuf>,
-    ) -> Result<Vec<PathBuf>, Error> {
-        Ok(self.export("share").map_err(invalid)?.off_limits(paths))
-    }
-
     fn export(&self, name: &str) -> io::Result<Export> {
         let export =
             Export::new(name, &self.host)?.read_only(self.read_only).recorded(self.is_recorded);
@@ -136,6 +127,15 @@ impl Share {
         let own = (export, mount(name, &self.guest, &self.private));
         Ok([own].into_iter().chain(git.zip(git_mount)).collect())
     }
+}
+
+/// Those of the relative `paths` at which the guest could not put a file on the host: what is
+/// hidden or private, and what the host's git would run or trust.
+pub fn off_limits(
+    share: &Share,
+    paths: impl IntoIterator<Item = PathBuf>,
+) -> Result<Vec<PathBuf>, Error> {
+    Ok(share.export("share").map_err(invalid)?.off_limits(paths))
 }
 
 fn invalid(error: io::Error) -> Error {

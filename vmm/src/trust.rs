@@ -20,23 +20,22 @@ const VARIABLES: [&str; 5] = [
 const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 const END: &str = "-----END CERTIFICATE-----";
 
-impl Vm {
-    /// Makes the guest trust the authorities in `pem`, in place of those of an earlier call. It
-    /// holds for commands that are described from now on, Node's and Python's included.
-    pub fn trust(&self, pem: &str) -> Result<(), Error> {
-        let certificates: String = certificates(pem).collect();
-        if !certificates.is_empty() {
-            let mut defaults = self.defaults();
-            defaults.set("NODE_EXTRA_CA_CERTS", EXTRA_CERTIFICATES);
-            defaults.set("SSL_CERT_FILE", ALL_CERTIFICATES);
-            defaults.set("REQUESTS_CA_BUNDLE", ALL_CERTIFICATES);
-        }
-        self.parts.control.send(&ToGuest::Trust(certificates))
+/// Makes the guest trust the authorities in `pem`, in place of those of an earlier call. It
+/// holds for commands that are described from now on, Node's and Python's included.
+pub fn trust(vm: &Vm, pem: &str) -> Result<(), Error> {
+    let certificates: String = certificates(pem).collect();
+    if !certificates.is_empty() {
+        let mut defaults = vm.defaults();
+        defaults.set("NODE_EXTRA_CA_CERTS", EXTRA_CERTIFICATES);
+        defaults.set("SSL_CERT_FILE", ALL_CERTIFICATES);
+        defaults.set("REQUESTS_CA_BUNDLE", ALL_CERTIFICATES);
     }
+    vm.parts.control.send(&ToGuest::Trust(certificates))
 }
 
 /// The authorities that were added to this host's trust store, or that variables such as
-/// `SSL_CERT_FILE` add to it, as PEM for [`Vm::trust`]. A company's proxy or mirror needs them.
+/// `SSL_CERT_FILE` add to it, as PEM for [`Builder::trust`](crate::Builder::trust). A company's
+/// proxy or mirror needs them.
 pub fn host_certificates() -> String {
     let read = |path: &Path| fs::read_to_string(path).unwrap_or_default();
     let mut found = BTreeSet::from_iter(certificates(&sys::added_certificates()));

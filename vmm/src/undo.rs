@@ -20,8 +20,7 @@ use crate::{Error, Image, Vm};
 
 /// Sees to it that there is a checkpoint to record under.
 pub(crate) fn begin(journal: Journal) -> Result<Journal, Error> {
-    let first =
-        |found: Vec<u64>| found.is_empty().then(|| journal.checkpoint(|_| Ok(()))).transpose();
+    let first = |found: Vec<u64>| found.is_empty().then(|| journal.checkpoint()).transpose();
     journal.checkpoints().and_then(first).context("open the journal").map(|_| journal)
 }
 
@@ -30,7 +29,7 @@ impl Vm {
     pub fn checkpoint(&self) -> Result<u64, Error> {
         let none = || Error::Invalid("a checkpoint needs a journal; see `Builder::journal`".into());
         let journal = self.parts.journal.as_ref().ok_or_else(none)?;
-        self.while_still(|| journal.checkpoint(|_| Ok(())).context("take a checkpoint"))
+        self.while_still(|| journal.checkpoint().context("take a checkpoint"))
     }
 
     /// Writes a clone of this VM as the files `disk` and `snapshot`, and runs on. A builder with the

@@ -126,7 +126,8 @@ impl Vm {
         self.parts.start
     }
 
-    /// Why a snapshot or a template that was there could not be used.
+    /// What a user should hear, a line each: why a snapshot or a template that was there could not
+    /// be used, and what the host cannot [confine](Builder::confine).
     pub fn boot_notice(&self) -> Option<&str> {
         self.parts.notice.as_deref()
     }
@@ -207,7 +208,10 @@ impl Vm {
     }
 
     /// Has the guest write out its disk, and keeps it still during `work`, which must not need it.
-    pub fn while_still<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    pub(crate) fn while_still<T>(
+        &self,
+        work: impl FnOnce() -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let was_paused = self.unfreeze()?;
         let silence = self.parts.control.quiesce()?;
         let outcome = self.pause().and_then(|()| work());

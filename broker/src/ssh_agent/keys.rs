@@ -10,6 +10,7 @@ use super::wire::{self, IDENTITIES_ANSWER, Reader};
 /// The keys that a guest may list and sign with.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Keys {
     /// None. The agent is not contacted.
     Off,

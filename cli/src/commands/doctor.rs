@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clawk_sandbox::{Error, Registries};
+use clawk_vmm::internal::Upkeep;
 use rustix::fs::{Access, access};
 use serde_json::json;
 
@@ -47,7 +48,7 @@ pub fn doctor(host: &Host, fix: bool, format: Format) -> Result<ExitCode, Error>
         folder("home", host.home.path(), "CLAWK_HOME"),
         folder("cache", host.cache.path(), "CLAWK_CACHE"),
     ];
-    let missing = host.cache.missing_programs();
+    let missing = Upkeep(&host.cache).missing_programs();
     checks.extend(missing.iter().map(|error| check("programs", Verdict::Fail, error)));
 
     let (cache, fetch) = (&host.cache, fix && missing.is_empty());

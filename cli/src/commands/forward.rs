@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use clap::{Args, Subcommand};
 use clawk_sandbox::{Error, Forward, Sandbox, Status};
-use clawk_vmm::Listening;
+use clawk_vmm::internal::listen;
 use serde_json::json;
 
 use crate::args::{Format, Query};
@@ -68,7 +68,7 @@ fn add(sandbox: &Sandbox, forwards: &[Forward]) -> Result<(), Error> {
                     )));
                 }
                 None => {
-                    drop(Listening::start(forward.host, drop)?);
+                    drop(listen(forward.host, drop)?);
                     record.forwards.push(*forward);
                 }
             }

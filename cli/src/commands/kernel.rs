@@ -2,6 +2,7 @@
 
 use clawk_sandbox::Error;
 use clawk_vmm::KernelRef;
+use clawk_vmm::internal::Upkeep;
 use serde_json::json;
 
 use crate::args::{Format, Kernel};
@@ -23,7 +24,8 @@ pub fn kernel(host: &Host, command: &Kernel) -> Result<(), Error> {
 }
 
 fn list(host: &Host, format: Format) -> Result<(), Error> {
-    let (kernels, default) = (host.cache.kernels()?, host.cache.cached_kernel(&KernelRef::Default));
+    let (kernels, default) =
+        (Upkeep(&host.cache).kernels()?, host.cache.cached_kernel(&KernelRef::Default));
     let is_default = |kernel: &clawk_vmm::Kernel| {
         default.as_ref().is_some_and(|default| default.id() == kernel.id())
     };

@@ -60,8 +60,8 @@ pub fn dispatch(host: &Host, command: Command) -> Result<(), Error> {
 fn describe(sandbox: &Sandbox, keys: &Keys) -> String {
     let which = match keys {
         Keys::Off => "no key".into(),
-        Keys::All => "every key".into(),
         Keys::Only(keys) => format!("only {}", keys.join(", ")),
+        _ => "every key".into(),
     };
     format!("{} may use {which} of your ssh-agent", sandbox.name())
 }

@@ -100,7 +100,7 @@ pub fn draft(
     let mut record = files.record(&host.home, namespace, worktrees, |base| {
         // A missing QEMU is better heard before minutes of fetching.
         flags.provider.or(base.provider).unwrap_or_default().select(&host.cache)?;
-        let kernel = pin_kernel(host, &flags.kernel.clone().or(base.kernel).unwrap_or_default())?;
+        let kernel = pin_kernel(host, flags.kernel.as_ref().unwrap_or(&base.kernel))?;
         Ok((pin_image(host, &flags.image.clone().or(base.image).unwrap_or_default())?, kernel))
     })?;
     apply(host, shape, &mut record);

@@ -101,7 +101,7 @@ proptest! {
 fn any_checkpoint_can_be_returned_to_even_after_a_rollback() {
     let (folder, mut driver) = (folder(), Driver::new(1));
     let journal = Journal::new(folder.path().join("journal"), 0);
-    let checkpoint = || journal.checkpoint(|_| Ok(())).unwrap();
+    let checkpoint = || journal.checkpoint().unwrap();
     let (mut blk, mut model) = (open(&folder).unwrap().record_in(journal.clone()), base_bytes());
     let mut states = Vec::new();
     for (fill, sector) in [(1, 127), (2, 128), (3, 2046), (4, 127)] {

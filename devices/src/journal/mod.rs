@@ -41,6 +41,7 @@ impl Journal {
     }
 
     /// The folder of one checkpoint. Callers may keep files of their own there.
+    #[doc(hidden)]
     pub fn folder_of(&self, checkpoint: u64) -> PathBuf {
         self.folder.join(checkpoint.to_string())
     }
@@ -50,8 +51,17 @@ impl Journal {
         numbers_in(&self.folder, "")
     }
 
-    /// Takes a checkpoint, and returns its number. `furnish` may add files to its folder first.
-    pub fn checkpoint(&self, furnish: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<u64> {
+    /// Takes a checkpoint, and returns its number. It misses what a running guest has not written out.
+    pub fn checkpoint(&self) -> io::Result<u64> {
+        self.checkpoint_with(|_| Ok(()))
+    }
+
+    /// Likewise. `furnish` may add files to its folder first.
+    #[doc(hidden)]
+    pub fn checkpoint_with(
+        &self,
+        furnish: impl FnOnce(&Path) -> io::Result<()>,
+    ) -> io::Result<u64> {
         let (last, draft) = (self.checkpoints()?.pop(), self.folder.join("draft"));
         unless_absent(fs::remove_dir_all(&draft))?;
         DirBuilder::new().recursive(true).mode(0o700).create(&draft)?;
@@ -74,12 +84,14 @@ impl Journal {
     }
 
     /// Deletes what was saved of the disk, for when that is gone.
+    #[doc(hidden)]
     pub fn forget_disk(&self) -> io::Result<()> {
         let forget = |number| Stream::Disk.logs(self, number)?.iter().try_for_each(fs::remove_file);
         self.checkpoints()?.into_iter().try_for_each(forget)
     }
 
     /// Whether it has heard of no change to the shares.
+    #[doc(hidden)]
     pub fn is_empty(&self) -> io::Result<bool> {
         Ok(Stream::Files.total_size(self)? == 0)
     }

@@ -51,7 +51,7 @@ impl Host {
     /// With a new checkpoint.
     pub fn journal(&self, limit: u64) -> Journal {
         let journal = Journal::new(self.top().join("journal"), limit);
-        journal.checkpoint(|_| Ok(())).map(|_| journal).unwrap()
+        journal.checkpoint().map(|_| journal).unwrap()
     }
 
     pub fn guest(&self) -> Guest {

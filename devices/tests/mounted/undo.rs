@@ -31,7 +31,7 @@ impl Scene {
     }
 
     fn checkpoint(&self) -> u64 {
-        self.journal.checkpoint(|_| Ok(())).unwrap()
+        self.journal.checkpoint().unwrap()
     }
 
     /// A change of the guest's, after which the journal has heard that its files are closed.

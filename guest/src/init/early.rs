@@ -33,7 +33,7 @@ fn load_modules() -> io::Result<()> {
     for path in paths {
         match rustix::system::finit_module(File::open(&path)?, c"", 0) {
             // A module for a CPU feature that is absent declines, and its generic twin serves.
-            Ok(()) | Err(Errno::EXIST | Errno::NODEV) => fs::remove_file(&path)?,
+            Ok(()) | Err(Errno::EXIST | Errno::NODEV | Errno::OPNOTSUPP) => fs::remove_file(&path)?,
             Err(error) => return Err(error).context(format_args!("load {}", path.display())),
         }
     }

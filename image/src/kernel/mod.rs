@@ -75,14 +75,24 @@ impl Kernel {
         &self.folder
     }
 
-    /// The uncompressed modules that init needs to reach the host, in load order. Drivers that are
-    /// built in are left out.
-    pub fn boot_modules(&self) -> Vec<PathBuf> {
-        let boot = self.folder.join(BOOT);
-        self.manifest.details.boot_modules.iter().map(|name| boot.join(name)).collect()
+    /// The names and contents of the modules that init needs to reach the host, and `with_kvm` to
+    /// make `/dev/kvm`, in load order. Drivers that are built in are left out.
+    #[doc(hidden)]
+    pub fn boot_modules(&self, with_kvm: bool) -> Result<Vec<(String, Vec<u8>)>> {
+        let read = |name: &String| {
+            let file = self.folder.join(BOOT).join(name);
+            Ok((name.clone(), fs::read(&file).at("read", &file)?))
+        };
+        let mut all: Vec<_> =
+            self.manifest.details.boot_modules.iter().map(read).collect::<Result<_>>()?;
+        if let Some(folder) = self.modules().filter(|_| with_kvm) {
+            all.extend(modules::for_kvm(&folder)?.into_iter().map(|it| (it.file_name, it.elf)));
+        }
+        Ok(all)
     }
 
     /// The folder to show the guest as `/lib/modules/<release>`, indexed for `modprobe`.
+    #[doc(hidden)]
     pub fn modules(&self) -> Option<PathBuf> {
         self.manifest.details.has_modules.then(|| self.folder.join(MODULES))
     }
@@ -94,6 +104,7 @@ impl Kernel {
     }
 
     /// Whether another value, in any process, stands for the same folder.
+    #[doc(hidden)]
     pub fn is_in_use(&self) -> bool {
         self.hold.is_shared()
     }

@@ -37,9 +37,17 @@ pub(super) fn install(from: &Path, release: &str, draft: &Draft) -> Result<PathB
 
 /// Those of the boot drivers that are modules in `folder`, each after what it depends on.
 pub(super) fn for_boot(folder: &Path) -> Result<Vec<Module>> {
+    read_all(folder, IMPLIED.iter().chain(clawk_guest::BOOT_MODULES).copied())
+}
+
+/// Likewise for KVM. The module of the other vendor declines to load.
+pub(super) fn for_kvm(folder: &Path) -> Result<Vec<Module>> {
+    read_all(folder, ["kvm_amd", "kvm_intel"].into_iter())
+}
+
+fn read_all(folder: &Path, wanted: impl Iterator<Item = &'static str>) -> Result<Vec<Module>> {
     let index = folder.join("modules.dep");
     let index = fs::read_to_string(&index).at("read", &index)?;
-    let wanted = IMPLIED.iter().chain(clawk_guest::BOOT_MODULES).copied();
     let read = |path: &str| {
         let file = folder.join(path);
         let elf = fs::read(&file).and_then(vmlinux::expand).at("read", &file)?;
@@ -57,7 +65,7 @@ fn module_name(path: &str) -> String {
 }
 
 /// A line of `modules.dep` lists all that a module needs, to be loaded from right to left.
-fn load_order<'a>(index: &'a str, wanted: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+fn load_order(index: &str, wanted: impl Iterator<Item = &'static str>) -> Vec<&str> {
     let lines: HashMap<_, _> = (index.lines())
         .filter_map(|line| line.split_once(':'))
         .map(|(path, needs)| (module_name(path), (path, needs)))

@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::sync::{Arc, Barrier};
 use std::{fs, thread};
 
-use clawk_image::{Cache, Image};
+use clawk_image::{Cache, Image, Upkeep};
 
 use crate::fixture::{ARCH, Bench, Tar, Tasks, assert_fails, gzip, noise, program, run};
 use crate::{child, disk};
@@ -76,7 +76,7 @@ fn a_killed_run_leaves_nothing_once_the_next_has_run() {
     assert_eq!(status.signal(), Some(9));
     let shelf = || Vec::from_iter(fs::read_dir(bench.path("cache/images")).unwrap().flatten());
     assert_eq!(shelf().len(), 1);
-    assert!(bench.cache().images().unwrap().is_empty());
+    assert!(Upkeep(&bench.cache()).images().unwrap().is_empty());
 
     let image = bench.convert().unwrap();
     assert_eq!(Vec::from_iter(shelf().iter().map(|entry| entry.path())), [image.folder()]);
@@ -118,9 +118,15 @@ fn images_are_listed_by_name_and_can_be_removed() {
     let (bench, name) = (bench(), "oci");
     let (cache, image) = (bench.cache(), bench.convert().unwrap());
     let kept = image.keep_in(bench.path("home")).unwrap();
-    assert_eq!(cache.images().unwrap(), [(image.clone(), vec![bench.reference(name).to_string()])]);
-    assert!(!cache.remove_image(&kept).unwrap() && cache.remove_image(&image).unwrap());
-    assert!(cache.images().unwrap().is_empty() && !image.folder().exists());
+    assert_eq!(
+        Upkeep(&cache).images().unwrap(),
+        [(image.clone(), vec![bench.reference(name).to_string()])]
+    );
+    assert!(
+        !Upkeep(&cache).remove_image(&kept).unwrap()
+            && Upkeep(&cache).remove_image(&image).unwrap()
+    );
+    assert!(Upkeep(&cache).images().unwrap().is_empty() && !image.folder().exists());
     assert_eq!(disk::paths(&kept), ["f"]);
 }
 
@@ -130,10 +136,10 @@ fn an_image_that_someone_else_has_in_hand_is_not_removed() {
     let (ours, theirs) = (bench.convert().unwrap(), bench.convert().unwrap());
     // Each attempt must leave its own hold in place.
     for image in [&ours, &theirs, &ours] {
-        assert!(image.is_in_use() && !bench.cache().remove_image(image).unwrap());
+        assert!(image.is_in_use() && !Upkeep(&bench.cache()).remove_image(image).unwrap());
     }
     drop(theirs);
-    assert!(!ours.is_in_use() && bench.cache().remove_image(&ours).unwrap());
+    assert!(!ours.is_in_use() && Upkeep(&bench.cache()).remove_image(&ours).unwrap());
     assert_eq!(fs::read_dir(bench.path("cache/images")).unwrap().count(), 0);
 }
 
@@ -148,8 +154,8 @@ fn lookups_always_get_a_whole_image_while_another_thread_removes_them() {
             }
         });
         while !user.is_finished() {
-            for (image, _) in bench.cache().images().unwrap() {
-                bench.cache().remove_image(&image).unwrap();
+            for (image, _) in Upkeep(&bench.cache()).images().unwrap() {
+                Upkeep(&bench.cache()).remove_image(&image).unwrap();
             }
         }
     });
@@ -170,6 +176,6 @@ fn the_cache_follows_the_environment() {
     child::fetch(&mut command).unwrap();
     child::fetch(command.env("XDG_CACHE_HOME", bench.path("xdg"))).unwrap();
     for path in ["home/.cache/clawk", "xdg/clawk"] {
-        assert_eq!(Cache::new(bench.path(path)).images().unwrap().len(), 1, "{path}");
+        assert_eq!(Upkeep(&Cache::new(bench.path(path))).images().unwrap().len(), 1, "{path}");
     }
 }

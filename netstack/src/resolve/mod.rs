@@ -4,19 +4,50 @@ mod pool;
 mod system;
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::pool::{Answer, Lookups, Question, Waiter};
+pub(crate) use self::pool::{Lookups, Waiter};
 pub use self::system::SystemResolver;
 
 /// Looks up names that the policy has let through. Calls may block, and come from several threads.
 pub trait Resolver: Send + Sync {
-    /// The addresses of `name`, the preferred first.
-    fn addresses(&self, name: &str) -> Result<Vec<Address>, ResolveError>;
+    /// Answers one question.
+    fn look_up(&self, question: &Question) -> Answer;
+}
 
-    /// A DNS response, in wire format, with the records of `name` that have this type.
-    fn records(&self, name: &str, record_type: u16) -> Result<Vec<u8>, ResolveError>;
+impl<F: Fn(&Question) -> Answer + Send + Sync> Resolver for F {
+    fn look_up(&self, question: &Question) -> Answer {
+        self(question)
+    }
+}
+
+/// What is asked about a name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Question {
+    /// Its addresses.
+    Addresses(String),
+    /// Its records of this type.
+    Records(String, u16),
+}
+
+/// What a lookup gave.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    /// At least one address, the preferred first.
+    Addresses(Arc<[Address]>),
+    /// A DNS response, in wire format.
+    Records(Vec<u8>),
+    /// Nothing.
+    Failed(ResolveError),
+}
+
+impl Answer {
+    /// The answer when the resolver itself is at fault.
+    pub fn failure(cause: impl ToString) -> Self {
+        Self::Failed(ResolveError::Failed(cause.to_string()))
+    }
 }
 
 /// One address of a name.

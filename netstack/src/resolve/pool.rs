@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use mio::Waker;
 
-use super::{Address, ResolveError, Resolver};
+use super::{Address, Answer, Question, Resolver};
 use crate::FlowId;
 use crate::dns::Request;
 
@@ -18,18 +18,6 @@ const MAX_REQUESTS: usize = 512;
 const MAX_RECENT: usize = 1024;
 /// Long enough for the connections that follow a query, and too short to hide a move.
 const RECENT_FOR: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Question {
-    Addresses(String),
-    Records(String, u16),
-}
-
-pub(crate) enum Answer {
-    Addresses(Arc<[Address]>),
-    Records(Vec<u8>),
-    Failed(ResolveError),
-}
 
 pub(crate) enum Waiter {
     Flow(FlowId),
@@ -103,8 +91,7 @@ impl Lookups {
             match thread::Builder::new().name("net-lookup".into()).spawn(move || worker.run()) {
                 Ok(_) => self.threads += 1,
                 Err(error) if self.threads == 0 => {
-                    let answer = Answer::Failed(ResolveError::Failed(error.to_string()));
-                    return self.worker.deliver(question, answer);
+                    return self.worker.deliver(question, Answer::failure(error));
                 }
                 Err(_) => {}
             }
@@ -133,16 +120,8 @@ impl Lookups {
 impl Worker {
     fn run(self) {
         while let Some(question) = self.next_question() {
-            let answer = match &question {
-                Question::Addresses(name) => match self.resolver.addresses(name) {
-                    Ok(found) if found.is_empty() => Err(ResolveError::NoAddress),
-                    found => found.map(|found| Answer::Addresses(found.into())),
-                },
-                Question::Records(name, kind) => {
-                    self.resolver.records(name, *kind).map(Answer::Records)
-                }
-            };
-            self.deliver(question, answer.unwrap_or_else(Answer::Failed));
+            let answer = self.resolver.look_up(&question);
+            self.deliver(question, answer);
         }
     }
 

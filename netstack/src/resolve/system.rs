@@ -9,7 +9,7 @@ use dns_lookup::{AddrInfoHints, LookupErrorKind, SockType};
 use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query, ResponseCode};
 use hickory_proto::rr::Name;
 
-use super::{Address, ResolveError, Resolver};
+use super::{Address, Answer, Question, ResolveError, Resolver};
 use crate::sys;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -22,35 +22,46 @@ const UDP_PAYLOAD: u16 = 1232;
 pub struct SystemResolver;
 
 impl Resolver for SystemResolver {
-    fn addresses(&self, name: &str) -> Result<Vec<Address>, ResolveError> {
-        let hints = AddrInfoHints { socktype: SockType::Stream.into(), ..Default::default() };
-        let found =
-            dns_lookup::getaddrinfo(Some(name), None, Some(hints)).map_err(|error| match error
-                .kind()
-            {
+    fn look_up(&self, question: &Question) -> Answer {
+        let answer = match question {
+            Question::Addresses(name) => {
+                addresses(name).map(|found| Answer::Addresses(found.into()))
+            }
+            Question::Records(name, kind) => records(name, *kind).map(Answer::Records),
+        };
+        answer.unwrap_or_else(Answer::Failed)
+    }
+}
+
+fn addresses(name: &str) -> Result<Vec<Address>, ResolveError> {
+    let hints = AddrInfoHints { socktype: SockType::Stream.into(), ..Default::default() };
+    let found =
+        dns_lookup::getaddrinfo(Some(name), None, Some(hints)).map_err(|error| {
+            match error.kind() {
                 LookupErrorKind::NoName => ResolveError::NoSuchName,
                 LookupErrorKind::NoData => ResolveError::NoAddress,
                 _ => failed(error.into()),
-            })?;
-        let interfaces = if_addrs::get_if_addrs().map_err(failed)?;
-        let is_own = |ip: IpAddr| interfaces.iter().any(|own| own.ip() == ip.to_canonical());
-        let ips = found.flatten().map(|entry| entry.sockaddr.ip());
-        Ok(ips.map(|ip| Address { ip, is_own: is_own(ip) }).collect())
-    }
-
-    fn records(&self, name: &str, record_type: u16) -> Result<Vec<u8>, ResolveError> {
-        let query = query(name, record_type).map_err(failed)?;
-        let mut outcome = Err(io::ErrorKind::NotFound.into());
-        for server in
-            name_servers(&std::fs::read_to_string(sys::resolver_file(name)).unwrap_or_default())
-        {
-            outcome = ask(server, &query);
-            if outcome.is_ok() {
-                break;
             }
+        })?;
+    let interfaces = if_addrs::get_if_addrs().map_err(failed)?;
+    let is_own = |ip: IpAddr| interfaces.iter().any(|own| own.ip() == ip.to_canonical());
+    let ips = found.flatten().map(|entry| entry.sockaddr.ip());
+    let found: Vec<_> = ips.map(|ip| Address { ip, is_own: is_own(ip) }).collect();
+    if found.is_empty() { Err(ResolveError::NoAddress) } else { Ok(found) }
+}
+
+fn records(name: &str, record_type: u16) -> Result<Vec<u8>, ResolveError> {
+    let query = query(name, record_type).map_err(failed)?;
+    let mut outcome = Err(io::ErrorKind::NotFound.into());
+    for server in
+        name_servers(&std::fs::read_to_string(sys::resolver_file(name)).unwrap_or_default())
+    {
+        outcome = ask(server, &query);
+        if outcome.is_ok() {
+            break;
         }
-        outcome.map_err(failed)
     }
+    outcome.map_err(failed)
 }
 
 fn failed(error: io::Error) -> ResolveError {

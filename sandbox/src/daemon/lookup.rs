@@ -7,41 +7,21 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::thread;
 
-use clawk_netstack::{Address, ResolveError, Resolver, SystemResolver};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use clawk_vmm::internal::{Answer, Question, Resolver, SystemResolver};
 
 use crate::wire::Connection;
 
 /// Twice what a worker that is in order asks at once.
 const MAX_AT_ONCE: usize = 32;
 
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Lookup {
-    Addresses(String),
-    Records(String, u16),
-}
-
-/// The worker's end. The function posts a lookup, with the socket on which it is to be answered.
-pub(super) struct Asker<F>(pub(super) F);
-
-impl<F: Fn(Lookup, OwnedFd)> Asker<F> {
-    fn ask<T: DeserializeOwned>(&self, lookup: Lookup) -> Result<T, ResolveError> {
+/// The worker's end. `post` sends a question, with the socket on which it is to be answered.
+pub(super) fn asker(post: impl Fn(Question, OwnedFd) + Send + Sync) -> impl Resolver {
+    move |question: &Question| {
         let answer = UnixStream::pair().and_then(|(ours, theirs)| {
-            self.0(lookup, theirs.into());
+            post(question.clone(), theirs.into());
             Connection::new(ours).receive()
         });
-        answer.map_err(|error| ResolveError::Failed(error.to_string()))?
-    }
-}
-
-impl<F: Fn(Lookup, OwnedFd) + Send + Sync> Resolver for Asker<F> {
-    fn addresses(&self, name: &str) -> Result<Vec<Address>, ResolveError> {
-        self.ask(Lookup::Addresses(name.into()))
-    }
-
-    fn records(&self, name: &str, record_type: u16) -> Result<Vec<u8>, ResolveError> {
-        self.ask(Lookup::Records(name.into(), record_type))
+        answer.unwrap_or_else(Answer::failure)
     }
 }
 
@@ -50,7 +30,7 @@ impl<F: Fn(Lookup, OwnedFd) + Send + Sync> Resolver for Asker<F> {
 pub(super) struct Answerer(Arc<()>);
 
 impl Answerer {
-    pub(super) fn answer(&self, lookup: Lookup, mut fds: Vec<OwnedFd>) -> io::Result<()> {
+    pub(super) fn answer(&self, question: Question, mut fds: Vec<OwnedFd>) -> io::Result<()> {
         let worker = Connection::new(fds.pop().ok_or(io::ErrorKind::InvalidInput)?);
         if Arc::strong_count(&self.0) > MAX_AT_ONCE {
             return Err(io::Error::other("the worker asks for too many names at once"));
@@ -58,10 +38,7 @@ impl Answerer {
         let seat = self.0.clone();
         let answer = move || {
             let _seat = seat;
-            match lookup {
-                Lookup::Addresses(name) => worker.send(&SystemResolver.addresses(&name)),
-                Lookup::Records(name, kind) => worker.send(&SystemResolver.records(&name, kind)),
-            }
+            worker.send(&SystemResolver.look_up(&question))
         };
         thread::Builder::new().name("lookup".into()).spawn(answer).map(drop)
     }

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use clawk_vmm::{Attach, BootTimes, Decision, Event, FlowId, Provider, Secret, Signal, Start};
+use clawk_vmm::internal::{Question, Secret};
+use clawk_vmm::{Attach, BootTimes, Decision, Event, FlowId, Provider, Signal, Start};
 use serde::{Deserialize, Serialize};
 
-use super::lookup::Lookup;
 use crate::outfit::Outfit;
 use crate::{CommandSpec, Denied, Plan, Record, SandboxName, StopReason};
 
@@ -116,7 +116,7 @@ pub(crate) enum Report {
     /// Comes with a connection from an ssh client in the guest.
     AgentClient,
     /// Comes with the connection on which it is answered.
-    Lookup(Lookup),
+    Lookup(Question),
     Ended {
         end: End,
         denials: Vec<Denied>,

@@ -9,6 +9,7 @@
 //! to their parent, and their stderr is the sandbox's log.
 
 mod keeper;
+mod log;
 mod lookup;
 pub(crate) mod messages;
 mod worker;
@@ -20,6 +21,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Child, Stdio};
 
+pub use self::log::BoundedLog;
 use crate::error::Context;
 use crate::wire::Connection;
 use crate::{Error, sys};

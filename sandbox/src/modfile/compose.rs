@@ -5,6 +5,7 @@ use std::hash::Hash;
 use std::path::Path;
 use std::time::Duration;
 
+use clawk_vmm::internal::default_kernel;
 use clawk_vmm::{ImageRef, KernelRef, Provider};
 
 use super::part::Part;
@@ -20,8 +21,8 @@ pub struct Base {
     pub provider: Option<Provider>,
     /// The `image` setting.
     pub image: Option<ImageRef>,
-    /// The `kernel` setting.
-    pub kernel: Option<KernelRef>,
+    /// The `kernel` setting, or else the default that fits the others.
+    pub kernel: KernelRef,
 }
 
 impl Approved {
@@ -48,7 +49,7 @@ impl Approved {
         let (image, kernel) = pin(Base {
             provider: vm.provider,
             image: vm.image.map(|text| text.parse()).transpose()?,
-            kernel: vm.kernel.map(|text| text.parse()).transpose()?,
+            kernel: vm.kernel.map_or(Ok(default_kernel(vm.nested)), |text| text.parse())?,
         })?;
         let mut record = Record::new(blueprint.workspace(worktrees), image, kernel);
         record.namespace = namespace.into();

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use clawk_vmm::internal::download;
 use clawk_vmm::{BlocklistSummary, ByteSize, Cache, Layer};
 use serde::{Deserialize, Serialize};
 
@@ -54,7 +55,8 @@ impl Blocklist {
     pub fn fetch(&self, home: &Home, cache: &Cache) -> Result<BlocklistSummary, Error> {
         let draft = tempfile::NamedTempFile::new_in(home.private_folder(FOLDER)?)
             .context("store a blocklist")?;
-        cache.download(
+        download(
+            cache,
             &format!("the blocklist {}", self.url),
             &self.url,
             MAX_SIZE.bytes(),

@@ -7,6 +7,7 @@ use std::path::{Component, Path};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use clawk_vmm::internal::download;
 use clawk_vmm::{ByteSize, Cache};
 use flate2::read::GzDecoder;
 use serde::Deserialize;
@@ -92,7 +93,7 @@ impl Registry<'_> {
         let what = format!("{} {}", release.name, release.version).replace(char::is_control, "?");
         let mut archive =
             tempfile::tempfile_in(self.cache.path()).context("create a file in the cache")?;
-        self.cache.download(&what, &release.dist.tarball, MAX_ARCHIVE.bytes(), &archive)?;
+        download(self.cache, &what, &release.dist.tarball, MAX_ARCHIVE.bytes(), &archive)?;
         let found = integrity(&mut archive).context(format_args!("read {what}"))?;
         if !release.dist.integrity.split_whitespace().any(|expected| expected == found) {
             return Err(Error::Invalid(format!(

@@ -8,6 +8,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use clawk_vmm::internal::off_limits;
+
 use super::Timeline;
 use super::isolate::{AUTHOR, BASE, is_repository, photograph};
 use crate::error::Context;
@@ -133,7 +135,7 @@ impl Timeline {
         written.sort();
         written.dedup();
         let why = "these are hidden from the sandbox, or git would run them; take them out of the copy and its commits";
-        refuse(why, &tree.share(&tree.path).off_limits(written)?)?;
+        refuse(why, &off_limits(&tree.share(&tree.path), written)?)?;
         let (added, deleted) =
             (differing(&merger, &ours, &merged, "A")?, differing(&merger, &ours, &merged, "D")?);
         refuse(

@@ -145,7 +145,7 @@ impl Timeline {
         let note =
             Checkpoint { number: 0, tag: tag.map(|tag| tag.0), cause, taken: SystemTime::now() };
         let sandbox = self.home.handle(self.name().clone());
-        let number = self.journal.checkpoint(|folder| {
+        let number = self.journal.checkpoint_with(|folder| {
             copy_companions(sandbox.folder(), folder)?;
             note.store(folder).map_err(io::Error::other)
         });

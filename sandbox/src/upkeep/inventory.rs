@@ -7,6 +7,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use clawk_vmm::internal::Upkeep;
 use clawk_vmm::{Cache, Image, ImageRef, Kernel, KernelRef};
 use serde::Serialize;
 
@@ -93,8 +94,8 @@ impl Content {
 
     pub(super) fn remove_from(&self, store: &Cache) -> Result<bool, Error> {
         Ok(match self {
-            Self::Image(image) => store.remove_image(image),
-            Self::Kernel(kernel) => store.remove_kernel(kernel),
+            Self::Image(image) => Upkeep(store).remove_image(image),
+            Self::Kernel(kernel) => Upkeep(store).remove_kernel(kernel),
         }?)
     }
 }
@@ -128,7 +129,7 @@ impl Home {
     pub fn images(&self, cache: &Cache) -> Result<Vec<Item>, Error> {
         let default = cache.cached_image(&ImageRef::Default).map(|image| image.id().to_owned());
         let list = |store: &Cache| {
-            let images = store.images()?.into_iter();
+            let images = Upkeep(store).images()?.into_iter();
             Ok(images.map(|(image, names)| (Content::Image(image), names)).collect())
         };
         self.items(cache, list, default.as_slice(), |record| &record.image)
@@ -145,7 +146,7 @@ impl Home {
                 (Content::Kernel(kernel), vec![name])
             };
             // A fresh handle leaves out a package's kernel.
-            Ok(Cache::new(store.path()).kernels()?.into_iter().map(named).collect())
+            Ok(Upkeep(&Cache::new(store.path())).kernels()?.into_iter().map(named).collect())
         };
         self.items(cache, list, &defaults, |record| &record.kernel)
     }

@@ -8,6 +8,7 @@ use std::fs;
 use std::path::Path;
 
 use clawk_vmm::Cache;
+use clawk_vmm::internal::Upkeep;
 
 use super::inventory::{Item, Kind, Need};
 use super::space;
@@ -107,13 +108,13 @@ impl Pruner<'_> {
     }
 
     fn layers(&mut self) -> Result<(), Error> {
-        let layers = self.cache.layers()?;
+        let layers = Upkeep(self.cache).layers()?;
         if layers.is_empty() {
             return Ok(());
         }
         let (name, bytes) = (format!("{} downloaded", layers.len()), space::freed_with(&layers));
         if !self.dry_run {
-            self.cache.remove_layers()?;
+            Upkeep(self.cache).remove_layers()?;
         }
         (self.report)(Removal { kind: Kind::Layers, name, bytes, only_from_home: false });
         Ok(())
@@ -122,7 +123,8 @@ impl Pruner<'_> {
     fn leftovers(&mut self) -> Result<(), Error> {
         let mut outcomes = Vec::new();
         for store in [self.cache, &self.home.links()] {
-            store.visit_leftovers(|folder| outcomes.push(self.folder(Kind::Leftover, folder)));
+            Upkeep(store)
+                .visit_leftovers(|folder| outcomes.push(self.folder(Kind::Leftover, folder)));
         }
         for folder in space::children(&self.home.path().join("sandboxes")) {
             let lacks_record = matches!(folder.join(Record::FILE).try_exists(), Ok(false));

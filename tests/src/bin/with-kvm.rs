@@ -6,7 +6,7 @@
 //! ```
 //!
 //! Each `FILE` is put on the `PATH` as `NAME`. The emulated machine is itself a clawk guest, with
-//! the default image. It gets a copy of the cache's kernels, and of its images if asked.
+//! the default image. It gets a copy of the cache's kernels, and of its default image if asked.
 //! `CLAWK_TEST_BED` tells the program where it is: `kvm` or `emulated-kvm`.
 
 use std::error::Error;
@@ -15,23 +15,22 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus};
 
-use clawk_vmm::{ByteSize, Cache, Provider, Share, Stdio, Vm};
+use clawk_vmm::{ByteSize, Cache, Image, Provider, Share, Stdio, Vm};
 
 const USAGE: &str = "usage: with-kvm [--with-image] [NAME=FILE]... -- NAME [ARG]...";
 
 /// Everything is copied to the machine's own disk, so that no figure includes the outer share.
 const PREPARE: &str = r#"set -e
-modprobe kvm_amd
 dmesg -n 2
-chmod 666 /dev/kvm
-mkdir -p /var/cache/clawk
+mkdir -p /var/cache/clawk/images
 cd /mnt/cache
 for entry in *; do
-    case $entry$WITH_IMAGE in
+    case $entry in
         images | runners* | templates*) ;;
         *) cp -a --sparse=always "$entry" /var/cache/clawk ;;
     esac
 done
+[ -z "$IMAGE" ] || cp -a --sparse=always "images/$IMAGE" /var/cache/clawk/images
 # As the host of further sandboxes it would ask these for their registries, which is slow here.
 rm -r /usr/bin/npm /usr/lib/python3/dist-packages/pip
 cp /mnt/programs/* /usr/local/bin
@@ -80,10 +79,10 @@ fn run_emulated(job: &Job, folder: &Path, cache: Cache) -> Result<ExitStatus, Bo
         fs::copy(file, folder.join(name))
             .map_err(|error| format!("cannot read {}: {error}", file.display()))?;
     }
+    let image = job.with_image.then(|| cache.image(&Default::default())).transpose()?;
     let cpus: u8 = std::thread::available_parallelism()?.get().clamp(2, 4).try_into()?;
     let vm = (Vm::builder()
         .provider(Provider::Qemu)
-        .kernel("stock")
         .nested(true)
         .cpus(cpus + 1)
         .memory(ByteSize::gib(8)))
@@ -93,12 +92,11 @@ fn run_emulated(job: &Job, folder: &Path, cache: Cache) -> Result<ExitStatus, Bo
     .console(std::io::stderr())
     .cache(cache)
     .boot()?;
-    let with_image = if job.with_image { "yes" } else { "" };
     if !vm
         .shell()
         .as_root()
         .args(["-c", PREPARE])
-        .env("WITH_IMAGE", with_image)
+        .env("IMAGE", image.as_ref().map_or("", Image::id))
         .stdin(Stdio::null())
         .status()?
         .success()

@@ -13,6 +13,7 @@ use clawk_guest::protocol::{
 };
 
 use self::powered::{COMMAND_LINE, Powered};
+pub use self::recipe::default_kernel;
 use self::recipe::{Devices, Recipe};
 use crate::console::inert;
 use crate::control::Control;
@@ -51,6 +52,7 @@ pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
     control.announce_changes(devices.rings, &devices.jail).context("start the doorbell thread")?;
     let mut defaults = Defaults::new(recipe.image.env(), shell, builder.workspace.clone());
     boot.language.iter().for_each(|language| defaults.set("LANG", language));
+    let notices = boot.notice.into_iter().chain(devices.jail.shortfall().map(String::from));
     let parts = Parts {
         control,
         network: devices.network,
@@ -64,7 +66,7 @@ pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
         jail_paths: devices.jail_paths,
         times,
         start,
-        notice: boot.notice.or(devices.jail.shortfall().map(String::from)),
+        notice: notices.reduce(|first, next| first + "\n" + &next),
         _scratch: recipe.scratch,
     };
     let vm = Vm::new(backend, ram, parts);
@@ -141,6 +143,7 @@ impl Boot<'_> {
             uid: recipe.uid,
             network: network::GUEST_SETTINGS,
             fs_tag: clawk_devices::fs::TAG.into(),
+            nested: recipe.nested,
         };
         let (mut powered, shell) =
             powered.exchange(recipe, Some(&ToGuest::Prepare(common)), |answer| match answer {

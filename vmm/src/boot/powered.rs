@@ -52,7 +52,11 @@ impl Powered {
         let (stream, machine_end) = UnixStream::pair().context("create the control stream")?;
         let timeout = recipe.timeout.max(Duration::from_millis(1));
         stream.set_read_timeout(Some(timeout)).context("set up the control stream")?;
-        let initrd = saved.is_none().then(|| initramfs::build(&recipe.kernel.boot_modules()));
+        let initrd = match saved {
+            Some(_) => Vec::new(),
+            None => initramfs::build(&recipe.kernel.boot_modules(recipe.nested)?)
+                .context("pack the initramfs")?,
+        };
         let ram = Arc::new(ram);
         let config = Config {
             cpus: recipe.cpus,
@@ -60,7 +64,7 @@ impl Powered {
             saved,
             nested: recipe.nested,
             kernel: File::open(recipe.kernel.image()).context("open the kernel")?,
-            initrd: initrd.transpose().context("read the kernel's modules")?.unwrap_or_default(),
+            initrd,
             command_line: COMMAND_LINE.join(" "),
             devices: std::mem::take(&mut devices.all),
             control: machine_end,

@@ -24,7 +24,8 @@ use crate::error::Context;
 use crate::snapshot::Shape;
 use crate::undo::{self, Journal};
 use crate::{
-    Builder, Cache, Error, Image, Kernel, Layer, Policy, Provider, Share, confine, network, share,
+    Builder, Cache, Error, Image, Kernel, KernelRef, Layer, Policy, Provider, Share, confine,
+    network, share,
 };
 
 /// The guest's uid when the host's is root, since agents refuse to run as that.
@@ -71,14 +72,14 @@ impl Recipe {
         let (memory, policy) = (check_shape(builder)?, policy(builder)?);
         let cache = builder.cache.take().map_or_else(Cache::from_env, Ok)?;
         let provider = builder.provider.select(&cache)?.provider;
-        let cache = cache.with_installer(provider);
+        let cache = clawk_image::with_installer(cache, provider);
         let image = match &builder.image {
             Source::Default => cache.image(&Default::default())?,
             Source::Reference(text) => cache.image(&text.parse()?)?,
             Source::Prepared(image) => image.clone(),
         };
         let kernel = match &builder.kernel {
-            Source::Default => cache.kernel(&Default::default())?,
+            Source::Default => cache.kernel(&default_kernel(builder.nested))?,
             Source::Reference(text) => cache.kernel(&text.parse()?)?,
             Source::Prepared(kernel) => kernel.clone(),
         };
@@ -177,6 +178,11 @@ impl Recipe {
     }
 }
 
+/// The kernel of a guest that names none. `fast` has no KVM, and on macOS no guest is `nested`.
+pub fn default_kernel(nested: bool) -> KernelRef {
+    if nested && cfg!(target_os = "linux") { KernelRef::Stock } else { KernelRef::Default }
+}
+
 /// Returns the memory's size in bytes.
 fn check_shape(builder: &Builder) -> Result<u64, Error> {
     let invalid = |message| Err(Error::Invalid(message));
@@ -226,7 +232,7 @@ fn policy(builder: &mut Builder) -> Result<Policy, Error> {
 fn resolver(builder: &mut Builder) -> io::Result<Arc<dyn Resolver>> {
     Ok(match builder.resolver.take() {
         Some(resolver) => resolver,
-        None if builder.is_confined => Arc::new(confine::OutsideResolver::start()?),
+        None if builder.is_confined => Arc::new(confine::outside_resolver()?),
         None => Arc::new(SystemResolver),
     })
 }

@@ -4,6 +4,7 @@ use clap::Subcommand;
 use clawk_sandbox::upkeep::{Item, Need};
 use clawk_sandbox::{Error, SandboxName};
 use clawk_vmm::ImageRef;
+use clawk_vmm::internal::Upkeep;
 use indicatif::HumanBytes;
 use serde_json::json;
 
@@ -51,7 +52,7 @@ pub fn dispatch(host: &Host, command: Command) -> Result<(), Error> {
 
 fn pull(host: &Host, reference: &ImageRef, format: Format) -> Result<(), Error> {
     let before = host.cache.cached_image(reference);
-    let image = host.cache.update_image(reference)?;
+    let image = Upkeep(&host.cache).update_image(reference)?;
     let changed = before.is_none_or(|before| before.id() != image.id());
     if format.json {
         return output::json(

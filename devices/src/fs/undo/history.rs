@@ -59,6 +59,7 @@ pub struct History {
 
 impl History {
     /// Whatever the journal says about paths outside `exports` is ignored.
+    #[doc(hidden)]
     pub fn read(journal: &Journal, exports: Vec<Export>, since: u64) -> io::Result<Self> {
         let (trails, kept, latest) = Default::default();
         let mut history = Self { journal: journal.clone(), exports, since, trails, kept, latest };

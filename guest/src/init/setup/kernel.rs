@@ -1,7 +1,8 @@
 //! The kernel's own settings: time, randomness and limits.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use clawk_guest::protocol::Renewal;
@@ -47,6 +48,14 @@ fn add_entropy(seed: &[u8; 32]) -> io::Result<()> {
         ioctl(&random, Setter::<RNDRESEEDCRNG, _>::new(0))?;
     }
     Ok(())
+}
+
+pub fn offer_kvm() -> io::Result<()> {
+    fs::set_permissions("/dev/kvm", Permissions::from_mode(0o666)).map_err(|_| {
+        io::Error::other(
+            "`nested` needs a kernel that has KVM; use the kernel `stock`, or drop `nested`",
+        )
+    })
 }
 
 /// Conveniences, which a kernel may lack without harm.

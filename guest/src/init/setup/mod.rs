@@ -29,6 +29,9 @@ impl Machine {
     pub fn prepare(common: &Prepare) -> io::Result<Self> {
         kernel::renew(&common.renewal)?;
         mounts::enter_root()?;
+        if common.nested {
+            kernel::offer_kvm()?;
+        }
         // The card is set up while the disk is waited for.
         let (shell, replayer) = thread::scope(|scope| {
             let devices = scope.spawn(|| {

@@ -6,7 +6,7 @@ use std::process::{Child, Stdio};
 use std::sync::Arc;
 use std::{fs, thread};
 
-use clawk_image::{Error, ImageRef};
+use clawk_image::{Error, ImageRef, Upkeep};
 use serde_json::{Value, json};
 
 use super::{LOGIN, pull_as, tokens};
@@ -87,7 +87,7 @@ fn a_pulled_image_matches_umoci_and_then_works_offline() {
     assert!(tasks.0.lock().unwrap().iter().all(|(_, total, done)| total.unwrap_or(0) == *done));
 
     drop(registry);
-    assert_fails(bench.cache().update_image(&name), "refused");
+    assert_fails(Upkeep(&bench.cache()).update_image(&name), "refused");
     assert_eq!(bench.cache().image(&format!("{name}:latest").parse().unwrap()).unwrap(), image);
 }
 
@@ -107,14 +107,14 @@ fn a_moved_tag_is_followed_on_request_and_a_digest_stays() {
     publish("new");
     assert_eq!(cache.image(&tag).unwrap(), old);
 
-    let new = cache.update_image(&tag).unwrap();
+    let new = Upkeep(&cache).update_image(&tag).unwrap();
     assert_eq!(disk::paths(&new), ["d", "d/big", "new"]);
     assert_eq!(cache.image(&tag).unwrap(), new);
     assert_eq!(cache.image(&format!("{name}@{digest}").parse().unwrap()).unwrap(), old);
     assert_fails(cache.image(&format!("{name}x").parse().unwrap()), "check the name and tag");
-    assert_eq!(cache.layers().unwrap().len(), 3);
-    cache.remove_layers().unwrap();
-    assert!(cache.layers().unwrap().is_empty());
+    assert_eq!(Upkeep(&cache).layers().unwrap().len(), 3);
+    Upkeep(&cache).remove_layers().unwrap();
+    assert!(Upkeep(&cache).layers().unwrap().is_empty());
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn a_layer_that_rotted_in_the_registry_is_refused_and_not_kept() {
     let stored = format!("registry/docker/registry/v2/blobs/sha256/{}/{hex}/data", &hex[..2]);
     fs::write(bench.path(stored), blob).unwrap();
     assert!(matches!(bench.cache().image(&name), Err(Error::DigestMismatch { .. })));
-    assert!(bench.cache().layers().unwrap().is_empty());
+    assert!(Upkeep(&bench.cache()).layers().unwrap().is_empty());
 }
 
 #[test]
@@ -179,7 +179,7 @@ fn zstd_layers_from_a_registry_give_the_same_tree() {
     let name = registry.push(&bench, "app", &["--dest-compress-format=zstd"]);
     let image = bench.cache().image(&name.parse().unwrap()).unwrap();
     assert_eq!(disk::list(&image), disk::list_with_umoci(&bench.path("oci")));
-    let layers = bench.cache().layers().unwrap().into_iter();
+    let layers = Upkeep(&bench.cache()).layers().unwrap().into_iter();
     let magic: Vec<_> = layers.map(|layer| fs::read(layer).unwrap()[..4].to_vec()).collect();
     assert_eq!(magic, [b"\x28\xb5\x2f\xfd"; 2]);
 }

@@ -5,6 +5,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use clawk_vmm::Listening;
+use clawk_vmm::internal::listen;
 
 use super::life::Life;
 use crate::Forward;
@@ -31,7 +32,7 @@ impl Forwards {
                     worker.begin(&Job::Forward(forward.guest), &[client.as_fd()])
                 }))
             };
-            match Listening::start(forward.host, hand_over) {
+            match listen(forward.host, hand_over) {
                 Ok(listening) => self.open.push((forward, listening)),
                 Err(error) => drop(self.closed.insert(forward.host, error.to_string())),
             }

@@ -234,7 +234,7 @@ impl Keeper {
             Report::Lost(count) => self.audit.record(Deed::Lost { count })?,
             Report::Intercepted(host) => self.vault.broker_connection(&host, fds),
             Report::AgentClient => self.vault.serve_agent_client(fds)?,
-            Report::Lookup(lookup) => self.lookups.answer(lookup, fds)?,
+            Report::Lookup(question) => self.lookups.answer(question, fds)?,
             Report::Booted { .. } | Report::BootFailed(_) | Report::Ended { .. } => {}
         }
         Ok(())

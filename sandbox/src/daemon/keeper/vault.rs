@@ -11,7 +11,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::SystemTime;
 
-use clawk_vmm::{Authority, Broker, Keys, Secret, SshAgent};
+use clawk_vmm::internal::{Authority, Broker, Secret};
+use clawk_vmm::{Keys, SshAgent};
 
 use super::link::Worker;
 use crate::audit::Audit;

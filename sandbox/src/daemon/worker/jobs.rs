@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::{Condvar, Mutex, Once};
 use std::time::Duration;
 
-use clawk_vmm::{Error, Event, Vm};
+use clawk_vmm::{Error, Event, Vm, internal};
 
 use super::outbox::Outbox;
 use super::session;
@@ -88,7 +88,7 @@ impl Machine {
             Ok(())
         };
         let outcome = match &self.folder {
-            _ if !to_fork => self.vm.while_still(wait),
+            _ if !to_fork => internal::while_still(&self.vm, wait),
             Some(folder) => {
                 let files = [DISK, SNAPSHOT]
                     .map(|own| folder.join(own).with_added_extension(FORK_EXTENSION));
@@ -165,14 +165,14 @@ impl Machine {
     /// Whatever needs a credential is handed to the keeper.
     fn wire(&self, wiring: &Wiring) -> Result<(), Error> {
         let outbox = self.outbox.clone();
-        self.vm.intercept(&wiring.secrets, move |taken| {
+        internal::intercept(&self.vm, &wiring.secrets, move |taken| {
             outbox.post(Report::Intercepted(taken.host), vec![taken.guest, taken.server]);
         });
-        let mut outcome = self.vm.trust(&wiring.certificates);
+        let mut outcome = internal::trust(&self.vm, &wiring.certificates);
         if wiring.ssh_agent {
             let outbox = self.outbox.clone();
             self.agent_socket.call_once(|| {
-                outcome = self.vm.serve_ssh_agent(move |client| {
+                outcome = internal::serve_ssh_agent(&self.vm, move |client| {
                     if let Ok((ours, theirs)) = UnixStream::pair() {
                         outbox.post(Report::AgentClient, vec![OwnedFd::from(theirs)]);
                         let _ = client.relay(ours);

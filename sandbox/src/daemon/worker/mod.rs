@@ -1,6 +1,5 @@
 //! The worker: the process that holds the VM.
 
-mod console_log;
 mod jobs;
 mod outbox;
 mod session;
@@ -13,15 +12,15 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, io, thread};
 
-use clawk_vmm::{Builder, Cache, Image, Kernel, Share, Vm};
+use clawk_vmm::{Builder, Cache, Image, Kernel, Share, Vm, internal};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use self::console_log::ConsoleLog;
 use self::jobs::Machine;
 use self::outbox::Outbox;
-use super::lookup::Asker;
+use super::BoundedLog;
+use super::lookup;
 use super::messages::{Boot, End, Order, Report};
 use crate::error::Context;
 use crate::policy::Compiler;
@@ -48,7 +47,7 @@ pub(super) fn run(keeper: Connection) -> Result<(), Error> {
     let Some((machine, early_clients)) = boot_unless_stopped(boot, &keeper)? else { return Ok(()) };
     // The thread that booted has ended, so from here on every thread is confined.
     if sys::CONFINES
-        && let Err(error) = machine.vm.confine_thread(&[&blocklists], &[&own])
+        && let Err(error) = internal::confine_thread(&machine.vm, &[&blocklists], &[&own])
     {
         return report_failure(&keeper, &error.into());
     }
@@ -86,8 +85,8 @@ pub(super) fn run(keeper: Connection) -> Result<(), Error> {
     Ok(())
 }
 
-/// Also returns the clients that have come meanwhile. A guest that is still booting has done
-/// nothing worth waiting for, so an order to stop is obeyed at once.
+/// Also returns the clients that have come meanwhile, as when rules change during a boot. A guest
+/// that is still booting has done nothing worth waiting for, so an order to stop is obeyed at once.
 fn boot_unless_stopped(
     boot: Boot,
     keeper: &Arc<Connection>,
@@ -140,8 +139,9 @@ fn live(machine: &Machine, keeper: &Connection) -> io::Result<()> {
 
 fn start(boot: Boot, outbox: Outbox) -> Result<Machine, Error> {
     let (record, mut compiler, lookups) = (boot.record, Compiler::default(), outbox.clone());
-    let resolver = Asker(move |lookup, socket| lookups.post(Report::Lookup(lookup), vec![socket]));
-    let mut builder = Vm::builder()
+    let resolver =
+        lookup::asker(move |question, socket| lookups.post(Report::Lookup(question), vec![socket]));
+    let mut builder = internal::with_resolver(Vm::builder(), resolver)
         .cache(Cache::new(boot.cache))
         .provider(boot.provider)
         .prepared_image(Image::open(Path::new(&boot.image))?)
@@ -155,9 +155,8 @@ fn start(boot: Boot, outbox: Outbox) -> Result<Machine, Error> {
         .journal(boot.outfit.recording.journal())
         .cold(boot.cold)
         .confine(sys::CONFINES)
-        .resolver(Arc::new(resolver))
         .host_locale(true)
-        .console(ConsoleLog::new(io::stderr()));
+        .console(BoundedLog::new(io::stderr()));
     for (tree, host) in record.trees.iter().zip(&boot.outfit.recording.folders) {
         builder = builder.mount(tree.share(host));
     }

@@ -8,6 +8,7 @@ use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
 use std::{env, io};
 
+use clawk_vmm::internal::report;
 use clawk_vmm::{
     ByteSize, Cache, GuestFile, Image, ImageRef, Kernel, KernelRef, Provider, Rule, Vm,
 };
@@ -115,7 +116,7 @@ impl Registries {
             };
             let _lock = lock();
             stored().unwrap_or_else(|| {
-                let found = cache.report("Asking package clients for their registries", ask);
+                let found = report(cache, "Asking package clients for their registries", ask);
                 let _ = found.store(&folder);
                 found
             })

@@ -6,6 +6,7 @@ mod risk;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use clawk_vmm::internal;
 use clawk_vmm::undo::{Change, Version};
 
 pub use self::patch::Style;
@@ -82,7 +83,9 @@ impl Timeline {
                 .iter()
                 .filter_map(|change| Some(change.path.strip_prefix(&host).ok()?.into()));
             off_limits.extend(
-                tree.share(&host).off_limits(paths)?.into_iter().map(|path| host.join(path)),
+                internal::off_limits(&tree.share(&host), paths)?
+                    .into_iter()
+                    .map(|path| host.join(path)),
             );
         }
         let moves = moves(&changes);

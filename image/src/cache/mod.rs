@@ -1,16 +1,21 @@
-use std::fs::File;
+//! Finding an image or a kernel by its reference, or else making it.
+
+mod errands;
+mod upkeep;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fmt, fs};
 
+pub use self::errands::{download, report};
+pub use self::upkeep::Upkeep;
 use crate::debian::{HAS_DEBIANS_TOOLS, bootstrap};
 use crate::error::At;
-use crate::http::{self, Client};
 use crate::kernel::{custom, fast, kata, stock};
 use crate::oci::{self, Layout, registry};
-use crate::progress::{Silent, Task};
+use crate::progress::Silent;
 use crate::store::{Key, Store};
-use crate::{Error, Image, ImageRef, Installer, Kernel, KernelRef, Progress, Result, scratch};
+use crate::{Error, Image, ImageRef, Installer, Kernel, KernelRef, Progress, Result};
 
 /// The default kernel until `fast` is there.
 const FIRST_KERNEL: KernelRef = if HAS_DEBIANS_TOOLS { KernelRef::Stock } else { KernelRef::Kata };
@@ -57,12 +62,6 @@ impl Cache {
         Self { progress, ..self }
     }
 
-    /// Has `installer` boot the VM in which the default image is made, on a host that needs one.
-    #[must_use]
-    pub fn with_installer(self, installer: impl Installer + 'static) -> Self {
-        Self { installer: Some(Arc::new(installer)), ..self }
-    }
-
     pub(crate) fn installer(&self) -> Option<&dyn Installer> {
         self.installer.as_deref()
     }
@@ -72,32 +71,11 @@ impl Cache {
         self.store.root()
     }
 
-    /// Shows `task` as in progress while `work` runs.
-    pub fn report<T>(&self, task: &str, work: impl FnOnce() -> T) -> T {
-        let _task = Task::start(&*self.progress, task, None);
-        work()
-    }
-
-    /// Fills the empty `file` from `url`, with the host's proxies and certificates, and with
-    /// retries. `what` names it in the progress. More than `limit` bytes is an error.
-    pub fn download(&self, what: &str, url: &str, limit: u64, file: &File) -> Result<()> {
-        let task = Task::start(&*self.progress, &format!("Fetching {what}"), None);
-        let client = Client::for_chosen(url);
-        http::download(url, file, limit, &task, |headers| client.get(url, headers))
-    }
-
     /// Returns an image, fetching or converting it first if the cache lacks it. A cached tag is
     /// not looked up again, so it works offline.
     pub fn image(&self, image: &ImageRef) -> Result<Image> {
         let make = |shelf: &Path| self.make_image(image, shelf);
         self.store.find_or_make(&image_key(image)?, &image_name(image), &*self.progress, make)
-    }
-
-    /// Fetches an image afresh: a tag is looked up again, and the default image is installed from
-    /// today's packages. If that fails, the cache keeps what it had.
-    pub fn update_image(&self, image: &ImageRef) -> Result<Image> {
-        let make = |shelf: &Path| self.make_image(image, shelf);
-        self.store.remake(&image_key(image)?, &image_name(image), &*self.progress, make)
     }
 
     fn make_image(&self, image: &ImageRef, shelf: &Path) -> Result<Image> {
@@ -161,61 +139,12 @@ impl Cache {
         self.store
             .find_or_make(&fast::key(), "fast", progress, |shelf| fast::build(shelf, progress))
     }
+}
 
-    /// Every kernel in the cache, and then the package's.
-    pub fn kernels(&self) -> Result<Vec<Kernel>> {
-        Ok(self.store.list()?.into_iter().chain(self.packaged_kernel()).collect())
-    }
-
-    /// Every image in the cache, with the references that lead to it. One that a newer image has
-    /// displaced has none.
-    pub fn images(&self) -> Result<Vec<(Image, Vec<String>)>> {
-        let with_names = |image| self.store.names(&image).map(|names| (image, names));
-        self.store.list()?.into_iter().map(with_names).collect()
-    }
-
-    /// Removes one of the cache's images unless it [is in use](Image::is_in_use), and says whether
-    /// it did. What [`Image::keep_in`] returned is not affected.
-    pub fn remove_image(&self, image: &Image) -> Result<bool> {
-        self.store.remove(image)
-    }
-
-    /// Like [`remove_image`](Self::remove_image). A package's kernel is not the cache's.
-    pub fn remove_kernel(&self, kernel: &Kernel) -> Result<bool> {
-        self.store.remove(kernel)
-    }
-
-    /// The downloaded layers, which only serve to speed up later pulls.
-    pub fn layers(&self) -> Result<Vec<PathBuf>> {
-        self.store.layer_files()
-    }
-
-    /// Removes the [`layers`](Self::layers).
-    pub fn remove_layers(&self) -> Result<()> {
-        self.store.remove_layers()
-    }
-
-    /// Calls `visit`, which may remove it, on each folder that a killed process has left behind.
-    pub fn visit_leftovers(&self, mut visit: impl FnMut(&Path)) {
-        let store = &self.store;
-        for folder in [store.shelf::<Image>(), store.shelf::<Kernel>(), store.layers()] {
-            scratch::sweep(&folder, &mut visit);
-        }
-    }
-
-    /// What this host lacks to fetch the default image and kernel. What is cached needs nothing.
-    pub fn missing_programs(&self) -> Vec<Error> {
-        let mut missing = Vec::new();
-        if self.cached_image(&ImageRef::Default).is_none() {
-            missing.extend(bootstrap::missing());
-        }
-        if HAS_DEBIANS_TOOLS && self.cached_kernel(&KernelRef::Default).is_none() {
-            missing.extend(stock::missing());
-        }
-        let mut seen = std::collections::HashSet::new();
-        missing.retain(|error| seen.insert(error.to_string()));
-        missing
-    }
+/// Has `installer` boot the VM in which the default image is made, on a host that needs one.
+#[must_use]
+pub fn with_installer(cache: Cache, installer: impl Installer + 'static) -> Cache {
+    Cache { installer: Some(Arc::new(installer)), ..cache }
 }
 
 impl fmt::Debug for Cache {

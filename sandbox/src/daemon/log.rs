@@ -1,30 +1,31 @@
-//! The guest's console in the sandbox's log, which a guest must not be able to fill a disk with.
+//! The sandbox's log, which a guest must not be able to fill a disk with.
 
 use std::io::{self, LineWriter, Write};
 
-/// How much of the console one boot may log.
 const LIMIT: usize = 1 << 20;
 
-pub(super) struct ConsoleLog<W: Write> {
-    /// The UART sends a byte at a time, and the daemon's own lines go to the same file.
+/// Passes on the first MiB of one source: the console, or a process's own messages.
+pub struct BoundedLog<W: Write> {
+    /// The UART sends a byte at a time, and other sources write to the same file.
     log: LineWriter<W>,
     room: usize,
 }
 
-impl<W: Write> ConsoleLog<W> {
-    pub(super) fn new(log: W) -> Self {
+impl<W: Write> BoundedLog<W> {
+    /// Writes to `log`.
+    pub fn new(log: W) -> Self {
         Self { log: LineWriter::new(log), room: LIMIT }
     }
 }
 
-impl<W: Write> Write for ConsoleLog<W> {
+impl<W: Write> Write for BoundedLog<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.room > 0 {
             let kept = bytes.len().min(self.room);
             self.room -= kept;
             self.log.write_all(&bytes[..kept])?;
             if self.room == 0 {
-                self.log.write_all(b"\n(the rest of the console is not logged)\n")?;
+                self.log.write_all(b"\n(the rest of these lines are not logged)\n")?;
             }
         }
         Ok(bytes.len())
@@ -41,7 +42,7 @@ mod tests {
 
     #[test]
     fn a_flood_is_cut_off_with_a_note() {
-        let mut console = ConsoleLog::new(Vec::new());
+        let mut console = BoundedLog::new(Vec::new());
         (0..3000).for_each(|_| console.write_all(&[b'x'; 1000]).unwrap());
         let log = console.log.get_ref();
         assert!(log.len() < LIMIT + 100 && log.ends_with(b"not logged)\n"));

@@ -55,6 +55,39 @@ fn the_stock_kernel_boots_and_loads_its_modules() {
 }
 
 #[test]
+fn modprobe_on_the_fast_kernel_succeeds_for_what_is_built_in() {
+    let project = Project::new();
+    project.sh("sudo modprobe -a overlay bridge veth");
+    assert_contains(&project.script("sudo modprobe btrfs").fails_with(1), "not found");
+}
+
+#[test]
+fn a_nested_guest_can_make_vms_or_hears_why_not() {
+    let project = Project::new();
+    let make_vm =
+        r#"perl -e 'open my $kvm, "+<", "/dev/kvm" or die $!; ioctl $kvm, 0xae01, 0 or die $!'"#;
+    let run = |flags: &[&str]| {
+        let mut command = project.clawk(&["run", "--rm", "--yes"]);
+        command.args(flags).args(["--", "sh", "-c", make_vm]);
+        command
+    };
+    assert_contains(&run(&[]).fails_with(2), "No such file");
+
+    fs::write(project.repo.join("clawk.mod"), "sandbox ( vm ( nested ) )").unwrap();
+    let is_on = |module| {
+        let setting = fs::read_to_string(format!("/sys/module/{module}/parameters/nested"));
+        setting.is_ok_and(|setting| setting.starts_with(['1', 'Y']))
+    };
+    if std::env::var("CLAWK_PROVIDER").unwrap() == "qemu" || is_on("kvm_amd") || is_on("kvm_intel")
+    {
+        run(&[]).succeeds();
+        assert_contains(&run(&["--kernel", "fast"]).fails_with(125), "use the kernel `stock`");
+    } else {
+        assert_contains(&run(&[]).fails_with(125), "does not allow nested guests");
+    }
+}
+
+#[test]
 fn doctor_passes_here_and_names_the_package_of_a_missing_program() {
     let project = Project::new();
     assert_eq!(project.json(&["doctor"])["ok"], true);
