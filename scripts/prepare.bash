@@ -1,6 +1,6 @@
-# Sourced by scripts/test and scripts/bench, with `debug` or `release` and what cargo is to build:
-# puts that build of clawk on the PATH, and fills the cache with the default image, both kernels and
-# the agents. The first time, that takes about a quarter of an hour.
+# Sourced by scripts/test and scripts/bench, with `debug` or `release`: puts that build of the
+# workspace's programs on the PATH, and fills the cache with the default image, both kernels and the
+# agents. The first time, that takes about a quarter of an hour.
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 scripts/setup test </dev/null
@@ -11,7 +11,7 @@ built=$(realpath -m "${CARGO_TARGET_DIR:-target}")/$1
 # not be the user's to change, so the cache is filled here, and then only read.
 export CLAWK_CACHE=${CLAWK_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/clawk}
 
-cargo build --locked --profile "${1/debug/dev}" "${@:2}" >&2
+cargo build --locked --profile "${1/debug/dev}" --workspace --bins >&2
 PATH=$built:$PATH
 # shellcheck source=scripts/offline.bash
 source scripts/offline.bash

@@ -1,5 +1,7 @@
 //! The machine that the guest finds itself on.
 
+mod host_tools;
+
 use std::fs;
 use std::time::SystemTime;
 
