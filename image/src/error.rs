@@ -1,3 +1,5 @@
+//! The crate's one error type.
+
 use std::io;
 use std::path::{Path, PathBuf};
 

@@ -1,3 +1,5 @@
+//! A base disk in its folder.
+
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};

@@ -1,3 +1,5 @@
+//! Reporting slow work.
+
 use std::io::{self, Read};
 
 /// Hears about slow work. One task runs at a time, though several threads may advance it.

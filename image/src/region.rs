@@ -1,3 +1,5 @@
+//! A part of a file, read without a shared position.
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};

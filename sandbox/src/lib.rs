@@ -31,6 +31,7 @@ mod stored;
 mod stream;
 mod sys;
 pub mod ticket;
+mod token;
 pub mod undo;
 pub mod upkeep;
 mod url;

@@ -5,8 +5,8 @@ use std::ffi::OsString;
 use clawk_vmm::Cache;
 use serde_json::json;
 
+use super::briefing::{INSTRUCTIONS, instructions};
 use super::install::Package;
-use super::state::{INSTRUCTIONS, instructions};
 use super::{Runner, npm};
 use crate::credentials::variable;
 use crate::{CommandSpec, Error, Program, Record, Sandbox};

@@ -1,5 +1,6 @@
 //! The coding agents that clawk knows: where each comes from, what it needs, and how it starts.
 
+mod briefing;
 mod install;
 mod launch;
 mod npm;

@@ -1,4 +1,4 @@
-//! What agents keep on the host, and what they are told about where they are.
+//! What agents keep on the host.
 //!
 //! The guest can write anything into these folders, so the host only ever shares them.
 
@@ -7,14 +7,11 @@ use std::path::{Path, PathBuf};
 use clawk_vmm::GuestFile;
 use serde_json::json;
 
-use super::{Runner, install};
+use super::{Runner, briefing, install};
 use crate::outfit::Outfit;
 use crate::{Error, Record, Sandbox, SandboxName, SharedFolder, digest};
 
 const HOME: &str = "/home/agent";
-/// pi finds this by itself, above any workspace, and opencode is pointed at it.
-pub(super) const INSTRUCTIONS: &str = "/AGENTS.md";
-const CLAUDE_INSTRUCTIONS: &str = "/etc/claude-code/CLAUDE.md";
 
 impl Sandbox {
     /// The host folder that holds its agents' conversations and settings. It outlives the sandbox,
@@ -70,32 +67,6 @@ pub(crate) fn furnish(
             record.furnishing.memory.join("\n\n"),
         ));
     }
-    let told = instructions(sandbox, record);
-    outfit
-        .files
-        .extend([INSTRUCTIONS, CLAUDE_INSTRUCTIONS].map(|path| GuestFile::new(path, &*told)));
+    outfit.files.extend(briefing::files(sandbox, record));
     Ok(())
-}
-
-pub(super) fn instructions(sandbox: &Sandbox, record: &Record) -> String {
-    let (name, workspace) = (sandbox.name(), record.workspace.display());
-    let whereabouts = format!(
-        "# Where you are
-
-You run in `{name}`, a clawk sandbox: a disposable Linux VM, in which you have passwordless `sudo` \
-and may install what you need. The work is in `{workspace}`, mounted live from the user's machine, \
-so what you change or delete there is changed for them. Anything outside it may be thrown away.
-
-The network is allow-listed outside the VM. A connection that is refused at once is probably \
-blocked. Do not look for a way around that: ask the user to run `clawk network allow {name} HOST`, \
-and try again. To show the user a server of yours, ask for `clawk forward add {name} PORT`.
-
-Tokens in the environment may be placeholders, which work only in the authentication headers of \
-HTTPS requests to the hosts that they are for."
-    );
-    [&whereabouts]
-        .into_iter()
-        .chain(&record.furnishing.instructions)
-        .flat_map(|text| [text.trim_end(), "\n\n"])
-        .collect()
 }

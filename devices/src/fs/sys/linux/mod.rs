@@ -1,3 +1,5 @@
+//! The file server's calls to Linux.
+
 mod files;
 mod watcher;
 
