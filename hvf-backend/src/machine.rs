@@ -44,7 +44,7 @@ struct Saved {
 }
 
 impl<H: Hypervisor> Machine<H> {
-    /// Builds the machine in the VM that `create` makes of its RAM, and lets its vCPUs run.
+    /// Builds the machine in the VM that `create` makes of its RAM.
     pub fn start_in(
         mut config: Config,
         create: impl FnOnce(Memory) -> Result<H, Error>,
@@ -84,8 +84,7 @@ impl<H: Hypervisor> Machine<H> {
         let board = Board { memory: memory.clone(), bus, psci };
         let vcpus = Vcpus::new(vm.clone(), cpus, board, hangup)?;
         let mut machine = Self { vcpus, devices, vm, clock: Clock::Stopped { count: 0 } };
-        saved.map(|saved| machine.restore(saved)).transpose()?;
-        machine.resume().map(|()| machine)
+        saved.map(|saved| machine.restore(saved)).transpose().map(|_| machine)
     }
 
     fn restore(&mut self, saved: Saved) -> Result<(), Error> {

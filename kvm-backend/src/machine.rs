@@ -18,7 +18,7 @@ use crate::arch::{self, Chipset, FORMAT};
 use crate::vcpu::Vcpus;
 use crate::vm::{Vm, open};
 
-/// A guest that is running on KVM.
+/// A guest on KVM.
 pub struct Kvm {
     // Fields drop in order: vCPUs stop before their devices, and both before the memory goes.
     vcpus: Vcpus,
@@ -35,8 +35,8 @@ struct Saved {
 }
 
 impl Kvm {
-    /// Builds the machine and lets its vCPUs run.
-    pub fn start(config: Config) -> Result<Self, Error> {
+    /// Builds the machine.
+    pub fn new(config: Config) -> Result<Self, Error> {
         let Config {
             jail,
             cpus,
@@ -87,9 +87,7 @@ impl Kvm {
             let uart = uart(&vm, &saved.map(|saved| saved.uart).unwrap_or_default(), console)?;
             let bus =
                 Bus::new(uart, devices.iter().map(|device| device.transport().clone()).collect());
-            let mut machine =
-                Self { vcpus: Vcpus::new(vcpus, bus, hangup, jail), devices, chipset, vm };
-            machine.vcpus.resume().map(|()| machine)
+            Ok(Self { vcpus: Vcpus::new(vcpus, bus, hangup, jail), devices, chipset, vm })
         })
     }
 }

@@ -41,7 +41,7 @@ pub struct Config {
     pub jail: Jail,
 }
 
-/// A running machine. Dropping it stops it.
+/// A machine, which starts out paused. Dropping it stops it.
 pub trait Backend: Send {
     /// Returns once no vCPU and no device touches the guest's memory. It may be paused already.
     fn pause(&mut self) -> Result<(), Error>;

@@ -35,7 +35,9 @@ pub(crate) struct Invocation {
 impl Invocation {
     pub(crate) fn new(program: &Path, cpus: u8, memory: File, size: u64, nested: bool) -> Self {
         let mut command = Command::new(program);
-        command.args(["-nodefaults", "-no-user-config", "-no-reboot"]).args(arch::machine(nested));
+        command
+            .args(["-nodefaults", "-no-user-config", "-no-reboot", "-S"])
+            .args(arch::machine(nested));
         let mut invocation = Self { command, inherited: Vec::new(), paths: installation(program) };
         let (mebibytes, memory) = (size >> 20, invocation.inherit(memory));
         invocation

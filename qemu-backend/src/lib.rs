@@ -37,7 +37,7 @@ struct Saved {
     devices: Vec<SavedState>,
 }
 
-/// A guest that is running in QEMU.
+/// A guest in QEMU.
 pub struct Qemu {
     // Fields drop in order: QEMU ends first, so that it never sees a device vanish.
     process: Process,
@@ -110,7 +110,7 @@ impl Qemu {
             .iter()
             .zip(&saved.devices)
             .try_for_each(|(device, state)| device.restore(state))?;
-        self.resume()
+        Ok(())
     }
 }
 

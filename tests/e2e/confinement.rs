@@ -3,18 +3,19 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::thread;
 
 use clawk_lab::Lab;
+use clawk_vmm::internal::confine_caller;
 use clawk_vmm::{Share, Vm};
 
-use crate::fixture::{Outcome, Project, assert_contains};
+use crate::fixture::{Outcome, Project, assert_contains, eventually};
 
 /// The name of each thread of a process, and how many seccomp filters it has.
 fn filters(pid: &str) -> Vec<(String, u32)> {
-    let tasks = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let statuses = tasks.filter_map(|task| fs::read_to_string(task.path().join("status")).ok());
     let describe = |status: String| {
         let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim();
@@ -23,25 +24,37 @@ fn filters(pid: &str) -> Vec<(String, u32)> {
     statuses.map(describe).collect()
 }
 
-#[test]
-fn every_thread_of_the_worker_and_of_qemu_is_under_a_filter() {
-    let project = Project::new();
-    project.sh("curl -s evil.test; true");
-    // On KVM this gives the vCPUs new threads.
-    project.clawk(&["pause"]).succeeds();
-    project.clawk(&["resume"]).succeeds();
-
+/// Whether the project has a machine, and its keeper and its clients alone have a free thread.
+fn is_confined(project: &Project, client: Option<u32>) -> bool {
     let (status, ours) = (project.json(&["status"]), filters("self")[0].1);
-    let pids = project.processes();
-    let confined = pids.iter().filter(|&&pid| status["keeper_pid"] != pid);
+    let is_free = |pid: u64| status["keeper_pid"] == pid || client.map(u64::from) == Some(pid);
+    let confined = project.processes().into_iter().filter(|&pid| !is_free(pid));
     let threads: Vec<_> = confined.flat_map(|pid| filters(&pid.to_string())).collect();
-    assert!(threads.iter().all(|(_, count)| *count > ours), "{threads:?}");
     let cpu = if status["provider"] == "kvm" { "vcpu1" } else { "qemu-system" };
-    assert!(threads.iter().any(|(name, _)| name.starts_with(cpu)), "{threads:?}");
+    threads.iter().all(|(_, count)| *count > ours)
+        && threads.iter().any(|(name, _)| name.starts_with(cpu))
 }
 
 #[test]
-fn an_embedder_confines_the_vms_threads_and_then_one_of_its_own() {
+fn every_thread_of_the_worker_and_of_qemu_is_under_a_filter_even_in_a_boot_that_the_guest_stalls() {
+    let project = Project::new();
+    project.sh("curl -s evil.test; sudo sh -c 'rm /etc/group; mkfifo /etc/group'");
+    // On KVM this gives the vCPUs new threads.
+    project.clawk(&["pause"]).succeeds();
+    project.clawk(&["resume"]).succeeds();
+    assert!(is_confined(&project, None));
+
+    project.clawk(&["down"]).succeeds();
+    let mut up = project.clawk(&["up"]).stderr(Stdio::null()).spawn().unwrap();
+    eventually("the boot is confined", || is_confined(&project, Some(up.id())));
+    project.clawk(&["down"]).succeeds();
+    assert!(!up.wait().unwrap().success());
+    let error = project.clawk(&["up"]).env("CLAWK_BOOT_TIMEOUT", "1").fails_with(1);
+    assert_contains(&error, "clawk destroy repo");
+}
+
+#[test]
+fn forbidden_calls_and_paths_fail_on_the_vms_threads_and_on_the_one_that_booted_it() {
     let (lab, project) = (Lab::enter(), Project::new());
     let _server = lab.name("good.test").serve_http(80, "hello");
     let [secret, shared, read_only, own] = ["secret", "repo/page", "data/file", "own/snapshot"]
@@ -49,23 +62,32 @@ fn an_embedder_confines_the_vms_threads_and_then_one_of_its_own() {
     for file in [&secret, &read_only, &own] {
         fs::create_dir_all(file.parent().unwrap()).and_then(|()| fs::write(file, "")).unwrap();
     }
-    let machine = Vm::builder().provider(std::env::var("CLAWK_PROVIDER").unwrap().parse().unwrap());
-    let vm = (machine.confine(true).share(&project.repo, "/src").allow("good.test"))
-        .mount(Share::new(read_only.parent().unwrap(), "/data").read_only(true))
-        .boot()
-        .unwrap();
+    let machine = || {
+        let provider = std::env::var("CLAWK_PROVIDER").unwrap().parse().unwrap();
+        (Vm::builder().provider(provider).confine(true).share(&project.repo, "/src"))
+            .mount(Share::new(read_only.parent().unwrap(), "/data").read_only(true))
+            .allow("good.test")
+    };
+    let fetch = |vm: &Vm| {
+        assert!(
+            vm.command("curl").args(["-sSo", "/src/page", "good.test"]).status().unwrap().success()
+        );
+    };
+    let vm = machine().boot().unwrap();
     assert_eq!(vm.boot_notice(), None);
 
     let ((report, attempts), wanted) = (mpsc::channel(), secret.clone());
     vm.observe_network(move |_| _ = report.send(fs::read(&wanted).map_err(|error| error.kind())));
-    let fetch = || vm.command("curl").args(["-sSo", "/src/page", "good.test"]).status().unwrap();
-    assert!(fetch().success());
+    fetch(&vm);
     assert_eq!(attempts.recv().unwrap(), Err(ErrorKind::Unsupported));
+    fs::read(&secret).expect("the embedder's own threads are free");
+    drop(vm);
 
     thread::scope(|scope| {
         scope.spawn(|| {
-            clawk_vmm::internal::confine_thread(&vm, &[], &[own.parent().unwrap()]).unwrap();
-            assert!(fetch().success());
+            let machine = machine().disk(own.with_file_name("disk"));
+            let vm = confine_caller(machine, &[], &[own.parent().unwrap()]).boot().unwrap();
+            fetch(&vm);
             assert_eq!(fs::read_to_string(&shared).unwrap(), "hello");
             fs::write(&own, "kept").unwrap();
             let failures = [
@@ -78,7 +100,6 @@ fn an_embedder_confines_the_vms_threads_and_then_one_of_its_own() {
             assert_eq!(failures, [denied, denied, ErrorKind::Unsupported]);
         });
     });
-    fs::read(&secret).expect("the embedder's other threads are free");
 }
 
 #[test]

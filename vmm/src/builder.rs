@@ -8,6 +8,7 @@ use std::time::Duration;
 use clawk_broker::Secret;
 use clawk_netstack::Resolver;
 
+use crate::confine::Paths;
 use crate::credentials::Credentials;
 use crate::undo::Journal;
 use crate::{
@@ -44,6 +45,8 @@ pub struct Builder {
     pub(crate) policy: Option<Policy>,
     pub(crate) credentials: Credentials,
     pub(crate) is_confined: bool,
+    /// If the thread that boots is to be confined too, what else it may use.
+    pub(crate) caller: Option<Paths>,
     pub(crate) resolver: Option<Arc<dyn Resolver>>,
     pub(crate) console: Box<dyn Write + Send>,
     pub(crate) boot_timeout: Duration,
@@ -81,6 +84,7 @@ impl Builder {
             policy: None,
             credentials: Credentials::default(),
             is_confined: false,
+            caller: None,
             resolver: None,
             console: Box::new(io::sink()),
             boot_timeout: Duration::from_secs(120),

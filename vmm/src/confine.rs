@@ -1,21 +1,19 @@
 //! The jail of a VM's threads.
 
 use std::fs::DirBuilder;
-use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Sender};
-use std::thread;
 
 use clawk_devices::fs::Export;
 use clawk_jail::{Access, Jail, Need};
-use clawk_netstack::{Answer, Question, Resolver, SystemResolver};
 
 use crate::error::Context;
 use crate::undo::Journal;
-use crate::{Error, Vm, sys};
+use crate::{Builder, Error, sys};
 
-/// What it takes to use every method of a [`Vm`], and to start its vCPUs again.
+pub(crate) type Paths = Vec<(PathBuf, Access)>;
+
+/// What it takes to use every method of a [`Vm`](crate::Vm), and to start its vCPUs again.
 const CALLER: &[Need] =
     &[Need::Files, Need::Folders, Need::Descriptors, Need::Threads, Need::Supervise, Need::Vcpu];
 
@@ -24,7 +22,7 @@ pub(crate) fn paths(
     exports: &[Export],
     git_copies: &Path,
     journal: Option<&Journal>,
-) -> Result<Vec<(PathBuf, Access)>, Error> {
+) -> Result<Paths, Error> {
     // Only a folder that exists can be let in.
     let made = DirBuilder::new().recursive(true).mode(0o700).create(git_copies);
     made.context(format_args!("create {}", git_copies.display()))?;
@@ -39,32 +37,27 @@ pub(crate) fn paths(
     Ok(all.map(|(path, access)| (path.into(), access)).collect())
 }
 
-/// Confines the calling thread for good, with those that it starts from now on. It can still use
-/// `vm`, read in the folders `readable`, and keep files such as snapshots in `writable`. It cannot
-/// run a program, open a socket or boot a VM, so it cannot forward a port either.
-pub fn confine_thread(vm: &Vm, readable: &[&Path], writable: &[&Path]) -> Result<(), Error> {
-    let unconfined = || Error::Invalid("the VM is not confined; use `Builder::confine`".into());
-    let mut paths = vm.parts.jail_paths.clone().ok_or_else(unconfined)?;
-    paths.extend(readable.iter().map(|&path| (path.into(), Access::Read)));
-    paths.extend(writable.iter().map(|&path| (path.into(), Access::Store)));
-    Jail::new(&paths).and_then(|jail| jail.cell(CALLER)?.enter()).context("confine a thread")
+/// If the VM is confined, so is the thread that boots it, for good, with those that it starts from
+/// then on. That happens before a guest runs from a snapshot or a used disk, and otherwise before
+/// `boot` returns.
+///
+/// The thread can still use the VM, read in the folders `readable`, and keep files such as snapshots
+/// in `writable`. It cannot run a program, open a socket or boot a VM, so it cannot forward a port.
+pub fn confine_caller(builder: Builder, readable: &[&Path], writable: &[&Path]) -> Builder {
+    let readable = readable.iter().map(|&path| (path.into(), Access::Read));
+    let writable = writable.iter().map(|&path| (path.into(), Access::Store));
+    Builder { caller: Some(readable.chain(writable).collect()), ..builder }
 }
 
-/// The host's resolver, for a confined network stack. A lookup may need any file and any daemon,
-/// so it runs on a thread that descends from the one that calls this.
-pub(crate) fn outside_resolver() -> io::Result<impl Resolver> {
-    let (questions, queue) = mpsc::channel::<(Question, Sender<Answer>)>();
-    // The stack bounds how many wait at once. One that gets no thread is dropped, and so fails.
-    let serve = || {
-        for (question, reply) in queue {
-            let _ =
-                thread::Builder::new().spawn(move || reply.send(SystemResolver.look_up(&question)));
-        }
-    };
-    thread::Builder::new().name("resolver".into()).spawn(serve)?;
-    Ok(move |question: &Question| {
-        let (reply, answer) = mpsc::channel();
-        let _ = questions.send((question.clone(), reply));
-        answer.recv().unwrap_or_else(|_| Answer::failure("no thread is free for it"))
-    })
+/// Leaves the calling thread nothing to do but pass messages and descriptors on.
+pub fn confine_to_messages() -> Result<(), Error> {
+    enter(&[], &[Need::Descriptors])
+}
+
+pub(crate) fn this_thread(paths: &[(PathBuf, Access)]) -> Result<(), Error> {
+    enter(paths, CALLER)
+}
+
+fn enter(paths: &[(PathBuf, Access)], needs: &[Need]) -> Result<(), Error> {
+    Jail::new(paths).and_then(|jail| jail.cell(needs)?.enter()).context("confine a thread")
 }

@@ -8,7 +8,7 @@ pub use clawk_image::{Upkeep, download, report, with_installer};
 pub use clawk_netstack::{Answer, Question, Resolver, SystemResolver};
 
 pub use crate::boot::default_kernel;
-pub use crate::confine::confine_thread;
+pub use crate::confine::{confine_caller, confine_to_messages};
 pub use crate::credentials::{intercept, serve_ssh_agent};
 pub use crate::forward::listen;
 pub use crate::share::off_limits;

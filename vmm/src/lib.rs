@@ -30,11 +30,11 @@ mod control;
 mod credentials;
 mod error;
 mod file;
+mod fork;
 mod forward;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub mod fuzz;
-mod idle;
 mod initramfs;
 mod installer;
 #[doc(hidden)]
@@ -43,12 +43,15 @@ mod locale;
 mod network;
 mod process;
 mod provider;
+mod reclaim;
+mod resolver;
 mod share;
 mod size;
 mod snapshot;
 mod sys;
 mod trust;
 pub mod undo;
+mod usage;
 mod vm;
 
 pub use builder::Builder;
@@ -62,10 +65,10 @@ pub use connection::GuestStream;
 pub use error::Error;
 pub use file::GuestFile;
 pub use forward::Listening;
-pub use idle::Usage;
 pub use process::{Attach, Child, ChildOutput, ChildStdin, Command, Remote, Signal, Stdio};
 pub use provider::{Provider, Selection};
 pub use share::Share;
 pub use size::ByteSize;
 pub use trust::host_certificates;
+pub use usage::Usage;
 pub use vm::{BootTimes, Start, Vm};

@@ -1,4 +1,4 @@
-//! Taking back what a guest has done, and cloning it.
+//! Taking back what a guest has done.
 //!
 //! A VM that has a [`journal`](crate::Builder::journal) saves there whatever its guest is about to
 //! overwrite, in its shares and on its lasting disk. Once the VM has stopped, both can be returned
@@ -6,7 +6,6 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 pub use clawk_devices::Journal;
@@ -15,7 +14,6 @@ use clawk_devices::fs::Export;
 pub use clawk_devices::fs::{Change, History, Version};
 
 use crate::error::Context;
-use crate::snapshot::DiskState;
 use crate::{Error, Image, Vm};
 
 /// Sees to it that there is a checkpoint to record under.
@@ -30,25 +28,6 @@ impl Vm {
         let none = || Error::Invalid("a checkpoint needs a journal; see `Builder::journal`".into());
         let journal = self.parts.journal.as_ref().ok_or_else(none)?;
         self.while_still(|| journal.checkpoint().context("take a checkpoint"))
-    }
-
-    /// Writes a clone of this VM as the files `disk` and `snapshot`, and runs on. A builder with the
-    /// same settings and those two files continues the clone, with all its processes.
-    ///
-    /// The guest stands still until `copy_shares` returns. The clone may be given copies of the
-    /// shares, at the same paths in the guest; see [`Share::copy_to`](crate::Share::copy_to).
-    pub fn fork(
-        &self,
-        disk: impl AsRef<Path>,
-        snapshot: impl AsRef<Path>,
-        copy_shares: impl FnOnce() -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let (own, disk) = (self.lasting_disk()?, disk.as_ref());
-        let copy_disk = || {
-            let mut copy = File::options().write(true).create_new(true).mode(0o600).open(disk)?;
-            io::copy(&mut File::open(own)?, &mut copy).and_then(|_| DiskState::stamp_of(disk))
-        };
-        self.while_still(|| self.save(snapshot.as_ref(), copy_disk).and_then(|()| copy_shares()))
     }
 }
 

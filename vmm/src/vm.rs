@@ -8,7 +8,6 @@ use std::time::Duration;
 use std::{fmt, io, thread};
 
 use clawk_guest::protocol::ToGuest;
-use clawk_jail::Access;
 use clawk_machine::{Backend, Exit, Ram};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
@@ -60,8 +59,6 @@ pub(crate) struct Parts {
     pub(crate) shape: Shape,
     pub(crate) disk: Option<PathBuf>,
     pub(crate) journal: Option<Journal>,
-    /// What its threads may use, if they are confined.
-    pub(crate) jail_paths: Option<Vec<(PathBuf, Access)>>,
     /// Removed with the VM.
     pub(crate) _scratch: Option<TempDir>,
     pub(crate) times: BootTimes,

@@ -67,7 +67,8 @@ impl Guest {
             console: Box::new(File::create(console.path()).unwrap()),
         };
         adjust(&mut config);
-        let machine = Machine::start_in(config, |_| Ok(Fake(world.clone())))?.into();
+        let mut machine: Box<_> = Machine::start_in(config, |_| Ok(Fake(world.clone())))?.into();
+        machine.resume()?;
         drop(world.when(|state| state.cpus[0].has_run));
         Ok(Self { machine, world, ram, console, control })
     }

@@ -80,7 +80,7 @@ pub(crate) struct Boot {
     pub(crate) outfit: Outfit,
     pub(crate) provider: Provider,
     pub(crate) cold: bool,
-    pub(crate) hostname: String,
+    pub(crate) name: SandboxName,
     pub(crate) cache: OsString,
     pub(crate) image: OsString,
     pub(crate) kernel: OsString,

@@ -4,6 +4,7 @@
 mod powered;
 mod recipe;
 
+use std::cell::Cell;
 use std::fs;
 use std::path::Path;
 use std::time::{Instant, SystemTime};
@@ -15,6 +16,7 @@ use clawk_guest::protocol::{
 use self::powered::{COMMAND_LINE, Powered};
 pub use self::recipe::default_kernel;
 use self::recipe::{Devices, Recipe};
+use crate::confine::{self, Paths};
 use crate::console::inert;
 use crate::control::Control;
 use crate::error::Context;
@@ -28,6 +30,9 @@ struct Boot<'a> {
     builder: &'a Builder,
     files: Vec<UserFile>,
     language: Option<String>,
+    time_zone: Option<(String, Vec<u8>)>,
+    /// What this thread may use beside the VM's own paths, while it has yet to be confined.
+    caller: Cell<Option<Paths>>,
     /// Why a quicker way was given up.
     notice: Option<String>,
 }
@@ -40,8 +45,19 @@ pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
     let credentials = std::mem::take(&mut builder.credentials).check()?;
     let recipe = Recipe::take(&mut builder)?;
     let (began, language) = (Instant::now(), builder.host_locale.then(locale::language).flatten());
-    let mut boot = Boot { recipe: &recipe, builder: &builder, files, language, notice: None };
+    let (time_zone, caller) =
+        (builder.host_locale.then(locale::time_zone).flatten(), builder.caller.take().into());
+    let mut boot = Boot {
+        recipe: &recipe,
+        builder: &builder,
+        files,
+        language,
+        time_zone,
+        caller,
+        notice: None,
+    };
     let (powered, shell, start) = boot.run()?;
+    boot.confine_caller(&powered)?;
 
     let Powered { backend, ram, stream, devices, started, greeted } = powered;
     let times =
@@ -63,7 +79,6 @@ pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
         shape: with_mounts(recipe.shape(), &devices.mounts),
         disk: recipe.disk.clone(),
         journal: recipe.journal.clone(),
-        jail_paths: devices.jail_paths,
         times,
         start,
         notice: notices.reduce(|first, next| first + "\n" + &next),
@@ -78,8 +93,8 @@ impl Boot<'_> {
         let recipe = self.recipe;
         if let Some(path) = self.builder.snapshot.as_deref().filter(|path| path.exists()) {
             let devices = recipe.open_devices()?;
-            match self.resume(path, devices) {
-                Ok(ready) => return Ok(ready),
+            match self.restore(path, devices) {
+                Ok((powered, shell)) => return Ok((self.resume(powered)?, shell, Start::Resumed)),
                 Err(error) => {
                     self.notice = Some(format!(
                         "the snapshot cannot be used, so the VM boots afresh from its disk: {error}"
@@ -105,7 +120,16 @@ impl Boot<'_> {
         self.start_cold(is_new, template)
     }
 
-    fn resume(&self, path: &Path, devices: Devices) -> Result<Ready, Error> {
+    /// Once is enough. After that this thread can make no other machine.
+    fn confine_caller(&self, powered: &Powered) -> Result<(), Error> {
+        match (self.caller.take(), &powered.devices.jail_paths) {
+            (Some(own), Some(vms)) => confine::this_thread(&[own, vms.clone()].concat()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns the paused machine, and its user's shell.
+    fn restore(&self, path: &Path, devices: Devices) -> Result<(Powered, String), Error> {
         let (recipe, snapshot) = (self.recipe, Snapshot::open(path)?);
         snapshot.check(&with_mounts(recipe.shape(), &devices.mounts))?;
         snapshot.contents.disk.check(&recipe.overlay)?;
@@ -114,10 +138,13 @@ impl Boot<'_> {
         // From the guest's first instruction on, the disk no longer fits it.
         fs::remove_file(path).context("remove the snapshot")?;
         let Contents { shell, machine, .. } = snapshot.contents;
-        let powered = Powered::on(recipe, devices, ram, Some(machine))?;
-        let (powered, ()) =
-            powered.exchange(recipe, Some(&ToGuest::Restored(renewal()?)), is_ready)?;
-        Ok((powered, shell, Start::Resumed))
+        Ok((Powered::on(recipe, devices, ram, Some(machine))?, shell))
+    }
+
+    fn resume(&self, powered: Powered) -> Result<Powered, Error> {
+        self.confine_caller(&powered)?;
+        let (powered, news) = (powered.run(self.recipe)?, ToGuest::Restored(renewal()?));
+        Ok(powered.exchange(self.recipe, Some(&news), is_ready)?.0)
     }
 
     fn start_warm(&self, template: &Template) -> Result<Ready, Error> {
@@ -127,14 +154,17 @@ impl Boot<'_> {
         let (devices, ram) = (recipe.open_devices()?, recipe.reserve_ram()?);
         snapshot.lend_to(&ram)?;
         let Contents { shell, machine, .. } = snapshot.contents;
-        let powered = Powered::on(recipe, devices, ram, Some(machine))?;
+        let powered = Powered::on(recipe, devices, ram, Some(machine))?.run(recipe)?;
         Ok((self.set_up(powered, true)?, shell, Start::Warm))
     }
 
     fn start_cold(&self, is_new: bool, template: Option<Template>) -> Result<Ready, Error> {
         let recipe = self.recipe;
         let powered = Powered::on(recipe, recipe.open_devices()?, recipe.reserve_ram()?, None)?;
-        let (mut powered, ()) = powered.exchange(recipe, None, |answer| {
+        if !is_new {
+            self.confine_caller(&powered)?;
+        }
+        let (mut powered, ()) = powered.run(recipe)?.exchange(recipe, None, |answer| {
             (answer == FromGuest::Hello { version: VERSION }).then_some(())
         })?;
         powered.greeted = Instant::now();
@@ -178,7 +208,7 @@ impl Boot<'_> {
             workspace: self.builder.workspace.clone().map(Into::into),
             files: self.files.clone(),
             locale: self.language.clone(),
-            time_zone: self.builder.host_locale.then(locale::time_zone).flatten(),
+            time_zone: self.time_zone.clone(),
         };
         powered
             .exchange(self.recipe, Some(&ToGuest::Setup(setup)), is_ready)

@@ -1,4 +1,4 @@
-//! A machine that runs, and the exchange with its init until that can take commands.
+//! A machine on its way up: the exchange with its init until that can take commands.
 
 use std::fs::File;
 use std::io;
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use clawk_guest::framing;
 use clawk_guest::protocol::{FromGuest, ToGuest};
-use clawk_machine::{Backend, Config, Ram};
+use clawk_machine::{Backend, Config, Exit, Ram};
 
 use super::recipe::{Devices, Recipe};
 use crate::console::inert;
@@ -42,7 +42,7 @@ pub(super) struct Powered {
 }
 
 impl Powered {
-    /// Boots the kernel, or continues from what the backend has `saved`.
+    /// A paused machine that will boot the kernel, or continue from what the backend has `saved`.
     pub(super) fn on(
         recipe: &Recipe,
         mut devices: Devices,
@@ -74,6 +74,20 @@ impl Powered {
         };
         let (backend, started) = (sys::start(recipe.provider, config)?, Instant::now());
         Ok(Self { backend, ram, stream, devices, started, greeted: started })
+    }
+
+    /// Lets the guest run.
+    pub(super) fn run(mut self, recipe: &Recipe) -> Result<Self, Error> {
+        let Err(error) = self.backend.resume() else {
+            self.started = Instant::now();
+            self.greeted = self.started;
+            return Ok(self);
+        };
+        let reason = match self.backend.stop() {
+            Exit::Failed(cause) => cause,
+            Exit::Stopped | Exit::Halted => error.to_string(),
+        };
+        Err(Error::Boot { reason, console: recipe.console.tail() })
     }
 
     /// Sends `message`, if any, and waits for the answer that `expected` takes. If another comes,

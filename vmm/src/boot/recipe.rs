@@ -12,7 +12,7 @@ use clawk_devices::Device;
 use clawk_devices::blk::{Blk, Disk, Durability};
 use clawk_devices::fs::{Fs, Owner};
 use clawk_guest::protocol::Mount;
-use clawk_jail::{Access, Jail};
+use clawk_jail::Jail;
 use clawk_machine::Ram;
 use clawk_netstack::{Resolver, SystemResolver};
 use rustix::fs::OFlags;
@@ -63,7 +63,7 @@ pub(super) struct Devices {
     pub(super) rings: Receiver<()>,
     pub(super) mounts: Vec<Mount>,
     pub(super) jail: Jail,
-    pub(super) jail_paths: Option<Vec<(PathBuf, Access)>>,
+    pub(super) jail_paths: Option<confine::Paths>,
 }
 
 impl Recipe {
@@ -232,7 +232,7 @@ fn policy(builder: &mut Builder) -> Result<Policy, Error> {
 fn resolver(builder: &mut Builder) -> io::Result<Arc<dyn Resolver>> {
     Ok(match builder.resolver.take() {
         Some(resolver) => resolver,
-        None if builder.is_confined => Arc::new(confine::outside_resolver()?),
+        None if builder.is_confined => Arc::new(crate::resolver::outside()?),
         None => Arc::new(SystemResolver),
     })
 }

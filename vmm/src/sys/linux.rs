@@ -28,7 +28,7 @@ const VERDICT_FILE: &str = "kvm-probe-v1";
 
 pub(crate) fn start(provider: Provider, mut config: Config) -> Result<Box<dyn Backend>, Error> {
     if provider == Provider::Kvm {
-        return Ok(Box::new(Kvm::start(config)?));
+        return Ok(Box::new(Kvm::new(config)?));
     }
     let (name, value) = clawk_guest::SERIAL_CONTROL;
     config.command_line += &format!(" {name}={value}");

@@ -140,7 +140,7 @@ impl Keeper {
             outfit: launch.outfit.clone(),
             provider: launch.provider,
             cold: launch.cold,
-            hostname: sandbox.name().hostname(),
+            name: sandbox.name().clone(),
             cache: launch.cache.clone(),
             image: image.into(),
             kernel: kernel.into(),

@@ -1,35 +1,39 @@
 //! The worker: the process that holds the VM.
 
+mod assembly;
 mod jobs;
 mod outbox;
 mod session;
 
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
-use std::panic::resume_unwind;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::os::fd::OwnedFd;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Barrier};
 use std::time::Duration;
-use std::{env, io, thread};
+use std::{io, thread};
 
-use clawk_vmm::{Builder, Cache, Image, Kernel, Share, Vm, internal};
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::retry_on_intr;
+use clawk_vmm::internal;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::jobs::Machine;
 use self::outbox::Outbox;
-use super::BoundedLog;
-use super::lookup;
 use super::messages::{Boot, End, Order, Report};
 use crate::error::Context;
-use crate::policy::Compiler;
-use crate::sandbox::{DISK, SNAPSHOT, VM};
 use crate::wire::Connection;
 use crate::{Denied, Error, sys};
 
 /// How long the guest gets to shut down after its keeper has died.
 const ORPHAN_PATIENCE: Duration = Duration::from_secs(3);
+
+/// The main thread only passes the keeper's orders to the one that holds the VM, so that it can
+/// obey an order to stop while that is busy with the boot.
+struct Worker {
+    keeper: Arc<Connection>,
+    is_booting: AtomicBool,
+    /// Passed once the main thread is confined.
+    may_boot: Barrier,
+}
 
 pub(super) fn run(keeper: Connection) -> Result<(), Error> {
     // The lock is held until this process is gone, and the disk with it.
@@ -42,74 +46,77 @@ pub(super) fn run(keeper: Connection) -> Result<(), Error> {
         Rlimit { current: sys::max_descriptors(limit.maximum), ..limit },
     );
 
-    let (keeper, blocklists) = (Arc::new(keeper), PathBuf::from(&boot.blocklists));
-    let own = Path::new(&boot.folder).join(VM);
-    let Some((machine, early_clients)) = boot_unless_stopped(boot, &keeper)? else { return Ok(()) };
-    // The thread that booted has ended, so from here on every thread is confined.
+    let worker = Arc::new(Worker {
+        keeper: keeper.into(),
+        is_booting: true.into(),
+        may_boot: Barrier::new(2),
+    });
+    let ((orders, inbox), shared) = (mpsc::channel(), worker.clone());
+    let holder = thread::spawn(move || {
+        let outcome = catch_unwind(AssertUnwindSafe(|| shared.hold(boot, &inbox)));
+        shared.is_booting.store(false, Ordering::SeqCst);
+        shared.keeper.finish_receiving();
+        outcome
+    });
     if sys::CONFINES
-        && let Err(error) = internal::confine_thread(&machine.vm, &[&blocklists], &[&own])
+        && let Err(error) = internal::confine_to_messages()
     {
-        return report_failure(&keeper, &error.into());
+        return report_failure(&worker.keeper, &error.into());
     }
-    let machine = Arc::new(machine);
-    let life = thread::spawn({
-        let (keeper, machine) = (keeper.clone(), machine.clone());
-        move || {
-            // An error means that the keeper has died, which the main thread notices too.
-            let _ = live(&machine, &keeper);
-            keeper.finish_receiving();
-        }
-    });
-
-    let serve = |client: OwnedFd| {
-        let (machine, client) = (machine.clone(), Connection::new(client));
-        if let Err(error) = thread::Builder::new().spawn(move || machine.serve(&client)) {
-            tracing::error!("cannot serve a client: {error}");
-        }
-    };
-    early_clients.into_iter().for_each(serve);
-    let patience = loop {
-        match keeper.receive_with() {
-            Ok((Order::Serve, fds)) => fds.into_iter().for_each(serve),
-            Ok((Order::Stop { patience }, _)) => break patience,
-            Err(_) => break ORPHAN_PATIENCE,
-        }
-    };
-    let deadline = machine.clone();
-    thread::spawn(move || {
-        thread::sleep(patience);
-        deadline.vm.kill();
-    });
-    machine.vm.shutdown();
-    let _ = life.join();
-    Ok(())
-}
-
-/// Also returns the clients that have come meanwhile, as when rules change during a boot. A guest
-/// that is still booting has done nothing worth waiting for, so an order to stop is obeyed at once.
-fn boot_unless_stopped(
-    boot: Boot,
-    keeper: &Arc<Connection>,
-) -> Result<Option<(Machine, Vec<OwnedFd>)>, Error> {
-    let ((done, busy), mut clients) = (UnixStream::pair().context("create a socket")?, Vec::new());
-    let outbox = Outbox::new(keeper.clone());
-    let booting = thread::spawn(move || {
-        let _busy = busy;
-        start(boot, outbox)
-    });
-    loop {
-        let mut sources =
-            [keeper.as_fd(), done.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-        retry_on_intr(|| poll(&mut sources, None)).map_err(io::Error::from).context("wait")?;
-        if sources[0].revents().is_empty() {
+    worker.may_boot.wait();
+    while let Ok((order, fds)) = worker.keeper.receive_with() {
+        let is_last = matches!(order, Order::Stop { .. });
+        if orders.send((order, fds)).is_err() || is_last {
             break;
         }
-        let Ok((Order::Serve, fds)) = keeper.receive_with() else { return Ok(None) };
-        clients.extend(fds);
     }
-    match booting.join().unwrap_or_else(|panic| resume_unwind(panic)) {
-        Ok(machine) => Ok(Some((machine, clients))),
-        Err(error) => report_failure(keeper, &error).map(|()| None),
+    // A guest that is still booting has done nothing worth waiting for.
+    if worker.is_booting.load(Ordering::SeqCst) {
+        return Ok(());
+    }
+    drop(orders);
+    holder.join().flatten().unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+impl Worker {
+    /// Boots the VM, which confines this thread, and obeys the keeper until the VM has stopped.
+    fn hold(&self, boot: Boot, inbox: &Receiver<(Order, Vec<OwnedFd>)>) -> Result<(), Error> {
+        self.may_boot.wait();
+        let machine = match assembly::boot(boot, Outbox::new(self.keeper.clone())) {
+            Ok(machine) => Arc::new(machine),
+            Err(error) => return report_failure(&self.keeper, &error),
+        };
+        self.is_booting.store(false, Ordering::SeqCst);
+        let life = thread::spawn({
+            let (keeper, machine) = (self.keeper.clone(), machine.clone());
+            move || {
+                // An error means that the keeper has died, which the main thread notices too.
+                let _ = live(&machine, &keeper);
+                keeper.finish_receiving();
+            }
+        });
+
+        let serve = |client: OwnedFd| {
+            let (machine, client) = (machine.clone(), Connection::new(client));
+            if let Err(error) = thread::Builder::new().spawn(move || machine.serve(&client)) {
+                tracing::error!("cannot serve a client: {error}");
+            }
+        };
+        let patience = loop {
+            match inbox.recv() {
+                Ok((Order::Serve, fds)) => fds.into_iter().for_each(serve),
+                Ok((Order::Stop { patience }, _)) => break patience,
+                Err(_) => break ORPHAN_PATIENCE,
+            }
+        };
+        let deadline = machine.clone();
+        thread::spawn(move || {
+            thread::sleep(patience);
+            deadline.vm.kill();
+        });
+        machine.vm.shutdown();
+        let _ = life.join();
+        Ok(())
     }
 }
 
@@ -135,48 +142,4 @@ fn live(machine: &Machine, keeper: &Connection) -> io::Result<()> {
     machine.outbox.flush();
     keeper
         .send(&Report::Ended { end, denials: vm.denials().into_iter().map(Denied::from).collect() })
-}
-
-fn start(boot: Boot, outbox: Outbox) -> Result<Machine, Error> {
-    let (record, mut compiler, lookups) = (boot.record, Compiler::default(), outbox.clone());
-    let resolver =
-        lookup::asker(move |question, socket| lookups.post(Report::Lookup(question), vec![socket]));
-    let mut builder = internal::with_resolver(Vm::builder(), resolver)
-        .cache(Cache::new(boot.cache))
-        .provider(boot.provider)
-        .prepared_image(Image::open(Path::new(&boot.image))?)
-        .prepared_kernel(Kernel::open(Path::new(&boot.kernel))?)
-        .cpus(record.cpus)
-        .memory(record.memory)
-        .hostname(boot.hostname)
-        .nested(record.nested)
-        .workspace(&record.workspace)
-        .policy(compiler.compile(&boot.plan)?)
-        .journal(boot.outfit.recording.journal())
-        .cold(boot.cold)
-        .confine(sys::CONFINES)
-        .host_locale(true)
-        .console(BoundedLog::new(io::stderr()));
-    for (tree, host) in record.trees.iter().zip(&boot.outfit.recording.folders) {
-        builder = builder.mount(tree.share(host));
-    }
-    builder = boot.outfit.files.into_iter().fold(builder, Builder::file);
-    for folder in &boot.outfit.shares {
-        builder = builder.mount(
-            Share::new(&folder.host, &folder.guest).read_only(folder.read_only).recorded(false),
-        );
-    }
-    let folder = (!record.ephemeral).then(|| PathBuf::from(boot.folder));
-    if let Some(folder) = &folder {
-        builder = builder.disk(folder.join(DISK)).resume_from(folder.join(SNAPSHOT));
-    }
-    if let Ok(seconds) = env::var("CLAWK_BOOT_TIMEOUT") {
-        let invalid = |_| {
-            Error::Invalid(format!(
-                "CLAWK_BOOT_TIMEOUT is {seconds:?}; set it to a number of seconds"
-            ))
-        };
-        builder = builder.boot_timeout(Duration::from_secs(seconds.parse().map_err(invalid)?));
-    }
-    Ok(Machine::new(builder.boot()?, folder, compiler, outbox))
 }

@@ -1,12 +1,10 @@
-//! Telling whether a VM is idle, and making it cheap when it is.
+//! Taking back the memory that a guest has freed, with no balloon device.
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use clawk_guest::protocol::{Answer, Question, ToGuest};
 use clawk_machine::Ram;
-use serde::{Deserialize, Serialize};
 
 use crate::error::Context;
 use crate::{Error, Vm};
@@ -17,27 +15,7 @@ const SLACK: u64 = 64 << 20;
 /// nothing, the rest has never been touched.
 const FRUITLESS_LOANS: u32 = 6;
 
-/// What a guest says of itself. The first two count up from its boot.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Usage {
-    /// The time that its CPUs have worked.
-    pub busy: Duration,
-    /// Bytes through its network and its forwards.
-    pub traffic: u64,
-    /// How many commands with a [label](crate::Command::label) run.
-    pub sessions: u32,
-}
-
 impl Vm {
-    /// Asks the guest how much it has been doing.
-    pub fn usage(&self) -> Result<Usage, Error> {
-        let Answer::Usage(usage) = self.parts.control.interview().ask(Question::Usage)? else {
-            return Err(Error::Silent);
-        };
-        Ok(Usage { busy: usage.busy, traffic: usage.traffic, sessions: usage.sessions })
-    }
-
     /// Takes back the host memory that the guest has used and freed, and returns how many bytes
     /// that was. The guest keeps running, and has to wipe each of them once.
     pub fn release_memory(&self) -> Result<u64, Error> {
