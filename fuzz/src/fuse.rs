@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use arbitrary::Arbitrary;
+use clawk_devices::Journal;
 use clawk_devices::fs::{Export, Fs, Owner};
 use tempfile::TempDir;
 
@@ -42,7 +43,13 @@ impl Host {
     pub(crate) fn serve(&self) -> Fs {
         let export = Export::new("share", &self.0.path().join("share")).unwrap().hide(".env");
         let server = Fs::new(vec![export.unwrap()], Owner { uid: 1000, gid: 1000 }).unwrap();
-        server.keep_git_copies_in(&self.0.path().join("copies")).unwrap()
+        let journal = Journal::new(self.0.path().join("journal"), 1 << 20);
+        journal.checkpoint().unwrap();
+        server
+            .keep_git_copies_in(&self.0.path().join("copies"))
+            .unwrap()
+            .record_in(journal)
+            .unwrap()
     }
 
     pub(crate) fn assert_unharmed(&self) {
