@@ -16,6 +16,10 @@ const SHELF_LIFE: Duration = Duration::from_secs(1);
 /// Linux's limit on the symlinks in one path.
 const MAX_SYMLINKS: usize = 40;
 
+/// Bytes for marks, which a guest adds to with each new place that it gives a repository.
+const ROOM: usize = 64 << 20;
+/// What a mark takes beside its key.
+const OVERHEAD: usize = 64;
 /// githooks(5).
 const HOOKS: &str = "applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit \
     prepare-commit-msg commit-msg post-commit pre-rebase post-checkout post-merge pre-push \
@@ -35,6 +39,8 @@ pub struct Guard {
     global: References,
     /// By folded path.
     marks: HashMap<String, Mark>,
+    /// No mark is ever dropped, so once this is used up the guest must be refused every change.
+    pub room: usize,
     /// The device and inode of guarded files that have other names too.
     hard_linked: HashSet<(u64, u64)>,
     surveyed: HashSet<PathBuf>,
@@ -51,7 +57,7 @@ impl Guard {
     pub fn new<'a>(tops: impl Iterator<Item = &'a Path>) -> Self {
         let (marks, hard_linked, surveyed) = Default::default();
         let (global, surveyed_at) = (References::global(), Instant::now());
-        let mut guard = Self { global, marks, hard_linked, surveyed, surveyed_at };
+        let mut guard = Self { global, marks, room: ROOM, hard_linked, surveyed, surveyed_at };
         guard.global.includes.clone().iter().for_each(|file| guard.mark(file, Mark::Guarded));
         for top in tops {
             if ["HEAD", "objects", "refs"].iter().all(|name| top.join(name).exists()) {
@@ -137,7 +143,15 @@ impl Guard {
     /// With a `HEAD` at its top and its `.git` broken, git would take a worktree for a git folder.
     fn mark_head(&mut self, worktree: &Path) {
         let key = key(&worktree.join("HEAD")) + exact_suffix(worktree);
-        self.marks.entry(key).or_insert(Mark::Waypoint);
+        self.raise(key, Mark::Waypoint);
+    }
+
+    fn raise(&mut self, key: String, mark: Mark) {
+        let slot = self.marks.entry(key).or_insert_with_key(|key| {
+            self.room = self.room.saturating_sub(key.len() + OVERHEAD);
+            mark
+        });
+        *slot = mark.max(*slot);
     }
 
     fn survey_repository(&mut self, repository: &Repository, worktree: &Path) {
@@ -213,8 +227,7 @@ impl Guard {
     fn mark(&mut self, path: &Path, mark: Mark) {
         let (end, steps, _) = self.trace(path);
         for (path, mark) in steps.iter().map(|step| (step, Mark::Waypoint)).chain([(&end, mark)]) {
-            let slot = self.marks.entry(key(path)).or_insert(mark);
-            *slot = mark.max(*slot);
+            self.raise(key(path), mark);
         }
     }
 

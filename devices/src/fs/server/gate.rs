@@ -16,6 +16,9 @@ use crate::fs::pinned::Pinned;
 use crate::fs::stat::{FILE, SET_ID, Stat};
 use crate::fs::{Result, sys};
 
+/// Four times what Linux takes in one call. Paths are remembered, so their length must have a bound.
+const MAX_PATH: usize = 16 << 10;
+
 /// A name that the guest may make, replace or remove.
 pub struct Entry {
     pub link: Link,
@@ -66,6 +69,12 @@ impl Server {
         }
         let hiding = self.hiding(index, &path).ok_or(Errno::ACCESS)?;
         let host_path = export.host_path(&path);
+        if host_path.as_os_str().len() > MAX_PATH {
+            return Err(Errno::NAMETOOLONG);
+        }
+        if self.guard.room == 0 {
+            return Err(Errno::NOSPC);
+        }
         self.guard.survey(host_path.parent().unwrap_or(&host_path));
         let spot = self.guard.spot(&host_path);
         Ok((host_path, hiding, spot))

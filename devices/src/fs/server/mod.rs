@@ -61,7 +61,7 @@ pub struct Server {
     hidden: Hidden,
     /// For each export.
     hiding_at_top: Vec<Progress>,
-    guard: Guard,
+    pub(super) guard: Guard,
     copies: Copies,
     recorder: Option<Recorder>,
     /// The current request changes the contents of a file.

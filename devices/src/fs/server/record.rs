@@ -15,6 +15,8 @@ use crate::journal::Journal;
 
 /// After this process is killed, what changed within so many seconds counts as the guest's doing.
 const PATIENCE: i64 = 2;
+/// The weight of the largest tree that one request may move: about half a million files.
+const MAX_TREE: usize = 192 << 20;
 
 impl Entry {
     /// The host's side of it, whatever the guest sees there.
@@ -62,7 +64,7 @@ impl Server {
     pub(super) fn record_clearance(&mut self, entry: &Entry) -> Result<()> {
         self.record(entry.folder.export, |recorder| {
             let top = entry.place();
-            top.descendants()?.iter().map(|way| top.join(way)).try_for_each(|place| {
+            top.descendants(MAX_TREE)?.iter().map(|way| top.join(way)).try_for_each(|place| {
                 recorder.touch(place.clone()).and_then(|()| recorder.keep(&place, false))
             })
         })
@@ -72,7 +74,7 @@ impl Server {
     pub(super) fn record_move(&mut self, from: &Entry, to: &Entry) -> Result<()> {
         self.record(from.folder.export, |recorder| {
             let (from, to) = (from.place(), to.place());
-            from.descendants()?.iter().try_for_each(|way| {
+            from.descendants(MAX_TREE)?.iter().try_for_each(|way| {
                 recorder.touch(from.join(way)).and_then(|()| recorder.touch(to.join(way)))
             })
         })

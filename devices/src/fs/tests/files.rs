@@ -138,11 +138,13 @@ fn a_listing_misses_nothing_while_its_entries_are_removed() {
 }
 
 #[test]
-fn a_path_may_be_longer_than_the_host_allows_in_one_call() {
+fn a_path_may_be_longer_than_the_host_allows_in_one_call_but_not_endless() {
     let host = Host::new();
     let mut guest = host.client();
     let name = "n".repeat(255);
     let deep = (0..40).fold(guest.top, |folder, _| guest.mkdir(folder, &name, 0o755).unwrap());
     guest.create(deep, b"\xff\n", 0o644).unwrap();
     assert_eq!(guest.list(deep), ["\u{fffd}\n"]);
+    let deeper = (0..60).try_fold(deep, |folder, _| guest.mkdir(folder, &name, 0o755));
+    assert_eq!(deeper, Err(Errno::NAMETOOLONG));
 }

@@ -214,3 +214,17 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_repository_that_keeps_moving_ends_all_changes_and_not_the_hosts_memory() {
+    let host = Host::new();
+    host.write("0/.git/HEAD", "");
+    let mut guest = host.client();
+    let (top, repository) = (guest.top, guest.walk("0").unwrap());
+    guest.fs.server.guard.room = 4096;
+    let moves = (0..100).try_for_each(|n: u32| {
+        guest.rename((top, &n.to_string()), (top, &(n + 1).to_string()), 0)?;
+        guest.create(repository, format!("file{n}"), 0o644).map(drop)
+    });
+    assert_eq!(moves, Err(Errno::NOSPC));
+}

@@ -82,13 +82,22 @@ impl Place {
             && self.path.iter().any(|name| name.as_encoded_bytes().ends_with(b".git"))
     }
 
-    /// The way to everything below it, if it is a folder.
-    pub fn descendants(&self) -> Result<Vec<Vec<Name>>> {
+    /// About how many bytes it takes to remember.
+    pub fn weight(&self) -> usize {
+        size_of::<(Self, State)>() + self.path.as_os_str().len() + size_of_val(&self.names[..])
+    }
+
+    /// The way to everything below it, if it is a folder. If all that weighs more than `room`, the
+    /// error is the one on which `mv` copies instead.
+    pub fn descendants(&self, mut room: usize) -> Result<Vec<Vec<Name>>> {
         let (mut found, mut pending) = (Vec::new(), vec![Vec::new()]);
         while let Some(way) = pending.pop() {
             let place = self.join(&way);
             if place.stat()?.is_some_and(|stat| stat.is_folder()) {
                 let names = place.pin()?.names()?;
+                room = room
+                    .checked_sub(names.len().saturating_mul(place.weight()))
+                    .ok_or(Errno::XDEV)?;
                 pending.extend(names.into_iter().map(|name| [&way[..], &[name]].concat()));
             }
             found.extend((!way.is_empty()).then_some(way));
@@ -110,5 +119,20 @@ pub fn copy_contents(from: &Pinned, mut to: &File) -> io::Result<()> {
         from.seek(io::SeekFrom::Start(start))?;
         to.seek(io::SeekFrom::Start(start))?;
         io::copy(&mut (&from).take(end.saturating_sub(start)), &mut to)?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tree_that_outweighs_its_room_is_not_listed() {
+        let top = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(top.path().join("a/b/c/d")).unwrap();
+        let base = Pinned::root(top.path()).unwrap();
+        let place = Place { path: top.path().into(), base, names: Vec::new() };
+        assert_eq!(place.descendants(8 * place.weight()).unwrap().len(), 4);
+        assert_eq!(place.descendants(3 * place.weight()), Err(Errno::XDEV));
     }
 }

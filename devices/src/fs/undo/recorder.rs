@@ -17,8 +17,9 @@ use crate::fs::pinned::Pinned;
 use crate::fs::sys;
 use crate::journal::{Journal, Log, Stream};
 
-/// Bounds memory. A path that is forgotten is only recorded once more.
-const MAX_PATHS: usize = 1 << 20;
+/// Bounds the memory of a page, by its [weight](Place::weight). A path that is forgotten is only
+/// recorded once more.
+const MAX_WEIGHT: usize = 256 << 20;
 const BLOCK_SIZE: u64 = 512;
 
 pub struct Recorder {
@@ -39,6 +40,7 @@ struct Page {
     /// The size of the other logs.
     others: u64,
     has_warned: bool,
+    weight: usize,
     states: HashMap<OsString, Option<State>>,
     /// Paths whose last record is `Busy`, with the second at which that was written.
     busy: HashMap<OsString, i64>,
@@ -53,7 +55,17 @@ impl Page {
         fs::create_dir_all(log.folder.join(KEPT))?;
         let kept = Pinned::root(&log.folder.join(KEPT))?;
         let (states, busy, owed) = Default::default();
-        Ok(Self { log, kept, kept_count: 0, others, has_warned: false, states, busy, owed })
+        Ok(Self {
+            log,
+            kept,
+            kept_count: 0,
+            others,
+            has_warned: false,
+            weight: 0,
+            states,
+            busy,
+            owed,
+        })
     }
 
     fn make_sure_of_room(&mut self, journal: &Journal, bytes: u64) -> io::Result<()> {
@@ -97,9 +109,8 @@ impl Recorder {
             return Ok(());
         }
         if self.touched.is_empty() {
-            self.page.take_if(|page| {
-                !page.log.is_current(&self.journal) || page.states.len() > MAX_PATHS
-            });
+            self.page
+                .take_if(|page| !page.log.is_current(&self.journal) || page.weight > MAX_WEIGHT);
         }
         let page = match &mut self.page {
             Some(page) => page,
@@ -122,6 +133,7 @@ impl Recorder {
             page.busy.insert(path.into(), now);
         }
         if !is_known {
+            page.weight += place.weight();
             page.owed.extend(state.as_ref().map(|state| state.id));
             page.states.insert(path.into(), state);
         }
