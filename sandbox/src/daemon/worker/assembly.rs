@@ -61,7 +61,7 @@ pub(super) fn boot(boot: Boot, outbox: Outbox) -> Result<Machine, Error> {
     let was_used = folder.as_ref().is_some_and(|folder| folder.join(DISK).exists());
     let vm = builder.boot().map_err(|error| match error {
         clawk_vmm::Error::Boot { .. } if was_used => Error::Boot(format!(
-            "{error}\nIf it fails again, `clawk rollback {name}` takes its disk back, and `clawk destroy {name}` replaces it and keeps your work and conversations",
+            "{error}\nIf it fails again, `clawk destroy {name}` replaces its disk, and keeps your work and conversations",
             name = boot.name
         )),
         error => error.into(),
