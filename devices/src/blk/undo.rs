@@ -87,6 +87,7 @@ impl Disk {
 
 impl Journal {
     /// How many clusters of the disk were written since the checkpoint `since`.
+    #[doc(hidden)]
     pub fn clusters_written(&self, since: u64) -> io::Result<usize> {
         let mut seen = HashSet::new();
         Stream::Disk.read(self, since, |_, index: u64| {

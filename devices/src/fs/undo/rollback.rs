@@ -29,6 +29,7 @@ type Step = (Change, Option<Version>);
 
 impl Change {
     /// Whether it is one of git's objects, which a rollback never takes from a repository.
+    #[doc(hidden)]
     pub fn is_git_object(&self) -> bool {
         object_store(&self.path).is_some()
     }
