@@ -162,10 +162,18 @@ impl Timeline {
     /// The newest checkpoint that has changes after it. The disk is never still while a guest
     /// works, so it counts only for a checkpoint that was asked for.
     pub fn newest_with_changes(&self) -> Result<Option<Checkpoint>, Error> {
+        let (sandbox, mut is_flushed) = (self.sandbox(), false);
         for checkpoint in self.checkpoints()?.into_iter().rev() {
             let count =
                 || self.journal.clusters_written(checkpoint.number).context("read the journal");
-            let written = || self.sandbox().map_or(Ok(0), |sandbox| sandbox.while_still(count));
+            // Having the guest write out its disk once serves for all the checkpoints.
+            let mut written = || match &sandbox {
+                Some(sandbox) if !std::mem::replace(&mut is_flushed, true) => {
+                    sandbox.while_still(count)
+                }
+                Some(_) => count(),
+                None => Ok(0),
+            };
             if self.has_changes(&checkpoint)?
                 || checkpoint.cause == Cause::Request && written()? > IDLE_CLUSTERS
             {
