@@ -26,6 +26,7 @@ pub struct Recorder {
     journal: Journal,
     /// For how many seconds a change may go on after it was announced.
     patience: i64,
+    max_weight: usize,
     /// Made at the first change, so that a guest that changes nothing costs nothing.
     page: Option<Page>,
     /// What the current request is changing.
@@ -100,7 +101,7 @@ impl Drop for Page {
 
 impl Recorder {
     pub fn new(journal: Journal, patience: i64) -> Self {
-        Self { journal, patience, page: None, touched: HashMap::new() }
+        Self { journal, patience, max_weight: MAX_WEIGHT, page: None, touched: HashMap::new() }
     }
 
     /// Announces a change to `place`. One request stays under one checkpoint.
@@ -109,8 +110,9 @@ impl Recorder {
             return Ok(());
         }
         if self.touched.is_empty() {
-            self.page
-                .take_if(|page| !page.log.is_current(&self.journal) || page.weight > MAX_WEIGHT);
+            self.page.take_if(|page| {
+                !page.log.is_current(&self.journal) || page.weight > self.max_weight
+            });
         }
         let page = match &mut self.page {
             Some(page) => page,
@@ -193,5 +195,41 @@ impl Recorder {
     /// Logs what the writes so far have left.
     pub fn settle(&mut self) {
         self.page.iter_mut().for_each(Page::settle);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fs::{Export, History};
+
+    #[test]
+    fn paths_that_are_forgotten_for_room_still_roll_back() {
+        let (share, store) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let export = Export::new("share", share.path()).unwrap();
+        let top = Place { path: export.path.clone(), base: export.root.clone(), names: Vec::new() };
+        let files: Vec<_> = (b'a'..=b'z').map(|n| top.join(&[Name::new(&[n]).unwrap()])).collect();
+        files.iter().for_each(|file| fs::write(&file.path, "old").unwrap());
+        let journal = Journal::new(store.path().into(), u64::MAX);
+        let since = journal.checkpoint().unwrap();
+
+        let mut recorder = Recorder::new(journal.clone(), 0);
+        recorder.max_weight = 3 * files[0].weight();
+        for text in ["newer", "the newest"] {
+            for file in &files {
+                recorder.touch(file.clone()).and_then(|()| recorder.keep(file, false)).unwrap();
+                fs::write(&file.path, text).unwrap();
+                recorder.finish(true);
+                assert!(recorder.page.as_ref().unwrap().states.len() <= 4);
+            }
+        }
+        drop(recorder);
+
+        let history = History::read(&journal, vec![export], since).unwrap();
+        assert!(!history.changes().unwrap().iter().any(|change| change.is_conflict));
+        journal.checkpoint().and_then(|_| history.roll_back(false)).unwrap();
+        for file in &files {
+            assert_eq!(fs::read_to_string(&file.path).unwrap(), "old", "{:?}", file.path);
+        }
     }
 }
