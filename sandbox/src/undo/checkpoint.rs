@@ -1,5 +1,6 @@
 //! Taking checkpoints, and finding the one that is meant.
 
+use std::cell::LazyCell;
 use std::path::Path;
 use std::str::FromStr;
 use std::time::SystemTime;
@@ -162,20 +163,18 @@ impl Timeline {
     /// The newest checkpoint that has changes after it. The disk is never still while a guest
     /// works, so it counts only for a checkpoint that was asked for.
     pub fn newest_with_changes(&self) -> Result<Option<Checkpoint>, Error> {
-        let (sandbox, mut is_flushed) = (self.sandbox(), false);
+        // Having the guest write out its disk once serves for all the checkpoints.
+        let flush = LazyCell::new(|| self.sandbox().map(|it| it.while_still(|| Ok(()))));
+        let has_written = |number| match *flush {
+            None => Ok(false),
+            // A guest that is too wrecked to answer has changed, whatever its disk shows.
+            Some(Err(_)) => Ok(true),
+            Some(Ok(())) => self.journal.clusters_written(number).map(|n| n > IDLE_CLUSTERS),
+        };
         for checkpoint in self.checkpoints()?.into_iter().rev() {
-            let count =
-                || self.journal.clusters_written(checkpoint.number).context("read the journal");
-            // Having the guest write out its disk once serves for all the checkpoints.
-            let mut written = || match &sandbox {
-                Some(sandbox) if !std::mem::replace(&mut is_flushed, true) => {
-                    sandbox.while_still(count)
-                }
-                Some(_) => count(),
-                None => Ok(0),
-            };
             if self.has_changes(&checkpoint)?
-                || checkpoint.cause == Cause::Request && written()? > IDLE_CLUSTERS
+                || checkpoint.cause == Cause::Request
+                    && has_written(checkpoint.number).context("read the journal")?
             {
                 return Ok(Some(checkpoint));
             }

@@ -74,10 +74,7 @@ impl Machine {
         let folder =
             self.folder.as_ref().ok_or("a sandbox that is gone at exit cannot hibernate")?;
         let mut has_hibernated = self.has_hibernated.locked();
-        self.vm
-            .hibernate(folder.join(SNAPSHOT))
-            .map(|()| *has_hibernated = true)
-            .map_err(|error| error.to_string())
+        self.vm.hibernate(folder.join(SNAPSHOT)).map(|()| *has_hibernated = true).map_err(explain)
     }
 
     fn hold_still(&self, to_fork: bool, client: &Connection) -> io::Result<()> {
@@ -98,7 +95,7 @@ impl Machine {
             }
             None => Err(Error::Invalid("a sandbox that is gone at exit cannot be forked".into())),
         };
-        outcome.or_else(|error| client.send(&Err::<(), _>(error.to_string())))
+        outcome.or_else(|error| client.send(&Err::<(), _>(explain(error))))
     }
 
     fn with_client(&self, attend: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
@@ -181,5 +178,12 @@ impl Machine {
             });
         }
         outcome
+    }
+}
+
+fn explain(error: Error) -> String {
+    match error {
+        Error::Silent => format!("{error}; `clawk down` cuts its power, and keeps its disk"),
+        error => error.to_string(),
     }
 }

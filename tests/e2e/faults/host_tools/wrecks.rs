@@ -36,6 +36,25 @@ fn a_rollback_undoes_the_removal_of_everything() {
     project.script(&format!("test -e {CONVERSATION}")).fails_with(1);
 }
 
+/// This waits out the two minutes that a guest has to answer.
+#[test]
+fn a_rollback_revives_a_guest_that_no_longer_answers() {
+    let project = with_work(Project::new());
+    project.sh("echo 4 > later");
+    project.clawk(&["checkpoint"]).succeeds();
+    let freeze_init = "set -e; touch ~/wreck; ice=/sys/fs/cgroup/ice; sudo mkdir $ice
+        echo 1 | sudo tee $ice/cgroup.procs $ice/cgroup.freeze >/dev/null
+        until grep -q 'frozen 1' $ice/cgroup.events; do sleep 0.1; done; mkdir frozen";
+    let mut wrecker = project.script(freeze_init).stderr(Stdio::null()).spawn().unwrap();
+    // Without the folder, the workspace is as it was at the checkpoint.
+    eventually("init is frozen", || fs::remove_dir(project.repo.join("frozen")).is_ok());
+
+    project.clawk(&["rollback"]).succeeds();
+    assert!(!wrecker.wait().unwrap().success());
+    assert_eq!(project.sh("test ! -e ~/wreck && cat later"), "4");
+    assert_whole(&project);
+}
+
 /// Keeps a small filesystem mounted.
 struct Mount(std::path::PathBuf);
 
