@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{Read, Seek, Write};
 use std::os::unix::fs::MetadataExt;
+use std::process::Command;
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, XattrFlags};
+use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
 use crate::guest::Host;
@@ -39,9 +41,28 @@ fn pjdfstest_fails_only_where_a_share_has_one_owner_and_no_devices() {
     // These are the variants of a test that begin by making a device node.
     let mut failed = with("FAILED");
     failed.retain(|name| !name.ends_with("::block") && !name.ends_with("::char"));
+    // Its last step empties the program, and then races its death. The next test has all the steps.
+    failed.remove("open::etxtbsy");
     assert_eq!(failed, NEED_SEVERAL_OWNERS.into(), "{report}");
     assert!(with(" ok").len() > 280, "{report}");
     println!("{}", report.lines().last().unwrap());
+}
+
+#[test]
+fn a_running_program_is_busy_for_writers_but_a_reader_that_truncates_empties_it() {
+    let host = Host::with("cp /bin/sleep .");
+    let guest = host.guest();
+    let size = || host.path("sleep").metadata().unwrap().len();
+    let open = |flags| rustix::fs::open(guest.path("sleep"), flags | OFlags::TRUNC, Mode::empty());
+    let mut program = Command::new(guest.path("sleep")).arg("60").spawn().unwrap();
+    for access in [OFlags::WRONLY, OFlags::RDWR] {
+        assert_eq!(open(access).err(), Some(Errno::TXTBSY));
+        assert_ne!(size(), 0);
+    }
+    // POSIX leaves this undefined. Linux has a FUSE server truncate first, and only then checks.
+    let _ = open(OFlags::RDONLY);
+    assert_eq!(size(), 0);
+    program.kill().and_then(|()| program.wait()).unwrap();
 }
 
 #[test]
