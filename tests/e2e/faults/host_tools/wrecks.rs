@@ -36,8 +36,8 @@ fn a_rollback_undoes_the_removal_of_everything() {
     project.script(&format!("test -e {CONVERSATION}")).fails_with(1);
 }
 
-/// This waits out the two minutes that a guest has to answer.
 #[test]
+#[ignore = "waits for minutes; run it with `scripts/test qemu --ignored`"]
 fn a_rollback_revives_a_guest_that_no_longer_answers() {
     let project = with_work(Project::new());
     project.sh("echo 4 > later");
