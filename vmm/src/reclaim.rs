@@ -20,7 +20,7 @@ impl Vm {
     /// that was. The guest keeps running, and has to wipe each of them once.
     pub fn release_memory(&self) -> Result<u64, Error> {
         let (control, ram) = (&self.parts.control, self.parts.ram.upgrade().ok_or(Error::Stopped)?);
-        let mut interview = control.interview();
+        let mut interview = control.interview()?;
         let Answer::Usage(usage) = interview.ask(Question::Usage)? else {
             return Err(Error::Silent);
         };

@@ -1,16 +1,12 @@
 //! Questions about the machine as a whole.
 
-use std::sync::{MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::PoisonError;
 
-use clawk_guest::framing;
 use clawk_guest::protocol::{Answer, Question, ToGuest};
+use parking_lot::MutexGuard;
 
 use super::Control;
 use crate::Error;
-
-/// Writing out the disk is the slowest.
-const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The turn to ask. No other thread's question comes between two of these.
 pub(crate) struct Interview<'a> {
@@ -25,28 +21,22 @@ pub(crate) struct Silence<'a> {
 }
 
 impl Control {
-    pub(crate) fn interview(&self) -> Interview<'_> {
-        Interview {
-            control: self,
-            number: self.asking.lock().unwrap_or_else(PoisonError::into_inner),
-        }
+    pub(crate) fn interview(&self) -> Result<Interview<'_>, Error> {
+        let number = self.asking.try_lock_for(self.patience).ok_or(Error::Silent)?;
+        Ok(Interview { control: self, number })
     }
 
     pub(crate) fn quiesce(&self) -> Result<Silence<'_>, Error> {
-        let interview = self.interview();
-        let mut silence = Silence {
-            interview,
-            _writing: self.writing.lock().unwrap_or_else(PoisonError::into_inner),
-        };
-        let question = silence.interview.numbered(Question::Quiesce);
-        framing::write(&self.stream, &question).map_err(|_| Error::Stopped)?;
+        let mut silence =
+            Silence { interview: self.interview()?, _writing: self.turn_with_room()? };
+        self.write(&silence.interview.numbered(Question::Quiesce))?;
         silence.interview.answer().map(|_| silence)
     }
 }
 
 impl Interview<'_> {
     pub(crate) fn ask(&mut self, question: Question) -> Result<Answer, Error> {
-        self.control.send(&self.numbered(question))?;
+        self.control.tell(&self.numbered(question))?;
         self.answer()
     }
 
@@ -58,8 +48,9 @@ impl Interview<'_> {
 
     fn answer(&self) -> Result<Answer, Error> {
         let is_ours = |answer: &mut (u32, Answer)| answer.0 == *self.number;
+        let control = self.control;
         let waited =
-            self.control.changed.wait_timeout_while(self.control.table(), TIMEOUT, |table| {
+            control.changed.wait_timeout_while(control.table(), control.patience, |table| {
                 !table.closed && !table.answer.as_mut().is_some_and(is_ours)
             });
         let (mut table, _) = waited.unwrap_or_else(PoisonError::into_inner);
@@ -79,6 +70,6 @@ impl Silence<'_> {
 impl Drop for Silence<'_> {
     fn drop(&mut self) {
         // This fails only when the VM has stopped.
-        let _ = framing::write(&self.interview.control.stream, &ToGuest::Proceed);
+        let _ = self.interview.control.write(&ToGuest::Proceed);
     }
 }

@@ -5,6 +5,7 @@
 
 mod channel;
 mod interview;
+mod sending;
 #[cfg(test)]
 mod tests;
 
@@ -25,6 +26,8 @@ use self::channel::Mailbox;
 use crate::Error;
 use crate::console::inert;
 
+/// Writing out the disk is the slowest thing that a guest is asked for.
+const PATIENCE: Duration = Duration::from_secs(120);
 const MAX_CLOCK_ERROR: Duration = Duration::from_millis(250);
 const CLOCK_CHECK: Duration = Duration::from_secs(2);
 
@@ -41,12 +44,15 @@ struct Table {
 
 pub(crate) struct Control {
     stream: UnixStream,
-    writing: Mutex<()>,
+    /// This lock and `asking` can be waited for with a limit, unlike the standard library's.
+    writing: parking_lot::Mutex<()>,
     table: Mutex<Table>,
     /// For `closed` and `answer`.
     changed: Condvar,
     /// The number of the last question. One thread at a time asks.
-    asking: Mutex<u32>,
+    asking: parking_lot::Mutex<u32>,
+    /// The limit on each step of a question: its turn, room in the stream, and its answer.
+    patience: Duration,
     /// When the guest's clock was last set, on two clocks of which only one runs during sleep.
     clock_set: Mutex<(SystemTime, Instant)>,
 }
@@ -55,10 +61,11 @@ impl Control {
     fn new(stream: UnixStream) -> Self {
         Self {
             stream,
-            writing: Mutex::default(),
+            writing: parking_lot::Mutex::default(),
             table: Mutex::default(),
             changed: Condvar::new(),
-            asking: Mutex::default(),
+            asking: parking_lot::Mutex::default(),
+            patience: PATIENCE,
             clock_set: Mutex::new((SystemTime::now(), Instant::now())),
         }
     }
@@ -94,7 +101,7 @@ impl Control {
                     Err(RecvTimeoutError::Disconnected) => return Ok(()),
                 }
                 if control.clock_has_jumped() {
-                    control.set_clock()?;
+                    control.send(&control.new_time())?;
                 }
             }
         };
@@ -136,20 +143,15 @@ impl Control {
         control.close();
     }
 
-    pub(crate) fn send(&self, message: &ToGuest) -> Result<(), Error> {
-        let _turn = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
-        framing::write(&self.stream, message).map_err(|error| match error.kind() {
-            io::ErrorKind::ArgumentListTooLong => {
-                Error::Spawn("its arguments and environment are too long".into())
-            }
-            _ => Error::Stopped,
-        })
+    pub(crate) fn set_clock(&self) -> Result<(), Error> {
+        self.tell(&self.new_time())
     }
 
-    pub(crate) fn set_clock(&self) -> Result<(), Error> {
+    /// The message that sets the guest's clock, which counts as set from now.
+    fn new_time(&self) -> ToGuest {
         *self.clock_set.lock().unwrap_or_else(PoisonError::into_inner) =
             (SystemTime::now(), Instant::now());
-        self.send(&ToGuest::Clock(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()))
+        ToGuest::Clock(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
     }
 
     /// Whether the host has slept, or had its time changed, since the guest's clock was set.
@@ -162,7 +164,7 @@ impl Control {
     /// Opens a channel, and waits for the guest's answer.
     pub(crate) fn open(self: &Arc<Self>, open: Open) -> Result<Channel, Error> {
         if self.clock_has_jumped() {
-            self.set_clock()?;
+            self.send(&self.new_time())?;
         }
         let mailbox = Arc::<Mailbox>::default();
         let id = {

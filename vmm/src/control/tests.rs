@@ -1,6 +1,6 @@
 use std::thread;
 
-use clawk_guest::protocol::{CHUNK, Event, Spawn, Stream, WINDOW};
+use clawk_guest::protocol::{CHUNK, Event, Question, Request, Spawn, Stream, WINDOW};
 
 use super::*;
 
@@ -79,4 +79,51 @@ fn the_guests_clock_is_set_after_the_host_has_slept_though_no_command_starts() {
     control.clock_set.lock().unwrap().0 -= Duration::from_secs(3600);
     guest.set_read_timeout(Some(CLOCK_CHECK * 30)).unwrap();
     assert!(matches!(framing::read(&guest).unwrap(), ToGuest::Clock(_)));
+}
+
+/// The host's end, which soon gives up, and the guest's.
+fn impatient() -> (Control, UnixStream) {
+    let (host, guest) = UnixStream::pair().unwrap();
+    (Control { patience: Duration::from_millis(20), ..Control::new(host) }, guest)
+}
+
+fn assert_gives_up(control: &Control) {
+    assert!(matches!(control.quiesce(), Err(Error::Silent)));
+    assert!(matches!(control.interview().unwrap().ask(Question::Usage), Err(Error::Silent)));
+    assert!(matches!(control.set_clock(), Err(Error::Silent)));
+}
+
+#[test]
+fn questions_give_up_behind_a_message_that_the_guest_does_not_read() {
+    let (control, guest) = impatient();
+    let input = ToGuest::Channel(0, Request::Input(vec![0; 2 << 20]));
+    thread::scope(|scope| {
+        scope.spawn(|| control.send(&input).unwrap());
+        while !control.writing.is_locked() {
+            thread::yield_now();
+        }
+        assert_gives_up(&control);
+        assert!(matches!(framing::read(&guest).unwrap(), ToGuest::Channel(..)));
+    });
+    control.set_clock().unwrap();
+    assert!(matches!(framing::read(&guest).unwrap(), ToGuest::Clock(_)));
+}
+
+#[test]
+fn questions_give_up_on_a_full_stream_and_leave_it_whole() {
+    let (control, guest) = impatient();
+    let sent = (0..).take_while(|_| control.tell(&ToGuest::SharesChanged).is_ok()).count();
+    assert_gives_up(&control);
+    for _ in 0..sent {
+        assert!(matches!(framing::read(&guest).unwrap(), ToGuest::SharesChanged));
+    }
+    control.set_clock().unwrap();
+    assert!(matches!(framing::read(&guest).unwrap(), ToGuest::Clock(_)));
+}
+
+#[test]
+fn a_question_gives_up_behind_an_interview_that_the_guest_drags_out() {
+    let (control, _guest) = impatient();
+    let _endless = control.interview().unwrap();
+    assert!(matches!(control.quiesce(), Err(Error::Silent)));
 }

@@ -1,7 +1,8 @@
 //! Guests that wreck themselves, hosts that run out of room, and commands that race.
 
-use std::fs;
 use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{fs, io, thread};
 
 use super::{CONVERSATION, assert_whole, with_work};
 use crate::fixture::{Outcome, Project, assert_contains, eventually, text};
@@ -42,14 +43,24 @@ fn a_rollback_revives_a_guest_that_no_longer_answers() {
     let project = with_work(Project::new());
     project.sh("echo 4 > later");
     project.clawk(&["checkpoint"]).succeeds();
+    let readers = [(); 32].map(|()| Project::start(project.script("echo; cat >/dev/null")));
     let freeze_init = "set -e; touch ~/wreck; ice=/sys/fs/cgroup/ice; sudo mkdir $ice
         echo 1 | sudo tee $ice/cgroup.procs $ice/cgroup.freeze >/dev/null
         until grep -q 'frozen 1' $ice/cgroup.events; do sleep 0.1; done; mkdir frozen";
     let mut wrecker = project.script(freeze_init).stderr(Stdio::null()).spawn().unwrap();
     // Without the folder, the workspace is as it was at the checkpoint.
     eventually("init is frozen", || fs::remove_dir(project.repo.join("frozen")).is_ok());
+    // Their input fills the control stream, so that not even a question gets through.
+    let floods = readers.map(|mut reader| {
+        thread::spawn(move || {
+            let _ = io::copy(&mut io::repeat(0), &mut reader.stdin.take().unwrap());
+            reader.wait().unwrap()
+        })
+    });
+    thread::sleep(Duration::from_secs(5));
 
     project.clawk(&["rollback"]).succeeds();
+    assert!(floods.into_iter().all(|flood| !flood.join().unwrap().success()));
     assert!(!wrecker.wait().unwrap().success());
     assert_eq!(project.sh("test ! -e ~/wreck && cat later"), "4");
     assert_whole(&project);
