@@ -46,6 +46,10 @@ impl SavedState {
         Ok(Self { kind, version, body: postcard::to_stdvec(body)? })
     }
 
+    pub(crate) fn version(&self) -> u32 {
+        self.version
+    }
+
     pub(crate) fn decode<T: DeserializeOwned>(
         &self,
         kind: Kind,

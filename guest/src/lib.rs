@@ -6,6 +6,8 @@ pub mod framing;
 pub mod protocol;
 #[cfg(target_os = "linux")]
 pub mod replay;
+#[cfg(target_os = "linux")]
+mod watchers;
 
 /// The fragment that turns `make tinyconfig` into the `fast` kernel.
 #[cfg(target_arch = "x86_64")]

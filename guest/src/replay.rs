@@ -6,19 +6,32 @@
 //!
 //! A change is read from an extended attribute of the device's root. It is the number of changes
 //! that wait behind it (4 bytes, little-endian), a letter, and one or two paths with a NUL between.
+//!
+//! When many wait, the server is told which files are watched. It then has the kernel only forget
+//! the others, a folder at a time.
 
+use std::cell::Cell;
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use rustix::fs::{
-    self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Timespec, Timestamps, UTIME_NOW,
-    UTIME_OMIT,
+    self, AtFlags, FileType, Mode, OFlags, RawDir, ResolveFlags, SeekFrom, StatxFlags, Timespec,
+    Timestamps, UTIME_NOW, UTIME_OMIT, XattrFlags,
 };
 use rustix::io::{Errno, Result};
 
+use crate::watchers::watched_inodes;
+
 const NEXT: &str = "trusted.clawk.next";
 const PAUSE: &str = "trusted.clawk.pause";
+const WATCHED: &str = "trusted.clawk.watched";
+const REGROUP: &str = "trusted.clawk.regroup";
+/// Replaying this many changes takes about as long as looking for watchers.
+const MANY: u32 = 16;
+/// From this position, a folder lists the names that are to be forgotten.
+const STALE_NAMES: u64 = 1 << 62;
 /// Two paths of `PATH_MAX`, and what comes before them.
 const MAX_CHANGE: usize = 2 * 4096 + 8;
 
@@ -28,6 +41,9 @@ const UNCHANGED: Timespec = Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT };
 /// The guest's half of keeping shares coherent. It must run as root.
 pub struct Replayer {
     root: OwnedFd,
+    /// How many changes were left by the last regrouping, and have yet to be replayed. `None` just
+    /// after it, when that is not known.
+    regrouped: Cell<Option<u32>>,
 }
 
 impl Replayer {
@@ -35,7 +51,7 @@ impl Replayer {
     /// lets the kernel cache, and relies on changes being replayed.
     pub fn start(mount: &Path) -> io::Result<Self> {
         let root = fs::open(mount, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-        let replayer = Self { root };
+        let replayer = Self { root, regrouped: Cell::new(Some(0)) };
         replayer.settle();
         Ok(replayer)
     }
@@ -44,16 +60,28 @@ impl Replayer {
     pub fn replay(&self, limit: u64) -> bool {
         let more = (0..limit).all(|_| self.replay_one().is_some());
         if more {
-            let _ = fs::fgetxattr(&self.root, PAUSE, &mut [0; 1]);
+            self.pause();
         }
         more
+    }
+
+    fn pause(&self) {
+        let _ = fs::fgetxattr(&self.root, PAUSE, &mut [0; 1]);
     }
 
     /// Replays all that the host has changed so far, and ends even if the host goes on. Says
     /// whether later changes may wait.
     pub fn settle(&self) -> bool {
-        // The server may hand out each change a second time.
-        self.replay_one().is_some_and(|waiting| self.replay(2 * (u64::from(waiting) + 1)))
+        let mut left = u64::MAX;
+        // What is waiting behind the last regrouping's changes would otherwise wait for them all.
+        self.regrouped.set(Some(0));
+        while left > 0 {
+            let Some(waiting) = self.replay_one() else { return false };
+            // The server may hand out each change a second time.
+            left = (left - 1).min(2 * (u64::from(waiting) + 1));
+        }
+        self.pause();
+        true
     }
 
     /// Returns how many changes wait behind this one, or `None` if there was none.
@@ -67,7 +95,25 @@ impl Replayer {
         let (letter, paths) = rest.split_first()?;
         // The server sees for itself whether the change arrived.
         let _ = self.make(*letter, paths);
-        Some(u32::from_le_bytes(*waiting))
+        let waiting = u32::from_le_bytes(*waiting);
+        let regrouped = self.regrouped.get().map_or(waiting, |left| left.saturating_sub(1));
+        self.regrouped.set(Some(regrouped.min(waiting)));
+        if regrouped == 0 && waiting >= MANY {
+            // If it fails, each change is replayed.
+            let _ = self.regroup();
+            self.regrouped.set(None);
+        }
+        Some(waiting)
+    }
+
+    fn regroup(&self) -> Result<()> {
+        let device = fs::fstat(&self.root)?.st_dev;
+        let watched = Vec::from_iter(watched_inodes(device).ok_or(Errno::NOTSUP)?);
+        for numbers in watched.chunks(4096) {
+            let bytes: Vec<_> = numbers.iter().flat_map(|number| number.to_le_bytes()).collect();
+            fs::fsetxattr(&self.root, WATCHED, &bytes, XattrFlags::empty())?;
+        }
+        fs::fsetxattr(&self.root, REGROUP, &[], XattrFlags::empty())
     }
 
     fn make(&self, letter: u8, paths: &[u8]) -> Result<()> {
@@ -89,6 +135,13 @@ impl Replayer {
                 let (new_folder, new_name) = self.locate(paths.next())?;
                 let _ = look_afresh();
                 fs::renameat(&folder, name, new_folder, new_name)
+            }
+            b'l' | b'L' => {
+                if letter == b'L' {
+                    forget_stale_names(&folder, name)?;
+                }
+                let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_FORCE_SYNC;
+                fs::statx(&folder, name, flags, StatxFlags::BASIC_STATS).map(drop)
             }
             b'w' => {
                 let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
@@ -114,4 +167,16 @@ impl Replayer {
         let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
         Ok((fs::openat2(&self.root, folder, flags, Mode::empty(), resolve)?, name))
     }
+}
+
+/// The kernel replaces what it has cached under each name that a listing gives it.
+fn forget_stale_names(parent: &OwnedFd, name: &[u8]) -> Result<()> {
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let resolve = ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
+    let folder = fs::openat2(parent, name, flags, Mode::empty(), resolve)?;
+    fs::seek(&folder, SeekFrom::Start(STALE_NAMES))?;
+    let mut buffer = [MaybeUninit::uninit(); 8192];
+    let mut entries = RawDir::new(&folder, &mut buffer);
+    while entries.next().transpose()?.is_some() {}
+    Ok(())
 }

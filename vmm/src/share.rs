@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use clawk_devices::fs::Export;
+use clawk_devices::fs::{Blob, Export, Held};
 use clawk_guest::protocol::Mount;
 
 use crate::Error;
@@ -60,7 +60,7 @@ impl Share {
     }
 
     /// Gives the guest a folder of its own, on its disk, at the relative `path`. Whatever the host
-    /// has there is hidden and left alone.
+    /// has there is hidden and left alone. The guest can remove, rename and remake it.
     pub fn private(mut self, path: impl Into<PathBuf>) -> Self {
         self.private.push(path.into());
         self
@@ -92,8 +92,8 @@ impl Share {
     }
 
     fn export(&self, name: &str) -> io::Result<Export> {
-        let export =
-            Export::new(name, &self.host)?.read_only(self.read_only).recorded(self.is_recorded);
+        let export = Export::new(name, &self.host)?.mounted_at(&self.guest);
+        let export = export.read_only(self.read_only).recorded(self.is_recorded);
         let export = self.hidden.iter().try_fold(export, |export, pattern| export.hide(pattern))?;
         self.private.iter().try_fold(export, |export, path| export.mount_point(path))
     }
@@ -136,6 +136,25 @@ pub fn off_limits(
     paths: impl IntoIterator<Item = PathBuf>,
 ) -> Result<Vec<PathBuf>, Error> {
     Ok(share.export("share").map_err(invalid)?.off_limits(paths))
+}
+
+/// For each of `shares`, what the guest has made of its guarded files outside git folders, by the
+/// copies in the folder `store`.
+pub fn held(shares: &[Share], store: &Path) -> Result<Vec<Vec<Held>>, Error> {
+    let exports = shares.iter().map(|share| share.export("share"));
+    let exports = exports.collect::<io::Result<Vec<_>>>().map_err(invalid)?;
+    Held::prepare(&exports, store);
+    exports.iter().map(|export| export.held(store).map_err(invalid)).collect()
+}
+
+/// The file or link at the relative `path` in `share`, reached through no link.
+pub fn blob(share: &Share, path: &Path) -> Result<Option<Blob>, Error> {
+    share.export("share").and_then(|export| export.blob(path)).map_err(invalid)
+}
+
+/// What a file server would be given for `shares`.
+pub fn exports(shares: &[Share]) -> Result<Vec<Export>, Error> {
+    open_all(shares).map(|(exports, _)| exports)
 }
 
 fn invalid(error: io::Error) -> Error {

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 pub use clawk_devices::Journal;
 use clawk_devices::blk::{Disk, Durability};
 use clawk_devices::fs::Export;
-pub use clawk_devices::fs::{Change, History, Version};
+pub use clawk_devices::fs::{Change, History, Obstacle, RollbackOptions, Unrestored, Version};
 
 use crate::error::Context;
 use crate::{Error, Image, Vm};
@@ -34,26 +34,55 @@ impl Vm {
 /// What the guest has changed in the shared `folders` since the checkpoint `since`. Their paths must
 /// be free of symlinks, as those from [`Share::host_folders`](crate::Share::host_folders) are.
 pub fn history(journal: &Journal, folders: &[PathBuf], since: u64) -> Result<History, Error> {
+    let history = exports(folders).and_then(|exports| History::read(journal, exports, since));
+    history.context("read the journal")
+}
+
+fn exports(folders: &[PathBuf]) -> io::Result<Vec<Export>> {
     let open = |folder: &PathBuf| match Export::new("share", folder)? {
         export if export.host_folder() == folder => Ok(export),
         _ => Err(io::Error::other(format!("{} now leads elsewhere", folder.display()))),
     };
-    let exports = folders.iter().map(open).collect::<io::Result<_>>();
-    exports.and_then(|exports| History::read(journal, exports, since)).context("read the journal")
+    folders.iter().map(open).collect()
+}
+
+fn open_disk(image: &Image, disk: &Path) -> io::Result<Disk> {
+    let overlay = File::options().read(true).write(true).open(disk)?;
+    Disk::open(File::open(image.disk())?, overlay, Durability::Lasting)
 }
 
 /// Returns the `disk` that was made on `image` to the checkpoint `since`. Take a checkpoint first:
-/// going back to that one undoes this.
+/// going back to that one undoes this. If the journal is damaged, the disk is left as it is.
 pub fn roll_back_disk(
     journal: &Journal,
     image: &Image,
     disk: &Path,
     since: u64,
 ) -> Result<(), Error> {
-    let roll_back = || {
-        let overlay = File::options().read(true).write(true).open(disk)?;
-        Disk::open(File::open(image.disk())?, overlay, Durability::Lasting)?
-            .roll_back(journal, since)
-    };
-    roll_back().context(format_args!("roll back the disk {}", disk.display()))
+    let outcome = open_disk(image, disk).and_then(|mut disk| disk.roll_back(journal, since));
+    outcome.context(format_args!("roll back the disk {}", disk.display()))
+}
+
+/// What [`internal`](crate::internal) offers of this.
+pub(crate) mod hidden {
+    use clawk_devices::fs::Editor;
+
+    use super::*;
+
+    /// Changes files in `folders` under the journal's newest checkpoint.
+    pub fn editor(journal: &Journal, folders: &[PathBuf]) -> Result<Editor, Error> {
+        exports(folders).map(|exports| Editor::new(journal, exports)).context("open the workspace")
+    }
+
+    /// Like [`roll_back_disk`], but saves nothing. Later checkpoints no longer describe the disk.
+    pub fn roll_back_disk_for_good(
+        journal: &Journal,
+        image: &Image,
+        disk: &Path,
+        since: u64,
+    ) -> Result<(), Error> {
+        let outcome =
+            open_disk(image, disk).and_then(|mut it| it.roll_back_for_good(journal, since));
+        outcome.context(format_args!("roll back the disk {}", disk.display()))
+    }
 }

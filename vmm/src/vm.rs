@@ -50,6 +50,7 @@ pub enum Start {
 pub(crate) struct Parts {
     pub(crate) control: Arc<Control>,
     pub(crate) network: clawk_netstack::Control,
+    pub(crate) hider: clawk_devices::fs::Hider,
     pub(crate) defaults: Mutex<Defaults>,
     pub(crate) provider: Provider,
     /// Gone once the power is off.

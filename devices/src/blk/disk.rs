@@ -2,6 +2,7 @@
 
 use std::fs::{self, TryLockError};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use imago::file::File;
@@ -12,7 +13,8 @@ use imago::{
     DenyImplicitOpenGate, FormatAccess, FormatCreateBuilder, FormatDriverBuilder, Mapping,
 };
 
-use crate::{Reader, Writer};
+use super::{CLUSTER_SIZE, refcounts};
+use crate::{Reader, Writer, sys};
 
 /// Whether a disk is meant to outlive its VM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,8 +28,12 @@ pub enum Durability {
 /// An open disk.
 pub struct Disk {
     image: FormatAccess<File>,
-    base: fs::File,
+    overlay: fs::File,
     durability: Durability,
+    /// There have been writes since the last flush.
+    is_dirty: bool,
+    /// Some of them went to clusters that the overlay's file does not point to yet.
+    has_new_clusters: bool,
 }
 
 impl Disk {
@@ -42,17 +48,20 @@ impl Disk {
             }
             TryLockError::Error(error) => error,
         })?;
-        let raw = Raw::builder(File::try_from(base.try_clone()?)?);
+        let raw = Raw::builder(File::try_from(base)?);
         let backing = FormatAccess::new(raw.open(DenyImplicitOpenGate::default())?);
         if overlay.metadata()?.len() == 0 {
             let storage = File::try_from(overlay.try_clone()?)?;
             Qcow2::<File>::create_builder(storage).size(backing.size()).create()?;
+        } else if durability == Durability::Lasting {
+            refcounts::repair(&overlay, |offset, len| _ = sys::punch_hole(&overlay, offset, len))?;
         }
-        let image = Qcow2::builder(File::try_from(overlay)?)
+        let image = Qcow2::builder(File::try_from(overlay.try_clone()?)?)
             .write(true)
             .backing(Some(backing))
             .open(DenyImplicitOpenGate::default())?;
-        Ok(Self { image: FormatAccess::new(image), base, durability })
+        let image = FormatAccess::new(image);
+        Ok(Self { image, overlay, durability, is_dirty: false, has_new_clusters: false })
     }
 
     pub(super) fn size(&self) -> u64 {
@@ -64,7 +73,16 @@ impl Disk {
         self.image.readv(vector, offset)
     }
 
-    pub(super) fn write(&self, from: &Reader<'_>, offset: u64) -> io::Result<()> {
+    fn note_write(&mut self, offset: u64, len: u64) -> io::Result<()> {
+        self.is_dirty = true;
+        for cluster in offset / CLUSTER_SIZE..(offset + len).div_ceil(CLUSTER_SIZE) {
+            self.has_new_clusters = self.has_new_clusters || self.place_of(cluster)?.is_none();
+        }
+        Ok(())
+    }
+
+    pub(super) fn write(&mut self, from: &Reader<'_>, offset: u64) -> io::Result<()> {
+        self.note_write(offset, from.remaining() as u64)?;
         let (vector, _mapped) = IoVector::from_volatile_slice(from.slices());
         self.image.writev(vector, offset)
     }
@@ -75,35 +93,102 @@ impl Disk {
         Ok(vec![0; usize::try_from(len).map_err(io::Error::other)?])
     }
 
+    /// Where a cluster is in the overlay's file, unless it is left to the base.
+    fn place_of(&self, cluster: u64) -> io::Result<Option<u64>> {
+        Ok(match self.image.get_mapping(cluster * CLUSTER_SIZE, CLUSTER_SIZE)?.0 {
+            Mapping::Raw { offset, writable: true, .. } => Some(offset),
+            _ => None,
+        })
+    }
+
+    /// Those of `clusters` that take room in the overlay's file.
+    pub(super) fn own_clusters(&self, clusters: Range<u64>) -> io::Result<Vec<u64>> {
+        let mut own = Vec::new();
+        let mut next = clusters.start;
+        while next < clusters.end {
+            let rest = (clusters.end - next) * CLUSTER_SIZE;
+            let (mapping, len) = self.image.get_mapping(next * CLUSTER_SIZE, rest)?;
+            let end = clusters.end.min(next + len.div_ceil(CLUSTER_SIZE).max(1));
+            if matches!(mapping, Mapping::Raw { writable: true, .. }) {
+                own.extend(next..end);
+            }
+            next = end;
+        }
+        Ok(own)
+    }
+
     /// The bytes of one cluster, unless the overlay leaves it to the base.
-    pub(super) fn own_bytes(&self, offset: u64, len: u64) -> io::Result<Option<Vec<u8>>> {
-        if let (Mapping::Raw { writable: false, .. }, _) = self.image.get_mapping(offset, len)? {
+    pub(super) fn own_bytes(&self, cluster: u64) -> io::Result<Option<Vec<u8>>> {
+        let offset = cluster * CLUSTER_SIZE;
+        let (mapping, _) = self.image.get_mapping(offset, CLUSTER_SIZE)?;
+        if let Mapping::Raw { writable: false, .. } = mapping {
             return Ok(None);
         }
-        let mut bytes = self.buffer(offset, len)?;
+        let mut bytes = self.buffer(offset, CLUSTER_SIZE)?;
         self.image.read(&mut bytes[..], offset).map(|()| Some(bytes))
     }
 
-    pub(super) fn base_bytes(&self, offset: u64, len: u64) -> io::Result<Vec<u8>> {
-        let mut bytes = self.buffer(offset, len)?;
-        self.base.read_exact_at(&mut bytes, offset).map(|()| bytes)
-    }
-
-    pub(super) fn write_bytes(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+    pub(super) fn write_bytes(&mut self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.note_write(offset, bytes.len() as u64)?;
         self.image.write(bytes, offset)
     }
 
-    /// Makes the overlay's file whole, even if it is only scratch.
-    pub(super) fn settle(&self) -> io::Result<()> {
-        self.image.flush().and_then(|()| self.flush())
+    /// Leaves `clusters` to the base again, and gives their room back to the host.
+    pub(super) fn discard(&mut self, clusters: &[u64]) -> io::Result<()> {
+        // imago writes its tables out as it frees a cluster.
+        self.sync_new_clusters()?;
+        let mut holes = Vec::new();
+        for &cluster in clusters {
+            let Some(place) = self.place_of(cluster)? else { continue };
+            let offset = cluster * CLUSTER_SIZE;
+            self.is_dirty = true;
+            self.image.discard_to_backing(offset, CLUSTER_SIZE.min(self.size() - offset))?;
+            holes.push(place);
+        }
+        // No table may point to a hole, and no new table may land on old data.
+        self.flush()?;
+        holes.sort_unstable();
+        for run in holes.chunk_by(|a, b| a + CLUSTER_SIZE == *b) {
+            let len = run.len() as u64 * CLUSTER_SIZE;
+            if sys::punch_hole(&self.overlay, run[0], len).is_err() {
+                let zeroes = self.buffer(0, CLUSTER_SIZE)?;
+                run.iter().try_for_each(|&place| self.overlay.write_all_at(&zeroes, place))?;
+            }
+        }
+        if holes.is_empty() { Ok(()) } else { self.sync() }
     }
 
-    pub(super) fn flush(&self) -> io::Result<()> {
-        if self.durability == Durability::Scratch {
-            return Ok(());
+    pub(super) fn is_dirty(&self) -> bool {
+        self.is_dirty
+    }
+
+    /// Makes the overlay's file whole, even if it is only scratch.
+    pub(super) fn settle(&mut self) -> io::Result<()> {
+        self.flush().and_then(|()| self.image.flush())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        if self.durability == Durability::Scratch { Ok(()) } else { self.image.sync() }
+    }
+
+    /// A table that reached the storage before its cluster did would put garbage in the place of
+    /// the base's bytes, also of those that the guest never wrote.
+    fn sync_new_clusters(&mut self) -> io::Result<()> {
+        if self.has_new_clusters {
+            self.sync()?;
+            self.has_new_clusters = false;
         }
-        // `flush` only hands imago's cached tables to the host's page cache.
-        self.image.flush()?;
-        self.image.sync()
+        Ok(())
+    }
+
+    pub(super) fn flush(&mut self) -> io::Result<()> {
+        if self.durability == Durability::Lasting {
+            self.sync_new_clusters()?;
+            // This only hands imago's cached tables to the host's page cache.
+            self.image.flush()?;
+            self.sync()?;
+        }
+        self.is_dirty = false;
+        Ok(())
     }
 }

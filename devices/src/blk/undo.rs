@@ -6,12 +6,13 @@ use std::collections::HashSet;
 use std::io;
 
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
-use super::Disk;
+use super::{CLUSTER_SIZE, Disk};
 use crate::journal::{Journal, Log, Stream};
 
-/// That of qcow2.
-const CLUSTER_SIZE: u64 = 64 << 10;
+/// How many clusters a rollback restores between two syncs of the journal.
+const BATCH: usize = 256;
 
 #[derive(Serialize, Deserialize)]
 struct Cluster<B> {
@@ -31,57 +32,109 @@ impl Recorder {
         Self { journal, log: None }
     }
 
-    /// Saves what a write of `len` bytes at `offset` would destroy.
-    pub(super) fn keep(&mut self, disk: &Disk, offset: u64, len: u64) -> io::Result<()> {
-        self.log.take_if(|(log, _)| !log.is_current(&self.journal));
+    /// Saves `clusters`, which are about to be written or discarded.
+    ///
+    /// A filesystem cannot be rolled back in part, so old bytes are synced before they are lost. A
+    /// cluster that was the base's can wait for the flush that makes it the overlay's.
+    pub(super) fn keep(
+        &mut self,
+        disk: &Disk,
+        clusters: impl IntoIterator<Item = u64>,
+    ) -> io::Result<()> {
+        if self.log.as_ref().is_some_and(|(log, _)| !log.is_current(&self.journal)) {
+            self.sync()?;
+            self.log = None;
+        }
         let (log, saved) = match &mut self.log {
             Some(log) => log,
             none => none.insert((Log::start(&self.journal, Stream::Disk)?, HashSet::new())),
         };
-        for index in offset / CLUSTER_SIZE..(offset + len).div_ceil(CLUSTER_SIZE) {
-            if !saved.contains(&index) {
-                let bytes = disk.own_bytes(index * CLUSTER_SIZE, CLUSTER_SIZE)?;
-                log.append(&[Cluster {
-                    index,
-                    bytes: bytes.as_deref().map(serde_bytes::Bytes::new),
-                }])?;
-                saved.insert(index);
-            }
+        let mut done = Vec::new();
+        let mut has_bytes = false;
+        for index in clusters.into_iter().filter(|index| !saved.contains(index)) {
+            let bytes = disk.own_bytes(index)?;
+            log.append(&[Cluster { index, bytes: bytes.as_deref().map(serde_bytes::Bytes::new) }])?;
+            has_bytes |= bytes.is_some();
+            done.push(index);
         }
+        if has_bytes {
+            log.sync()?;
+        }
+        saved.extend(done);
         Ok(())
+    }
+
+    /// Comes before each flush of the disk.
+    pub(super) fn sync(&mut self) -> io::Result<()> {
+        match self.log.as_mut().map_or(Ok(()), |(log, _)| log.sync()) {
+            // Its checkpoint has been forgotten.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            outcome => outcome,
+        }
     }
 }
 
 impl Disk {
-    /// Visits each cluster that was written since the checkpoint, with its offset and old bytes.
-    fn past(
-        &self,
-        journal: &Journal,
-        since: u64,
-        mut visit: impl FnMut(u64, Vec<u8>) -> io::Result<()>,
-    ) -> io::Result<()> {
-        let mut seen = HashSet::new();
-        Stream::Disk.read(journal, since, |_, cluster: Cluster<serde_bytes::ByteBuf>| {
-            let offset = cluster.index.checked_mul(CLUSTER_SIZE).filter(|&at| at < self.size());
-            let offset =
-                offset.ok_or_else(|| io::Error::other("the journal is of another disk"))?;
-            match cluster.bytes {
-                _ if !seen.insert(offset) => Ok(()),
-                Some(bytes) => visit(offset, bytes.into_vec()),
-                None => visit(offset, self.base_bytes(offset, CLUSTER_SIZE)?),
-            }
-        })
+    /// Returns the disk to the checkpoint `since`. That is recorded under the newest checkpoint, so
+    /// it can be undone, and if it is cut short it is finished by doing it again. If the journal is
+    /// damaged, the error is of the kind `InvalidData`, and the disk is left as it is.
+    pub fn roll_back(&mut self, journal: &Journal, since: u64) -> io::Result<()> {
+        self.restore(journal, since, Some(Recorder::new(journal.clone())))
     }
 
-    /// Returns the disk to the checkpoint `since`. That is recorded under the newest checkpoint, so
-    /// it can be undone, and if it is cut short it is finished by doing it again.
-    pub fn roll_back(&self, journal: &Journal, since: u64) -> io::Result<()> {
-        let mut recorder = Recorder::new(journal.clone());
-        self.past(journal, since, |offset, bytes| {
-            recorder.keep(self, offset, bytes.len() as u64)?;
-            self.write_bytes(&bytes, offset)
+    /// Likewise, but it saves nothing, so later checkpoints no longer describe this disk.
+    pub fn roll_back_for_good(&mut self, journal: &Journal, since: u64) -> io::Result<()> {
+        self.restore(journal, since, None)
+    }
+
+    fn restore(
+        &mut self,
+        journal: &Journal,
+        since: u64,
+        mut recorder: Option<Recorder>,
+    ) -> io::Result<()> {
+        let cluster_count = self.size().div_ceil(CLUSTER_SIZE);
+        let invalid = |problem: String| io::Error::new(io::ErrorKind::InvalidData, problem);
+        let damage =
+            Stream::Disk.read(journal, since, |_, index: u64| match index < cluster_count {
+                true => Ok(()),
+                false => Err(invalid("the journal is of another disk".into())),
+            })?;
+        if let Some(damage) = damage.iter().find(|damage| !damage.is_unsynced) {
+            return Err(invalid(format!("{} is damaged", damage.log.display())));
+        }
+        let mut seen = HashSet::new();
+        let mut batch = Vec::new();
+        Stream::Disk.read(journal, since, |_, cluster: Cluster<ByteBuf>| {
+            if seen.insert(cluster.index) {
+                batch.push(cluster);
+            }
+            if batch.len() < BATCH {
+                return Ok(());
+            }
+            self.put_back(&std::mem::take(&mut batch), recorder.as_mut())
         })?;
+        self.put_back(&batch, recorder.as_mut())?;
         self.flush()
+    }
+
+    fn put_back(
+        &mut self,
+        clusters: &[Cluster<ByteBuf>],
+        recorder: Option<&mut Recorder>,
+    ) -> io::Result<()> {
+        if let Some(recorder) = recorder {
+            recorder.keep(self, clusters.iter().map(|cluster| cluster.index))?;
+            recorder.sync()?;
+        }
+        let of_the_base = clusters.iter().filter(|cluster| cluster.bytes.is_none());
+        self.discard(&of_the_base.map(|cluster| cluster.index).collect::<Vec<_>>())?;
+        for Cluster { index, bytes } in clusters {
+            if let Some(bytes) = bytes {
+                self.write_bytes(bytes, index * CLUSTER_SIZE)?;
+            }
+        }
+        Ok(())
     }
 }
 

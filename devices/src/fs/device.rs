@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use vm_memory::VolatileSlice;
 
 use super::git::Copies;
-use super::server::Server;
+use super::server::{Hider, Server};
 use super::{Export, Owner, dispatch};
 use crate::buffer::Scatter;
 use crate::{Device, Fault, Journal, Kind, Queue, Reader, SavedState, StateError, Writer};
@@ -31,8 +31,8 @@ impl Fs {
         Ok(Self { server: Server::new(exports, owner)? })
     }
 
-    /// Keeps the guest's own copies of git's hooks and config in `folder`, so that they outlast
-    /// this device. It is made when first needed. The default is a temporary folder.
+    /// Keeps the guest's own copies of git's hooks and config, and its list of owners, in `folder`,
+    /// so that they outlast this device. It is made when first needed. The default is a temporary folder.
     pub fn keep_git_copies_in(mut self, folder: &Path) -> io::Result<Self> {
         self.server.keep_copies_in(folder).map(|()| self)
     }
@@ -54,6 +54,11 @@ impl Fs {
     pub fn on_host_change(mut self, bell: impl Fn() + Send + 'static) -> Self {
         self.server.replay.bell = Some(Box::new(bell));
         self
+    }
+
+    /// What hides more paths once the device runs.
+    pub fn hider(&self) -> Hider {
+        self.server.hider.clone()
     }
 
     /// Answers one FUSE request that came by another way than a virtqueue, such as `/dev/fuse`.

@@ -9,7 +9,7 @@ use super::abi::{self, InHeader, OutHeader, opcode};
 use super::name::Name;
 use super::nodes::{Link, ROOT};
 use super::server::{New, Server};
-use super::{Result, sys};
+use super::{Owner, Result, sys};
 use crate::{Reader, Writer};
 
 /// The longest request that is not a write: an extended attribute of 64 KiB, with its name.
@@ -18,6 +18,8 @@ const MAX_ARGUMENTS: usize = 68 * 1024;
 // The extended attributes of the device's root, through which the guest talks to the server.
 const NEXT_CHANGE: &[u8] = b"trusted.clawk.next";
 const PAUSE_REPLAY: &[u8] = b"trusted.clawk.pause";
+const WATCHED: &[u8] = b"trusted.clawk.watched";
+const REGROUP: &[u8] = b"trusted.clawk.regroup";
 const REQUEST_COUNT: &[u8] = b"trusted.clawk.requests";
 
 /// Answers the request in `input`, and returns how much of `output` that filled.
@@ -30,6 +32,7 @@ pub fn answer(server: &mut Server, input: &mut Reader<'_>, output: &mut Writer<'
     }
     let Ok(mut head) = output.split_to(size_of::<OutHeader>()) else { return 0 };
     let room = output.remaining();
+    server.caller = Owner { uid: header.uid, gid: header.gid };
     let outcome = call(server, &header, input, output);
     server.finish_request();
     if outcome == Err(Errno::STALE) {
@@ -138,6 +141,7 @@ fn call(
         opcode::RELEASE => server.release(node),
         opcode::READ => server.read(node, &arguments.value()?, output),
         opcode::FSYNC | opcode::FSYNCDIR => server.sync(node),
+        opcode::SYNCFS => server.sync_journal(),
         opcode::FALLOCATE => server.allocate(node, &arguments.value()?),
         opcode::LSEEK => put(output, &server.seek(node, &arguments.value()?)?),
         opcode::COPY_FILE_RANGE => put(output, &size(server.copy(node, &arguments.value()?)?)?),
@@ -160,7 +164,12 @@ fn call(
             let abi::SetxattrIn { size, flags } = arguments.value()?;
             let name = arguments.string()?;
             let value = arguments.0.get(..size as usize).ok_or(Errno::INVAL)?;
-            server.set_xattr(node, name, value, flags)
+            match (node, name) {
+                (ROOT, WATCHED) => server.interests.note_watched(value),
+                (ROOT, REGROUP) => server.regroup(),
+                _ => server.set_xattr(node, name, value, flags)?,
+            }
+            Ok(())
         }
         opcode::REMOVEXATTR => server.remove_xattr(node, arguments.string()?),
 
@@ -185,6 +194,11 @@ fn play_along(
         opcode::GETATTR => put(output, &server.replay_getattr(node)?)?,
         opcode::SETATTR => put(output, &server.replay_setattr(node)?)?,
         opcode::OPEN => put(output, &server.replay_open(node)?)?,
+        opcode::READDIRPLUS => {
+            let read: abi::IoIn = arguments.value()?;
+            let room = output.remaining().min(read.size as usize);
+            put(output, &*server.replay_listing(node, read.offset, room)?)?;
+        }
         opcode::MKNOD => {
             arguments.value::<abi::MknodIn>()?;
             put(output, &server.replay_creation(&arguments.link(node)?)?)?;

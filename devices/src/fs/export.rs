@@ -6,12 +6,12 @@ use std::path::{Component, Path, PathBuf};
 
 use super::git::{Guard, Repository};
 use super::hidden::{Hidden, Pattern};
-use super::name::{Name, fold};
+use super::name::Name;
 use super::pinned::Pinned;
 use super::stat::FILE;
 use super::sys;
 
-/// Whom the guest sees as the owner of every file. On the host they belong to the host's user.
+/// Whom the guest sees as the owner of a file. On the host they belong to the host's user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Owner {
     /// The guest's user.
@@ -25,13 +25,15 @@ pub struct Owner {
 pub struct Export {
     pub(super) name: Name,
     pub(super) path: PathBuf,
+    /// Where the guest has it, by which it follows the paths in git's files.
+    pub(super) guest_path: PathBuf,
     pub(super) root: Pinned,
     pub(super) read_only: bool,
     pub(super) is_recorded: bool,
     pub(super) hidden: Vec<Pattern>,
     pub(super) mount_points: Vec<Vec<Name>>,
     /// In a git folder that several worktrees use, the entry of the one that the guest has.
-    own_worktree: Option<Name>,
+    pub(super) own_worktree: Option<Name>,
 }
 
 fn invalid(problem: String) -> io::Error {
@@ -54,6 +56,7 @@ impl Export {
             let (root, hidden, mount_points) = (Pinned::root(&path)?, Vec::new(), Vec::new());
             Ok(Self {
                 name,
+                guest_path: path.clone(),
                 path,
                 root,
                 read_only: false,
@@ -86,6 +89,12 @@ impl Export {
             is_recorded: self.is_recorded,
             ..Self::new(name, &common_folder)?.read_only(self.read_only)
         }))
+    }
+
+    /// Says where the guest mounts it. By default that is its path on the host.
+    #[must_use]
+    pub fn mounted_at(self, guest_path: &Path) -> Self {
+        Self { guest_path: guest_path.into(), ..self }
     }
 
     /// Refuses every change, however the guest mounts the share.
@@ -163,20 +172,8 @@ impl Export {
         path
     }
 
-    /// The names of the mount points in the folder at `path`.
-    pub(super) fn mount_points_in(&self, path: &[Name]) -> impl Iterator<Item = &Name> {
-        let split = self.mount_points.iter().filter_map(|names| names.split_last());
-        split.filter(move |(_, above)| *above == path).map(|(name, _)| name)
-    }
-
-    pub(super) fn is_writable(&self, path: &[Name]) -> bool {
-        let of_another_worktree = self.own_worktree.as_ref().is_some_and(|own| {
-            match path.first().map(|first| fold(first.as_bytes())).as_deref() {
-                Some("worktrees") => path.get(1) != Some(own),
-                Some("head" | "index") => true,
-                _ => false,
-            }
-        });
-        !self.read_only && !of_another_worktree
+    /// Whether `path` is the entry, in a git folder, of the worktree that it is shared for.
+    pub(super) fn is_own_worktree(&self, path: &[Name]) -> bool {
+        matches!(path, [_, name] if Some(name) == self.own_worktree.as_ref())
     }
 }

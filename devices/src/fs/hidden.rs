@@ -6,6 +6,9 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use gix_glob::wildmatch;
+use gix_glob::wildmatch::Mode;
+
 use super::name::fold;
 
 #[derive(Clone, Debug)]
@@ -13,7 +16,52 @@ enum Part {
     /// `**`: any number of folders.
     AnyDepth,
     Exact(String),
-    Glob(glob::Pattern),
+    Glob(Glob),
+}
+
+/// One name of a pattern, as it was written and folded.
+#[derive(Clone, Debug)]
+struct Glob([String; 2]);
+
+impl Glob {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        let glob = Self([text.into(), fold(text.as_bytes())]);
+        // Git takes these for patterns that match nothing, which would hide nothing in silence.
+        let mut rest = text.as_bytes();
+        while let Some(byte) = rest.split_off_first() {
+            match byte {
+                b'\\' => _ = rest.split_off_first().ok_or("it ends in a backslash")?,
+                b'[' => {
+                    let first = usize::from(matches!(rest.first(), Some(b'!' | b'^'))) + 1;
+                    let end = rest.iter().skip(first).position(|&byte| byte == b']');
+                    rest = &rest[first + end.ok_or("a range has no closing bracket")? + 1..];
+                }
+                _ => {}
+            }
+        }
+        Ok(glob)
+    }
+
+    /// Folding alone is not enough: `[^e]*` matches `Example`, and `[[:upper:]]` no folded name.
+    fn matches(&self, name: &[u8], folded: &str) -> bool {
+        let [exact, lower] = &self.0;
+        let matches = |pattern: &str, name: &[u8]| {
+            wildmatch(pattern.into(), name.into(), Mode::NO_MATCH_SLASH_LITERAL)
+        };
+        // To git a `?` is one byte, and to people it is one letter.
+        let narrow = |text: &str| text.replace(|c: char| !c.is_ascii(), "\x7f");
+        let by_letters = || {
+            !folded.is_ascii()
+                && lower.contains(['?', '['])
+                && matches(&narrow(lower), narrow(folded).as_bytes())
+        };
+        matches(exact, name) || matches(lower, folded.as_bytes()) || by_letters()
+    }
+}
+
+/// Says what is wrong with `text` as a pattern for [`Export::hide`](super::Export::hide).
+pub fn check_pattern(text: &str) -> Result<(), &'static str> {
+    Pattern::parse(Path::new("/"), text).map(drop)
 }
 
 /// The host paths that one rule hides, along with all that is in them.
@@ -31,11 +79,15 @@ impl Pattern {
 
     /// Reads `text` as a line of a `.gitignore` in `folder`.
     pub fn parse(folder: &Path, text: &str) -> Result<Self, &'static str> {
+        let trimmed = text.trim_end_matches(' ');
+        let keeps_a_space = trimmed.len() < text.len() && trimmed.ends_with('\\');
+        let text = &text[..trimmed.len() + usize::from(keeps_a_space)];
+        let is_any_depth = |name: &str| name.len() > 1 && name.bytes().all(|byte| byte == b'*');
         let names: Vec<_> = text.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
         if text.starts_with('!') {
             return Err("a pattern cannot make an exception");
         }
-        if names.iter().all(|name| *name == "**") || names.contains(&"..") {
+        if names.iter().all(|name| is_any_depth(name)) || names.contains(&"..") {
             return Err("it must name something inside the share");
         }
         let mut pattern = Self::exact(folder);
@@ -43,10 +95,9 @@ impl Pattern {
             pattern.0.push(Part::AnyDepth);
         }
         for name in names {
-            pattern.0.push(match name {
-                "**" => Part::AnyDepth,
-                _ => Part::Glob(glob::Pattern::new(&fold(name.as_bytes())).map_err(|e| e.msg)?),
-            });
+            let part =
+                if is_any_depth(name) { Part::AnyDepth } else { Part::Glob(Glob::parse(name)?) };
+            pattern.0.push(part);
         }
         Ok(pattern)
     }
@@ -84,12 +135,12 @@ impl Hidden {
 
     fn advance(&self, progress: &Progress, name: &[u8]) -> (Progress, bool) {
         let (mut next, mut matched) = (Progress::default(), false);
-        let name = if progress.0.is_empty() { String::new() } else { fold(name) };
+        let folded = if progress.0.is_empty() { String::new() } else { fold(name) };
         for &(pattern, part) in &progress.0 {
             let reached = match self.part(pattern, part) {
                 Some(Part::AnyDepth) => part,
-                Some(Part::Exact(exact)) if *exact == name => part + 1,
-                Some(Part::Glob(glob)) if glob.matches(&name) => part + 1,
+                Some(Part::Exact(exact)) if *exact == folded => part + 1,
+                Some(Part::Glob(glob)) if glob.matches(name, &folded) => part + 1,
                 _ => continue,
             };
             matched |= self.reach(&mut next, pattern, reached);

@@ -23,7 +23,10 @@ mod undo;
 
 pub use device::{Fs, TAG};
 pub use export::{Export, Owner};
-pub use undo::{Change, History, Version};
+pub use git::{Blob, Held};
+pub use hidden::check_pattern;
+pub use server::Hider;
+pub use undo::{Change, Editor, History, Obstacle, RollbackOptions, Unrestored, Version};
 
 /// The outcome of one FUSE request.
 type Result<T> = rustix::io::Result<T>;

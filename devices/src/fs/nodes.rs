@@ -48,6 +48,15 @@ impl Node {
         &self.links
     }
 
+    /// A name that it has, or else the one that it lost last.
+    pub fn last_known_link(&self) -> Option<&Link> {
+        self.links.last().or(self.former.as_ref())
+    }
+
+    pub fn is_looked_up(&self) -> bool {
+        self.lookups > 0
+    }
+
     fn lose(&mut self, link: &Link) {
         self.links.retain(|other| other != link);
         self.former = Some(link.clone());
@@ -231,7 +240,7 @@ impl Nodes {
         let mut path = vec![link.name.clone()];
         while link.folder != ROOT {
             let folder = self.nodes.get(&link.folder).filter(|_| path.len() < MAX_DEPTH)?;
-            link = folder.links.last().or(folder.former.as_ref())?;
+            link = folder.last_known_link()?;
             path.push(link.name.clone());
         }
         path.reverse();

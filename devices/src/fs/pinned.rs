@@ -5,11 +5,11 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, Dir, OFlags};
+use rustix::fs::{self, AtFlags, Dir, OFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 
 use super::name::Name;
-use super::stat::{FILE, SET_ID, Stat};
+use super::stat::{FILE, SET_ID, SYMLINK, Stat, Time};
 use super::sys::{self, Handle, Volume};
 use super::{Result, errno};
 
@@ -57,6 +57,17 @@ impl Pinned {
             }
             outcome => outcome,
         }
+    }
+
+    /// Gives it the permissions and the times of `other`, less setuid and setgid.
+    pub fn copy_metadata_of(&self, other: &Stat) -> Result<()> {
+        if self.stat.kind() != SYMLINK {
+            sys::set_permissions(&self.fd, other.permissions & !SET_ID)?;
+        }
+        let time = |time: Time| Timespec { tv_sec: time.seconds, tv_nsec: time.nanos.into() };
+        let last_access = time(other.accessed);
+        let last_modification = time(other.modified);
+        sys::set_times(&self.fd, &Timestamps { last_access, last_modification })
     }
 
     pub fn stat_of(&self, name: &Name) -> Result<Stat> {

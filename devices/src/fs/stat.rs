@@ -8,6 +8,7 @@ pub const FOLDER: u32 = 0o040_000;
 pub const FILE: u32 = 0o100_000;
 pub const SYMLINK: u32 = 0o120_000;
 pub const SOCKET: u32 = 0o140_000;
+pub const SET_GID: u32 = 0o2000;
 /// Setuid and setgid.
 pub const SET_ID: u32 = 0o6000;
 

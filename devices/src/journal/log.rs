@@ -1,24 +1,30 @@
-//! The journal's logs: a header, and then records that each follow their length.
+//! Writing the journal's logs, and reading them back.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, BufReader};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::format::{self, COUNTERS_AT, Counters, HEADER_LEN, Reader};
 use super::{Journal, NEWEST, numbers_in, unless_absent};
-
-/// Ends in the format's version. It is followed by the count of bytes that are kept beside the log.
-const MAGIC: [u8; 8] = *b"clawkj\0\x01";
-const HEADER_LEN: u64 = 16;
 
 /// Which device a log is for.
 #[derive(Clone, Copy)]
 pub enum Stream {
     Files,
     Disk,
+}
+
+/// A log that has lost some of its records.
+#[derive(Clone, Debug)]
+pub struct Damage {
+    pub log: PathBuf,
+    /// Only records that were never synced are lost, as after a power cut.
+    pub is_unsynced: bool,
 }
 
 impl Stream {
@@ -37,12 +43,25 @@ impl Stream {
             .collect())
     }
 
+    /// Adds up what `measure` makes of each log's counters and length.
+    fn sum(
+        self,
+        journal: &Journal,
+        checkpoint: u64,
+        measure: impl Fn(Counters, u64) -> u64,
+    ) -> io::Result<u64> {
+        let mut sum = 0u64;
+        for path in self.logs(journal, checkpoint)? {
+            if let Some(file) = unless_absent(File::open(path))? {
+                let len = file.metadata()?.len();
+                sum = sum.saturating_add(measure(Reader::new(file)?.counters, len));
+            }
+        }
+        Ok(sum)
+    }
+
     pub(super) fn size(self, journal: &Journal, checkpoint: u64) -> io::Result<u64> {
-        self.logs(journal, checkpoint)?.iter().try_fold(0u64, |sum, path| {
-            let Some(mut file) = unless_absent(File::open(path))? else { return Ok(sum) };
-            let kept = read_header(&mut file)?.unwrap_or(0);
-            Ok(sum.saturating_add(kept).saturating_add(file.metadata()?.len()))
-        })
+        self.sum(journal, checkpoint, |counters, len| counters.kept.saturating_add(len))
     }
 
     /// How many bytes it takes in all the checkpoints.
@@ -51,53 +70,36 @@ impl Stream {
         journal.checkpoints()?.into_iter().try_fold(0, add)
     }
 
-    /// Visits each record since the checkpoint `since`, with the checkpoint that it is under.
+    /// Visits each sound record since the checkpoint `since`, with the checkpoint that it is under.
     pub fn read<T: DeserializeOwned>(
         self,
         journal: &Journal,
         since: u64,
         mut visit: impl FnMut(u64, T) -> io::Result<()>,
-    ) -> io::Result<()> {
+    ) -> io::Result<Vec<Damage>> {
         let mut checkpoints = journal.checkpoints()?;
         checkpoints.retain(|&number| number >= since);
         if checkpoints.first() != Some(&since) {
             return Err(io::Error::other(format!("there is no checkpoint {since}")));
         }
+        let mut damage = Vec::new();
         for checkpoint in checkpoints {
-            for path in self.logs(journal, checkpoint)? {
-                let mut log = BufReader::new(File::open(&path)?);
-                read_header(&mut log)?;
-                while let Some(bytes) = read_frame(&mut log)? {
-                    let damaged = |_| io::Error::other(format!("{} is damaged", path.display()));
-                    visit(checkpoint, postcard::from_bytes(&bytes).map_err(damaged)?)?;
+            for log in self.logs(journal, checkpoint)? {
+                let mut reader = Reader::new(BufReader::new(File::open(&log)?))?;
+                while let Some(body) = reader.next()? {
+                    match postcard::from_bytes(&body) {
+                        Ok(record) => visit(checkpoint, record)?,
+                        Err(_) => reader.reject(body.len()),
+                    }
+                }
+                if let Some(position) = reader.damaged_at {
+                    let is_unsynced = reader.may_lack(position);
+                    damage.push(Damage { log, is_unsynced });
                 }
             }
         }
-        Ok(())
+        Ok(damage)
     }
-}
-
-/// `None` if the writer died before it had written that much.
-fn read_array<const N: usize>(log: &mut impl Read) -> io::Result<Option<[u8; N]>> {
-    let mut bytes = [0; N];
-    match log.read_exact(&mut bytes) {
-        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
-        outcome => outcome.map(|()| Some(bytes)),
-    }
-}
-
-fn read_header(log: &mut impl Read) -> io::Result<Option<u64>> {
-    if read_array(log)?.is_some_and(|magic| magic != MAGIC) {
-        return Err(io::Error::other("the journal is damaged, or from a newer version of clawk"));
-    }
-    Ok(read_array(log)?.map(u64::from_le_bytes))
-}
-
-/// A record that is cut short ends the log: the change that it announces was never made.
-fn read_frame(log: &mut impl Read) -> io::Result<Option<Vec<u8>>> {
-    let (len, mut bytes) = (read_array(log)?.map_or(0, u32::from_le_bytes), Vec::new());
-    let read = log.take(len.into()).read_to_end(&mut bytes)?;
-    Ok((len > 0 && read == len as usize).then_some(bytes))
 }
 
 /// The log that one writer adds to.
@@ -105,8 +107,12 @@ pub struct Log {
     file: File,
     /// The marker of its checkpoint, unless that was gone already.
     newest: Option<File>,
+    salt: u32,
     len: u64,
-    kept: u64,
+    counters: Counters,
+    /// What earlier logs under its checkpoint count against the limit, and their length.
+    earlier_charged: u64,
+    earlier_len: u64,
     /// The folder of its checkpoint.
     pub folder: PathBuf,
     /// Tells it from the other logs there.
@@ -117,12 +123,27 @@ impl Log {
     /// Starts a log under the newest checkpoint.
     pub fn start(journal: &Journal, stream: Stream) -> io::Result<Self> {
         let none = || io::Error::other("the journal has no checkpoint");
-        let folder = journal.folder_of(journal.checkpoints()?.pop().ok_or_else(none)?);
+        let checkpoint = journal.checkpoints()?.pop().ok_or_else(none)?;
+        let folder = journal.folder_of(checkpoint);
         let newest = unless_absent(File::open(folder.join(NEWEST)))?;
+        let earlier_charged = stream.sum(journal, checkpoint, |counters, _| counters.charged)?;
+        let earlier_len = stream.sum(journal, checkpoint, |_, len| len)?;
         let number = numbers_in(&folder, stream.prefix())?.pop().unwrap_or(0).saturating_add(1);
         let file = File::create_new(folder.join(format!("{}{number}", stream.prefix())))?;
-        file.write_all_at(&[MAGIC, [0; 8]].concat(), 0)?;
-        Ok(Self { file, newest, len: HEADER_LEN, kept: 0, folder, number })
+        let [a, b, c, d, ..] = RandomState::new().hash_one(number).to_le_bytes();
+        let salt = u32::from_le_bytes([a, b, c, d]);
+        file.write_all_at(&format::header(salt), 0)?;
+        Ok(Self {
+            file,
+            newest,
+            salt,
+            len: HEADER_LEN,
+            counters: Counters::default(),
+            earlier_charged,
+            earlier_len,
+            folder,
+            number,
+        })
     }
 
     /// Whether the next change belongs here.
@@ -136,17 +157,21 @@ impl Log {
         }
     }
 
-    /// How many bytes it accounts for.
-    pub fn size(&self) -> u64 {
-        self.len.saturating_add(self.kept)
+    /// The length of its stream's logs under its checkpoint.
+    pub fn total_len(&self) -> u64 {
+        self.earlier_len.saturating_add(self.len)
+    }
+
+    /// How many bytes under its checkpoint count against the journal's limit.
+    pub fn total_charged(&self) -> u64 {
+        self.earlier_charged.saturating_add(self.counters.charged)
     }
 
     pub fn append<T: Serialize>(&mut self, records: &[T]) -> io::Result<()> {
         let mut bytes = Vec::new();
         for record in records {
-            let frame = postcard::to_stdvec(record).map_err(io::Error::other)?;
-            bytes.extend(u32::try_from(frame.len()).map_err(io::Error::other)?.to_le_bytes());
-            bytes.extend(frame);
+            let body = postcard::to_stdvec(record).map_err(io::Error::other)?;
+            format::push_record(&mut bytes, self.salt, &body)?;
         }
         let written = self.file.write_all_at(&bytes, self.len);
         written.inspect_err(|_| _ = self.file.set_len(self.len))?;
@@ -155,8 +180,29 @@ impl Log {
     }
 
     /// Accounts for `bytes` that are kept beside the log.
-    pub fn count(&mut self, bytes: u64) -> io::Result<()> {
-        self.kept = self.kept.saturating_add(bytes);
-        self.file.write_all_at(&self.kept.to_le_bytes(), MAGIC.len() as u64)
+    pub fn count(&mut self, bytes: u64, is_charged: bool) -> io::Result<()> {
+        self.counters.kept = self.counters.kept.saturating_add(bytes);
+        if is_charged {
+            self.counters.charged = self.counters.charged.saturating_add(bytes);
+        }
+        self.file.write_all_at(&self.counters.encode(), COUNTERS_AT)
     }
+
+    /// Returns once its records would outlast a power cut.
+    pub fn sync(&mut self) -> io::Result<()> {
+        if self.counters.synced == self.len {
+            return Ok(());
+        }
+        self.file.sync_data()?;
+        if self.counters.synced == 0 {
+            sync_folder(&self.folder)?;
+            self.folder.parent().map_or(Ok(()), sync_folder)?;
+        }
+        self.counters.synced = self.len;
+        self.file.write_all_at(&self.counters.encode(), COUNTERS_AT)
+    }
+}
+
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
 }

@@ -9,8 +9,9 @@
 //! ```
 //!
 //! Old data is written before the change is made, so the journal survives the death of any
-//! process. Nothing is synced, so it promises nothing after a power cut.
+//! process. It is synced before each of the guest's own syncs is answered.
 
+mod format;
 mod log;
 
 use std::fs::{self, DirBuilder, File};
@@ -18,7 +19,7 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-pub(crate) use self::log::{Log, Stream};
+pub(crate) use self::log::{Damage, Log, Stream, sync_folder};
 
 const NEWEST: &str = "newest";
 
@@ -30,7 +31,8 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// The journal in `folder`, which may hold `limit` bytes for the shares.
+    /// The journal in `folder`, in which the guest may overwrite `limit` bytes of the shares' old data
+    /// between two checkpoints. What it deletes is kept too, and does not count.
     pub fn new(folder: PathBuf, limit: u64) -> Self {
         Self { folder, limit }
     }
@@ -83,11 +85,14 @@ impl Journal {
         })
     }
 
-    /// Deletes what was saved of the disk, for when that is gone.
+    /// Deletes what was saved of the disk since `checkpoint`, for when the disk is gone or is back
+    /// there. The newest goes first, so that what is left at any moment still leads there.
     #[doc(hidden)]
-    pub fn forget_disk(&self) -> io::Result<()> {
-        let forget = |number| Stream::Disk.logs(self, number)?.iter().try_for_each(fs::remove_file);
-        self.checkpoints()?.into_iter().try_for_each(forget)
+    pub fn forget_disk_since(&self, checkpoint: u64) -> io::Result<()> {
+        for number in self.checkpoints()?.into_iter().rev().filter(|&it| it >= checkpoint) {
+            Stream::Disk.logs(self, number)?.iter().rev().try_for_each(fs::remove_file)?;
+        }
+        Ok(())
     }
 
     /// Whether it has heard of no change to the shares.

@@ -1,10 +1,11 @@
-//! The threads that run devices, which are the only part of this crate that knows the host's
-//! event mechanism.
+//! What differs between hosts, files apart: mostly the threads that run devices.
 
+mod hole;
 #[cfg(target_os = "linux")]
 mod linux;
 mod polled;
 
+pub(crate) use hole::punch_hole;
 #[cfg(target_os = "linux")]
 pub use linux::{MmioDevice, VhostUserDevice};
 pub use polled::PolledDevice;

@@ -9,6 +9,7 @@ mod early;
 mod loan;
 mod output;
 mod power;
+mod private;
 mod screen;
 mod setup;
 mod sockets;
@@ -24,6 +25,7 @@ use std::process::ExitCode;
 use clawk_guest::framing;
 use clawk_guest::protocol::{FromGuest, ToGuest, VERSION};
 
+use crate::init::private::Folders;
 use crate::init::setup::Machine;
 use crate::init::supervisor::Supervisor;
 
@@ -41,26 +43,26 @@ pub fn main() -> ExitCode {
 
 fn serve(control: File) -> io::Result<()> {
     framing::write(&control, &FromGuest::Hello { version: VERSION })?;
-    let machine = match set_up(&control) {
-        Ok(machine) => machine,
+    let (machine, private) = match set_up(&control) {
+        Ok(ready) => ready,
         Err(error) => {
             framing::write(&control, &FromGuest::Failed(error.to_string()))?;
             // Stay up until the host has read that; it stops the machine.
             return io::copy(&mut &control, &mut io::sink()).map(drop);
         }
     };
-    Supervisor::new(&control, machine.uid, machine.replayer.ok())?.run()?;
+    Supervisor::new(&control, machine.uid, machine.replayer.ok(), private)?.run()?;
     // Closing the stream tells the host to cut the power, so the disk must be clean by then.
     power::wind_down();
     Ok(())
 }
 
-fn set_up(control: &File) -> io::Result<Machine> {
+fn set_up(control: &File) -> io::Result<(Machine, Folders)> {
     let out_of_turn = || io::Error::other("the host did not begin with the set-up");
     let ToGuest::Prepare(common) = framing::read(control)? else { return Err(out_of_turn()) };
     let machine = Machine::prepare(&common)?;
     framing::write(control, &FromGuest::Prepared { shell: machine.shell.into() })?;
     let ToGuest::Setup(own) = framing::read(control)? else { return Err(out_of_turn()) };
-    machine.personalise(&own)?;
-    framing::write(control, &FromGuest::Ready).map(|()| machine)
+    let private = machine.personalise(&own)?;
+    framing::write(control, &FromGuest::Ready).map(|()| (machine, private))
 }

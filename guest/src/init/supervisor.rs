@@ -17,6 +17,7 @@ use rustix::process::{WaitOptions, wait};
 
 use crate::init::channel::Channel;
 use crate::init::loan::Loan;
+use crate::init::private::{Folders, Spawner};
 use crate::init::setup::{kernel, trust};
 use crate::init::sockets::{self, Listeners};
 use crate::init::spawn::spawn;
@@ -33,6 +34,8 @@ pub struct Supervisor<'a> {
     channels: Vec<Channel>,
     listeners: Listeners,
     replayer: Option<Replayer>,
+    /// Starts the commands, if there are private folders.
+    spawner: Option<Spawner>,
     changes_wait: bool,
     /// Bytes through connections.
     carried: u64,
@@ -48,11 +51,21 @@ struct Ready {
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(control: &'a File, uid: u32, replayer: Option<Replayer>) -> io::Result<Self> {
+    pub fn new(
+        control: &'a File,
+        uid: u32,
+        replayer: Option<Replayer>,
+        private: Folders,
+    ) -> io::Result<Self> {
+        // First, so that the spawner's threads have the signal blocked too.
+        let child_signals = child_signals()?;
+        // Without a spawner, a private folder can still be emptied.
+        let spawner = (!private.is_empty()).then(|| Spawner::start(private, uid).ok()).flatten();
         Ok(Self {
             control,
             uid,
-            child_signals: child_signals()?,
+            child_signals,
+            spawner,
             channels: Vec::new(),
             listeners: Listeners::default(),
             replayer,
@@ -169,7 +182,10 @@ impl<'a> Supervisor<'a> {
         match open {
             Open::Command(request) => {
                 self.changes_wait = self.replayer.as_ref().is_some_and(Replayer::settle);
-                let process = spawn(request, self.uid);
+                let process = match &self.spawner {
+                    Some(spawner) => spawner.spawn(request),
+                    None => spawn(request, self.uid),
+                };
                 self.admit(id, process.map(|process| Channel::to_process(id, process)))
             }
             Open::Session { label, take_over, size } => {

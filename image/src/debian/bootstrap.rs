@@ -26,6 +26,9 @@ const RECIPE: &[&str] = &[
     "--include=gcc,g++,libc6-dev,make,patch,pkgconf",
     "--include=file,iproute2,iputils-ping,kmod,less,nano,ncurses-term,netbase,procps,tzdata",
     "--include=unzip,xz-utils",
+    // A Linux host lends its own to any image.
+    #[cfg(target_os = "macos")]
+    "--include=git-lfs",
     "--dpkgopt=path-exclude=/usr/share/doc/*",
     "--dpkgopt=path-include=/usr/share/doc/*/copyright",
     "--dpkgopt=path-exclude=/usr/share/info/*",

@@ -72,6 +72,7 @@ pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
     let parts = Parts {
         control,
         network: devices.network,
+        hider: devices.hider,
         ram: std::sync::Arc::downgrade(&ram),
         scattered: 0.into(),
         defaults: defaults.into(),

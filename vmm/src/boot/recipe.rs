@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use clawk_devices::Device;
 use clawk_devices::blk::{Blk, Disk, Durability};
-use clawk_devices::fs::{Fs, Owner};
+use clawk_devices::fs::{Fs, Hider, Owner};
 use clawk_guest::protocol::Mount;
 use clawk_jail::Jail;
 use clawk_machine::Ram;
@@ -49,6 +49,7 @@ pub(super) struct Recipe {
     pub(super) timeout: Duration,
     /// Holds the guest's copies of git's files, if it is confined and has no lasting disk.
     pub(super) scratch: Option<TempDir>,
+    git_copies: Option<PathBuf>,
     is_confined: bool,
     resolver: Arc<dyn Resolver>,
     shares: Vec<Share>,
@@ -61,6 +62,7 @@ pub(super) struct Devices {
     pub(super) network: clawk_netstack::Control,
     /// The file server's bell.
     pub(super) rings: Receiver<()>,
+    pub(super) hider: Hider,
     pub(super) mounts: Vec<Mount>,
     pub(super) jail: Jail,
     pub(super) jail_paths: Option<confine::Paths>,
@@ -87,10 +89,13 @@ impl Recipe {
             (std::mem::take(&mut builder.shares), Path::new("/lib/modules").join(kernel.release()));
         shares.extend(kernel.modules().map(|folder| Share::new(folder, modules).read_only(true)));
         let is_confined = builder.is_confined;
-        let scratch = (is_confined && builder.disk.is_none()).then(Fs::temporary_folder);
+        let beside_disk = builder.disk.as_ref().map(|disk| disk.with_added_extension("git"));
+        let git_copies = builder.git_copies.take().or(beside_disk);
+        let scratch = (is_confined && git_copies.is_none()).then(Fs::temporary_folder);
         Ok(Self {
             overlay: open_overlay(builder.disk.as_deref(), &cache, is_confined)?,
             scratch: scratch.transpose().context("create a temporary folder")?,
+            git_copies,
             is_confined,
             resolver: resolver(builder).context("start the resolver")?,
             provider,
@@ -144,7 +149,9 @@ impl Recipe {
         ))?;
 
         let (exports, mounts) = share::open_all(&self.shares)?;
-        let git_copies = (self.disk.as_ref().map(|disk| disk.with_added_extension("git")))
+        let git_copies = self
+            .git_copies
+            .clone()
             .or_else(|| self.scratch.as_ref().map(|scratch| scratch.path().into()));
         let jail_paths = (git_copies.as_ref().filter(|_| self.is_confined))
             .map(|folder| confine::paths(&exports, folder, self.journal.as_ref()))
@@ -165,12 +172,14 @@ impl Recipe {
         }
         let (bell, rings) = mpsc::sync_channel(1);
         let fs = fs.on_host_change(move || _ = bell.try_send(()));
+        let hider = fs.hider();
         let (net, network) = network::device(self.policy.clone(), self.resolver.clone())
             .context("start the network stack")?;
         Ok(Devices {
             all: vec![Box::new(blk), Box::new(fs), Box::new(net)],
             network,
             rings,
+            hider,
             mounts,
             jail: jail.unwrap_or_default(),
             jail_paths,

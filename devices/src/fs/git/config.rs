@@ -97,6 +97,18 @@ impl Config {
         }
     }
 
+    /// Git before 2.48 refuses a repository for this extension, and works in it without. Says
+    /// whether it was there.
+    pub fn drop_what_old_gits_refuse(&mut self) -> bool {
+        let section = Section { name: "extensions".into(), subsection: None };
+        let key = (section, "relativeworktrees".to_owned());
+        let is_there = self.settings().contains_key(&key);
+        if is_there {
+            self.set(&key, &Values::new());
+        }
+        is_there
+    }
+
     pub fn text(&self) -> Vec<u8> {
         let mut text = Vec::new();
         for block in &self.0 {

@@ -2,16 +2,17 @@
 //!
 //! They are kept outside every export, under the identity of the folder that they appear in, so
 //! they follow it when it is renamed. `own/NAME` is the guest's file, and `base/NAME` records the
-//! host's file that it hides. A base alone means that the guest has removed the name.
+//! host's file that it hides. A base alone means that the guest has removed the name. `label`
+//! holds the path that the folder had.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Timespec, Timestamps, renameat, symlinkat};
+use rustix::fs::{renameat, symlinkat};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
@@ -27,9 +28,10 @@ use crate::fs::{Result, errno, sys};
 
 /// The version of this layout, as the name of the folder that holds it.
 const VERSION: &str = "v1";
+const LABEL: &str = "label";
 const TEMPORARY: &str = "clawk-git-";
 /// A hook may be a whole program.
-const MAX_COPY: u64 = 128 << 20;
+pub(super) const MAX_COPY: u64 = 128 << 20;
 
 /// What the guest finds under a name.
 pub enum View {
@@ -66,7 +68,7 @@ pub struct Copies {
 }
 
 /// Leaves out the device, whose number may change when the host restarts.
-fn key(folder: &Pinned) -> String {
+pub(super) fn key(folder: &Pinned) -> String {
     let identity = folder.stat.identity;
     format!("{:x}-{:x}-{:x}", identity.inode, identity.birth.seconds, identity.birth.nanos)
 }
@@ -110,6 +112,51 @@ impl Copies {
         Ok(shelf)
     }
 
+    /// Notes the `path` of the folder that has this `key`, if anything is kept for that.
+    pub(super) fn label(&self, key: &str, path: &Path) {
+        let Some(store) = self.store.as_ref().filter(|_| self.keys.contains(key)) else { return };
+        let file = store.join(key).join(LABEL);
+        let path = path.as_os_str().as_bytes();
+        if !fs::read(&file).is_ok_and(|old| old == path) {
+            // Without it, the folder is searched for.
+            let _ = fs::write(file, path);
+        }
+    }
+
+    /// Labels `folder`, which is at `path`.
+    pub fn label_folder(&self, folder: &Pinned, path: &Path) {
+        self.label(&key(folder), path);
+    }
+
+    /// The path of each folder that anything is kept for, where that is known.
+    pub(super) fn labels(&self) -> impl Iterator<Item = Option<PathBuf>> {
+        self.keys.iter().map(|key| {
+            let bytes = fs::read(self.store.as_ref()?.join(key).join(LABEL)).ok()?;
+            Some(OsString::from_vec(bytes).into())
+        })
+    }
+
+    /// Gives each label that is missing an empty path, so that nobody searches for it again.
+    pub(super) fn give_up_labelling(&self) {
+        for (key, _) in self.keys.iter().zip(self.labels()).filter(|(_, label)| label.is_none()) {
+            self.label(key, Path::new(""));
+        }
+    }
+
+    /// The names in `folder` at which the guest does not see the host's file, each with the folder
+    /// that would hold its own. Unlike [`view`](Self::view), this changes nothing.
+    pub(super) fn standing(&self, folder: &Pinned) -> Result<Vec<(Name, Pinned)>> {
+        let Some(shelf) = self.shelf(folder) else { return Ok(Vec::new()) };
+        let mut standing = Vec::new();
+        for name in Pinned::root(&shelf.join("base"))?.names()? {
+            let host = stamp(folder.find(&name)?);
+            if self.base(folder, &name).is_some_and(|base| base.stamp == host) {
+                standing.push((name, self.own_folder(folder)?));
+            }
+        }
+        Ok(standing)
+    }
+
     fn base_path(&self, folder: &Pinned, name: &Name) -> Option<PathBuf> {
         Some(self.shelf(folder)?.join("base").join(OsStr::from_bytes(name.as_bytes())))
     }
@@ -120,7 +167,8 @@ impl Copies {
 
     /// Records the host's file as it is now.
     fn set_base(&self, folder: &Pinned, name: &Name, published: bool) -> Result<Base> {
-        let has_text = published || is_config(name);
+        let has_text =
+            published || is_config(name) || matches!(name.as_bytes(), b".git" | b"gitdir");
         let file = folder.pin(name).ok();
         let text = file.as_ref().filter(|_| has_text).and_then(|file| file.contents(MAX_TEXT).ok());
         let stamp = stamp(file.map(|file| file.stat));
@@ -161,6 +209,7 @@ impl Copies {
         for (key, values) in Config::parse(&old.text)?.changes_to(&new) {
             config.set(&key, &values);
         }
+        config.drop_what_old_gits_refuse();
         fill(copy.open(true).ok()?, &config.text()).ok()
     }
 
@@ -186,14 +235,9 @@ impl Copies {
             symlinkat(sys::read_link(&source.fd)?, &shelf.fd, draft.as_bytes())?;
         } else {
             let contents = source.contents(MAX_COPY)?;
-            let file = shelf.create(&draft, 0o600)?;
-            sys::set_permissions(&file, source.stat.permissions & !SET_ID)?;
-            fill(file, &contents)?;
+            fill(shelf.create(&draft, 0o600)?, &contents)?;
         }
-        let time = |time: Time| Timespec { tv_sec: time.seconds, tv_nsec: time.nanos.into() };
-        let (last_access, last_modification) =
-            (time(source.stat.accessed), time(source.stat.modified));
-        sys::set_times(shelf.pin(&draft)?.fd, &Timestamps { last_access, last_modification })?;
+        shelf.pin(&draft)?.copy_metadata_of(&source.stat)?;
         let own = self.cover(folder, name)?;
         renameat(&shelf.fd, draft.as_bytes(), &own.fd, name.as_bytes())?;
         own.stat_of(name)

@@ -7,12 +7,16 @@
 pub mod config;
 mod copies;
 pub mod harmless;
+mod held;
+pub mod index;
 mod repository;
 mod survey;
+mod url;
 mod zone;
 
 pub use copies::{Copies, View};
-pub use repository::Repository;
+pub use held::{Blob, Held};
+pub use repository::{Repository, normalise, pointer_target};
 pub use survey::Guard;
 pub use zone::{Spot, Zone};
 

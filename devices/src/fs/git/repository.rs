@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
@@ -30,6 +30,18 @@ pub fn pointer_target(text: &[u8], prefix: &str) -> Option<PathBuf> {
         line = rest;
     }
     (!line.is_empty()).then(|| OsStr::from_bytes(line).into())
+}
+
+/// `path` without `.` and `..`, as if it had no links.
+pub fn normalise(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::ParentDir => _ = normal.pop(),
+            _ => normal.push(component),
+        }
+    }
+    normal
 }
 
 fn follow(folder: &Path, name: &str, prefix: &str) -> Option<PathBuf> {
@@ -128,21 +140,36 @@ impl Repository {
         References::in_files(self.config_files())
     }
 
+    /// The worktree that its git folder names, or that its place implies.
+    pub fn worktree(&self) -> Option<PathBuf> {
+        let git_folder = &self.git_folder;
+        if normalise(&self.common_folder) != *git_folder {
+            return Some(normalise(follow(git_folder, "gitdir", "")?.parent()?));
+        }
+        let key = (Section { name: "core".into(), subsection: None }, "worktree".into());
+        let configs = self.config_files().into_iter().filter_map(|f| Config::parse(&read(&f)?));
+        let values = configs.filter_map(|config| config.settings().remove(&key));
+        if let Some(value) = values.flatten().last() {
+            return Some(normalise(&git_folder.join(OsStr::from_bytes(&value))));
+        }
+        if git_folder.ends_with(".git") {
+            return git_folder.parent().map(Into::into);
+        }
+        // A submodule that a guest has set up has no `core.worktree` on the host.
+        let modules = git_folder.ancestors().skip(1).find(|folder| folder.ends_with("modules"))?;
+        let superproject = Self::at(modules.parent()?.into()).worktree()?;
+        Some(superproject.join(git_folder.strip_prefix(modules).ok()?))
+    }
+
     /// This repository with every link resolved, if its git folder names `worktree` as its own.
     /// A `.git` file alone proves nothing, since it could have come with a download.
     pub fn confirmed_for(&self, worktree: &Path) -> Option<Self> {
         let git_folder = self.git_folder.canonicalize().ok()?;
         let common_folder = self.common_folder.canonicalize().ok()?;
-        let claimed = if git_folder == common_folder {
-            let core = Section { name: "core".into(), subsection: None };
-            let configs = self.config_files().into_iter().filter_map(|f| Config::parse(&read(&f)?));
-            let key = (core, "worktree".into());
-            let values = configs.filter_map(|config| config.settings().remove(&key));
-            git_folder.join(OsStr::from_bytes(&values.flatten().last()?))
-        } else {
-            (git_folder.parent()? == common_folder.join("worktrees")).then_some(())?;
-            follow(&git_folder, "gitdir", "")?.parent()?.to_owned()
-        };
-        (claimed.canonicalize().ok()? == worktree).then_some(Self { git_folder, common_folder })
+        if git_folder != common_folder && git_folder.parent()? != common_folder.join("worktrees") {
+            return None;
+        }
+        let resolved = Self { git_folder, common_folder };
+        (resolved.worktree()?.canonicalize().ok()? == worktree).then_some(resolved)
     }
 }

@@ -78,12 +78,19 @@ impl Server {
         Ok(abi::AttrOut { attr, valid, ..Default::default() })
     }
 
-    /// A change of owner succeeds and changes nothing, so that `tar` and `cp -a` work for root.
     pub fn setattr(&mut self, id: NodeId, new: &abi::SetattrIn) -> Result<abi::AttrOut> {
+        self.admit_owner(id)?;
         if new.valid & set::SIZE != 0 {
-            fs::ftruncate(self.admit_contents(id)?.fd, new.size)?;
+            fs::ftruncate(self.admit_contents(id, new.size..u64::MAX)?.fd, new.size)?;
         }
-        let file = self.admit_metadata(id)?;
+        if new.valid & (set::UID | set::GID) != 0 {
+            self.chown(id, new)?;
+        }
+        if new.valid & (set::MODE | set::ATIME | set::MTIME) == 0 {
+            return self.getattr(id);
+        }
+        let is_touch = new.valid & (set::MODE | set::MTIME_NOW) == set::MTIME_NOW;
+        let file = self.admit_metadata(id, is_touch)?;
         if new.valid & set::MODE != 0 {
             if file.stat.kind() == SYMLINK {
                 return Err(Errno::NOTSUP);
@@ -146,13 +153,13 @@ impl Server {
 
     pub fn set_xattr(&mut self, id: NodeId, name: &[u8], value: &[u8], flags: u32) -> Result<()> {
         check_namespace(name)?;
-        let file = self.admit_metadata(id)?;
+        let file = self.admit_metadata(id, false)?;
         file.insist(|| sys::set_xattr(&file.fd, name, value, flags))
     }
 
     pub fn remove_xattr(&mut self, id: NodeId, name: &[u8]) -> Result<()> {
         check_namespace(name)?;
-        let file = self.admit_metadata(id)?;
+        let file = self.admit_metadata(id, false)?;
         file.insist(|| sys::remove_xattr(&file.fd, name))
     }
 }

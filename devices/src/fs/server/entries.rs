@@ -5,15 +5,13 @@ use rustix::io::Errno;
 
 use super::Server;
 use super::attributes::safe_permissions;
-use super::gate::Entry;
+use super::gate::{Act, Entry};
 use crate::fs::abi::{self, EntryOut};
 use crate::fs::git::View;
 use crate::fs::nodes::{Link, NodeId};
 use crate::fs::pinned::Pinned;
-use crate::fs::stat::{FIFO, FILE, FOLDER, KIND_MASK, SOCKET, SYMLINK, Stat};
+use crate::fs::stat::{FIFO, FILE, FOLDER, KIND_MASK, SET_GID, SOCKET, SYMLINK, Stat};
 use crate::fs::{Result, sys};
-
-const SET_GID: u32 = 0o2000;
 
 /// What to make.
 #[derive(Clone, Copy)]
@@ -48,7 +46,12 @@ fn moves_freely(stat: &Stat, from: &Entry, to: &Entry) -> bool {
 
 impl Server {
     pub fn make(&mut self, link: &Link, new: New<'_>) -> Result<EntryOut> {
-        let (entry, name) = (self.admit_entry(link)?, &link.name);
+        if matches!(new, New::Folder { .. })
+            && let Some(outcome) = self.make_mount_point(link)
+        {
+            return outcome;
+        }
+        let (entry, name) = (self.admit_entry(link, Act::Write)?, &link.name);
         let stat = match new {
             New::Node { mode } => {
                 let (kind, permissions) = (mode & KIND_MASK, safe_permissions(mode, false));
@@ -73,11 +76,12 @@ impl Server {
                 host.stat_of(name)?
             }
         };
+        self.own_new_entry(link)?;
         self.enter(entry.folder.export, link, stat)
     }
 
     pub fn link(&mut self, id: NodeId, link: &Link) -> Result<EntryOut> {
-        let (entry, node) = (self.admit_entry(link)?, self.nodes.get(id)?);
+        let (entry, node) = (self.admit_entry(link, Act::Write)?, self.nodes.get(id)?);
         if node.export != entry.folder.export || entry.is_guarded(node.stat.kind()) {
             return Err(Errno::XDEV);
         }
@@ -85,11 +89,15 @@ impl Server {
         host.insist(|| sys::link(&file.fd, &host.fd, &link.name))?;
         let stat = file.restat()?;
         self.nodes.rebind(id, stat);
+        self.own_new_link(id, link)?;
         self.enter(entry.folder.export, link, stat)
     }
 
     pub fn remove(&mut self, link: &Link, is_folder: bool) -> Result<()> {
-        let entry = self.admit_entry(link)?;
+        if is_folder && let Some(outcome) = self.remove_mount_point(link) {
+            return outcome;
+        }
+        let entry = self.admit_entry(link, Act::Remove)?;
         let stat = entry.current()?.ok_or(Errno::NOENT)?;
         let doomed = self.prepare_removal(link, &stat)?;
         match (is_folder, stat.is_folder()) {
@@ -98,7 +106,8 @@ impl Server {
             (true, false) => return Err(Errno::NOTDIR),
             (false, true) => return Err(Errno::ISDIR),
         }
-        self.record_removal(link, doomed);
+        self.disown(link);
+        self.forget_name(link, doomed);
         Ok(())
     }
 
@@ -110,7 +119,12 @@ impl Server {
             // The third flag, for a whiteout, makes a device node.
             _ => return Err(Errno::INVAL),
         };
-        let (source, target) = (self.admit_entry(from)?, self.admit_entry(to)?);
+        let is_exchange = flags == RenameFlags::EXCHANGE;
+        if let Some(outcome) = self.rename_mount_point(from, to) {
+            return outcome;
+        }
+        let source = self.admit_entry(from, Act::Remove)?;
+        let target = self.admit_entry(to, if is_exchange { Act::Remove } else { Act::Replace })?;
         if source.folder.export != target.folder.export {
             return Err(Errno::XDEV);
         }
@@ -121,6 +135,7 @@ impl Server {
             Some(replaced) if flags.is_empty() => self.prepare_removal(to, &replaced)?,
             _ => None,
         };
+        let index = if moving.is_file() { self.unmask_index(&source, &target)? } else { None };
         self.move_file(&source, &target, (moving, replaced), flags)?;
 
         let (moved, displaced) = (self.nodes.child(from), self.nodes.child(to));
@@ -128,15 +143,19 @@ impl Server {
         if moved == displaced && (moved.is_none() || source.current()?.is_some()) {
             return Ok(());
         }
-        self.record_removal(to, doomed);
+        if !is_exchange {
+            self.disown(to);
+        }
+        self.move_owners(from, to, is_exchange);
+        self.forget_name(to, doomed);
         if let Some(moved) = moved {
             self.nodes.link(to.clone(), moved);
         }
-        match displaced.filter(|_| flags == RenameFlags::EXCHANGE) {
+        match displaced.filter(|_| is_exchange) {
             Some(displaced) => self.nodes.link(from.clone(), displaced),
             None => _ = self.nodes.unlink(from),
         }
-        Ok(())
+        index.map_or(Ok(()), |written| self.mask_index(&target, &written))
     }
 
     fn move_file(
@@ -168,9 +187,7 @@ impl Server {
         {
             return Err(Errno::NOTEMPTY);
         }
-        if moving.is_folder() {
-            self.record_move(source, target)?;
-        }
+        self.record_move(source, target)?;
         match replaced {
             Some(_) if exchange => self.record_move(target, source)?,
             Some(old) if old.identity != moving.identity => self.record_loss(target, old.kind())?,
@@ -190,7 +207,7 @@ impl Server {
     fn prepare_removal(&mut self, link: &Link, stat: &Stat) -> Result<Option<NodeId>> {
         let Some(id) = self.nodes.child(link) else { return Ok(None) };
         let node = self.nodes.get(id)?;
-        if node.stat.identity != stat.identity {
+        if node.stat.identity != stat.identity && !self.substitutes.includes(node.stat.identity) {
             return Ok(None);
         }
         if node.opens > 0 {
@@ -200,7 +217,7 @@ impl Server {
         Ok((stat.is_folder() || stat.links <= 1).then_some(id))
     }
 
-    fn record_removal(&mut self, link: &Link, doomed: Option<NodeId>) {
+    fn forget_name(&mut self, link: &Link, doomed: Option<NodeId>) {
         self.nodes.unlink(link);
         if let Some(id) = doomed {
             self.nodes.bury(id);

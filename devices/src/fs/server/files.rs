@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use super::Server;
 use super::attributes::safe_permissions;
 use super::entries::undo_umask;
+use super::gate::Act;
 use crate::fs::abi::{self, EntryOut, OpenOut};
 use crate::fs::descriptors::Held;
 use crate::fs::name::Name;
@@ -80,7 +81,7 @@ impl Server {
 
     fn open_counted(&mut self, id: NodeId, flags: u32, pid: u32) -> Result<OpenOut> {
         let file = if flags & (abi::O_ACCMODE | abi::O_TRUNC) != 0 {
-            self.admit_writer(id, flags & abi::O_TRUNC != 0)?
+            self.admit_writer(id, (flags & abi::O_TRUNC != 0).then_some(0..u64::MAX))?
         } else {
             self.descriptor(id, false).and_then(|_| self.pin(id))?
         };
@@ -120,7 +121,7 @@ impl Server {
     }
 
     pub fn create(&mut self, link: &Link, create: &abi::CreateIn) -> Result<(EntryOut, OpenOut)> {
-        let entry = self.admit_entry(link)?;
+        let entry = self.admit_entry(link, Act::Write)?;
         self.make_room()?;
         let permissions = safe_permissions(create.mode, false);
         let made = self
@@ -131,6 +132,7 @@ impl Server {
             Err(Errno::EXIST) if create.flags & abi::O_EXCL == 0 => return Err(Errno::STALE),
             outcome => outcome?,
         };
+        self.own_new_entry(link)?;
         let entry = self.enter(entry.folder.export, link, undo_umask(&file, permissions)?)?;
         Ok((entry, self.hold_new(entry.node, file, create.flags)?))
     }
@@ -140,15 +142,17 @@ impl Server {
         folder: NodeId,
         create: &abi::CreateIn,
     ) -> Result<(EntryOut, OpenOut)> {
+        let owner = self.creator(folder);
         // It is judged as a file of any name would be, and again if it is given a name.
-        let folder = self.admit_entry(&Link { folder, name: Name::new(b"#")? })?.folder;
+        let folder = self.admit_entry(&Link { folder, name: Name::new(b"#")? }, Act::Write)?.folder;
         self.make_room()?;
         let file = folder.host.wrap(folder.host.insist(|| sys::unnamed_file(&folder.host.fd))?)?;
         let stat = undo_umask(&file, safe_permissions(create.mode, false))?;
         let node = self.nodes.remember(folder.export, stat)?;
         self.nodes.retire(node);
+        self.set_owner(node, owner)?;
         // The guest's kernel takes one link away from what it is told (`d_tmpfile`).
-        let attr = abi::Attr { nlink: 1, ..self.attr(&stat) };
+        let attr = abi::Attr { nlink: 1, ..self.leased_attr(node)?.0 };
         let entry = EntryOut { node, attr, ..Default::default() };
         Ok((entry, self.hold_new(node, file, create.flags)?))
     }
@@ -176,9 +180,10 @@ impl Server {
     }
 
     pub fn write(&mut self, id: NodeId, write: &abi::IoIn, mut data: Reader<'_>) -> Result<usize> {
-        let file = self.admit_contents(id)?;
         // The host may have appended too, since the guest last heard of the size.
         let appends = write.flags & abi::O_APPEND != 0 && write.io_flags & abi::WRITE_CACHE == 0;
+        let start = if appends { u64::MAX } else { write.offset };
+        let file = self.admit_contents(id, start..start.saturating_add(write.size.into()))?;
         let offset = if appends { file.stat.size } else { write.offset };
         transfer(offset, |offset| match data.remaining() {
             0 => Ok(0),
@@ -186,7 +191,9 @@ impl Server {
         })
     }
 
+    /// The journal comes first, so that what the guest has overwritten lasts as long as its writes.
     pub fn sync(&mut self, id: NodeId) -> Result<()> {
+        self.sync_journal()?;
         if id == ROOT {
             return Ok(());
         }
@@ -198,7 +205,14 @@ impl Server {
     }
 
     pub fn allocate(&mut self, id: NodeId, range: &abi::FallocateIn) -> Result<()> {
-        sys::allocate(self.admit_contents(id)?.fd, range.mode, range.offset, range.length)
+        let lost = match range.mode & !abi::FALLOC_KEEP_SIZE {
+            0 => 0..0,
+            abi::FALLOC_PUNCH_HOLE | abi::FALLOC_ZERO_RANGE => {
+                range.offset..range.offset.saturating_add(range.length)
+            }
+            _ => 0..u64::MAX,
+        };
+        sys::allocate(self.admit_contents(id, lost)?.fd, range.mode, range.offset, range.length)
     }
 
     pub fn seek(&mut self, id: NodeId, seek: &abi::LseekIn) -> Result<u64> {
@@ -211,9 +225,10 @@ impl Server {
     }
 
     pub fn copy(&mut self, id: NodeId, range: &abi::CopyRangeIn) -> Result<usize> {
-        let to = self.admit_contents(range.to_node)?.fd;
-        let from = self.descriptor(id, false)?;
         let length = usize::try_from(range.len).map_or(MAX_COPY, |len| len.min(MAX_COPY));
+        let lost = range.to_offset..range.to_offset.saturating_add(length as u64);
+        let to = self.admit_contents(range.to_node, lost)?.fd;
+        let from = self.descriptor(id, false)?;
         sys::copy_range((from, range.offset), (to, range.to_offset), length)
     }
 }

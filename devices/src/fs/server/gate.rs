@@ -3,6 +3,7 @@
 //! Code that changes a file or a folder gets its descriptor from here and from nowhere else, so a
 //! rule that is added here holds for every request.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use rustix::io::Errno;
@@ -11,13 +12,26 @@ use super::Server;
 use super::resolve::Folder;
 use crate::fs::git::{Spot, View};
 use crate::fs::hidden::Progress;
+use crate::fs::name::Name;
 use crate::fs::nodes::{Link, NodeId, ROOT};
 use crate::fs::pinned::Pinned;
-use crate::fs::stat::{FILE, SET_ID, Stat};
+use crate::fs::stat::{FILE, SET_ID, SYMLINK, Stat};
+use crate::fs::undo::Loss;
 use crate::fs::{Result, sys};
 
 /// Four times what Linux takes in one call. Paths are remembered, so their length must have a bound.
 const MAX_PATH: usize = 16 << 10;
+
+/// What is done to a name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Act {
+    /// It is made, or its file is changed.
+    Write,
+    /// Another file is renamed to it.
+    Replace,
+    /// It is removed, or renamed to another.
+    Remove,
+}
 
 /// A name that the guest may make, replace or remove.
 pub struct Entry {
@@ -56,7 +70,7 @@ impl Entry {
 
 impl Server {
     /// Checks the rules that go by the path alone, and says what git makes of it.
-    fn judge(&mut self, link: &Link) -> Result<(PathBuf, Progress, Spot)> {
+    pub(super) fn judge(&mut self, link: &Link, act: Act) -> Result<(PathBuf, Progress, Spot)> {
         if link.folder == ROOT {
             return Err(Errno::ROFS);
         }
@@ -64,7 +78,7 @@ impl Server {
             (self.nodes.get(link.folder)?.export, self.nodes.path(link.folder)?);
         path.push(link.name.clone());
         let export = self.export(index)?;
-        if !export.is_writable(&path) {
+        if export.read_only || self.harms_a_worktree(export, &path, act) {
             return Err(Errno::ROFS);
         }
         let hiding = self.hiding(index, &path).ok_or(Errno::ACCESS)?;
@@ -81,12 +95,15 @@ impl Server {
     }
 
     /// Admits making, replacing or removing `link`.
-    pub(super) fn admit_entry(&mut self, link: &Link) -> Result<Entry> {
+    pub(super) fn admit_entry(&mut self, link: &Link, act: Act) -> Result<Entry> {
         let folder = if link.folder == ROOT { Err(Errno::ROFS) } else { self.folder(link.folder) }?;
-        let (host_path, hiding, spot) = self.judge(link)?;
+        let (host_path, hiding, spot) = self.judge(link, act)?;
         let view = self.copies.view(&folder.host, &link.name)?;
         self.own_changes.links.push(link.clone());
         let entry = Entry { link: link.clone(), folder, host_path, hiding, spot, view };
+        if let Some(path) = entry.host_path.parent().filter(|_| entry.is_guarded(SYMLINK)) {
+            self.own_changes.guarded_folders.push((entry.folder.host.clone(), path.into()));
+        }
         self.record_entry(&entry).map(|()| entry)
     }
 
@@ -100,16 +117,23 @@ impl Server {
         self.own_changes.nodes.push(id);
         let mut judged = links.iter().any(|link| link.folder == ROOT);
         for link in links.iter().filter(|link| link.folder != ROOT) {
-            match self.judge(link) {
+            match self.judge(link, Act::Write) {
                 Ok((.., spot)) if spot.is_guarded(stat.kind()) => {
-                    return self.admit_entry(link).map(Some);
+                    return self.admit_entry(link, Act::Write).map(Some);
                 }
                 Ok(_) => judged = true,
                 Err(Errno::STALE) => {}
                 Err(error) => return Err(error),
             }
         }
-        if stat.links > 1 && self.guard.is_hard_linked(stat.identity) {
+        // A change to a substitute would be lost. Git itself only ever replaces its index.
+        let is_substitute = |link: &Link| {
+            matches!(link.name.as_bytes(), b"index" | b"locked")
+                && self.substitutes.includes(stat.identity)
+        };
+        if links.iter().any(is_substitute)
+            || stat.links > 1 && self.guard.is_hard_linked(stat.identity)
+        {
             return Err(Errno::PERM);
         }
         // A file may have lost its name for the guest alone, and still be a hook on the host.
@@ -126,40 +150,64 @@ impl Server {
             return Err(Errno::XDEV);
         }
         let file = self.pin(id)?;
-        self.record_file(id, &file, false).map(|()| file)
+        self.record_file(id, &file, None).map(|()| file)
     }
 
-    /// Admits a change to the metadata of `id`.
-    pub(super) fn admit_metadata(&mut self, id: NodeId) -> Result<Pinned> {
+    /// Admits a change of the owner that the guest sees, which leaves the host's file alone.
+    pub(super) fn admit_owner(&mut self, id: NodeId) -> Result<()> {
+        if id == ROOT || self.export_of(id)?.read_only { Err(Errno::ROFS) } else { Ok(()) }
+    }
+
+    /// Admits a change to the metadata of `id`. `is_touch` says that it only sets its times to now.
+    pub(super) fn admit_metadata(&mut self, id: NodeId, is_touch: bool) -> Result<Pinned> {
         if let Some(entry) = self.admit_file(id)? {
             return self.make_own(id, &entry).and_then(|()| self.pin(id));
         }
-        let file = self.pin(id)?;
-        self.record_file(id, &file, false).map(|()| file)
+        let mut file = self.pin(id)?;
+        // Git touches the packs that it relies on, and a local clone has links to its origin's.
+        let is_in_git = |path: Vec<Name>| path.iter().any(|name| name.as_bytes() == b"objects");
+        let is_freshened = is_touch
+            && file.stat.links > 1
+            && file.stat.permissions & 0o222 == 0
+            && self.nodes.path(id).is_ok_and(is_in_git);
+        if is_freshened {
+            return Ok(file);
+        }
+        if self.unshare(id, &file)? {
+            file = self.pin(id)?;
+        }
+        self.record_file(id, &file, Some(&Loss::Nothing)).map(|()| file)
     }
 
-    /// Admits a change to the contents of `id`, and returns it open for writing.
-    pub(super) fn admit_contents(&mut self, id: NodeId) -> Result<Pinned> {
-        self.admit_writer(id, true)
+    /// Admits overwriting `bytes` of `id`, and returns it open for writing.
+    pub(super) fn admit_contents(&mut self, id: NodeId, bytes: Range<u64>) -> Result<Pinned> {
+        self.admit_writer(id, Some(bytes))
     }
 
-    /// Admits opening `id` for writing, and changing its contents if `writes`.
-    pub(super) fn admit_writer(&mut self, id: NodeId, writes: bool) -> Result<Pinned> {
+    /// Admits opening `id` for writing, and overwriting `bytes` if there are any.
+    pub(super) fn admit_writer(&mut self, id: NodeId, bytes: Option<Range<u64>>) -> Result<Pinned> {
         let guarded = self.admit_file(id)?;
         if let Some(entry) = &guarded {
             self.make_own(id, entry)?;
             self.own_changes.copies.push(entry.link.clone());
         }
-        let fd = self.descriptor(id, true)?;
-        let file = self.export_of(id)?.root.wrap(fd)?;
+        let mut file = self.open_for_writing(id)?;
         let is_privileged = file.stat.kind() == FILE && file.stat.permissions & SET_ID != 0;
-        if guarded.is_none() && (writes || is_privileged) {
-            self.record_file(id, &file, writes)?;
+        if guarded.is_none() && (bytes.is_some() || is_privileged) {
+            if self.unshare(id, &file)? {
+                file = self.open_for_writing(id)?;
+            }
+            self.record_file(id, &file, Some(&bytes.map_or(Loss::Nothing, Loss::Bytes)))?;
         }
         // The host's kernel would leave these bits on if the host's user is root.
         if is_privileged {
             sys::set_permissions(&file.fd, file.stat.permissions & !SET_ID)?;
         }
         Ok(file)
+    }
+
+    fn open_for_writing(&mut self, id: NodeId) -> Result<Pinned> {
+        let fd = self.descriptor(id, true)?;
+        self.export_of(id)?.root.wrap(fd)
     }
 }

@@ -3,13 +3,13 @@
 use rustix::io::Errno;
 
 use super::Server;
-use super::gate::Entry;
-use crate::fs::Result;
+use super::gate::{Act, Entry};
 use crate::fs::git::{Repository, View, Zone, harmless};
 use crate::fs::name::Name;
 use crate::fs::nodes::{Link, NodeId};
 use crate::fs::pinned::Pinned;
 use crate::fs::stat::{FILE, SYMLINK};
+use crate::fs::{Export, Result};
 
 /// Bounds the recursion through folders that the guest has removed for itself alone.
 const MAX_LEFTOVER_DEPTH: usize = 64;
@@ -49,7 +49,9 @@ impl Server {
 
     /// Gives the guest a copy of the file `id` to change, unless it has one.
     pub(super) fn make_own(&mut self, id: NodeId, entry: &Entry) -> Result<()> {
-        let file = entry.pin().map_err(|_| Errno::STALE)?;
+        let name = &entry.link.name;
+        let file = self.holder(&entry.folder, name).and_then(|holder| holder.pin(name));
+        let file = file.map_err(|_| Errno::STALE)?;
         if file.stat.identity != self.nodes.get(id)?.stat.identity {
             return Err(Errno::STALE);
         }
@@ -128,15 +130,16 @@ impl Server {
 
     /// Passes on to the host what is harmless in the guest's copy at `link`.
     pub(super) fn publish(&mut self, link: &Link) -> Result<()> {
-        let entry = self.admit_entry(link)?;
+        let entry = self.admit_entry(link, Act::Write)?;
         if !harmless::may_reach_host(&entry.spot) {
             return Ok(());
         }
         self.record_loss(&entry, FILE)?;
         let lock = Name::new(&[link.name.as_bytes(), b".lock"].concat())?;
-        let export = self.export(entry.folder.export)?.host_folder();
+        let writable = self.exports.iter().filter(|export| !export.read_only);
+        let tops: Vec<_> = writable.map(Export::host_folder).collect();
         self.copies.publish(&entry.folder.host, [&link.name, &lock], |host, guest| {
-            harmless::update(&self.guard, export, &entry.host_path, host, guest)
+            harmless::update(&self.guard, &tops, &entry.host_path, host, guest)
         })?;
         self.own_changes.links.push(Link { folder: link.folder, name: lock });
         self.guard.expire();

@@ -12,7 +12,7 @@ use super::Server;
 use crate::fs::nodes::{Link, NodeId, ROOT};
 use crate::fs::stat::Stat;
 use crate::fs::sys::{WatchId, Watcher};
-use crate::fs::{Export, Result, abi};
+use crate::fs::{Export, Owner, Result, abi};
 
 /// In seconds.
 pub const FOR_GOOD: u64 = 365 * 24 * 60 * 60;
@@ -102,7 +102,8 @@ impl Server {
             self.nodes.get_mut(id)?.stat = stat;
         }
         let lease = if self.is_watched(id) { FOR_GOOD } else { 0 };
-        Ok((self.attr(&self.nodes.get(id)?.stat), lease))
+        let Owner { uid, gid } = self.owner_of(id);
+        Ok((abi::Attr { uid, gid, ..self.attr(&self.nodes.get(id)?.stat) }, lease))
     }
 
     /// Starts a watch on `id` if it needs one, and then says how the file is.

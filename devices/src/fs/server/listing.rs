@@ -54,19 +54,28 @@ fn in_order(names: Vec<Name>) -> Listing {
     listing.into()
 }
 
-struct Reply {
-    bytes: Vec<u8>,
+pub(super) struct Reply {
+    pub bytes: Vec<u8>,
     room: usize,
     plus: bool,
 }
 
 impl Reply {
-    fn fits(&self, name: &[u8]) -> bool {
+    pub fn new(room: usize, plus: bool) -> Self {
+        Self { bytes: Vec::new(), room: room.min(MAX_REPLY), plus }
+    }
+
+    /// No more entries than this fit.
+    pub fn capacity(&self) -> usize {
+        self.room / size_of::<Dirent>()
+    }
+
+    pub fn fits(&self, name: &[u8]) -> bool {
         let entry = if self.plus { size_of::<EntryOut>() } else { 0 };
         self.bytes.len() + entry + size_of::<Dirent>() + name.len().next_multiple_of(8) <= self.room
     }
 
-    fn push(&mut self, position: u64, name: &[u8], entry: &EntryOut) {
+    pub fn push(&mut self, position: u64, name: &[u8], entry: &EntryOut) {
         if self.plus {
             self.bytes.extend(entry.as_bytes());
         }
@@ -84,7 +93,10 @@ impl Server {
     fn candidates(&self, folder: &Folder) -> Result<Vec<Name>> {
         let mut names = folder.host.names()?;
         names.extend(self.copies.names(&folder.host)?);
-        names.extend(self.export(folder.export)?.mount_points_in(&folder.path).cloned());
+        names.extend(self.mount_points.names_in(folder.export, &folder.path).cloned());
+        if self.needs_lock(folder.export, &folder.path) {
+            names.push(Name::new(b"locked")?);
+        }
         Ok(names)
     }
 
@@ -102,7 +114,10 @@ impl Server {
             (None, Some(folder)) => in_order(self.candidates(folder)?),
             (None, None) => in_order(self.exports.iter().map(|e| e.name.clone()).collect()),
         };
-        let mut reply = Reply { bytes: Vec::new(), room: room.min(MAX_REPLY), plus };
+        let mut reply = Reply::new(room, plus);
+        if let (0, Ok(node)) = (after, self.nodes.get(id)) {
+            self.interests.note_listing(id, node.stat.modified);
+        }
 
         let parent = self.nodes.get(id).ok().and_then(|node| node.links().last());
         let dots = [(1, &b"."[..], id), (2, b"..", parent.map_or(ROOT, |link| link.folder))];

@@ -1,18 +1,26 @@
 //! The FUSE server: what each request does, whichever way it came.
 
 mod attributes;
+mod backlog;
 mod entries;
 mod files;
 mod gate;
 mod guarded;
+mod hiding;
 mod leases;
+mod links;
 mod listing;
+mod mount_points;
 mod observe;
+mod owners;
 mod persist;
 mod record;
+mod refresh;
 mod replay;
 mod resolve;
 mod retries;
+mod substitutes;
+mod worktrees;
 
 use std::io;
 use std::path::Path;
@@ -20,11 +28,17 @@ use std::path::Path;
 use rustix::io::Errno;
 
 pub use self::entries::New;
+pub use self::hiding::Hider;
 use self::leases::Watches;
+use self::links::LinkCache;
 use self::listing::Listings;
+use self::mount_points::MountPoints;
 use self::observe::OwnChanges;
+use self::owners::Owners;
+use self::refresh::Interests;
 use self::replay::Replay;
 use self::retries::Retries;
+use self::substitutes::Substitutes;
 use super::abi::{self, feature};
 use super::descriptors::Descriptors;
 use super::git::{Copies, Guard};
@@ -53,6 +67,9 @@ const FEATURES: u32 = feature::ASYNC_READ
 pub struct Server {
     exports: Vec<Export>,
     owner: Owner,
+    owners: Owners,
+    /// Who makes the current request.
+    pub caller: Owner,
     /// The host device whose inode numbers the guest sees unchanged.
     home_device: u64,
     nodes: Nodes,
@@ -61,13 +78,20 @@ pub struct Server {
     hidden: Hidden,
     /// For each export.
     hiding_at_top: Vec<Progress>,
+    /// Beside the server's own folders.
+    has_hidden_paths: bool,
+    pub hider: Hider,
+    mount_points: MountPoints,
     pub(super) guard: Guard,
     copies: Copies,
+    substitutes: Substitutes,
+    link_cache: LinkCache,
     recorder: Option<Recorder>,
     /// The current request changes the contents of a file.
     is_writing: bool,
     pub watches: Watches,
     pub replay: Replay,
+    pub interests: Interests,
     own_changes: OwnChanges,
     pub retries: Retries,
     /// How many requests have come, for benchmarks to read.
@@ -87,6 +111,14 @@ impl Server {
         let writable = exports.iter().filter(|export| !export.read_only);
         let mut server = Self {
             owner,
+            owners: Owners::default(),
+            caller: owner,
+            hider: Hider::default(),
+            has_hidden_paths: exports.iter().any(|export| !export.hidden.is_empty()),
+            mount_points: MountPoints::of(&exports),
+            substitutes: Substitutes::default(),
+            link_cache: LinkCache::default(),
+            interests: Interests::default(),
             home_device: home.map_or(0, |export| export.root.stat.identity.device),
             nodes: Nodes::after(ROOT),
             descriptors: Descriptors::new(),
@@ -109,12 +141,6 @@ impl Server {
         Ok(server)
     }
 
-    fn hide(&mut self, patterns: Vec<Pattern>) {
-        self.hidden.extend(patterns);
-        self.hiding_at_top =
-            self.exports.iter().map(|export| self.hidden.start(&export.path)).collect();
-    }
-
     /// The server trusts that folder, so it is hidden in case it lies in an export.
     pub fn keep_copies_in(&mut self, folder: &Path) -> io::Result<()> {
         let (parent, name) =
@@ -124,6 +150,8 @@ impl Server {
         })?;
         self.hide(vec![Pattern::exact(&folder)]);
         self.copies = Copies::kept_in(&folder);
+        self.substitutes = Substitutes::kept_in(&folder);
+        self.owners = Owners::kept_in(&folder);
         Ok(())
     }
 
@@ -154,6 +182,8 @@ impl Server {
         self.listings = Listings::default();
         self.watches.clear();
         self.replay.reset();
+        self.interests = Interests::default();
+        self.mount_points = MountPoints::of(&self.exports);
         self.retries = Retries::default();
     }
 
@@ -169,6 +199,9 @@ impl Server {
                 tracing::debug!("cannot update the host's {:?}: {error}", link.name);
             }
         }
+        for (folder, path) in std::mem::take(&mut self.own_changes.guarded_folders) {
+            self.copies.label_folder(&folder, &path);
+        }
         if let Some(recorder) = &mut self.recorder {
             recorder.finish(std::mem::take(&mut self.is_writing));
         }
@@ -180,6 +213,8 @@ impl Server {
         while let Some(id) = self.nodes.pop_dropped() {
             self.descriptors.close(id);
             self.watches.remove(id);
+            self.interests.forget(id);
+            self.owners.forget(id);
         }
     }
 

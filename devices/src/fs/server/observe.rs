@@ -4,11 +4,13 @@
 //! already has them, so that only a difference is replayed.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use super::Server;
-use super::replay::Change;
+use super::backlog::Change;
 use crate::fs::nodes::{Link, NodeId, ROOT};
+use crate::fs::pinned::Pinned;
 use crate::fs::stat::{Stat, Time};
 use crate::fs::sys::{Event, EventKind};
 
@@ -16,6 +18,8 @@ use crate::fs::sys::{Event, EventKind};
 const RENAME_PATIENCE: Duration = Duration::from_millis(20);
 /// How far a file's times may lag behind the clock, on the coarsest filesystem.
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
+/// With more changes waiting than this, a file that is saved by a rename is replayed as written.
+const BUSY: usize = 64;
 
 /// What the last request changed.
 #[derive(Default)]
@@ -25,6 +29,8 @@ pub struct OwnChanges {
     pub closed: Option<NodeId>,
     /// Guarded files, whose harmless part is yet to be passed on.
     pub copies: Vec<Link>,
+    /// Folders in which the guest may now have copies of its own, with their paths.
+    pub guarded_folders: Vec<(Pinned, PathBuf)>,
 }
 
 /// How the host's entry compares with the table's.
@@ -140,14 +146,19 @@ impl Server {
             EventKind::Written | EventKind::Closed if !is_folder => {
                 self.replay.push(Change::Written(link));
             }
-            EventKind::Created => self.arrived(link, is_folder),
+            EventKind::Created => self.arrived(link, is_folder, true),
             EventKind::MovedTo(_) => {
-                self.arrived(link.clone(), is_folder);
+                self.arrived(link.clone(), is_folder, false);
                 self.replay.push(Change::to_file(link, !is_folder));
             }
             EventKind::Removed | EventKind::MovedFrom(_) => {
-                let was = self.review(&link).gone;
-                self.departed(link, is_folder, was);
+                let Review { now, gone, .. } = self.review(&link);
+                if now.is_none() {
+                    self.disown(&link);
+                }
+                if gone.is_some() || !self.cancel_creation(&link) {
+                    self.departed(link, is_folder, gone);
+                }
             }
             _ => self.replay.push(Change::Touched(link)),
         }
@@ -161,17 +172,37 @@ impl Server {
         let (was, replaced) = (self.review(&from).gone, self.review(&to).gone);
         replaced.into_iter().for_each(|id| self.write_off(id));
         self.guard.expire();
+        self.move_owners(&from, &to, false);
+        let may_merge = !is_folder && was.is_none() && self.replay.backlog.len() > BUSY;
+        if may_merge && self.cancel_creation(&from) {
+            replaced.into_iter().for_each(|id| self.displaced(to.clone(), id));
+            self.replay.push(Change::Created { link: to.clone(), is_folder });
+            return self.replay.push(Change::Written(to));
+        }
         self.replay.push(Change::Moved { from, to, is_folder, was, replaced });
     }
 
-    fn arrived(&mut self, link: Link, is_folder: bool) {
+    /// A file that has come and gone unseen leaves only its folder's time to catch up with.
+    fn cancel_creation(&mut self, link: &Link) -> bool {
+        let folder = self.nodes.get(link.folder).ok().and_then(|node| node.last_known_link());
+        let Some(folder) = folder.cloned() else { return false };
+        let is_cancelled = self.replay.backlog.cancel_creation(link);
+        if is_cancelled {
+            self.replay.push(Change::Refreshed { link: folder, names: Vec::new() });
+        }
+        is_cancelled
+    }
+
+    /// `was_free` says that nothing had that name just before.
+    fn arrived(&mut self, link: Link, is_folder: bool, was_free: bool) {
         if let Some(id) = self.review(&link).gone {
             self.displaced(link.clone(), id);
         }
         // The count of links has changed under the file's other names.
         let node = self.nodes.child(&link).and_then(|id| self.nodes.get(id).ok());
         let other = node.and_then(|node| node.links().iter().find(|l| **l != link).cloned());
-        self.replay.push(Change::Created { link, is_folder });
+        let is_cancellable = was_free && node.is_none();
+        self.replay.push_creation(Change::Created { link, is_folder }, is_cancellable);
         other.into_iter().for_each(|other| self.replay.push(Change::Touched(other)));
     }
 

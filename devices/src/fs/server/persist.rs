@@ -12,15 +12,17 @@ use serde::{Deserialize, Serialize};
 
 use super::Server;
 use super::attributes::safe_permissions;
-use super::replay::Backlog;
+use super::observe::just_before_now;
+use super::replay::SavedReplay;
 use crate::fs::descriptors::Held;
 use crate::fs::name::Name;
 use crate::fs::nodes::{Node, NodeId, Nodes, ROOT};
-use crate::fs::stat::Identity;
+use crate::fs::stat::{Identity, Time};
 use crate::fs::sys;
 use crate::{Kind, SavedState, StateError};
 
-const VERSION: u32 = 2;
+/// Version 2 is the `State` alone. Version 3 adds the mount points, each with its export's name.
+const VERSION: u32 = 3;
 /// The saved state is built in memory, and the guest chooses how large its files are.
 const MAX_UNLINKED_BYTES: u64 = 1 << 30;
 
@@ -30,7 +32,7 @@ struct State {
     last: NodeId,
     nodes: Vec<(NodeId, Node)>,
     unlinked: Vec<(NodeId, Contents)>,
-    backlog: Backlog,
+    replay: SavedReplay,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -75,7 +77,7 @@ impl Server {
     pub fn save(&mut self) -> Result<SavedState, StateError> {
         self.catch_up();
         let mut state = State {
-            backlog: self.replay.backlog.clone(),
+            replay: self.replay.save(),
             exports: self.export_identities(),
             last: self.nodes.last(),
             nodes: self.nodes.iter().map(|(id, node)| (id, node.clone())).collect(),
@@ -89,7 +91,11 @@ impl Server {
                 state.unlinked.push((*id, Contents::read(&held.file, &mut budget)?));
             }
         }
-        SavedState::encode(Kind::Fs, VERSION, &state)
+        let named = |(export, path): &(usize, Vec<Name>)| {
+            Some((self.exports.get(*export)?.name.clone(), path.clone()))
+        };
+        let mount_points: Vec<_> = self.mount_points.0.iter().filter_map(named).collect();
+        SavedState::encode(Kind::Fs, VERSION, &(state, Some(mount_points)))
     }
 
     fn export_identities(&self) -> Vec<(Name, Identity)> {
@@ -99,10 +105,20 @@ impl Server {
     /// Exports are matched by name. The files of one that is gone are stale, and those of one that
     /// is now another folder, such as a copy, are taken to be the files at the same paths there.
     pub fn restore(&mut self, saved: &SavedState) -> Result<(), StateError> {
-        let state: State = saved.decode(Kind::Fs, VERSION)?;
+        let (state, mount_points): (State, Option<Vec<(Name, Vec<_>)>>) = match saved.version() {
+            2 => (saved.decode(Kind::Fs, 2)?, None),
+            _ => saved.decode(Kind::Fs, VERSION)?,
+        };
         let exports = self.export_identities();
         self.reset();
         self.nodes = Nodes::after(state.last);
+        self.interests.restored = state.last;
+        // A template has mounted nothing yet.
+        if let Some(points) = mount_points.filter(|_| !state.nodes.is_empty()) {
+            let index = |name| exports.iter().position(|(other, _)| *other == name);
+            let points = points.into_iter().filter_map(|(name, path)| Some((index(name)?, path)));
+            self.mount_points.0 = points.collect();
+        }
         let mut moved = Vec::new();
         let mut seen = HashSet::from([0, ROOT]);
         for (id, mut node) in state.nodes {
@@ -115,18 +131,24 @@ impl Server {
             node.export = index;
             self.nodes.insert(id, node);
         }
+        let has_moved = !moved.is_empty();
         for id in moved {
             // A file that the new folder lacks stays stale.
             let _ = self.adopt(id);
         }
         state.unlinked.iter().try_for_each(|(id, contents)| self.revive(*id, contents))?;
         // Nothing watched the host in between.
-        self.replay.backlog = state.backlog;
+        self.replay.restore(state.replay);
         if self.nodes.iter().next().is_none() {
-            self.replay.skip_the_past();
-        } else {
-            self.replay.lose_track();
+            // A guest that knew no file, as a template's, has missed nothing.
+            self.replay.assume_known_until(just_before_now());
+            return Ok(());
         }
+        if has_moved {
+            // Another folder's files are news however old they are.
+            self.replay.assume_known_until(Time::default());
+        }
+        self.replay.lose_track();
         Ok(())
     }
 

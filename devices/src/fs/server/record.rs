@@ -9,7 +9,7 @@ use super::gate::Entry;
 use crate::fs::hidden::Pattern;
 use crate::fs::nodes::{NodeId, ROOT};
 use crate::fs::pinned::Pinned;
-use crate::fs::undo::{Place, Recorder};
+use crate::fs::undo::{Loss, Place, Recorder};
 use crate::fs::{Result, errno};
 use crate::journal::Journal;
 
@@ -53,51 +53,103 @@ impl Server {
         self.record(entry.folder.export, |recorder| recorder.touch(entry.place()))
     }
 
+    pub fn sync_journal(&mut self) -> Result<()> {
+        self.recorder.as_mut().map_or(Ok(()), Recorder::sync).map_err(errno)
+    }
+
+    /// If the file at `place`, which was touched, has other names, the journal hears of those too,
+    /// so that a rollback can link them again.
+    fn record_other_names(&mut self, export: usize, place: &Place) -> Result<()> {
+        if self.recorder.as_ref().is_some_and(|recorder| recorder.is_old(place))
+            && let Some(stat) = place.stat()?.filter(|stat| stat.links > 1)
+        {
+            let names = self.names_of(export, &stat)?;
+            self.record(export, |recorder| {
+                names.into_iter().try_for_each(|it| recorder.touch(it))
+            })?;
+        }
+        Ok(())
+    }
+
     /// The file at `entry` is about to be removed or replaced, or may be if it is guarded.
     pub(super) fn record_loss(&mut self, entry: &Entry, kind: u32) -> Result<()> {
         let node = self.nodes.child(&entry.link).and_then(|id| self.nodes.get(id).ok());
-        let is_going = !entry.is_guarded(kind) && node.is_some_and(|node| node.opens == 0);
-        self.record(entry.folder.export, |recorder| recorder.keep(&entry.place(), is_going))
+        let is_closed = !entry.is_guarded(kind) && node.is_some_and(|node| node.opens == 0);
+        let (export, place) = (entry.folder.export, entry.place());
+        self.record_other_names(export, &place)?;
+        self.record(export, |recorder| recorder.keep(&place, &Loss::Name { is_closed }))
+    }
+
+    /// The server is about to write the file at `entry` anew.
+    pub(super) fn record_overwrite(&mut self, entry: &Entry) -> Result<()> {
+        self.record(entry.folder.export, |recorder| recorder.keep(&entry.place(), &Loss::ALL_BYTES))
+    }
+
+    /// The files at `places` are about to be replaced by the server.
+    pub(super) fn record_replacement(&mut self, export: usize, places: &[Place]) -> Result<()> {
+        self.record(export, |recorder| {
+            places.iter().try_for_each(|place| recorder.touch(place.clone()))?;
+            places.iter().try_for_each(|it| recorder.keep(it, &Loss::Name { is_closed: false }))
+        })
     }
 
     /// All that is left in the folder at `entry` is about to be removed.
     pub(super) fn record_clearance(&mut self, entry: &Entry) -> Result<()> {
-        self.record(entry.folder.export, |recorder| {
-            let top = entry.place();
-            top.descendants(MAX_TREE)?.iter().map(|way| top.join(way)).try_for_each(|place| {
-                recorder.touch(place.clone()).and_then(|()| recorder.keep(&place, false))
-            })
-        })
-    }
-
-    /// Whatever is below `from` is about to be below `to`.
-    pub(super) fn record_move(&mut self, from: &Entry, to: &Entry) -> Result<()> {
-        self.record(from.folder.export, |recorder| {
-            let (from, to) = (from.place(), to.place());
-            from.descendants(MAX_TREE)?.iter().try_for_each(|way| {
-                recorder.touch(from.join(way)).and_then(|()| recorder.touch(to.join(way)))
-            })
-        })
-    }
-
-    /// The metadata of `file`, whose node is `id`, is about to change, and perhaps its contents.
-    pub(super) fn record_file(&mut self, id: NodeId, file: &Pinned, contents: bool) -> Result<()> {
+        let top = entry.place();
         if self.recorder.is_none() {
             return Ok(());
         }
-        let export = self.export_of(id)?;
-        let paths = self.nodes.get(id)?.links().iter().filter_map(|link| match link.folder {
+        let places: Vec<_> = top.descendants(MAX_TREE)?.iter().map(|way| top.join(way)).collect();
+        self.record_replacement(entry.folder.export, &places)
+    }
+
+    /// What is at `from`, and below it, is about to be at `to`.
+    pub(super) fn record_move(&mut self, from: &Entry, to: &Entry) -> Result<()> {
+        let export = from.folder.export;
+        if self.recorder.is_none() || !self.export(export)?.is_recorded {
+            return Ok(());
+        }
+        let (from, to) = (from.place(), to.place());
+        for way in from.descendants(MAX_TREE)?.iter().chain([&Vec::new()]) {
+            let source = from.join(way);
+            self.record(export, |recorder| {
+                recorder.touch(source.clone()).and_then(|()| recorder.touch(to.join(way)))
+            })?;
+            self.record_other_names(export, &source)?;
+            self.record(export, |recorder| recorder.keep(&source, &Loss::Nothing))?;
+        }
+        Ok(())
+    }
+
+    /// `file`, whose node is `id`, is about to suffer `loss`, or else to get another name.
+    pub(super) fn record_file(
+        &mut self,
+        id: NodeId,
+        file: &Pinned,
+        loss: Option<&Loss>,
+    ) -> Result<()> {
+        let node = self.nodes.get(id)?;
+        let index = node.export;
+        let export = self.export(index)?;
+        if self.recorder.is_none() || !export.is_recorded {
+            return Ok(());
+        }
+        let paths = node.links().iter().filter_map(|link| match link.folder {
             ROOT => Some(export.path.clone()),
             folder => {
                 Some(export.host_path(&self.nodes.path(folder).ok()?).join(link.name.as_os_str()))
             }
         });
-        let places: Vec<_> =
-            paths.map(|path| Place { path, base: file.clone(), names: Vec::new() }).collect();
-        self.is_writing = contents;
-        self.record(self.nodes.get(id)?.export, |recorder| {
+        let mut paths: Vec<_> = paths.collect();
+        if loss.is_some() && file.stat.is_file() && file.stat.links as usize > paths.len() {
+            paths = self.names_of(index, &file.stat)?.into_iter().map(|it| it.path).collect();
+        }
+        let place = |path| Place { path, base: file.clone(), names: Vec::new() };
+        let places: Vec<_> = paths.into_iter().map(place).collect();
+        self.is_writing = matches!(loss, Some(Loss::Bytes(_)));
+        self.record(index, |recorder| {
             places.iter().try_for_each(|place| recorder.touch(place.clone()))?;
-            places.first().filter(|_| contents).map_or(Ok(()), |place| recorder.keep(place, false))
+            places.first().zip(loss).map_or(Ok(()), |(place, loss)| recorder.keep(place, loss))
         })
     }
 }

@@ -8,12 +8,11 @@
 //! Nothing that is pretended is leased, so everyone else hears only the truth. The other half,
 //! with the format of a change, is `clawk_guest::replay`.
 
-use std::collections::{HashSet, VecDeque};
-
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::Server;
+use super::backlog::{Backlog, Change, Pending, Turn};
 use super::observe::just_before_now;
 use crate::fs::abi::{Attr, AttrOut, EntryOut, OpenOut};
 use crate::fs::nodes::{Link, NodeId};
@@ -23,49 +22,12 @@ use crate::fs::{Result, name};
 /// Past this many, changes are dropped, and found again by a scan when the guest next asks.
 const MAX_PENDING: usize = 1 << 18;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Change {
-    Created { link: Link, is_folder: bool },
-    Removed { link: Link, is_folder: bool, was: Option<NodeId> },
-    Moved { from: Link, to: Link, is_folder: bool, was: Option<NodeId>, replaced: Option<NodeId> },
-    Written(Link),
-    Touched(Link),
-}
-
-impl Change {
-    pub fn to_file(link: Link, has_contents: bool) -> Self {
-        if has_contents { Self::Written(link) } else { Self::Touched(link) }
-    }
-
-    /// Its letter on the wire, and the entries that it is about.
-    fn outline(&self) -> (u8, Vec<&Link>) {
-        match self {
-            Self::Created { link, is_folder } => (if *is_folder { b'C' } else { b'c' }, vec![link]),
-            Self::Removed { link, is_folder, .. } => {
-                (if *is_folder { b'R' } else { b'r' }, vec![link])
-            }
-            Self::Moved { from, to, .. } => (b'm', vec![from, to]),
-            Self::Written(link) => (b'w', vec![link]),
-            Self::Touched(link) => (b't', vec![link]),
-        }
-    }
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Pending {
-    change: Change,
-    /// It has reached the server, or has had its second try.
-    is_last_try: bool,
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Backlog {
-    /// A guest that has never asked gets no leases, and so needs no changes.
+/// What a snapshot holds of a [`Replay`].
+#[derive(Serialize, Deserialize)]
+pub struct SavedReplay {
     active: bool,
-    pending: VecDeque<Pending>,
-    /// The change that is being replayed, and the thread in the guest that is at it.
+    pending: Vec<Pending>,
     current: Option<(u32, Pending)>,
-    /// Every change before this time is pending or done.
     complete_until: Time,
     lost_track: bool,
     impostors: u64,
@@ -73,9 +35,17 @@ pub struct Backlog {
 
 #[derive(Default)]
 pub struct Replay {
-    pub backlog: Backlog,
-    /// The writes and touches that are pending, which need not be queued twice.
-    queued: HashSet<(u8, Link)>,
+    /// A guest that has never asked gets no leases, and so needs no changes.
+    active: bool,
+    pub(super) backlog: Backlog,
+    /// The change that is being replayed, and the thread in the guest that is at it.
+    current: Option<(u32, Pending)>,
+    /// The changes before this one were waiting when the guest last asked.
+    pub(super) horizon: Turn,
+    /// Every change before this time is pending or done.
+    complete_until: Time,
+    lost_track: bool,
+    impostors: u64,
     pub bell: Option<Box<dyn Fn() + Send>>,
     rung: bool,
     scanning: bool,
@@ -85,82 +55,94 @@ pub struct Replay {
 
 impl Replay {
     pub fn is_active(&self) -> bool {
-        self.backlog.active
+        self.active
     }
 
     pub fn reset(&mut self) {
         *self = Self { bell: self.bell.take(), ..Self::default() };
     }
 
-    pub fn push(&mut self, change: Change) {
-        if self.backlog.pending.len() >= MAX_PENDING && !self.scanning {
-            return self.lose_track();
+    pub(super) fn save(&self) -> SavedReplay {
+        SavedReplay {
+            active: self.active,
+            pending: self.backlog.iter().map(|(_, pending)| pending.clone()).collect(),
+            current: self.current.clone(),
+            complete_until: self.complete_until,
+            lost_track: self.lost_track,
+            impostors: self.impostors,
         }
-        match change.outline() {
-            (letter @ (b'w' | b't'), links) => {
-                if !links.into_iter().all(|link| self.queued.insert((letter, link.clone()))) {
-                    return;
-                }
-            }
-            // From here on, the name means another file.
-            (_, links) => links.into_iter().for_each(|link| self.unqueue(link)),
-        }
-        self.backlog.pending.push_back(Pending { change, is_last_try: false });
     }
 
-    fn unqueue(&mut self, link: &Link) {
-        [b'w', b't'].into_iter().for_each(|letter| _ = self.queued.remove(&(letter, link.clone())));
+    pub(super) fn restore(&mut self, saved: SavedReplay) {
+        saved.pending.into_iter().for_each(|pending| self.backlog.push_pending(pending));
+        self.active = saved.active;
+        self.current = saved.current;
+        self.complete_until = saved.complete_until;
+        self.lost_track = saved.lost_track;
+        self.impostors = saved.impostors;
+    }
+
+    pub(super) fn push(&mut self, change: Change) {
+        self.push_creation(change, false);
+    }
+
+    pub(super) fn push_creation(&mut self, change: Change, is_cancellable: bool) {
+        if self.backlog.len() >= MAX_PENDING && !self.scanning {
+            self.lose_track();
+        } else if is_cancellable {
+            self.backlog.push_cancellable(change);
+        } else {
+            self.backlog.push(change);
+        }
     }
 
     pub fn lose_track(&mut self) {
-        self.backlog.lost_track = self.backlog.active;
+        self.lost_track = self.active;
     }
 
-    /// A guest that knew no file, as a template's, has missed nothing.
-    pub fn skip_the_past(&mut self) {
-        self.backlog.complete_until = just_before_now();
+    /// Has the next scan replay only what has changed after `time`.
+    pub fn assume_known_until(&mut self, time: Time) {
+        self.complete_until = time;
     }
 
     pub fn complete_until(&mut self, time: Time) {
-        if !self.backlog.lost_track {
-            self.backlog.complete_until = time;
+        if !self.lost_track {
+            self.complete_until = time;
         }
     }
 
     /// Asks the guest to come for its changes, once. It then goes on until there are none.
     pub fn ring(&mut self) {
-        if (self.backlog.lost_track || !self.backlog.pending.is_empty())
-            && !std::mem::replace(&mut self.rung, true)
-        {
+        if (self.lost_track || self.backlog.len() > 0) && !std::mem::replace(&mut self.rung, true) {
             self.bell.iter().for_each(|bell| bell());
         }
     }
 
     /// Whether the guest's thread `pid` is replaying a change.
     pub fn is_player(&self, pid: u32) -> bool {
-        self.backlog.current.as_ref().is_some_and(|(player, _)| *player == pid)
+        self.current.as_ref().is_some_and(|(player, _)| *player == pid)
     }
 
-    fn current(&self) -> Option<Change> {
-        self.backlog.current.as_ref().map(|(_, pending)| pending.change.clone())
+    pub(super) fn current(&self) -> Option<&Change> {
+        self.current.as_ref().map(|(_, pending)| &pending.change)
     }
 
     fn arrived(&mut self) {
-        self.backlog.current.iter_mut().for_each(|(_, pending)| pending.is_last_try = true);
+        self.current.iter_mut().for_each(|(_, pending)| pending.is_last_try = true);
     }
 
     /// Whether the guest has yet to finish replaying a write to the file at `link`.
     pub fn owes_write(&self, link: &Link) -> bool {
-        self.queued.contains(&(b'w', link.clone()))
-            || matches!(self.current(), Some(Change::Written(current)) if current == *link)
+        self.backlog.has_write(link)
+            || matches!(self.current(), Some(Change::Written(current)) if current == link)
     }
 
     /// Ends the current change. If it never reached the server, its path may lead through a rename
     /// that the guest has yet to hear of, so it gets one more try after the others.
     pub fn pause(&mut self) {
         self.is_mid_round = false;
-        if let Some((_, Pending { change, is_last_try: false })) = self.backlog.current.take() {
-            self.backlog.pending.push_back(Pending { change, is_last_try: true });
+        if let Some((_, Pending { change, is_last_try: false })) = self.current.take() {
+            self.backlog.push_pending(Pending { change, is_last_try: true });
         }
     }
 }
@@ -178,39 +160,37 @@ impl Server {
             watcher.flush();
         }
         self.replay.pause();
-        self.replay.backlog.active = true;
+        self.replay.active = true;
         // The guest asks before each command, which must see all that the host has done so far.
         self.replay.rung = true;
+        self.hide_more();
         self.catch_up();
         self.guard.expire();
-        let backlog = &mut self.replay.backlog;
-        if backlog.pending.len() < MAX_PENDING && std::mem::take(&mut backlog.lost_track) {
-            let since = std::mem::replace(&mut backlog.complete_until, just_before_now());
+        let replay = &mut self.replay;
+        if replay.backlog.len() < MAX_PENDING && std::mem::take(&mut replay.lost_track) {
+            let since = std::mem::replace(&mut replay.complete_until, just_before_now());
             self.replay.scanning = true;
             self.rescan(since);
             self.replay.scanning = false;
         }
-        while let Some(pending) = self.replay.backlog.pending.pop_front() {
-            let (letter, links) = pending.change.outline();
-            links.iter().for_each(|link| self.replay.unqueue(link));
-            let path = |link: &&Link| self.nodes.last_known_path(link).map(|p| name::join(&p));
+        self.replay.horizon = self.replay.backlog.next_turn();
+        while let Some((turn, pending)) = self.replay.backlog.pop() {
+            let path = |link| self.nodes.last_known_path(link).map(|path| name::join(&path));
             // The guest has nothing cached in a folder that it has forgotten.
-            let paths: Vec<_> = links.iter().map(path).collect();
+            let paths: Vec<_> = pending.change.links().into_iter().map(path).collect();
             if let Some(paths) = paths.iter().cloned().collect::<Option<Vec<_>>>() {
-                let waiting = u32::try_from(self.replay.backlog.pending.len()).unwrap_or(u32::MAX);
-                self.replay.backlog.current = Some((pid, pending));
+                let waiting = u32::try_from(self.replay.backlog.len()).unwrap_or(u32::MAX);
+                let letter = pending.change.letter();
+                self.replay.current = Some((pid, pending));
                 self.replay.is_mid_round = true;
                 return [&waiting.to_le_bytes()[..], &[letter], &paths.join(&0)].concat();
             }
             if let Change::Moved { from, to, is_folder, .. } = pending.change {
-                let half = match paths.first() {
+                let change = match paths.first() {
                     Some(Some(_)) => Change::Removed { link: from, is_folder, was: None },
                     _ => Change::Created { link: to, is_folder },
                 };
-                self.replay
-                    .backlog
-                    .pending
-                    .push_front(Pending { change: half, is_last_try: false });
+                self.replay.backlog.insert(turn, Pending { change, is_last_try: false });
             }
         }
         self.replay.rung = false;
@@ -220,15 +200,15 @@ impl Server {
     /// Answers with things as they were before the current change.
     pub fn replay_lookup(&mut self, asked: &Link) -> Result<EntryOut> {
         match self.replay.current() {
-            Some(Change::Created { link, .. }) if link == *asked => Err(Errno::NOENT),
+            Some(Change::Created { link, .. }) if link == asked => Err(Errno::NOENT),
             Some(
-                Change::Removed { link, is_folder, was }
-                | Change::Moved { from: link, is_folder, was, .. },
-            ) if link == *asked => match self.former_entry(was, is_folder) {
+                &Change::Removed { ref link, is_folder, was }
+                | &Change::Moved { from: ref link, is_folder, was, .. },
+            ) if link == asked => match self.former_entry(was, is_folder) {
                 Some(entry) => Ok(entry),
                 None => self.impostor(asked, is_folder),
             },
-            Some(Change::Moved { to, is_folder, replaced, .. }) if to == *asked => {
+            Some(&Change::Moved { ref to, is_folder, replaced, .. }) if to == asked => {
                 self.former_entry(replaced, is_folder).ok_or(Errno::NOENT)
             }
             _ => self.lookup(asked).map(|entry| EntryOut {
@@ -245,18 +225,19 @@ impl Server {
     }
 
     /// A stand-in for a file that may be long gone. The next lookup replaces it.
-    fn impostor(&mut self, link: &Link, is_folder: bool) -> Result<EntryOut> {
-        self.replay.backlog.impostors += 1;
+    pub(super) fn impostor(&mut self, link: &Link, is_folder: bool) -> Result<EntryOut> {
+        self.replay.impostors += 1;
         let kind = if is_folder { FOLDER } else { FILE };
-        let stat = Stat::imaginary(kind, self.replay.backlog.impostors);
+        let stat = Stat::imaginary(kind, self.replay.impostors);
         let node = self.nodes.remember(self.nodes.get(link.folder)?.export, stat)?;
         Ok(EntryOut { node, attr: self.attr(&stat), ..Default::default() })
     }
 
     pub fn replay_creation(&mut self, asked: &Link) -> Result<EntryOut> {
         match self.replay.current() {
-            Some(Change::Created { link, is_folder }) if link == *asked => {
-                self.replay.backlog.current = None;
+            Some(&Change::Created { ref link, is_folder }) if link == asked => {
+                self.replay.current = None;
+                self.interests.note_presence(asked);
                 self.impostor(asked, is_folder)
             }
             _ => Err(Errno::NOENT),
@@ -266,11 +247,11 @@ impl Server {
     /// A removal, or with a target, a rename.
     pub fn replay_departure(&mut self, asked: &Link, target: Option<&Link>) -> Result<()> {
         let dead = match (self.replay.current(), target) {
-            (Some(Change::Removed { link, was, .. }), None) if link == *asked => was,
+            (Some(Change::Removed { link, was, .. }), None) if link == asked => *was,
             (Some(Change::Moved { from, to, replaced, .. }), Some(target))
-                if (&from, &to) == (asked, target) =>
+                if (from, to) == (asked, target) =>
             {
-                replaced
+                *replaced
             }
             _ => return Err(Errno::NOENT),
         };
@@ -285,6 +266,11 @@ impl Server {
 
     /// The guest checks its rights on a folder even to remove the last file in it.
     pub fn replay_getattr(&mut self, id: NodeId) -> Result<AttrOut> {
+        if let Some(Change::Refreshed { link, .. }) = self.replay.current()
+            && self.nodes.child(link) == Some(id)
+        {
+            self.replay.arrived();
+        }
         let leased = |out: AttrOut| AttrOut { valid: player_lease(&out.attr, out.valid), ..out };
         self.getattr(id).map(leased).or_else(|_| {
             Ok(AttrOut { attr: self.attr(&self.nodes.get(id)?.stat), ..Default::default() })

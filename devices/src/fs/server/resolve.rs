@@ -4,7 +4,6 @@
 //! host has moved out of the export is out of reach at once.
 
 use std::borrow::Cow;
-use std::hash::{DefaultHasher, Hash, Hasher};
 
 use rustix::io::Errno;
 
@@ -15,7 +14,7 @@ use crate::fs::hidden::Progress;
 use crate::fs::name::Name;
 use crate::fs::nodes::{Link, NodeId, ROOT};
 use crate::fs::pinned::Pinned;
-use crate::fs::stat::{FOLDER, Stat};
+use crate::fs::stat::Stat;
 use crate::fs::{Result, sys};
 
 /// A folder of an export.
@@ -73,7 +72,9 @@ impl Server {
     pub(super) fn holder<'a>(&self, folder: &'a Folder, name: &Name) -> Result<Cow<'a, Pinned>> {
         self.hidden.step(&folder.hiding, name.as_bytes()).ok_or(Errno::NOENT)?;
         match self.copies.view(&folder.host, name)? {
-            View::Host => Ok(Cow::Borrowed(&folder.host)),
+            View::Host => {
+                Ok(self.substitute(folder, name)?.map_or(Cow::Borrowed(&folder.host), Cow::Owned))
+            }
             View::Own(own) => Ok(Cow::Owned(own)),
             View::Removed => Err(Errno::NOENT),
         }
@@ -81,10 +82,8 @@ impl Server {
 
     /// What the guest sees as `name` in `folder`.
     pub(super) fn stat_in(&self, folder: &Folder, name: &Name) -> Result<Stat> {
-        if self.export(folder.export)?.mount_points_in(&folder.path).any(|point| point == name) {
-            let mut hasher = DefaultHasher::new();
-            (&folder.path, name).hash(&mut hasher);
-            return Ok(Stat::imaginary(FOLDER, hasher.finish()));
+        if let Some(stat) = self.mount_points.stat(folder.export, &folder.path, name) {
+            return Ok(stat);
         }
         self.holder(folder, name)?.stat_of(name)
     }
@@ -130,7 +129,13 @@ impl Server {
             Ok(stat) => self.enter(folder.export, link, stat),
             Err(Errno::NOENT) => {
                 self.nodes.unlink(link);
-                Ok(EntryOut { entry_valid: self.entry_lease(link), ..Default::default() })
+                // Whether a worktree is shown as locked depends on another file than this.
+                let is_sure = link.name.as_bytes() != b"locked";
+                let entry_valid = if is_sure { self.entry_lease(link) } else { 0 };
+                if entry_valid > 0 {
+                    self.interests.note_absence(link);
+                }
+                Ok(EntryOut { entry_valid, ..Default::default() })
             }
             Err(error) => Err(error),
         }

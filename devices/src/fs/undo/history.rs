@@ -1,18 +1,19 @@
 //! Reads the journal back: what the guest has changed since a checkpoint.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use super::KEPT;
+use super::contents::Contents;
 use super::place::Place;
-use super::state::{FileId, Record, State, are_alike};
+use super::saved::{Event, Saved};
+use super::state::{FileId, Record, State, are_alike, pack_name};
 use super::version::Version;
 use crate::fs::Export;
 use crate::fs::name::Name;
 use crate::fs::pinned::Pinned;
-use crate::fs::stat::FILE;
-use crate::journal::{Journal, Stream};
+use crate::journal::{Damage, Journal, Stream};
 
 /// A path that the guest has changed.
 #[derive(Clone, Debug)]
@@ -31,6 +32,8 @@ pub struct Change {
     pub(super) place: Place,
     /// In a conflict, what the host last put there.
     pub(super) mine: Option<Version>,
+    /// The file that the guest last left there.
+    pub(super) left: Option<FileId>,
 }
 
 /// A state, and the position of the record that tells of it.
@@ -51,149 +54,225 @@ pub struct History {
     pub(super) exports: Vec<Export>,
     pub(super) since: u64,
     trails: BTreeMap<PathBuf, Trail>,
-    /// The position, the checkpoint and the name of each copy of a file.
-    kept: HashMap<FileId, Vec<(usize, u64, Name)>>,
-    /// How the guest last left each file, by any of its names.
+    saved: Saved,
+    /// How each file was last seen, by any of its names.
     latest: HashMap<FileId, State>,
+    /// How the host last left each file that it has written to in between.
+    hosts: HashMap<FileId, State>,
+    pub(super) damage: Vec<Damage>,
+    /// Paths that the guest has changed, of which the first record is damaged.
+    pub(super) untraceable: BTreeSet<PathBuf>,
 }
+
+/// Where the files that the logs speak of are now.
+pub(super) type LiveFiles = HashMap<FileId, (Place, State)>;
 
 impl History {
     /// Whatever the journal says about paths outside `exports` is ignored.
     #[doc(hidden)]
     pub fn read(journal: &Journal, exports: Vec<Export>, since: u64) -> io::Result<Self> {
-        let (trails, kept, latest) = Default::default();
-        let mut history = Self { journal: journal.clone(), exports, since, trails, kept, latest };
+        let mut history = Self {
+            journal: journal.clone(),
+            exports,
+            since,
+            trails: BTreeMap::new(),
+            saved: Saved::default(),
+            latest: HashMap::new(),
+            hosts: HashMap::new(),
+            damage: Vec::new(),
+            untraceable: BTreeSet::new(),
+        };
+        let base = Pinned::root(journal.path())?;
+        let top = Place { path: journal.path().into(), base, names: Vec::new() };
         let mut position = 0;
-        Stream::Files.read(journal, since, |checkpoint, record| {
+        history.damage = Stream::Files.read(journal, since, |checkpoint, record| {
             position += 1;
-            history.take_in(record, position, checkpoint);
-            Ok(())
+            history.take_in(record, position, |name| {
+                let folder = Name::new(checkpoint.to_string().as_bytes())?;
+                Ok(top.join(&[folder, Name::new(KEPT.as_bytes())?, name]))
+            })
         })?;
         Ok(history)
     }
 
-    fn take_in(&mut self, record: Record, position: usize, checkpoint: u64) {
-        match record {
+    /// The logs that have lost records. What the guest changed may then be more than is told.
+    pub fn damaged_logs(&self) -> Vec<PathBuf> {
+        self.damage.iter().map(|damage| damage.log.clone()).collect()
+    }
+
+    /// `kept` finds a file that is kept under the record's checkpoint.
+    fn take_in(
+        &mut self,
+        record: Record,
+        position: usize,
+        kept: impl Fn(Name) -> io::Result<Place>,
+    ) -> io::Result<()> {
+        let (id, event) = match record {
             Record::Found { path, state, changed } => {
-                let (path, found) = (PathBuf::from(path), (state.clone(), position));
-                let trail = match self.trails.remove(&path) {
-                    Some(trail) if self.is_guests(&trail, state.as_ref(), changed) => trail,
-                    Some(trail) if !self.is_idle(&trail) => Trail { mine: Some(found), ..trail },
-                    _ => Trail { first: found, mine: None, left: None, busy_until: None },
-                };
-                self.latest.extend(state.clone().map(|state| (state.id, state)));
-                self.trails.insert(path, Trail { left: state, ..trail });
+                self.found(path.into(), (state, position), changed);
+                return Ok(());
             }
             Record::Busy { path, until } => {
-                if let Some(trail) = self.trails.get_mut(Path::new(&path)) {
-                    trail.busy_until = Some(until);
+                match self.trails.get_mut(Path::new(&path)) {
+                    Some(trail) => trail.busy_until = Some(until),
+                    None => _ = self.untraceable.insert(path.into()),
                 }
+                return Ok(());
             }
             Record::Left { path, state } => {
-                self.latest.extend(state.clone().map(|state| (state.id, state)));
-                if let Some(trail) = self.trails.get_mut(Path::new(&path)) {
-                    (trail.left, trail.busy_until) = (state, None);
-                }
+                self.left(path.as_ref(), state);
+                return Ok(());
             }
             Record::Kept { id, name } => {
-                self.kept.entry(id).or_default().push((position, checkpoint, name));
+                self.saved.add(id, position, Event::Copied(kept(name)?, None));
+                (id, Event::Altered)
             }
+            Record::Altered { id } => (id, Event::Altered),
+            Record::Copied { id, name, checksum } => (id, Event::Copied(kept(name)?, checksum)),
+            Record::Packed { id, extent } => {
+                (id, Event::Packed(kept(pack_name(extent.log)?)?, extent))
+            }
+            Record::Summed { id, checksum } => (id, Event::Summed(checksum)),
+            Record::Patched { id, block, extent } => {
+                (id, Event::Patched(block, kept(pack_name(extent.log)?)?, extent))
+            }
+        };
+        self.saved.add(id, position, event);
+        Ok(())
+    }
+
+    fn found(&mut self, path: PathBuf, found: Sighting, changed: i64) {
+        let (state, position) = found.clone();
+        let trail = self.trails.remove(&path);
+        let is_guests =
+            trail.as_ref().is_some_and(|it| self.is_guests(it, state.as_ref(), changed));
+        let mut trail = match trail {
+            Some(trail) if is_guests => trail,
+            Some(trail) if !self.is_idle(&trail) => Trail { mine: Some(found), ..trail },
+            _ => Trail { first: found, mine: None, left: None, busy_until: None },
+        };
+        if let Some(file) = state.as_ref().filter(|state| state.is_file()) {
+            if !is_guests && self.is_edited(file) {
+                self.saved.add(file.id, position, Event::Edited);
+                self.hosts.insert(file.id, file.clone());
+            }
+            self.latest.insert(file.id, file.clone());
         }
+        trail.left = state;
+        self.trails.insert(path, trail);
+    }
+
+    fn left(&mut self, path: &Path, state: Option<State>) {
+        if let Some(file) = state.as_ref().filter(|state| state.is_file()) {
+            self.latest.insert(file.id, file.clone());
+        }
+        if let Some(trail) = self.trails.get_mut(path) {
+            trail.left = state;
+            trail.busy_until = None;
+        }
+    }
+
+    /// Whether `file` has been written to since a record last told of it.
+    fn is_edited(&self, file: &State) -> bool {
+        self.latest.get(&file.id).is_some_and(|latest| !file.has_contents_of(latest))
     }
 
     /// Whether it was the guest that left `state`, at the second `changed`.
     fn is_guests(&self, trail: &Trail, state: Option<&State>, changed: i64) -> bool {
-        let file = trail.left.as_ref().filter(|left| left.kind == FILE);
-        let by_another_name = file.and_then(|left| self.latest.get(&left.id));
+        let by_another_name = |state: &State| {
+            trail.left.as_ref().is_some_and(|left| left.is_file() && left.id == state.id)
+                && self.latest.get(&state.id) == Some(state)
+                && !self.hosts.get(&state.id).is_some_and(|hosts| state.has_contents_of(hosts))
+        };
         trail.busy_until.is_some_and(|until| changed <= until)
             || are_alike(trail.left.as_ref(), state)
-            || by_another_name.is_some_and(|left| Some(left) == state)
+            || state.is_some_and(by_another_name)
     }
 
     /// Whether the guest has left the path as it found it. It can forge sizes and times.
     fn is_idle(&self, trail: &Trail) -> bool {
         let (first, position) = &trail.first;
-        let is_intact =
-            |state: &State| state.is_index() || self.copies_after(state.id, *position).is_empty();
+        let is_intact = |state: &State| {
+            state.is_index()
+                || !state.is_file()
+                || !self.saved.is_altered_after(state.id, *position)
+        };
         trail.busy_until.is_none()
             && trail.mine.is_none()
             && are_alike(first.as_ref(), trail.left.as_ref())
             && first.as_ref().is_none_or(is_intact)
     }
 
-    fn copies_after(&self, id: FileId, position: usize) -> &[(usize, u64, Name)] {
-        let copies = self.kept.get(&id).map_or(&[][..], Vec::as_slice);
-        &copies[copies.partition_point(|(at, ..)| *at < position)..]
-    }
-
-    fn place(&self, path: &Path) -> Option<Place> {
-        self.exports.iter().filter(|export| !export.read_only).find_map(|export| {
-            let names = path.strip_prefix(&export.path).ok()?.iter();
-            let names = names.map(|name| Name::new(name.as_encoded_bytes()).ok());
-            Some(Place {
-                path: path.into(),
-                base: export.root.clone(),
-                names: names.collect::<Option<_>>()?,
-            })
-        })
-    }
-
-    /// The saved contents of the file `id`, as they were at `position`.
-    fn copy(&self, top: &Pinned, id: FileId, position: usize) -> io::Result<Option<Place>> {
-        let top = Place { path: self.journal.path().into(), base: top.clone(), names: Vec::new() };
-        let mut copies = self.copies_after(id, position).iter().peekable();
-        while let Some((_, checkpoint, name)) = copies.next() {
-            let folder = Name::new(checkpoint.to_string().as_bytes())?;
-            let copy = top.join(&[folder, Name::new(KEPT.as_bytes())?, name.clone()]);
-            let Some(stat) = copy.stat()? else { return Ok(Some(copy)) };
-            // The file itself was taken, for a removal that never came about.
-            let lived_on = FileId::of(&stat) == id && (stat.links > 1 || copies.peek().is_some());
-            if !lived_on {
-                return Ok(Some(copy));
-            }
-        }
-        Ok(None)
-    }
-
     /// The paths that differ from what the guest found, each folder before what is in it.
     pub fn changes(&self) -> io::Result<Vec<Change>> {
-        let (mut touched, mut live) = (Vec::new(), HashMap::new());
+        self.compare().map(|(changes, _)| changes)
+    }
+
+    pub(super) fn compare(&self) -> io::Result<(Vec<Change>, LiveFiles)> {
+        let mut touched = Vec::new();
+        let mut live = LiveFiles::new();
+        let mut edited = HashMap::new();
         for (path, trail) in &self.trails {
-            let Some(place) = self.place(path) else { continue };
+            let Some(place) = Place::within(&self.exports, path) else { continue };
             let (state, changed) = place.look().map_err(|error| failure("read", path, error))?;
-            if let Some(file) = state.as_ref().filter(|state| state.kind == FILE) {
-                live.entry(file.id).or_insert_with(|| place.clone());
+            let is_guests = self.is_guests(trail, state.as_ref(), changed);
+            if let Some(file) = state.as_ref().filter(|state| state.is_file()) {
+                live.entry(file.id).or_insert_with(|| (place.clone(), file.clone()));
+                *edited.entry(file.id).or_insert(true) &= !is_guests && self.is_edited(file);
             }
             if !self.is_idle(trail) {
-                touched.push((self.is_guests(trail, state.as_ref(), changed), trail, place, state));
+                touched.push((is_guests, trail, place, state));
             }
         }
-        let top = Pinned::root(self.journal.path())?;
         let past = |(state, position): &Sighting| {
-            let Some(state) = state.clone() else { return io::Result::Ok(None) };
-            let source = self.copy(&top, state.id, *position)?;
-            Ok(Some(Version { source: source.or_else(|| live.get(&state.id).cloned()), state }))
+            let state = state.clone()?;
+            let place = live.get(&state.id).map(|(place, _)| place);
+            let contents = state.is_file().then(|| self.saved.contents(&state, *position, place));
+            let is_spoilt = |contents: &Contents| {
+                let is_edited = edited.get(&state.id) == Some(&true);
+                is_edited && contents.checksum.is_none() && contents.is_based_on(state.id)
+            };
+            Some(Version { contents: contents.flatten().filter(|it| !is_spoilt(it)), state })
         };
         let mut changes = Vec::new();
         for (is_guests, trail, place, state) in touched {
-            let before = past(&trail.first)?;
-            let after = state.map(|state| Version { source: live.get(&state.id).cloned(), state });
-            if are_equal(before.as_ref(), after.as_ref())? {
+            let before = past(&trail.first);
+            let after = state.map(|state| {
+                let place = live.get(&state.id).map(|(place, _)| place.clone());
+                Version { contents: place.map(|place| Contents::live(place, state.size)), state }
+            });
+            if are_equal(before.as_ref(), after.as_ref()) {
                 continue;
             }
-            let mine = trail.mine.as_ref().filter(|_| is_guests).map_or(Ok(after.clone()), past)?;
-            let source = before.as_ref().and_then(|before| before.source.as_ref());
-            let moved_to = (source.map(|source| source.path.clone()))
-                .filter(|to| *to != place.path && !to.starts_with(self.journal.path()));
-            let (path, is_conflict) = (place.path.clone(), !is_guests || trail.mine.is_some());
-            changes.push(Change { path, before, after, is_conflict, moved_to, place, mine });
+            let is_only_moved = |before: &&Version| {
+                !self.saved.is_altered_after(before.state.id, trail.first.1)
+                    && edited.get(&before.state.id) == Some(&false)
+            };
+            let now = before.as_ref().filter(is_only_moved).and_then(|it| live.get(&it.state.id));
+            changes.push(Change {
+                path: place.path.clone(),
+                moved_to: now.map(|(to, _)| to.path.clone()).filter(|to| *to != place.path),
+                is_conflict: !is_guests || trail.mine.is_some(),
+                mine: trail.mine.as_ref().filter(|_| is_guests).map_or(after.clone(), past),
+                left: trail.left.as_ref().filter(|left| left.is_file()).map(|left| left.id),
+                before,
+                after,
+                place,
+            });
         }
-        Ok(changes)
+        Ok((changes, live))
+    }
+
+    /// The paths at which the guest made a file, and the host has removed that.
+    pub(super) fn made_and_gone(&self) -> impl Iterator<Item = Place> {
+        let made = self.trails.iter().filter(|(_, it)| it.first.0.is_none() && it.left.is_some());
+        let places = made.filter_map(|(path, _)| Place::within(&self.exports, path));
+        places.filter(|place| place.stat() == Ok(None))
     }
 }
 
-pub(super) fn are_equal(a: Option<&Version>, b: Option<&Version>) -> io::Result<bool> {
-    a.zip(b).map_or(Ok(a.is_none() && b.is_none()), |(a, b)| a.equals(b))
+pub(super) fn are_equal(a: Option<&Version>, b: Option<&Version>) -> bool {
+    a.zip(b).map_or(a.is_none() && b.is_none(), |(a, b)| a.equals(b))
 }
 
 pub(super) fn failure(verb: &str, path: &Path, error: impl Into<io::Error>) -> io::Error {

@@ -2,20 +2,17 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, SeekFrom};
 use rustix::io::Errno;
 
-use super::index;
 use super::state::State;
+use crate::fs::git::index::{self, MAX_INDEX};
 use crate::fs::name::Name;
 use crate::fs::pinned::Pinned;
 use crate::fs::stat::{FILE, SYMLINK, Stat};
-use crate::fs::{Result, sys};
-
-/// Enough for a million files.
-const MAX_INDEX: u64 = 128 << 20;
+use crate::fs::{Export, Result, sys};
 
 #[derive(Clone, Debug)]
 pub struct Place {
@@ -27,6 +24,24 @@ pub struct Place {
 }
 
 impl Place {
+    /// The absolute `path`, if it is in one of the `exports` that can be written.
+    pub fn within(exports: &[Export], path: &Path) -> Option<Self> {
+        exports.iter().filter(|export| !export.read_only).find_map(|export| {
+            let names = path.strip_prefix(&export.path).ok()?.iter();
+            let names = names.map(|name| Name::new(name.as_encoded_bytes()).ok());
+            let names = names.collect::<Option<_>>()?;
+            Some(Self { path: path.into(), base: export.root.clone(), names })
+        })
+    }
+
+    /// The folder that it is in, unless it is the top.
+    pub fn parent(&self) -> Option<Self> {
+        let mut above = self.clone();
+        above.names.pop()?;
+        above.path.pop();
+        Some(above)
+    }
+
     pub fn join(&self, names: &[Name]) -> Self {
         let mut place = self.clone();
         place.path.extend(names.iter().map(Name::as_os_str));

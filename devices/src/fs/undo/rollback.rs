@@ -3,26 +3,71 @@
 //! A rollback is recorded like any other writer. So it can be undone from the newest checkpoint,
 //! and one that is cut short is finished by doing it again.
 
-use std::collections::{HashMap, HashSet};
-use std::fs::File;
-use std::io;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
-use rustix::fs::{self, Mode};
-use rustix::io::Errno;
-
-use super::history::{Change, History, are_equal, failure};
-use super::place::{Place, copy_contents};
-use super::recorder::Recorder;
+use super::contents::Contents;
+use super::editor::Editor;
+use super::history::{Change, History, LiveFiles, are_equal, failure};
+use super::place::Place;
 use super::state::FileId;
 use super::version::Version;
+use crate::fs::git::MAX_TEXT;
 use crate::fs::pinned::Pinned;
-use crate::fs::stat::{FILE, FOLDER, SYMLINK};
-use crate::fs::sys;
-use crate::journal::Journal;
 
-/// How many seconds one file may take to copy.
-const PATIENCE: i64 = 3600;
+/// How to roll back.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct RollbackOptions {
+    /// Where the host has changed a path too, keep the host's last version.
+    pub keep_mine: bool,
+    /// Do not save the guest's versions, which are then lost. The host's are still saved.
+    pub discard: bool,
+}
+
+/// A path that a rollback has not restored.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Unrestored {
+    /// On the host, and absolute.
+    pub path: PathBuf,
+    /// Why not.
+    pub obstacle: Obstacle,
+}
+
+/// Why a path was not restored.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Obstacle {
+    /// Something of the host's is in the way.
+    InTheWay,
+    /// The journal lacks its old contents, or they are damaged.
+    ContentsLost,
+    /// It is left because it is what became of a file whose old contents are lost.
+    LastVersion,
+    /// The journal's record of what it held is damaged.
+    RecordDamaged,
+    /// It is a ref that the guest wrote, and that the host's git has since moved to `packed-refs`.
+    RefPacked,
+    /// A call to the host failed.
+    Failed(io::Error),
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::InTheWay => "something of yours is in the way",
+            Self::ContentsLost => {
+                "its old contents were overwritten on the host, or are damaged in the journal"
+            }
+            Self::LastVersion => "it stays, since the file that it came from cannot be restored",
+            Self::RecordDamaged => "the journal's record of it is damaged",
+            Self::RefPacked => "git has packed it since; `git reflog` shows where it was",
+            Self::Failed(error) => return error.fmt(formatter),
+        })
+    }
+}
 
 /// A change to take back, and what to put in its place.
 type Step = (Change, Option<Version>);
@@ -40,9 +85,9 @@ impl Change {
     }
 }
 
-/// The `objects` folder, if `path` is a loose object, a pack, or a folder of those.
+/// The `objects` folder, if `path` is a loose object, a pack, one of LFS, or a folder of those.
 fn object_store(path: &Path) -> Option<&Path> {
-    let store = path.ancestors().skip(1).take(2).find(|folder| folder.ends_with("objects"))?;
+    let store = path.ancestors().skip(1).take(3).find(|folder| folder.ends_with("objects"))?;
     let is_in_git = store.iter().any(|name| name.as_encoded_bytes().ends_with(b".git"));
     let rest = path.strip_prefix(store).ok()?.to_str()?;
     let is_loose = rest.bytes().all(|byte| byte == b'/' || byte.is_ascii_hexdigit());
@@ -52,148 +97,200 @@ fn object_store(path: &Path) -> Option<&Path> {
 impl History {
     /// Takes back the guest's changes, under a checkpoint that the caller has just taken, while no
     /// guest runs. Returns the paths that could not be restored without harm to the host's files.
+    /// If the journal is damaged, or a write fails, the rest is restored before the error.
     pub fn roll_back(&self, keep_mine: bool) -> io::Result<Vec<PathBuf>> {
-        let unlimited = Journal::new(self.journal.path().into(), u64::MAX);
-        let mut writer =
-            Writer { recorder: Recorder::new(unlimited, PATIENCE), made: HashMap::new() };
-        for (change, wanted) in self.steps(keep_mine)?.iter().rev() {
-            let cleared = writer.clear(change, wanted.as_ref());
-            writer.recorder.finish(false);
-            cleared.map_err(|error| failure("remove", &change.path, error))?;
-        }
-        // The files that the guest had moved are in the journal now.
-        let (history, mut skipped) =
-            (Self::read(&self.journal, self.exports.clone(), self.since)?, Vec::new());
-        for (change, wanted) in history.steps(keep_mine)? {
-            let Some(wanted) = wanted else { continue };
-            let restored = writer.restore(&change, &wanted);
-            writer.recorder.finish(false);
-            if !restored.map_err(|error| failure("restore", &change.path, error))? {
-                skipped.push(change.path);
+        let mut paths = Vec::new();
+        let options = RollbackOptions { keep_mine, discard: false };
+        for Unrestored { path, obstacle } in self.roll_back_with(options)? {
+            if let Obstacle::Failed(error) = obstacle {
+                return Err(failure("restore", &path, error));
             }
+            paths.push(path);
         }
-        Ok(skipped)
+        match self.damage.first() {
+            Some(damage) => Err(io::Error::other(format!(
+                "{} is damaged, and these are not restored: {paths:?}",
+                damage.log.display()
+            ))),
+            None => Ok(paths),
+        }
     }
 
-    fn steps(&self, keep_mine: bool) -> io::Result<Vec<Step>> {
-        let (changes, mut steps) = (self.changes()?, Vec::new());
+    /// Like [`roll_back`](Self::roll_back), but says what kept each path from being restored, and
+    /// leaves it to the caller to ask for the [damaged logs](Self::damaged_logs).
+    pub fn roll_back_with(&self, options: RollbackOptions) -> io::Result<Vec<Unrestored>> {
+        let mut editor = Editor::new(&self.journal, self.exports.clone());
+        let mut obstacles = self.beyond_reach();
+        let (steps, _) = self.steps(options.keep_mine)?;
+        obstacles.extend(losses(&steps));
+        let is_open = |(change, _): &&Step| !obstacles.contains_key(&change.path);
+        let steps: Vec<_> = steps.iter().filter(is_open).collect();
+
+        let conflicts = steps.iter().filter(|(change, _)| change.is_conflict);
+        let conflicts: Vec<_> = conflicts.map(|(change, _)| change.path.clone()).collect();
+        editor.save(&conflicts)?;
+        editor.keep_contents(!options.discard);
+        for (change, wanted) in steps.into_iter().rev() {
+            let Some(now) = &change.after else { continue };
+            if !wanted.as_ref().is_some_and(|wanted| can_mend(now, wanted))
+                && let Err(error) = editor.remove(&change.path)
+            {
+                obstacles.insert(change.path.clone(), Obstacle::Failed(error));
+            }
+        }
+
+        // The files that the guest had moved are in the journal now.
+        let history = Self::read(&self.journal, self.exports.clone(), self.since)?;
+        let (mut steps, live) = history.steps(options.keep_mine)?;
+        steps.retain(|(change, _)| !obstacles.contains_key(&change.path));
+        let mut twins = twins(&steps, live);
+        // A version may be made from a file that is to be mended, so that comes last.
+        steps.sort_by_key(|(change, _)| change.after.as_ref().is_some_and(Version::is_file));
+        for (change, wanted) in steps {
+            let Some(wanted) = wanted else { continue };
+            if let Err(obstacle) = restore(&mut editor, &change, &wanted, &mut twins) {
+                obstacles.insert(change.path, obstacle);
+            }
+        }
+        let unrestored = |(path, obstacle)| Unrestored { path, obstacle };
+        Ok(obstacles.into_iter().map(unrestored).collect())
+    }
+
+    /// About how many bytes a rollback would add to the journal's filesystem, to be undone by.
+    pub fn room_needed(&self, keep_mine: bool) -> io::Result<u64> {
+        let device = Pinned::root(self.journal.path())?.stat.identity.device;
+        let mut bytes = 0u64;
+        for (change, _) in self.steps(keep_mine)?.0 {
+            if let Some(file) = change.place.stat()?.filter(|stat| stat.is_file())
+                && file.identity.device != device
+            {
+                bytes = bytes.saturating_add(file.size.min(file.blocks.saturating_mul(512)));
+            }
+        }
+        Ok(bytes)
+    }
+
+    /// What the guest has changed, though no [`Change`] tells of it.
+    fn beyond_reach(&self) -> BTreeMap<PathBuf, Obstacle> {
+        let shared =
+            self.untraceable.iter().filter(|it| Place::within(&self.exports, it).is_some());
+        let damaged = shared.map(|path| (path.clone(), Obstacle::RecordDamaged));
+        let packed = self.made_and_gone().filter(|place| self.is_packed_branch(&place.path));
+        damaged.chain(packed.map(|place| (place.path, Obstacle::RefPacked))).collect()
+    }
+
+    fn is_packed_branch(&self, path: &Path) -> bool {
+        let listed = || {
+            let heads = path.ancestors().skip(1).find(|folder| folder.ends_with("refs/heads"))?;
+            let git_folder = heads.parent()?.parent()?;
+            let name = path.strip_prefix(git_folder).ok()?.as_os_str().as_encoded_bytes();
+            let list = Place::within(&self.exports, &git_folder.join("packed-refs"))?;
+            let text = list.pin().ok()?.contents(16 * MAX_TEXT).ok()?;
+            let mut words = text.split(|byte| matches!(byte, b' ' | b'\n'));
+            words.any(|word| word == name).then_some(())
+        };
+        listed().is_some()
+    }
+
+    fn steps(&self, keep_mine: bool) -> io::Result<(Vec<Step>, LiveFiles)> {
+        let (changes, live) = self.compare()?;
         let is_kept = |change: &Change| keep_mine && change.blocks_rollback();
         // A repository that the guest made goes whole, unless the user has worked in it.
-        let is_new = |change: &&Change| change.before.is_none() && change.path.ends_with("objects");
-        let mut new_stores: HashSet<_> =
-            changes.iter().filter(is_new).map(|c| c.path.clone()).collect();
+        let is_new = |change: &&Change| {
+            let path = &change.path;
+            change.before.is_none() && path.ends_with("objects") && !path.ends_with("lfs/objects")
+        };
+        let new = changes.iter().filter(is_new).filter_map(|change| change.path.parent());
+        let mut new_repositories: HashSet<PathBuf> = new.map(Into::into).collect();
         for kept in changes.iter().filter(|change| is_kept(change)) {
-            new_stores
-                .retain(|store| !store.parent().is_some_and(|git| kept.path.starts_with(git)));
+            new_repositories.retain(|git_folder| !kept.path.starts_with(git_folder));
         }
+        let goes_whole = |store: &Path| {
+            let depth = if store.ends_with("lfs/objects") { 2 } else { 1 };
+            store.ancestors().nth(depth).is_some_and(|folder| new_repositories.contains(folder))
+        };
+        let mut steps = Vec::new();
         for change in changes {
             let wanted = if is_kept(&change) { change.mine.clone() } else { change.before.clone() };
             let is_spared = wanted.is_none()
-                && object_store(&change.path).is_some_and(|store| !new_stores.contains(store));
-            let is_done = is_kept(&change) && are_equal(wanted.as_ref(), change.after.as_ref())?;
+                && object_store(&change.path).is_some_and(|store| !goes_whole(store));
+            let is_done = is_kept(&change) && are_equal(wanted.as_ref(), change.after.as_ref());
             if !is_spared && !is_done {
                 steps.push((change, wanted));
             }
         }
-        Ok(steps)
+        Ok((steps, live))
     }
 }
 
-struct Writer {
-    recorder: Recorder,
-    /// The files that are back, for their other names to link to.
-    made: HashMap<FileId, (Place, Version)>,
+/// The paths whose old contents are lost, and the new paths that those files were moved to.
+fn losses(steps: &[Step]) -> BTreeMap<PathBuf, Obstacle> {
+    let mut obstacles = BTreeMap::new();
+    let mut lost = HashSet::new();
+    for (change, wanted) in steps {
+        if let Some(wanted) = wanted.as_ref().filter(|wanted| wanted.is_lost()) {
+            lost.insert(wanted.state.id);
+            obstacles.insert(change.path.clone(), Obstacle::ContentsLost);
+        }
+    }
+    for (change, _) in steps {
+        if change.after.is_some() && change.left.is_some_and(|id| lost.contains(&id)) {
+            obstacles.entry(change.path.clone()).or_insert(Obstacle::LastVersion);
+        }
+    }
+    obstacles
 }
 
-impl Writer {
-    /// Removes what is there, unless it can be mended where it is, as its other names require.
-    fn clear(&mut self, change: &Change, wanted: Option<&Version>) -> io::Result<()> {
-        let Some(now) = &change.after else { return Ok(()) };
-        if wanted.is_some_and(|wanted| can_mend(now, wanted) || is_lost(wanted)) {
-            return Ok(());
-        }
-        self.recorder.touch(change.place.clone())?;
-        self.recorder.keep(&change.place, true)?;
-        let (folder, name) = change.place.entry()?;
-        match folder.remove(name, now.is_folder()) {
-            // What is left in it is the user's.
-            Err(Errno::NOTEMPTY) => Ok(()),
-            outcome => Ok(outcome?),
-        }
-    }
+/// For each file that is to stay, one of its names and what that will hold.
+type Twins = HashMap<FileId, (Place, Version)>;
 
-    /// Returns false if something of the user's is in the way.
-    fn restore(&mut self, change: &Change, wanted: &Version) -> io::Result<bool> {
-        let (place, state) = (&change.place, &wanted.state);
-        let is_blocked = change.after.as_ref().is_some_and(|now| !can_mend(now, wanted));
-        if is_blocked || is_lost(wanted) || change.after.is_none() && !self.make_way(place)? {
-            return Ok(false);
-        }
-        self.recorder.touch(place.clone())?;
-        let file = match &change.after {
-            None => self.make(place, wanted)?,
-            Some(now) if now.is_folder() || now.shares_contents_with(wanted) => place.pin()?,
-            Some(_) => {
-                self.recorder.keep(place, false)?;
-                fill(&place.pin()?.open(true)?.into(), wanted)?;
-                place.pin()?
-            }
-        };
-        state.apply_to(&file)?;
-        if state.kind == FILE {
-            self.made.insert(state.id, (place.clone(), wanted.clone()));
-        }
-        Ok(true)
+fn twins(steps: &[Step], live: LiveFiles) -> Twins {
+    let mut twins = Twins::new();
+    for (id, (place, state)) in live {
+        let contents = Some(Contents::live(place.clone(), state.size));
+        twins.insert(id, (place, Version { state, contents }));
     }
-
-    /// Makes the folders above `place` that the host has removed. False if one is something else.
-    fn make_way(&mut self, place: &Place) -> io::Result<bool> {
-        let mut above = place.clone();
-        above.names.pop();
-        above.path.pop();
-        match above.stat()? {
-            Some(stat) => Ok(stat.is_folder()),
-            None if self.make_way(&above)? => {
-                self.recorder.touch(above.clone())?;
-                let (folder, name) = above.entry()?;
-                folder.insist(|| {
-                    fs::mkdirat(&folder.fd, name.as_bytes(), Mode::from_raw_mode(0o777))
-                })?;
-                Ok(true)
-            }
-            None => Ok(false),
+    for (change, wanted) in steps {
+        if let Some((now, wanted)) = change.after.as_ref().zip(wanted.as_ref())
+            && now.is_file()
+            && can_mend(now, wanted)
+        {
+            twins.insert(now.state.id, (change.place.clone(), wanted.clone()));
         }
     }
-
-    fn make(&self, place: &Place, wanted: &Version) -> io::Result<Pinned> {
-        let ((folder, name), state) = (place.entry()?, &wanted.state);
-        match (state.kind, self.made.get(&state.id)) {
-            (FILE, Some((twin, version))) if version.equals(wanted)? => {
-                let twin = twin.pin()?;
-                folder.insist(|| sys::link(&twin.fd, &folder.fd, name))?;
-            }
-            (FILE, _) => fill(&folder.create(name, 0o600)?.into(), wanted)?,
-            (FOLDER, _) => {
-                folder.insist(|| fs::mkdirat(&folder.fd, name.as_bytes(), Mode::RWXU))?
-            }
-            (SYMLINK, _) => {
-                folder.insist(|| fs::symlinkat(&*state.gist, &folder.fd, name.as_bytes()))?
-            }
-            (kind, _) => folder.insist(|| sys::make_node(&folder.fd, name, kind))?,
-        }
-        Ok(folder.pin(name)?)
-    }
+    twins
 }
 
+fn restore(
+    editor: &mut Editor,
+    change: &Change,
+    wanted: &Version,
+    twins: &mut Twins,
+) -> Result<(), Obstacle> {
+    let place = &change.place;
+    if wanted.is_file() && wanted.contents.is_none() {
+        return Err(Obstacle::ContentsLost);
+    }
+    let outcome = match &change.after {
+        Some(now) if can_mend(now, wanted) => editor.mend(place, now, wanted),
+        Some(_) => return Err(Obstacle::InTheWay),
+        None if !editor.make_way(place).map_err(Obstacle::Failed)? => {
+            return Err(Obstacle::InTheWay);
+        }
+        None => match twins.get(&wanted.state.id) {
+            Some((twin, version)) if wanted.is_file() && version.equals(wanted) => {
+                editor.link(twin, place)
+            }
+            _ => editor.make(place, wanted).map(|()| {
+                twins.insert(wanted.state.id, (place.clone(), wanted.clone()));
+            }),
+        },
+    };
+    outcome.map_err(Obstacle::Failed)
+}
+
+/// Whether it can be put right where it is, as a file's other names require.
 fn can_mend(now: &Version, wanted: &Version) -> bool {
     now.is_folder() && wanted.is_folder()
         || now.is_file() && wanted.is_file() && now.state.id == wanted.state.id
-}
-
-fn is_lost(version: &Version) -> bool {
-    version.is_file() && version.source.is_none()
-}
-
-fn fill(file: &File, version: &Version) -> io::Result<()> {
-    copy_contents(&version.source.as_ref().ok_or(io::ErrorKind::NotFound)?.pin()?, file)
 }

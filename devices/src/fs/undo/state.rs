@@ -62,6 +62,15 @@ impl State {
         sys::set_times(&file.fd, &Timestamps { last_access, last_modification })
     }
 
+    /// Whether nothing seems to have been written to the file since `earlier`.
+    pub fn has_contents_of(&self, earlier: &Self) -> bool {
+        (self.size, self.modified) == (earlier.size, earlier.modified)
+    }
+
+    pub fn is_file(&self) -> bool {
+        self.kind == FILE
+    }
+
     pub fn is_index(&self) -> bool {
         self.kind == FILE && !self.gist.is_empty()
     }
@@ -78,7 +87,7 @@ pub fn are_alike(a: Option<&State>, b: Option<&State>) -> bool {
     }
 }
 
-/// Paths are the host's, and absolute.
+/// Paths are the host's, and absolute. Stored journals need new variants to go at the end.
 #[derive(Serialize, Deserialize)]
 pub enum Record {
     /// The path held this, since the second `changed`, when the guest came to it.
@@ -87,6 +96,31 @@ pub enum Record {
     Busy { path: OsString, until: i64 },
     /// The guest has left this at the path.
     Left { path: OsString, state: Option<State> },
-    /// The contents that the file had when it was last found are kept under this name.
+    /// Version 1's `Copied` and `Altered` in one.
     Kept { id: FileId, name: Name },
+    /// The guest is about to change the file's contents, or to remove it. What is saved of them
+    /// comes before this record.
+    Altered { id: FileId },
+    /// The file's contents are kept under this name. A large one has no checksum.
+    Copied { id: FileId, name: Name, checksum: Option<u32> },
+    /// The file's contents are in a pack.
+    Packed { id: FileId, extent: Extent },
+    /// The file's contents have this checksum, and are saved block by block as they are lost.
+    Summed { id: FileId, checksum: Option<u32> },
+    /// One such block is in a pack.
+    Patched { id: FileId, block: u64, extent: Extent },
+}
+
+/// Some bytes in the pack of the log of this number.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Extent {
+    pub log: u64,
+    pub start: u64,
+    pub len: u64,
+    pub checksum: u32,
+}
+
+/// The name of a log's pack, in the folder of kept files.
+pub fn pack_name(log: u64) -> Result<Name> {
+    Name::new(format!("{log}.pack").as_bytes())
 }

@@ -1,9 +1,8 @@
 //! What a path holds, or held.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io;
 
-use super::place::Place;
+use super::contents::Contents;
 use super::state::State;
 use crate::fs::stat::{FILE, FOLDER, SYMLINK};
 
@@ -11,8 +10,8 @@ use crate::fs::stat::{FILE, FOLDER, SYMLINK};
 #[derive(Clone, Debug)]
 pub struct Version {
     pub(super) state: State,
-    /// Where a file's contents are, unless the guest moved it and the host then deleted it.
-    pub(super) source: Option<Place>,
+    /// A file's contents, unless they are known to be lost.
+    pub(super) contents: Option<Contents>,
 }
 
 impl Version {
@@ -43,43 +42,38 @@ impl Version {
 
     /// The contents of a file that is no longer than `limit`, or the target of a link.
     pub fn read(&self, limit: u64) -> io::Result<Vec<u8>> {
-        match &self.source {
+        match &self.contents {
             _ if !self.is_file() => Ok(self.state.gist.clone()),
-            Some(place) => Ok(place.pin()?.contents(limit)?),
-            None => Err(io::Error::other("its old contents were deleted on the host")),
+            _ if self.size() > limit => Err(rustix::io::Errno::FBIG.into()),
+            Some(contents) if contents.is_sound() => contents.read(),
+            _ => Err(io::Error::other("its old contents are lost")),
         }
+    }
+
+    /// Whether it is a file whose contents cannot be had. This reads them.
+    pub(super) fn is_lost(&self) -> bool {
+        self.is_file() && !self.contents.as_ref().is_some_and(Contents::is_sound)
     }
 
     /// Whether the two are one file, which the guest has not written to in between.
-    pub(super) fn shares_contents_with(&self, other: &Self) -> bool {
-        self.source.as_ref().zip(other.source.as_ref()).is_some_and(|(a, b)| a.path == b.path)
+    fn shares_contents_with(&self, other: &Self) -> bool {
+        let live = |version: &Self| Some(version.contents.as_ref()?.live_place()?.path.clone());
+        live(self).is_some_and(|path| Some(path) == live(other))
     }
 
     /// Times do not count.
-    pub(super) fn equals(&self, other: &Self) -> io::Result<bool> {
+    pub(super) fn equals(&self, other: &Self) -> bool {
         if self.state.is_index() && other.state.is_index() || !self.is_file() {
-            return Ok(self.mode() == other.mode() && self.state.gist == other.state.gist);
+            return self.mode() == other.mode() && self.state.gist == other.state.gist;
         }
-        match self.source.as_ref().zip(other.source.as_ref()) {
-            _ if self.mode() != other.mode() => Ok(false),
-            _ if self.shares_contents_with(other) => Ok(true),
-            Some((a, b)) if self.size() == other.size() => have_same_bytes(a, b),
-            _ => Ok(false),
-        }
+        self.mode() == other.mode() && self.has_bytes_of(other)
     }
-}
 
-fn have_same_bytes(a: &Place, b: &Place) -> io::Result<bool> {
-    let open =
-        |place: &Place| io::Result::Ok(BufReader::new(File::from(place.pin()?.open(false)?)));
-    let (mut a, mut b) = (open(a)?, open(b)?);
-    loop {
-        let (left, right) = (a.fill_buf()?, b.fill_buf()?);
-        let len = left.len().min(right.len());
-        if len == 0 || left[..len] != right[..len] {
-            return Ok(left.is_empty() && right.is_empty());
+    pub(super) fn has_bytes_of(&self, other: &Self) -> bool {
+        if self.size() != other.size() {
+            return false;
         }
-        a.consume(len);
-        b.consume(len);
+        let both = self.contents.as_ref().zip(other.contents.as_ref());
+        self.shares_contents_with(other) || both.is_some_and(|(a, b)| a.equals(b).unwrap_or(false))
     }
 }

@@ -16,6 +16,7 @@ use clawk_guest::protocol::{Prepare, Setup};
 use clawk_guest::replay::Replayer;
 
 use crate::init::context::Context;
+use crate::init::private::Folders;
 
 pub struct Machine {
     pub uid: u32,
@@ -51,7 +52,8 @@ impl Machine {
         Ok(Self { uid: common.uid, shell, replayer })
     }
 
-    pub fn personalise(&self, setup: &Setup) -> io::Result<()> {
+    /// Returns the private folders.
+    pub fn personalise(&self, setup: &Setup) -> io::Result<Folders> {
         kernel::renew(&setup.renewal)?;
         network::set_name(&setup.hostname).context("name the machine")?;
         if let Some(id) = setup.machine_id {
@@ -60,7 +62,7 @@ impl Machine {
         if let (Err(error), [_, ..]) = (&self.replayer, &setup.mounts[..]) {
             return Err(io::Error::other(error.to_string()));
         }
-        shares::bind_all(&setup.mounts, self.uid)?;
+        let private = shares::bind_all(&setup.mounts, self.uid)?;
         if let Some(workspace) = &setup.workspace {
             accounts::link_workspace(workspace.as_ref()).context("link ~/workspace")?;
         }
@@ -74,6 +76,6 @@ impl Machine {
         // An image that has no room for these still runs, in English and UTC.
         let _ = setup.locale.as_deref().map(locale::provide);
         let _ = setup.time_zone.as_ref().map(|(name, data)| locale::set_time_zone(name, data));
-        Ok(())
+        Ok(private)
     }
 }

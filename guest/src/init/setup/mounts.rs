@@ -33,8 +33,9 @@ const FOLDERS: [(&str, u32); 4] =
 /// Leaves the initramfs for the disk.
 pub fn enter_root() -> io::Result<()> {
     fs::create_dir("/disk")?;
-    // The base's unused inode tables are holes; zeroing them would only fill the overlay.
-    mount("/dev/vda", "/disk", "ext4", MountFlags::NOATIME, c"noinit_itable")
+    // The base's unused inode tables are holes; zeroing them would only fill the overlay. With
+    // `discard`, the host gets back the room of deleted files.
+    mount("/dev/vda", "/disk", "ext4", MountFlags::NOATIME, c"noinit_itable,discard")
         .context("mount the root disk")?;
     fs::create_dir_all("/disk/dev")
         .and_then(|()| Ok(mount_move("/dev", "/disk/dev")?))

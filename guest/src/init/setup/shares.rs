@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
 use clawk_guest::protocol::Mount;
@@ -12,11 +12,10 @@ use rustix::mount::{MountFlags, mount, mount_bind, mount_remount};
 use super::files;
 use super::mounts::INERT;
 use crate::init::context::Context;
+use crate::init::private::Folders;
 
 /// The fs device's root. Only root may look at it.
 const EXPORTS: &str = "/run/clawk/exports/all";
-/// Holds each private folder, under its own absolute path.
-const PRIVATE: &str = "/var/lib/clawk/private";
 /// The most that one FUSE request carries. The kernel's default is an eighth of that.
 const READ_AHEAD_KIB: &str = "1024";
 
@@ -32,22 +31,16 @@ pub fn mount_device(tag: &str) -> io::Result<Replayer> {
     Ok(replayer)
 }
 
-pub fn bind_all(shares: &[Mount], uid: u32) -> io::Result<()> {
+pub fn bind_all(shares: &[Mount], uid: u32) -> io::Result<Folders> {
+    let mut private = Folders::new(uid);
     for share in shares {
         bind(share, uid).context(format_args!("mount {}", share.path.display()))?;
         for path in share.private.iter().map(|path| Path::new(&share.path).join(path)) {
-            make_private(&path, uid).context(format_args!("make {} private", path.display()))?;
+            private.add(path.clone()).context(format_args!("make {} private", path.display()))?;
         }
     }
-    Ok(())
-}
-
-fn make_private(path: &Path, uid: u32) -> io::Result<()> {
-    let own = Path::new(PRIVATE).join(path.strip_prefix("/").unwrap_or(path));
-    fs::create_dir_all(&own)?;
-    chown(&own, Some(uid), Some(uid))?;
-    fs::create_dir_all(path)?;
-    Ok(mount_bind(own, path)?)
+    private.restore_renamed();
+    Ok(private)
 }
 
 fn bind(share: &Mount, uid: u32) -> io::Result<()> {

@@ -178,3 +178,11 @@ pub fn set_xattr(pinned: impl AsFd, name: &[u8], value: &[u8], flags: u32) -> Re
 pub fn remove_xattr(pinned: impl AsFd, name: &[u8]) -> Result<()> {
     fs::removexattr(through_proc(&pinned), name)
 }
+
+/// Makes `name` a copy of `file` that shares its blocks, on a filesystem that can.
+pub fn clone_file(file: impl AsFd, folder: impl AsFd, name: &Name) -> Result<()> {
+    let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
+    let copy = fs::openat(&folder, name.as_bytes(), flags, Mode::RUSR | Mode::WUSR)?;
+    fs::ioctl_ficlone(copy, file)
+        .inspect_err(|_| _ = fs::unlinkat(folder, name.as_bytes(), AtFlags::empty()))
+}

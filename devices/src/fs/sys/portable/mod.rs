@@ -15,5 +15,5 @@ mod watcher;
 pub use errno::guest_errno;
 pub use files::*;
 pub use handle::{Handle, Volume, is_open, open_root, pin, pin_folder, reopen};
-pub use host::{SIDE_DOORS, is_alias, mode};
+pub use host::{SIDE_DOORS, clone_file, is_alias, mode};
 pub use watcher::Watcher;

@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use super::watcher::{Inbox, Notice};
 use crate::fs::name::Name;
 use crate::fs::stat::Stat;
-pub use crate::fs::sys::linux::{SIDE_DOORS, is_alias, mode};
+pub use crate::fs::sys::linux::{SIDE_DOORS, clone_file, is_alias, mode};
 use crate::fs::sys::{Event, EventKind, WatchId, linux};
 use crate::fs::{Result, errno};
 

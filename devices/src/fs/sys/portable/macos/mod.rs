@@ -98,3 +98,8 @@ pub fn is_alias(folder: impl AsFd, name: &Name) -> bool {
     // The only attribute of variable length follows its reference directly.
     status == 0 && !reply.text.starts_with(asked.as_bytes_with_nul())
 }
+
+/// Makes `name` a copy of `file` that shares its blocks, on a filesystem that can.
+pub fn clone_file(file: impl AsFd, folder: impl AsFd, name: &Name) -> Result<()> {
+    fs::fclonefileat(file, folder, name.as_bytes(), fs::CloneFlags::NOOWNERCOPY)
+}
