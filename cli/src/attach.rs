@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use clawk_sandbox::{CommandSpec, Ending, Error, Pipes, Running, Sandbox, relay};
 use clawk_vmm::{Attach, Signal};
@@ -65,6 +65,7 @@ fn join(
     mut terminal: Option<Terminal>,
     is_session: bool,
 ) -> Result<u8, Error> {
+    let began = SystemTime::now();
     let (running, (events, inbox)) = (Arc::new(running), mpsc::channel());
     let host_error = |cause| Error::Host { action: "attach to the command".into(), cause };
     catch_signals(events.clone()).map_err(host_error)?;
@@ -76,9 +77,11 @@ fn join(
     relay_streams(pipes, running.clone(), events.clone()).map_err(host_error)?;
 
     let outcome = attend(&running, terminal.as_ref(), is_session, &events, &inbox);
-    if !outcome
-        .as_ref()
-        .is_ok_and(|ending| matches!(ending, Ending::Exited(status) if status.code().is_some()))
+    let interruption = sandbox.interruption_since(began);
+    if interruption.is_some()
+        || !outcome
+            .as_ref()
+            .is_ok_and(|ending| matches!(ending, Ending::Exited(status) if status.code().is_some()))
     {
         terminal.iter().for_each(Terminal::reset_modes);
     }
@@ -87,6 +90,11 @@ fn join(
             "the sandbox was saved to disk; the command goes on when it wakes, without its streams"
                 .into(),
         ));
+    }
+    match (interruption, &outcome) {
+        (Some(reason), Err(Error::Stopped)) => return Err(Error::Daemon(reason)),
+        (Some(reason), _) => notice(reason),
+        (None, _) => {}
     }
     let Ending::Exited(status) = outcome? else {
         notice(format_args!("detached; `clawk attach {}` returns to it", sandbox.name()));

@@ -1,7 +1,7 @@
 //! Results go to stdout, and everything else to stderr.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::time::SystemTime;
 
 use clawk_sandbox::Error;
@@ -12,6 +12,20 @@ const SCHEMA: &str = "1";
 
 pub fn notice(message: impl Display) {
     let _ = writeln!(io::stderr(), "clawk: {message}");
+}
+
+/// Whether there is a person to [`ask`].
+pub fn can_ask() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// Whether the answer is yes.
+pub fn ask(question: &str) -> Result<bool, Error> {
+    let mut answer = String::new();
+    write!(io::stderr(), "{question} [y/N] ")
+        .and_then(|()| io::stdin().read_line(&mut answer))
+        .map_err(|cause| Error::Host { action: "ask for approval".into(), cause })?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.

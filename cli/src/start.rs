@@ -7,8 +7,16 @@ use crate::host::Host;
 use crate::output::notice;
 
 pub fn up(host: &Host, sandbox: &Sandbox) -> Result<Lease, Error> {
+    let mut status = sandbox.status()?;
+    if sandbox.release_replaced_folders(&status, notice)? {
+        status = sandbox.status()?;
+    }
+    let is_stopped = matches!(status, Status::Stopped { .. });
+    let boots = is_stopped && !status.is_hibernating();
+    if boots {
+        sandbox.narrow(notice)?;
+    }
     let record = sandbox.record()?;
-    let is_stopped = matches!(sandbox.status()?, Status::Stopped { .. });
     if is_stopped {
         prepare_network(host, &record)?;
         for name in host.home.make_room()? {
@@ -22,6 +30,10 @@ pub fn up(host: &Host, sandbox: &Sandbox) -> Result<Lease, Error> {
             .values()
             .for_each(|why| notice(format_args!("a forward is closed: {why}")));
     }
+    if !boots && sandbox.narrow(notice)? {
+        return up(host, sandbox);
+    }
+    sandbox.refresh_git(&record, notice)?;
     sandbox.run_hooks(&record, |hook| notice(hook))?;
     Ok(lease)
 }

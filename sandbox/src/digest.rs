@@ -4,5 +4,9 @@ use sha2::{Digest, Sha256};
 
 /// 32 hexadecimal digits that depend on `text`.
 pub(crate) fn short(text: impl AsRef<[u8]>) -> String {
-    Sha256::digest(text).iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+    hex(&Sha256::digest(text)[..16])
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

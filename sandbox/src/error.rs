@@ -48,13 +48,22 @@ pub enum Error {
     #[error(transparent)]
     Image(#[from] clawk_vmm::ImageError),
     /// A call to the host failed.
-    #[error("cannot {action}: {cause}")]
+    #[error("cannot {action}: {cause}{}", way_out(cause))]
     Host {
         /// What was being done.
         action: String,
         /// What the host said.
         cause: io::Error,
     },
+}
+
+fn way_out(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::StorageFull => {
+            "; `clawk system df` shows what takes room, and `clawk checkpoint --forget` frees that of the checkpoints"
+        }
+        _ => "",
+    }
 }
 
 pub(crate) trait Context<T> {

@@ -157,6 +157,9 @@ impl Sandbox {
     /// Shuts the guest down, and keeps its disk but no snapshot. Says whether it was running
     /// or hibernating.
     pub fn down(&self) -> Result<bool, Error> {
+        self.note_interruption(
+            "`clawk down` has stopped the sandbox; its disk and the workspace are kept",
+        );
         match self.switch_off() {
             // An ephemeral sandbox goes with its daemon.
             Err(Error::NoSuchSandbox(_)) => Ok(true),

@@ -1,7 +1,6 @@
 //! What a guest is given at boot beside its workspace. The launching client gathers it, so that
 //! the worker reads none of the user's files.
 
-use std::env;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
@@ -12,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Context;
 use crate::undo::Recording;
-use crate::{CopiedFile, Error, Home, Record, Registries, Sandbox, SharedFolder, runner};
+use crate::{CopiedFile, Error, Record, Registries, Sandbox, SharedFolder, runner};
 
 const MAX_FILE: ByteSize = ByteSize::mib(1);
 
@@ -35,7 +34,7 @@ impl Outfit {
         if for_agents {
             runner::furnish(sandbox, record, &mut outfit)?;
         }
-        outfit.files.extend(git_identity(home, &record.workspace));
+        sandbox.furnish_git(record, &mut outfit)?;
         outfit.files.extend(Registries::of(home)?.guest_files());
         for file in &furnishing.files {
             outfit.files.push(copy(file)?);
@@ -88,36 +87,4 @@ fn copy(file: &CopiedFile) -> Result<GuestFile, Error> {
     }
     Ok(GuestFile::new(&file.guest, contents)
         .mode(file.mode.unwrap_or(metadata.permissions().mode() & 0o777)))
-}
-
-/// The name and the email that the user's git has in `workspace`. It goes where the guest's own
-/// `git config --global`, and the repo's config, come first.
-fn git_identity(home: &Home, workspace: &Path) -> Option<GuestFile> {
-    let user = env::home_dir().unwrap_or_default();
-    let settings = env::var_os("XDG_CONFIG_HOME").map_or(user.join(".config"), Into::into);
-    let configs = [
-        user.join(".gitconfig"),
-        settings.join("git/config"),
-        env::var_os("GIT_CONFIG_GLOBAL").unwrap_or_default().into(),
-    ];
-    configs.iter().find(|config| config.exists())?;
-
-    let mut git = home.host_command("git");
-    git.arg("-C").arg(workspace).args([
-        "config",
-        "--null",
-        "--get-regexp",
-        r"^user\.(name|email)$",
-    ]);
-    let output = String::from_utf8(git.output().ok()?.stdout).ok()?;
-    let line = |entry: &str| {
-        let (key, value) = entry.strip_prefix("user.")?.split_once('\n')?;
-        Some(format!(
-            "\t{key} = \"{}\"\n",
-            value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
-        ))
-    };
-    let lines: String = output.split('\0').filter_map(line).collect();
-    (!lines.is_empty())
-        .then(|| GuestFile::new("/home/agent/.config/git/config", format!("[user]\n{lines}")))
 }

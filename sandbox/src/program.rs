@@ -16,7 +16,14 @@ impl Home {
         command
     }
 
-    fn safe_path(&self) -> OsString {
+    /// Where `program` is on the `PATH` of [`host_command`](Self::host_command).
+    pub(crate) fn find_program(&self, program: &str) -> Option<PathBuf> {
+        let path = self.safe_path();
+        env::split_paths(&path).map(|folder| folder.join(program)).find(|file| file.is_file())
+    }
+
+    /// The folders that a guest can write to, or soon may.
+    pub(crate) fn writable_folders(&self) -> Vec<PathBuf> {
         let records = self.list().into_iter().flatten().filter_map(|sandbox| sandbox.record().ok());
         let mut writable: Vec<PathBuf> = Vec::new();
         for record in records {
@@ -26,7 +33,11 @@ impl Home {
         }
         let here = Workspace::current().ok().filter(|here| here.check_shareable(&[]).is_ok());
         writable.extend(here.map(|here| here.root().into()));
+        writable
+    }
 
+    fn safe_path(&self) -> OsString {
+        let writable = self.writable_folders();
         let is_writable = |path: &Path| writable.iter().any(|tree| path.starts_with(tree));
         let is_safe = |folder: &PathBuf| {
             folder.is_absolute()

@@ -4,11 +4,14 @@
 //! record.json     its settings; the sandbox exists for as long as this does
 //! vm/             all of this folder that the worker can reach
 //! vm/disk.qcow2   what the guest has changed in its image
+//! vm/disk.qcow2.git/  the guest's own copies of guarded files, and the owners that it sees
 //! vm/snapshot     the rest of the machine, while it hibernates
 //! denials.json    what earlier boots were refused
 //! *.jsonl         the audit log; see `audit.rs`
 //! authority.pem   the key that signs what the guest is shown for its secrets' hosts
 //! hooks.json      which hooks have run
+//! git.json        what the guest has been given of the host's git settings
+//! interruption.json  why its commands were last ended
 //! last-run.json   how the last boot ended
 //! log             the guest's console and the daemon's messages, since the last boot began
 //! daemon.lock     held by both of the daemon's processes
@@ -32,6 +35,7 @@ use crate::{Denied, Error, Home, Record, SandboxName, Status, Trouble, sys};
 
 pub(crate) const VM: &str = "vm";
 pub(crate) const DISK: &str = "vm/disk.qcow2";
+pub(crate) const GIT_COPIES: &str = "vm/disk.qcow2.git";
 pub(crate) const SNAPSHOT: &str = "vm/snapshot";
 pub(crate) const HOOKS: &str = "hooks.json";
 pub(crate) const AUTHORITY: &str = "authority.pem";

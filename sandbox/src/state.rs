@@ -1,6 +1,8 @@
 //! Whether a sandbox runs, and if not, why.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use clawk_vmm::{BootTimes, Provider, Start};
@@ -47,6 +49,23 @@ pub struct Live {
     pub idle_for: Option<Duration>,
     /// The host ports of the forwards that could not be opened, each with the reason.
     pub closed_ports: BTreeMap<u16, String>,
+    #[serde(default)]
+    pub(crate) folders: Vec<OpenFolder>,
+}
+
+/// A host folder that the worker holds open. It stays that folder, whatever comes to its path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct OpenFolder {
+    pub(crate) path: PathBuf,
+    device: u64,
+    inode: u64,
+}
+
+impl OpenFolder {
+    pub(crate) fn at(path: &Path) -> Option<Self> {
+        let found = path.metadata().ok()?;
+        Some(Self { path: path.into(), device: found.dev(), inode: found.ino() })
+    }
 }
 
 /// How a guest came up.

@@ -3,6 +3,7 @@
 use clawk_sandbox::ticket::Ticket;
 use clawk_sandbox::{Error, Sandbox, SandboxName};
 
+use super::undo::{accept, held};
 use crate::args::{Shape, Target};
 use crate::host::Host;
 use crate::output::notice;
@@ -54,8 +55,13 @@ pub fn destroy(host: &Host, target: &Target, force: bool) -> Result<(), Error> {
         return Ok(());
     }
     let sandbox = host.require(target.name.as_ref())?;
+    let timeline = sandbox.timeline();
     sandbox.destroy()?;
     notice(format_args!("{} is destroyed; its workspace is untouched", sandbox.name()));
+    if let Ok(timeline) = timeline {
+        held::mention(&timeline);
+        accept::mention_unaccepted(&timeline);
+    }
     Ok(())
 }
 

@@ -10,6 +10,7 @@ use clawk_sandbox::{CommandSpec, Error, Program, Record, Runner, Sandbox};
 use clawk_vmm::Attach;
 
 use super::network::report;
+use super::undo::{accept, held};
 use crate::args::{Run, Shape, Target};
 use crate::attach;
 use crate::host::Host;
@@ -79,7 +80,7 @@ fn visit(
     env: Vec<(OsString, OsString)>,
 ) -> Result<ExitCode, Error> {
     let began = SystemTime::now();
-    let (sandbox, _lease) = bring_up(host, which, shape)?;
+    let (sandbox, lease) = bring_up(host, which, shape)?;
     let record = sandbox.record()?;
     let runner = if let What::Agent { runner, .. } = what { Some(runner) } else { None };
     let lent = sandbox.lend_credentials(&record, runner)?;
@@ -101,6 +102,14 @@ fn visit(
     };
     let status = resumed.map_or_else(start, Ok)?;
     report::trouble(&sandbox, record.ephemeral, began);
+    if let Ok(timeline) = sandbox.timeline() {
+        // An ephemeral sandbox ends here.
+        drop(lease);
+        held::mention(&timeline);
+        if record.ephemeral {
+            accept::mention_unaccepted(&timeline);
+        }
+    }
     Ok(status.into())
 }
 
@@ -118,7 +127,7 @@ fn describe(
                 record.runner = Some(runner);
                 Ok(())
             })?;
-            sandbox.checkpoint(Cause::Agent, None).map(|_| spec)
+            sandbox.checkpoint(Cause::Agent, None, notice).map(|_| spec)
         }
     }
 }

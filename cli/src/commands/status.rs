@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use clawk_sandbox::modfile::inert;
 use clawk_sandbox::ticket::{BranchReport, Report};
 use clawk_sandbox::{
     Booted, Error, Forward, Live, Record, Sandbox, SandboxName, Status, StopReason,
@@ -10,6 +11,7 @@ use clawk_vmm::Provider;
 use serde_json::{Value, json};
 
 use super::tickets;
+use super::undo::held;
 use crate::args::{Format, Query};
 use crate::host::Host;
 use crate::output;
@@ -80,7 +82,7 @@ impl Summary {
         ));
         rows.extend(record.changed_sources().into_iter().map(|file| {
             let file = file.display();
-            ("Changed", format!("{file} has changed; it applies anew after `clawk destroy {name}`"))
+            ("Changed", format!("{file} has changed; a new hide, private or deny holds from the next command, and the rest after `clawk destroy {name}`"))
         }));
         rows
     }
@@ -162,11 +164,22 @@ pub fn status(host: &Host, query: &Query, brief: bool) -> Result<(), Error> {
     let sandbox = host.require(query.target.name.as_ref())?;
     let branches = if brief { Vec::new() } else { tickets::branches(host, &sandbox)? };
     let summary = Summary::of(&sandbox, branches)?;
-    if query.format.json {
-        return output::json(summary.json());
-    }
-    if brief {
+    if brief && !query.format.json {
         return output::line(format_args!("{} {}", summary.name, summary.state()));
     }
-    output::table(summary.rows().into_iter().map(|(label, value)| [label.into(), value]))
+    let files = sandbox.timeline().and_then(|timeline| timeline.held()).unwrap_or_default();
+    if query.format.json {
+        let mut payload = summary.json();
+        payload["held"] = held::describe(&files);
+        return output::json(payload);
+    }
+    let mut rows = summary.rows();
+    for file in &files {
+        let (path, status) = (inert(file.path.display()), file.status());
+        rows.push((
+            "Held",
+            format!("{path} is {status} in the guest only; see `clawk held {}`", summary.name),
+        ));
+    }
+    output::table(rows.into_iter().map(|(label, value)| [label.into(), value]))
 }

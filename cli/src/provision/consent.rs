@@ -1,7 +1,5 @@
 //! Asking the user before a repository's `clawk.mod` takes effect.
 
-use std::io::{self, IsTerminal, Write};
-
 use clawk_sandbox::Error;
 use clawk_sandbox::modfile::{Approved, Blueprint};
 
@@ -24,17 +22,14 @@ pub fn approve(host: &Host, blueprint: Blueprint) -> Result<Approved, Error> {
 }
 
 fn ask() -> Result<(), Error> {
-    if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+    if !output::can_ask() {
         return Err(Error::Invalid(
             "this needs your approval, and there is no terminal to ask on; run the command in one, or pass --yes".into(),
         ));
     }
-    let mut answer = String::new();
-    write!(io::stderr(), "Approve? [y/N] ")
-        .and_then(|()| io::stdin().read_line(&mut answer))
-        .map_err(|cause| Error::Host { action: "ask for approval".into(), cause })?;
-    match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => Err(Error::Invalid("not approved, so nothing was created".into())),
+    if output::ask("Approve?")? {
+        Ok(())
+    } else {
+        Err(Error::Invalid("not approved, so nothing was created".into()))
     }
 }

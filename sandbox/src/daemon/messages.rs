@@ -9,7 +9,7 @@ use clawk_vmm::{Attach, BootTimes, Decision, Event, FlowId, Provider, Signal, St
 use serde::{Deserialize, Serialize};
 
 use crate::outfit::Outfit;
-use crate::{CommandSpec, Denied, Plan, Record, SandboxName, StopReason};
+use crate::{CommandSpec, Denied, Plan, Record, SandboxName, StopReason, Tree};
 
 /// From the launching client to a new keeper, with the listener and the lock. The answer is a
 /// `Result<(), String>` once the boot is over.
@@ -163,6 +163,8 @@ pub(crate) enum Job {
     ReleaseMemory,
     /// Answered with a `bool`.
     Decide(FlowId, Decision),
+    /// Hide what these trees hide. Answered with whether the guest is now as they would have it.
+    Narrow(Vec<Tree>),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -142,7 +142,7 @@ impl Blueprint {
         }
     }
 
-    fn rules(&self) -> RuleSet {
+    pub(super) fn rules(&self) -> RuleSet {
         let mut all = RuleSet::default();
         for rules in self.parts().map(|part| &part.template.network) {
             if let Some(names) = &rules.uses {

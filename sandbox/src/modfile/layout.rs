@@ -39,15 +39,20 @@ impl Approved {
     /// The folders that the guest works on: the workspace and its repositories, or else their
     /// worktrees in the folder `worktrees`.
     pub fn trees(&self, worktrees: Option<&Path>) -> Vec<Tree> {
-        let blueprint = &self.0;
+        self.0.trees(worktrees)
+    }
+}
+
+impl Blueprint {
+    pub(super) fn trees(&self, worktrees: Option<&Path>) -> Vec<Tree> {
         let tree = |part: &Part| Tree {
-            path: blueprint.place_of(part, worktrees),
+            path: self.place_of(part, worktrees),
             hide: part.template.hide.clone(),
             private: part.template.private.clone(),
         };
-        let mut trees: Vec<Tree> = blueprint.repos.iter().map(tree).collect();
-        let Some(root) = &blueprint.root else { return trees };
-        for (repo, tree) in blueprint.repos.iter().zip(&mut trees) {
+        let mut trees: Vec<Tree> = self.repos.iter().map(tree).collect();
+        let Some(root) = &self.root else { return trees };
+        for (repo, tree) in self.repos.iter().zip(&mut trees) {
             let inherit = |path: &Path| inherit(root, repo, path);
             let hidden = root.template.hide.iter().filter_map(|text| inherit(text.as_ref()));
             tree.hide.extend(hidden.map(|pattern| pattern.display().to_string()));

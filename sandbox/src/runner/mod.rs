@@ -11,7 +11,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::state::furnish;
+pub(crate) use self::state::{furnish, programs};
 use crate::credentials::variable;
 use crate::{Error, url};
 

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{Runner, briefing, install};
 use crate::outfit::Outfit;
-use crate::{Error, Record, Sandbox, SandboxName, SharedFolder, digest};
+use crate::{Error, Home, Record, Sandbox, SandboxName, SharedFolder, digest};
 
 const HOME: &str = "/home/agent";
 
@@ -28,18 +28,19 @@ impl Sandbox {
     }
 }
 
+/// The folder of the programs that the host lends to guests.
+pub(crate) fn programs(home: &Home) -> Result<SharedFolder, Error> {
+    let host = home.private_folder(install::FOLDER)?;
+    Ok(SharedFolder { host, guest: install::MOUNT.into(), read_only: true })
+}
+
 pub(crate) fn furnish(
     sandbox: &Sandbox,
     record: &Record,
     outfit: &mut Outfit,
 ) -> Result<(), Error> {
     let (home, state) = (sandbox.home(), sandbox.agent_state(record));
-    let programs = home.private_folder(install::FOLDER)?;
-    outfit.shares.push(SharedFolder {
-        host: programs,
-        guest: install::MOUNT.into(),
-        read_only: true,
-    });
+    outfit.shares.push(programs(home)?);
     for (guest, name) in Runner::ALL.iter().flat_map(|runner| runner.state()) {
         let host = home.private_folder(state.join(name))?;
         outfit.shares.push(SharedFolder {

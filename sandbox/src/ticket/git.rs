@@ -5,7 +5,8 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Seek, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
@@ -40,15 +41,17 @@ const INHERITED: [&str; 6] = [
     "GIT_CONFIG_PARAMETERS",
 ];
 
+#[derive(Clone)]
 pub(crate) struct Git<'a> {
     home: &'a Home,
     folder: PathBuf,
     git_folder: Option<PathBuf>,
+    env: Vec<(&'static str, OsString)>,
 }
 
 impl<'a> Git<'a> {
     pub fn new(home: &'a Home, folder: &Path) -> Self {
-        Self { home, folder: folder.into(), git_folder: None }
+        Self { home, folder: folder.into(), git_folder: None, env: Vec::new() }
     }
 
     /// Does not consult the `.git` in the folder.
@@ -56,7 +59,12 @@ impl<'a> Git<'a> {
         Self { git_folder: git_folder.map(Into::into), ..self }
     }
 
-    pub(super) fn folder(&self) -> &Path {
+    pub fn with_variable(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
+        self.env.push((name, value.into()));
+        self
+    }
+
+    pub fn folder(&self) -> &Path {
         &self.folder
     }
 
@@ -82,7 +90,33 @@ impl<'a> Git<'a> {
             command.env(format!("GIT_CONFIG_VALUE_{index}"), value);
         }
         command.env("GIT_CONFIG_COUNT", (own + SETTINGS.len()).to_string());
+        command.envs(self.env.iter().cloned());
         command
+    }
+
+    /// A git that reads `input`.
+    pub fn command_with_input(&self, args: &[&str], input: &[u8]) -> io::Result<Command> {
+        // A file, unlike a pipe, cannot fill up while git waits for its output to be read.
+        let mut file = tempfile::tempfile()?;
+        file.write_all(input)?;
+        file.rewind()?;
+        let mut command = self.command("git");
+        command.args(args).stdin(file);
+        Ok(command)
+    }
+
+    /// What it printed, byte for byte.
+    pub fn pipe(&self, args: &[&str], input: &[u8]) -> Result<Vec<u8>, Error> {
+        let what = format!("git {}", args.first().unwrap_or(&""));
+        match self.command_with_input(args, input).and_then(|mut git| git.output()) {
+            Ok(output) if output.status.success() => Ok(output.stdout),
+            output => self.outcome(&what, output).map(String::into_bytes),
+        }
+    }
+
+    /// The paths that it printed, each with a NUL after it.
+    pub fn paths(&self, args: &[&str]) -> Result<Vec<PathBuf>, Error> {
+        self.pipe(args, b"").map(|output| split_paths(&output))
     }
 
     /// What it printed, without the last newline.
@@ -151,6 +185,11 @@ impl<'a> Git<'a> {
             Error::Invalid(format!("the origin of {place} has no default branch; push one first"))
         })
     }
+}
+
+pub(crate) fn split_paths(bytes: &[u8]) -> Vec<PathBuf> {
+    let paths = bytes.split(|&byte| byte == 0).filter(|path| !path.is_empty());
+    paths.map(|path| OsStr::from_bytes(path).into()).collect()
 }
 
 pub(super) fn local(branch: &str) -> String {

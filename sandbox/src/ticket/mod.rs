@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::git::Git;
+pub(crate) use self::git::{Git, split_paths};
 use self::github::PullRequest;
 pub use self::publish::{Proposal, Published};
 pub use self::report::{BranchReport, Report};

@@ -11,13 +11,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Timeline;
 use crate::error::Context;
-use crate::sandbox::HOOKS;
+use crate::sandbox::{GIT_COPIES, HOOKS};
 use crate::stored::Stored;
 use crate::{Error, Sandbox};
 
 /// What describes a sandbox's disk from beside it: the hooks that have run on it, and the guest's
 /// own copies of git's hooks and config.
-pub(super) const COMPANIONS: [&str; 2] = [HOOKS, "vm/disk.qcow2.git"];
+pub(super) const COMPANIONS: [&str; 2] = [HOOKS, GIT_COPIES];
 /// An idle guest writes this many clusters as it stops: the superblocks of ext4 and its journal.
 const IDLE_CLUSTERS: usize = 2;
 
@@ -38,6 +38,12 @@ pub enum Cause {
     BeforeRollback,
     /// A rollback ended.
     AfterRollback,
+    /// An isolated copy's work, or a held file, was about to be brought into the workspace.
+    BeforeAccept,
+    /// That was done.
+    AfterAccept,
+    /// Its note is damaged.
+    Unknown,
 }
 
 impl fmt::Display for Cause {
@@ -49,6 +55,9 @@ impl fmt::Display for Cause {
             Cause::Request => "on request",
             Cause::BeforeRollback => "before a rollback",
             Cause::AfterRollback => "after a rollback",
+            Cause::BeforeAccept => "before an accept",
+            Cause::AfterAccept => "after an accept",
+            Cause::Unknown => "unknown",
         })
     }
 }
@@ -56,6 +65,13 @@ impl fmt::Display for Cause {
 /// A name for a checkpoint, which cannot be mistaken for a number.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tag(String);
+
+impl Tag {
+    /// As the user wrote it.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
 
 impl FromStr for Tag {
     type Err = Error;
@@ -85,6 +101,9 @@ pub struct Checkpoint {
     pub cause: Cause,
     /// When.
     pub taken: SystemTime,
+    /// The checkpoint that was taken with it in the journal of accepts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) accepts: Option<u64>,
 }
 
 impl Stored for Checkpoint {
@@ -92,7 +111,7 @@ impl Stored for Checkpoint {
     const VERSION: u32 = 1;
 
     fn is_precious(&self) -> bool {
-        false
+        self.tag.is_some() || self.accepts.is_some()
     }
 }
 
@@ -105,14 +124,22 @@ impl fmt::Display for Checkpoint {
 
 /// Copies those of the [`COMPANIONS`] that are in `from`.
 pub(super) fn copy_companions(from: &Path, to: &Path) -> io::Result<()> {
-    COMPANIONS.iter().map(|name| (from.join(name), to.join(name))).try_for_each(|(from, to)| {
+    for name in COMPANIONS {
+        let (from, to) = (from.join(name), to.join(name));
         match from.symlink_metadata() {
-            Ok(found) if found.is_dir() => fs::create_dir_all(&to)
-                .and_then(|()| Share::new(from, "/").copy_to(&to).map_err(io::Error::other)),
-            Ok(_) => fs::copy(from, to).map(drop),
-            Err(_) => Ok(()),
+            Ok(found) if found.is_dir() => {
+                fs::create_dir_all(&to)?;
+                // The file server makes those again.
+                Share::new(from, "/")
+                    .hide("/substitutes")
+                    .copy_to(&to)
+                    .map_err(io::Error::other)?;
+            }
+            Ok(_) => _ = fs::copy(from, to)?,
+            Err(_) => {}
         }
-    })
+    }
+    Ok(())
 }
 
 impl Timeline {
@@ -122,11 +149,35 @@ impl Timeline {
 
     /// Oldest first.
     pub fn checkpoints(&self) -> Result<Vec<Checkpoint>, Error> {
-        let load = |number| {
-            let note = Checkpoint::load(&self.journal.folder_of(number)).transpose()?;
-            Some(note.map(|note| Checkpoint { number, ..note }))
-        };
-        self.numbers()?.into_iter().filter_map(load).collect()
+        let mut checkpoints = Vec::new();
+        for number in self.numbers()? {
+            let folder = self.journal.folder_of(number);
+            let note = match Checkpoint::load(&folder) {
+                // What it saved is good without its note.
+                Err(Error::Unreadable { .. }) => Some(Checkpoint {
+                    number,
+                    tag: None,
+                    cause: Cause::Unknown,
+                    taken: folder.metadata().and_then(|it| it.modified()).context("read a note")?,
+                    accepts: checkpoints.last().and_then(|last: &Checkpoint| last.accepts),
+                }),
+                note => note?,
+            };
+            checkpoints.extend(note.map(|note| Checkpoint { number, ..note }));
+        }
+        Ok(checkpoints)
+    }
+
+    /// Takes its tag from each checkpoint that has `tag`, so that those can be pruned.
+    pub fn untag(&self, tag: &Tag) -> Result<(), Error> {
+        let _lock = self.lock()?;
+        let mut tagged = self.checkpoints()?;
+        tagged.retain(|checkpoint| checkpoint.tag.as_ref() == Some(&tag.0));
+        for checkpoint in &tagged {
+            let folder = self.journal.folder_of(checkpoint.number);
+            Checkpoint { tag: None, ..checkpoint.clone() }.store(&folder)?;
+        }
+        Ok(())
     }
 
     /// How many bytes were saved between `checkpoint` and the next.
@@ -143,21 +194,59 @@ impl Timeline {
 
     /// The caller holds the timeline's lock, or the daemon's.
     pub(super) fn mark(&self, cause: Cause, tag: Option<Tag>) -> Result<Checkpoint, Error> {
-        let note =
-            Checkpoint { number: 0, tag: tag.map(|tag| tag.0), cause, taken: SystemTime::now() };
-        let sandbox = self.home.handle(self.name().clone());
+        let has_accepts = self.accepts.path().exists();
+        let accepts = has_accepts.then(|| self.accepts.checkpoint()).transpose();
+        let note = Checkpoint {
+            number: 0,
+            tag: tag.map(|tag| tag.0),
+            cause,
+            taken: SystemTime::now(),
+            accepts: accepts.context("take a checkpoint")?,
+        };
         let number = self.journal.checkpoint_with(|folder| {
-            copy_companions(sandbox.folder(), folder)?;
-            note.store(folder).map_err(io::Error::other)
+            copy_companions(&self.companion_folder(), folder)?;
+            note.store(folder).map_err(|error| match error {
+                Error::Host { cause, .. } => cause,
+                error => io::Error::other(error),
+            })
         });
         Ok(Checkpoint { number: number.context("take a checkpoint")?, ..note })
     }
 
-    /// Whether the guest has changed the workspace since `checkpoint`.
+    /// Does `work` while its guest, if one runs, has written out its disk and stands still.
+    pub(super) fn while_still<T>(
+        &self,
+        work: impl FnOnce() -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        match self.sandbox() {
+            Some(sandbox) => sandbox.while_still(work),
+            None => work(),
+        }
+    }
+
+    /// Whether the guest has changed the workspace since `checkpoint`, or may have.
     pub(super) fn has_changes(&self, checkpoint: &Checkpoint) -> Result<bool, Error> {
-        let changes =
-            self.history(checkpoint.number)?.changes().context("compare the workspace")?;
-        Ok(changes.iter().any(|change| !change.is_git_object() || change.before.is_some()))
+        let history = self.history(checkpoint.number)?;
+        let changes = history.changes().context("compare the workspace")?;
+        Ok(changes.iter().any(|change| !change.is_git_object() || change.before.is_some())
+            || !history.damaged_logs().is_empty()
+            || self.has_held_changes(checkpoint))
+    }
+
+    /// Whether an accept has changed the real workspace since `checkpoint`.
+    fn has_accepted_since(&self, checkpoint: &Checkpoint) -> Result<bool, Error> {
+        let changes = self.history_of_accepts(checkpoint)?.map(|history| history.changes());
+        Ok(changes.transpose().context("compare the workspace")?.is_some_and(|it| !it.is_empty()))
+    }
+
+    /// The newest checkpoint after which an accept has changed the real workspace.
+    pub fn newest_before_accept(&self) -> Result<Option<Checkpoint>, Error> {
+        for checkpoint in self.checkpoints()?.into_iter().rev() {
+            if self.has_accepted_since(&checkpoint)? {
+                return Ok(Some(checkpoint));
+            }
+        }
+        Ok(None)
     }
 
     /// The newest checkpoint that has changes after it. The disk is never still while a guest
@@ -173,6 +262,7 @@ impl Timeline {
         };
         for checkpoint in self.checkpoints()?.into_iter().rev() {
             if self.has_changes(&checkpoint)?
+                || self.has_accepted_since(&checkpoint)?
                 || checkpoint.cause == Cause::Request
                     && has_written(checkpoint.number).context("read the journal")?
             {
@@ -187,7 +277,10 @@ impl Timeline {
         let mut checkpoints = self.checkpoints()?;
         while let Some(checkpoint) = checkpoints.pop() {
             let is_automatic = matches!(checkpoint.cause, Cause::Agent | Cause::Fork);
-            if !is_automatic || checkpoints.is_empty() || self.has_changes(&checkpoint)? {
+            let is_accept = matches!(checkpoint.cause, Cause::BeforeAccept | Cause::AfterAccept);
+            if checkpoints.is_empty()
+                || !is_accept && (!is_automatic || self.has_changes(&checkpoint)?)
+            {
                 return Ok(checkpoint);
             }
         }
@@ -196,12 +289,19 @@ impl Timeline {
 }
 
 impl Sandbox {
-    /// Takes a checkpoint of its workspace and its disk, whether it runs or not.
-    pub fn checkpoint(&self, cause: Cause, tag: Option<Tag>) -> Result<Checkpoint, Error> {
+    /// Takes a checkpoint of its workspace and its disk, whether it runs or not. `notify` hears if
+    /// a tag keeps old ones from being pruned.
+    pub fn checkpoint(
+        &self,
+        cause: Cause,
+        tag: Option<Tag>,
+        notify: impl Fn(String),
+    ) -> Result<Checkpoint, Error> {
         let timeline = self.timeline()?;
         let _lock = timeline.lock()?;
         timeline.check_not_rolling_back()?;
         let checkpoint = self.while_still(|| timeline.mark(cause, tag))?;
-        timeline.prune().map(|()| checkpoint)
+        timeline.prune()?.into_iter().for_each(notify);
+        Ok(checkpoint)
     }
 }

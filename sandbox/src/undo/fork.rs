@@ -9,7 +9,7 @@ use super::Cause;
 use super::isolate::copy_folder;
 use crate::daemon::messages::{Job, Request};
 use crate::error::Context;
-use crate::sandbox::{AUTHORITY, DISK, HOOKS, SNAPSHOT};
+use crate::sandbox::{AUTHORITY, DISK, GIT_COPIES, HOOKS, SNAPSHOT};
 use crate::{Error, Record, Sandbox, SandboxName, Status, Workspace};
 
 /// What a worker adds to the names of its disk and its snapshot, for the clone's.
@@ -67,7 +67,11 @@ impl Sandbox {
                 let made = from.join(name).with_added_extension(FORK_EXTENSION);
                 fs::rename(made, to.join(name)).context("move the clone's machine")?;
             }
-            for name in [HOOKS, AUTHORITY].into_iter().filter(|name| from.join(name).exists()) {
+            fs::create_dir_all(to.join(GIT_COPIES)).context("create the clone's folder")?;
+            let owners = format!("{GIT_COPIES}/owners");
+            let is_file =
+                |name: &&str| from.join(name).symlink_metadata().is_ok_and(|it| it.is_file());
+            for name in [HOOKS, AUTHORITY, &owners].into_iter().filter(is_file) {
                 fs::copy(from.join(name), to.join(name)).context(format_args!("copy {name}"))?;
             }
             for (index, tree) in record.trees.iter().enumerate() {

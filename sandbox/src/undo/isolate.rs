@@ -6,20 +6,31 @@ use std::path::{Path, PathBuf};
 use clawk_vmm::Share;
 
 use super::Timeline;
+use super::accept::Base;
 use super::retention::remove_all;
 use crate::error::Context;
 use crate::ticket::Git;
 use crate::{Error, Tree};
 
-/// The files of the copy as they were when it was made, or last accepted.
-pub(super) const BASE: &str = "refs/clawk/base";
 /// Files are taken byte for byte, and no attribute of the guest's picks a program to run on them.
-const ATTRIBUTES: &str = "* -text -filter -ident -working-tree-encoding !merge !eol\n";
-pub(super) const AUTHOR: [(&str, &str); 4] = [
-    ("GIT_AUTHOR_NAME", "clawk"),
-    ("GIT_AUTHOR_EMAIL", "clawk@localhost"),
-    ("GIT_COMMITTER_NAME", "clawk"),
-    ("GIT_COMMITTER_EMAIL", "clawk@localhost"),
+const ATTRIBUTES: &str = "* -text -filter -ident -working-tree-encoding !eol\n";
+/// What a linked worktree has of its own, in place of the main one's (gitrepository-layout(5)).
+const OF_ONE_WORKTREE: [&str; 15] = [
+    "HEAD",
+    "index",
+    "logs/HEAD",
+    "config.worktree",
+    "info/sparse-checkout",
+    "modules",
+    "ORIG_HEAD",
+    "MERGE_HEAD",
+    "MERGE_MSG",
+    "CHERRY_PICK_HEAD",
+    "REVERT_HEAD",
+    "BISECT_LOG",
+    "rebase-merge",
+    "rebase-apply",
+    "sequencer",
 ];
 
 pub(super) fn is_repository(folder: &Path) -> bool {
@@ -32,27 +43,8 @@ pub(super) fn copy_folder(share: &Share, to: &Path) -> Result<(), Error> {
     Ok(share.copy_to(to)?)
 }
 
-/// Records the files in the folder of `git` as a commit on `parent`. What is ignored is left out,
-/// unless `tracked` has it. The index is left to match the files.
-pub(super) fn photograph(
-    git: &Git<'_>,
-    tracked: Option<&str>,
-    parent: Option<&str>,
-) -> Result<String, Error> {
-    git.run(["read-tree", tracked.unwrap_or("--empty")])?;
-    // With status 1 it has passed over something, such as a nested repository with no commit.
-    let added = git.command("git").args(["add", "--all", "--ignore-errors"]).output();
-    if !added.as_ref().is_ok_and(|output| output.status.code() == Some(1)) {
-        git.outcome("git add", added)?;
-    }
-    let tree = git.run(["write-tree"])?;
-    let mut commit = git.command("git");
-    commit.envs(AUTHOR).args(["commit-tree", "--no-gpg-sign", "-m", "files", &tree]);
-    git.outcome("git commit-tree", commit.args(parent.iter().flat_map(|it| ["-p", it])).output())
-}
-
 impl Timeline {
-    fn merge_folder(&self, index: usize) -> PathBuf {
+    pub(super) fn merge_folder(&self, index: usize) -> PathBuf {
         self.folder.join(format!("merge/{index}"))
     }
 
@@ -94,10 +86,20 @@ impl Timeline {
             Git::new(&self.home, &tree.path).run(["rev-parse", "--absolute-git-dir"])?,
         );
         let dot_git = copy.join(".git");
-        copy_folder(&Share::new(common, "/").hide("/worktrees").hide("/index"), &dot_git)?;
-        for name in ["HEAD", "index"].into_iter().filter(|name| own.join(name).is_file()) {
-            remove_all(&dot_git.join(name))?;
-            fs::copy(own.join(name), dot_git.join(name)).context("copy the git folder")?;
+        copy_folder(&Share::new(common, "/").hide("/worktrees"), &dot_git)?;
+        if own != *common {
+            let draft = dot_git.join("clawk-draft");
+            copy_folder(&Share::new(own, "/"), &draft)?;
+            for name in OF_ONE_WORKTREE {
+                remove_all(&dot_git.join(name))?;
+                if draft.join(name).symlink_metadata().is_ok() {
+                    let place = dot_git.join(name);
+                    let made = place.parent().map_or(Ok(()), fs::create_dir_all);
+                    made.and_then(|()| fs::rename(draft.join(name), place))
+                        .context("copy the git folder")?;
+                }
+            }
+            remove_all(&draft)?;
         }
         for key in ["core.worktree", "core.bare"] {
             let file = dot_git.join("config");
@@ -114,29 +116,41 @@ impl Timeline {
     }
 
     fn remember_base(&self, index: usize, tree: &Tree, copy: &Path) -> Result<(), Error> {
-        let (folder, original) = (self.merge_folder(index), Git::new(&self.home, &tree.path));
-        let is_repository = is_repository(&tree.path);
-        let ask = |args: &[&str]| {
-            is_repository.then(|| original.run([&["rev-parse"], args].concat())).transpose()
-        };
-        let format = ask(&["--show-object-format"])?.unwrap_or("sha1".into());
+        let folder = self.merge_folder(index);
+        let original = is_repository(&tree.path).then(|| Git::new(&self.home, &tree.path));
+        let format = original.as_ref().map(|git| git.run(["rev-parse", "--show-object-format"]));
+        let format = format.transpose()?.unwrap_or("sha1".into());
         remove_all(&folder)?;
         fs::create_dir_all(folder.join("info")).context("create a git folder")?;
         let init = ["init", "--quiet", "--bare", "--template=", "--object-format", &format];
         Git::new(&self.home, &folder).run(init)?;
-        let common = ask(&["--path-format=absolute", "--git-common-dir"])?;
+        self.furnish_merger(index, tree)?;
+        let merger = self.merger(index, copy);
+        let ask = ["config", "--local", "core.excludesFile"];
+        if let Some(file) = original.as_ref().and_then(|git| git.run(ask).ok()) {
+            merger.run(["config", "core.excludesFile", &file])?;
+        }
+        Base::remember(&merger, original.as_ref())
+    }
+
+    /// Gives the git folder of [`merger`](Self::merger) the objects and ignores of the tree's own.
+    pub(super) fn furnish_merger(&self, index: usize, tree: &Tree) -> Result<(), Error> {
+        let folder = self.merge_folder(index);
+        let ask = ["rev-parse", "--path-format=absolute", "--git-common-dir"];
+        let common = is_repository(&tree.path).then(|| Git::new(&self.home, &tree.path).run(ask));
+        let common = common.transpose()?;
         let furnish = || {
             if let Some(common) = &common {
                 fs::write(folder.join("objects/info/alternates"), format!("{common}/objects\n"))?;
-                for name in ["info/exclude", "shallow"] {
-                    let file = Path::new(common).join(name);
-                    file.is_file().then(|| fs::copy(file, folder.join(name))).transpose()?;
-                }
+                let file = |name| Some(Path::new(common).join(name)).filter(|file| file.is_file());
+                file("shallow").map(|file| fs::copy(file, folder.join("shallow"))).transpose()?;
+                // The copy goes on with the ignores that it was made with.
+                let exclude =
+                    file("info/exclude").filter(|_| !folder.join("info/attributes").exists());
+                exclude.map(|file| fs::copy(file, folder.join("info/exclude"))).transpose()?;
             }
             fs::write(folder.join("info/attributes"), ATTRIBUTES)
         };
-        furnish().context("create a git folder")?;
-        let (git, head) = (self.merger(index, copy), common.and_then(|_| original.commit("HEAD")));
-        git.run(["update-ref", BASE, &photograph(&git, head.as_deref(), None)?]).map(drop)
+        furnish().context("create a git folder")
     }
 }

@@ -3,8 +3,10 @@
 //! ```text
 //! undo/ID/about.json      whose it is, and which folders it covers
 //! undo/ID/journal/        see `clawk_vmm::undo`; each checkpoint has a `note.json` of ours
+//! undo/ID/accepts/        a second journal, of what `accept` has changed in the real workspace
 //! undo/ID/copy/N/         an isolated sandbox's copy of its Nth tree
 //! undo/ID/merge/N/        a git folder that remembers how that copy began
+//! undo/ID/vm/             a destroyed sandbox's copies of guarded files
 //! undo/ID/retired         made when the sandbox is destroyed
 //! rollbacks/ID/           a rollback that has not finished
 //! ```
@@ -12,10 +14,13 @@
 mod accept;
 mod checkpoint;
 mod fork;
+mod held;
 mod isolate;
 mod retention;
 mod review;
 mod rollback;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -25,13 +30,16 @@ use clawk_vmm::undo::{History, Journal};
 use clawk_vmm::{ByteSize, Share};
 use serde::{Deserialize, Serialize};
 
-pub use self::accept::Accepted;
+pub use self::accept::{Accepted, AcceptedFile, Unaccepted};
 pub use self::checkpoint::{Cause, Checkpoint, Tag};
 pub(crate) use self::fork::FORK_EXTENSION;
+pub use self::held::HeldFile;
 pub use self::review::{Difference, Style};
-pub use self::rollback::{OnConflict, RolledBack};
+pub use self::rollback::{OnConflict, RollbackRequest, RolledBack};
 use crate::error::Context;
+use crate::sandbox::DISK;
 use crate::stored::Stored;
+use crate::ticket::Git;
 use crate::{Error, Home, Record, Sandbox, SandboxName, Tree, Workspace};
 
 const DEFAULT_LIMIT: ByteSize = ByteSize::gib(16);
@@ -77,6 +85,8 @@ pub struct Timeline {
     folder: PathBuf,
     about: About,
     journal: Journal,
+    /// Apart from the first, since a worker can write to that, and must not reach the workspace.
+    accepts: Journal,
 }
 
 fn limit() -> Result<u64, Error> {
@@ -102,7 +112,8 @@ impl Tree {
 impl Timeline {
     fn new(home: &Home, folder: PathBuf, about: About) -> Result<Self, Error> {
         let journal = Journal::new(folder.join("journal"), limit()?);
-        Ok(Self { home: home.clone(), folder, about, journal })
+        let accepts = Journal::new(folder.join("accepts"), u64::MAX);
+        Ok(Self { home: home.clone(), folder, about, journal, accepts })
     }
 
     fn open(home: &Home, folder: PathBuf) -> Result<Option<Self>, Error> {
@@ -147,10 +158,45 @@ impl Timeline {
             .map(|(index, tree)| (tree, self.host_folder(index, tree)))
     }
 
-    fn history(&self, since: u64) -> Result<History, Error> {
-        let mut folders = self.about.folders.clone();
+    /// Holds the files that go with its sandbox's disk, or what is left of them.
+    fn companion_folder(&self) -> PathBuf {
+        self.sandbox().map_or(self.folder.clone(), |sandbox| sandbox.folder().into())
+    }
+
+    /// What the guest writes to.
+    fn shared_folders(&self) -> Vec<PathBuf> {
+        self.about.folders.iter().filter(|folder| folder.exists()).cloned().collect()
+    }
+
+    /// What `accept` writes to.
+    fn real_folders(&self) -> Vec<PathBuf> {
+        let mut folders = vec![self.folder.join("merge")];
+        for tree in &self.about.trees {
+            let ask = ["rev-parse", "--path-format=absolute", "--git-common-dir"];
+            let common = Git::new(&self.home, &tree.path).run(ask).ok();
+            folders.push(tree.path.clone());
+            folders.extend(common.and_then(|folder| Path::new(&folder).canonicalize().ok()));
+        }
         folders.retain(|folder| folder.exists());
-        Ok(clawk_vmm::undo::history(&self.journal, &folders, since)?)
+        folders
+    }
+
+    fn history(&self, since: u64) -> Result<History, Error> {
+        Ok(clawk_vmm::undo::history(&self.journal, &self.shared_folders(), since)?)
+    }
+
+    /// What has been accepted since `checkpoint`, if anything ever was.
+    fn history_of_accepts(&self, checkpoint: &Checkpoint) -> Result<Option<History>, Error> {
+        let numbers = self.accepts.checkpoints().context("list the checkpoints")?;
+        let since = numbers.into_iter().find(|&number| Some(number) >= checkpoint.accepts);
+        let read = |since| clawk_vmm::undo::history(&self.accepts, &self.real_folders(), since);
+        Ok(since.map(read).transpose()?)
+    }
+
+    /// All that a rollback to `checkpoint` would take back.
+    fn histories(&self, checkpoint: &Checkpoint) -> Result<Vec<History>, Error> {
+        let own = self.history(checkpoint.number)?;
+        Ok([own].into_iter().chain(self.history_of_accepts(checkpoint)?).collect())
     }
 
     /// Keeps other clawk processes from changing it, until the file is dropped.
@@ -215,6 +261,25 @@ impl Sandbox {
                 "{name} has never run, so it has no checkpoint; run `clawk up {name}`"
             ))
         })
+    }
+
+    /// Makes the files that a start has written outlast a power cut, without holding that start up.
+    pub(crate) fn sync_what_a_boot_made(&self) {
+        let Ok(Timeline { folder, .. }) = self.timeline() else { return };
+        let disk = self.folder().join(DISK);
+        for file in [folder.join(About::FILE), disk] {
+            for path in file.ancestors().take(3) {
+                let _ = File::open(path).and_then(|file| file.sync_all());
+            }
+        }
+    }
+
+    /// Tells its timeline, if it has one, what the trees hide now.
+    pub(crate) fn update_timeline(&self, record: &Record) -> Result<(), Error> {
+        let Ok(mut timeline) = self.timeline() else { return Ok(()) };
+        let _lock = timeline.lock()?;
+        timeline.about.trees.clone_from(&record.trees);
+        timeline.about.store(&timeline.folder)
     }
 
     /// The timeline as `record` would have it, whatever is stored.

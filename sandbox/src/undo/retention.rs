@@ -4,8 +4,9 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Cause, Timeline, id, limit};
+use super::{Cause, Checkpoint, Timeline, id, limit};
 use crate::error::Context;
+use crate::sandbox::{GIT_COPIES, VM};
 use crate::{Error, Home, Sandbox};
 
 const RETIRED: &str = "retired";
@@ -14,41 +15,83 @@ const AFTERLIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 const MAX_CHECKPOINTS: usize = 256;
 
 impl Timeline {
-    /// Forgets the oldest checkpoints until half of the journal is free for what comes next, but
-    /// never that of the work in progress. The caller holds the lock.
-    pub(super) fn prune(&self) -> Result<(), Error> {
-        let (checkpoints, room, mut total) = (self.checkpoints()?, limit()? / 2, 0u64);
+    /// Forgets the oldest checkpoints until the rest take half of the limit, but never that of the
+    /// work in progress, nor one with a tag. Returns what to say if a tag is in the way. The caller
+    /// holds the lock.
+    pub(super) fn prune(&self) -> Result<Option<String>, Error> {
+        let checkpoints = self.checkpoints()?;
+        let Some(too_old) = self.newest_without_room(&checkpoints)? else { return Ok(None) };
+        let agent = checkpoints.iter().rfind(|it| it.cause == Cause::Agent).cloned();
+        let needed = [agent, self.newest_with_changes()?].into_iter().flatten();
+        let first = needed.map(|it| it.number).fold(too_old + 1, u64::min);
+        // A tag that is used again means the newer checkpoint.
+        let holds_its_tag = |old: &&Checkpoint| {
+            let mut newer = checkpoints.iter().filter(|it| it.number > old.number);
+            old.tag.is_some() && newer.all(|it| it.tag != old.tag)
+        };
+        let tagged = checkpoints.iter().find(holds_its_tag).filter(|it| it.number < first);
+        self.forget_before(tagged.map_or(first, |it| it.number))?;
+        Ok(tagged.and_then(|it| it.tag.as_ref()).map(|tag| {
+            format!(
+                "the tag {tag} keeps more checkpoints than the journal's limit allows; `clawk checkpoint {} --untag {tag}` lets them go",
+                self.name()
+            )
+        }))
+    }
+
+    fn newest_without_room(&self, checkpoints: &[Checkpoint]) -> Result<Option<u64>, Error> {
+        let room = limit()? / 2;
+        let mut total = 0u64;
         for (count, checkpoint) in checkpoints.iter().rev().enumerate() {
             total = total.saturating_add(self.size_of(checkpoint)?);
             if count > 0 && (total > room || count >= MAX_CHECKPOINTS) {
-                let agent = checkpoints.iter().rfind(|it| it.cause == Cause::Agent).cloned();
-                let needed = [agent, self.newest_with_changes()?].into_iter().flatten();
-                let first = needed.map(|it| it.number).fold(checkpoint.number + 1, u64::min);
-                return self.journal.forget_before(first).context("forget old checkpoints");
+                return Ok(Some(checkpoint.number));
             }
         }
-        Ok(())
+        Ok(None)
     }
 
-    /// Forgets all but the newest checkpoint, or everything if the sandbox is gone.
+    fn forget_before(&self, number: u64) -> Result<(), Error> {
+        let first = self.checkpoints()?.into_iter().find(|it| it.number >= number);
+        let accepts = first.map_or(u64::MAX, |first| first.accepts.unwrap_or(0));
+        let forgotten = self.journal.forget_before(number);
+        forgotten.and_then(|()| self.accepts.forget_before(accepts)).context("forget checkpoints")
+    }
+
+    /// Takes a checkpoint and forgets all others, or everything if the sandbox is gone. It works
+    /// on a full disk, and ends a rollback that could not be finished.
     pub fn forget(&self) -> Result<(), Error> {
         let _lock = self.lock()?;
-        self.check_not_rolling_back()?;
-        match self.sandbox().and(self.numbers()?.pop()) {
-            Some(newest) => self.journal.forget_before(newest).context("forget the checkpoints"),
-            None => remove_all(&self.folder),
+        self.finish_without_undo()?;
+        if self.sandbox().is_none() {
+            return remove_all(&self.folder);
         }
+        self.while_still(|| {
+            let newest = self.mark(Cause::Request, None).or_else(|_| {
+                self.forget_before(u64::MAX).and_then(|()| self.mark(Cause::Request, None))
+            })?;
+            self.forget_before(newest.number)
+        })
     }
 
-    /// Keeps what a rollback of the workspace, or an `accept`, could still need.
-    fn retire(&self) -> Result<(), Error> {
+    /// Keeps what a rollback of the workspace, an `accept` or `held` could still need.
+    fn retire(&self, sandbox: &Sandbox) -> Result<(), Error> {
+        let has_all = self.checkpoints()?.first().is_none_or(|it| it.cause == Cause::Creation);
+        let is_empty = self.journal.forget_disk_since(0).and_then(|()| self.journal.is_empty());
         let may_have_older_work =
-            self.is_isolated() && self.numbers()?.first().is_some_and(|&first| first > 1);
-        let is_empty = self.journal.forget_disk().and_then(|()| self.journal.is_empty());
+            !has_all && (self.is_isolated() || self.held().map_or(true, |held| !held.is_empty()));
         if is_empty.context("read the journal")? && !may_have_older_work {
             return remove_all(&self.folder);
         }
-        File::create(self.folder.join(RETIRED)).map(drop).context("retire the checkpoints")
+        let moved = fs::create_dir_all(self.folder.join(VM)).and_then(|()| {
+            fs::rename(sandbox.folder().join(GIT_COPIES), self.folder.join(GIT_COPIES))
+        });
+        File::create(self.folder.join(RETIRED)).and(moved).context("retire the checkpoints")
+    }
+
+    /// Whether anything is left of it.
+    pub fn exists(&self) -> bool {
+        self.folder.exists()
     }
 }
 
@@ -58,7 +101,7 @@ impl Sandbox {
         let Ok(record) = self.record() else { return };
         let folder = self.home().undo_folder(id(self.name(), &record));
         let _ = match Timeline::open(self.home(), folder.clone()) {
-            Ok(Some(timeline)) => timeline.retire(),
+            Ok(Some(timeline)) => timeline.retire(self),
             Ok(None) => remove_all(&folder),
             Err(error) => Err(error),
         };

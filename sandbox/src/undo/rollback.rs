@@ -1,9 +1,11 @@
 //! Returning to a checkpoint, in a way that the next command can finish.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::PathBuf;
 
-use clawk_vmm::Image;
+use clawk_vmm::undo::{self, Obstacle, RollbackOptions};
+use clawk_vmm::{ByteSize, Image, internal};
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint::{COMPANIONS, copy_companions};
@@ -13,9 +15,11 @@ use crate::error::Context;
 use crate::modfile::inert;
 use crate::sandbox::DISK;
 use crate::stored::Stored;
-use crate::{Error, Home, Sandbox};
+use crate::{Activity, Error, Home, Sandbox};
 
 const PENDING: &str = "rollbacks";
+/// Room for a rollback's own records.
+const MARGIN: ByteSize = ByteSize::mib(1);
 
 /// What to do about a file that both the guest and the host have changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,14 +32,23 @@ pub enum OnConflict {
     Force,
 }
 
+/// How to roll back.
+#[derive(Clone, Copy, Debug)]
+pub struct RollbackRequest {
+    /// What to do about conflicts.
+    pub on_conflict: OnConflict,
+    /// Save nothing that the guest made, and forget the later checkpoints. That takes no room.
+    pub without_undo: bool,
+}
+
 /// The outcome of a rollback.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct RolledBack {
     /// Rolling back to this one undoes it.
-    pub undo: Checkpoint,
-    /// What could not be restored, because something of the user's is in the way.
-    pub skipped: Vec<PathBuf>,
+    pub undo: Option<Checkpoint>,
+    /// What is not as it was, a line each.
+    pub failures: Vec<String>,
     /// The sandbox was running, and is now stopped.
     pub was_running: bool,
 }
@@ -44,6 +57,8 @@ pub struct RolledBack {
 struct Intent {
     to: u64,
     keep_mine: bool,
+    #[serde(default)]
+    without_undo: bool,
 }
 
 impl Stored for Intent {
@@ -64,30 +79,39 @@ impl Timeline {
         let name = self.name();
         Intent::load(&self.intent_folder())?.map_or(Ok(()), |_| {
             Err(Error::Invalid(format!(
-                "a rollback of {name} is not finished; `clawk rollback {name}` tries again"
+                "a rollback of {name} is not finished; any clawk command tries again, and `clawk checkpoint {name} --forget` finishes it with no need for room, but for good"
             )))
         })
     }
 
-    /// Stops the sandbox, and returns its workspace and its disk to `checkpoint`.
+    /// Stops the sandbox, and returns its workspace and its disk to `checkpoint`. If commands run
+    /// in it, `confirm` is asked first.
     pub fn roll_back(
         &self,
         checkpoint: &Checkpoint,
-        on_conflict: OnConflict,
+        request: RollbackRequest,
+        confirm: impl FnOnce(Activity) -> Result<(), Error>,
     ) -> Result<RolledBack, Error> {
-        let (_lock, to) = (self.lock()?, checkpoint.number);
-        let check =
-            || if on_conflict == OnConflict::Stop { self.check_conflicts(to) } else { Ok(()) };
-        check()?;
+        let _lock = self.lock()?;
+        self.check(checkpoint, request)?;
+        if let Some(sandbox) = self.sandbox() {
+            sandbox.activity().map_or(Ok(()), confirm)?;
+            sandbox.note_interruption(&format!(
+                "`clawk rollback` has ended this and returned {} to {checkpoint}; `clawk` starts an agent again, which can resume its conversation",
+                self.name()
+            ));
+        }
         let stopped = self.stop()?;
         let was_running = stopped.as_ref().is_some_and(|(_, was_running)| *was_running);
         if was_running {
-            check()?;
+            self.check(checkpoint, request)?;
         }
-        let undo = self.mark(Cause::BeforeRollback, None)?;
-        let intent = Intent { to, keep_mine: on_conflict != OnConflict::Force };
+        let RollbackRequest { on_conflict, without_undo } = request;
+        let undo = (!without_undo).then(|| self.mark(Cause::BeforeRollback, None)).transpose()?;
+        let keep_mine = on_conflict != OnConflict::Force;
+        let intent = Intent { to: checkpoint.number, keep_mine, without_undo };
         intent.store(&self.home.private_folder(self.intent_folder())?)?;
-        Ok(RolledBack { undo, skipped: self.carry_out(&intent)?, was_running })
+        Ok(RolledBack { undo, failures: self.carry_out(&intent)?, was_running })
     }
 
     /// Returns the daemon's lock and whether it was running, unless the sandbox is gone.
@@ -99,58 +123,159 @@ impl Timeline {
         }
     }
 
-    fn check_conflicts(&self, since: u64) -> Result<(), Error> {
-        let changes = self.history(since)?.changes().context("compare the workspace")?;
-        let conflicts = changes.iter().filter(|change| change.blocks_rollback());
-        let list: String =
-            conflicts.map(|it| format!("\n  {}", inert(self.shown(&it.path).display()))).collect();
-        if list.is_empty() {
+    fn check(&self, checkpoint: &Checkpoint, request: RollbackRequest) -> Result<(), Error> {
+        let mut conflicts = String::new();
+        let mut needed = 0u64;
+        for history in self.histories(checkpoint)? {
+            if request.on_conflict == OnConflict::Stop {
+                let changes = history.changes().context("compare the workspace")?;
+                let blocking = changes.iter().filter(|change| change.blocks_rollback());
+                let line = |path| format!("\n  {}", inert(self.shown(path).display()));
+                conflicts.extend(blocking.map(|change| line(&change.path)));
+            }
+            let room = history.room_needed(request.on_conflict != OnConflict::Force);
+            needed = needed.saturating_add(room.context("compare the workspace")?);
+        }
+        if !conflicts.is_empty() {
+            return Err(Error::Invalid(format!(
+                "nothing was rolled back, because these were changed on the host as well:{conflicts}\nAdd --keep-mine to keep your versions of them, or --force to roll them back too."
+            )));
+        }
+        let volume = rustix::fs::statvfs(&self.folder).map_err(io::Error::from);
+        let free = volume.map(|it| it.f_bavail.saturating_mul(it.f_frsize)).context("find room")?;
+        let needed = needed.saturating_add(MARGIN.bytes());
+        if request.without_undo || needed <= free {
             return Ok(());
         }
         Err(Error::Invalid(format!(
-            "nothing was rolled back, because these were changed on the host as well:{list}\nAdd --keep-mine to keep your versions of them, or --force to roll them back too."
+            "nothing was rolled back: saving what it would remove takes {} MiB in {}, and {} MiB are free.\nMake room there, or run `{}`, which saves nothing.",
+            needed.div_ceil(1 << 20),
+            inert(self.home.path().display()),
+            free >> 20,
+            self.way_without_room(checkpoint.number, request.on_conflict == OnConflict::KeepMine),
         )))
     }
 
-    /// Doing this twice is the same as doing it once.
-    fn carry_out(&self, intent: &Intent) -> Result<Vec<PathBuf>, Error> {
-        let skipped = self.history(intent.to)?.roll_back(intent.keep_mine).context("roll back")?;
-        if let Some(sandbox) = self.sandbox() {
-            let (folder, disk) = (sandbox.folder(), sandbox.folder().join(DISK));
-            COMPANIONS.iter().try_for_each(|name| remove_all(&folder.join(name)))?;
-            copy_companions(&self.journal.folder_of(intent.to), folder).context("roll back")?;
-            if disk.exists() {
-                let image = Image::open(&self.home.pinned_folders(&sandbox.record()?).0)?;
-                clawk_vmm::undo::roll_back_disk(&self.journal, &image, &disk, intent.to)?;
-            }
-        }
-        self.mark(Cause::AfterRollback, None)?;
-        remove_all(&self.intent_folder())?;
-        Ok(skipped.iter().map(|path| self.shown(path)).collect())
+    fn way_without_room(&self, to: u64, keep_mine: bool) -> String {
+        let flag = if keep_mine { " --keep-mine" } else { "" };
+        format!("clawk rollback {} --to {to}{flag} --no-undo", self.name())
     }
 
-    /// Returns false if another process is at it.
-    fn finish_rollback(&self) -> Result<bool, Error> {
+    /// Doing this twice is the same as doing it once. Returns what is not as it was.
+    fn carry_out(&self, intent: &Intent) -> Result<Vec<String>, Error> {
+        let checkpoints = self.checkpoints()?;
+        let Some(checkpoint) = checkpoints.iter().find(|it| it.number == intent.to) else {
+            remove_all(&self.intent_folder())?;
+            return Ok(vec![format!("checkpoint {} is gone", intent.to)]);
+        };
+        if intent.without_undo {
+            // Their logs stay, since earlier checkpoints need those.
+            for later in checkpoints.iter().filter(|it| it.number > intent.to) {
+                remove_all(&self.journal.folder_of(later.number).join(Checkpoint::FILE))?;
+            }
+        }
+        // Without undo the disk needs no room, and makes some.
+        let mut failures = Vec::from_iter(self.roll_back_disk(intent)?);
+        let restored = self.roll_back_files(checkpoint, intent);
+        failures.extend(restored.unwrap_or_else(|error| vec![error.to_string()]));
+        // Without it, what follows counts as part of the rollback, which is no cause to be stuck.
+        let _ = self.mark(Cause::AfterRollback, None);
+        remove_all(&self.intent_folder()).map(|()| failures)
+    }
+
+    fn roll_back_files(
+        &self,
+        checkpoint: &Checkpoint,
+        intent: &Intent,
+    ) -> Result<Vec<String>, Error> {
+        let mut options = RollbackOptions::default();
+        options.keep_mine = intent.keep_mine;
+        options.discard = intent.without_undo;
+        let mut failures = Vec::new();
+        let mut lacks_room = false;
+        for history in self.histories(checkpoint)? {
+            for unrestored in history.roll_back_with(options).context("roll back")? {
+                let path = inert(self.shown(&unrestored.path).display());
+                failures.push(format!("{path}: {}", unrestored.obstacle));
+                lacks_room |= matches!(unrestored.obstacle, Obstacle::Failed(error) if error.kind() == io::ErrorKind::StorageFull);
+            }
+            failures.extend(history.damaged_logs().iter().map(|log| {
+                format!("{} is damaged, so more may have changed", inert(log.display()))
+            }));
+        }
+        if lacks_room && !intent.without_undo {
+            let way = self.way_without_room(intent.to, true);
+            failures
+                .push(format!("if it is clawk's home that is full, `{way}` needs no room there"));
+        }
+        let folder = self.companion_folder();
+        COMPANIONS.iter().try_for_each(|name| remove_all(&folder.join(name)))?;
+        copy_companions(&self.journal.folder_of(intent.to), &folder).context("roll back")?;
+        Ok(failures)
+    }
+
+    /// Returns why not, if the disk is left as it is.
+    fn roll_back_disk(&self, intent: &Intent) -> Result<Option<String>, Error> {
+        let Some(sandbox) = self.sandbox().filter(|it| it.folder().join(DISK).exists()) else {
+            return Ok(None);
+        };
+        let disk = sandbox.folder().join(DISK);
+        let image = Image::open(&self.home.pinned_folders(&sandbox.record()?).0)?;
+        let roll_back = if intent.without_undo {
+            internal::roll_back_disk_for_good
+        } else {
+            undo::roll_back_disk
+        };
+        match roll_back(&self.journal, &image, &disk, intent.to) {
+            Err(clawk_vmm::Error::Host { cause, .. })
+                if cause.kind() == io::ErrorKind::InvalidData =>
+            {
+                return Ok(Some(format!("the guest's disk: {cause}")));
+            }
+            Err(error) => {
+                let way = self.way_without_room(intent.to, false);
+                return Err(Error::Invalid(format!(
+                    "{error}\nAny clawk command tries again. If clawk's home is full, `{way}` needs no room."
+                )));
+            }
+            Ok(()) => {}
+        }
+        if intent.without_undo {
+            self.journal.forget_disk_since(intent.to).context("forget the disk's past")?;
+        }
+        Ok(None)
+    }
+
+    /// Ends a rollback that is under way. The caller holds the lock.
+    pub(super) fn finish_without_undo(&self) -> Result<(), Error> {
+        let Some(intent) = Intent::load(&self.intent_folder())? else { return Ok(()) };
+        let _stopped = self.stop()?;
+        self.carry_out(&Intent { without_undo: true, keep_mine: true, ..intent }).map(drop)
+    }
+
+    /// Returns what is not as it was, or `None` if there is nothing to finish, or another process
+    /// is at it.
+    fn finish_rollback(&self) -> Result<Option<Vec<String>>, Error> {
         let lock = File::open(&self.folder).context("open the checkpoints")?;
         if lock.try_lock().is_err() {
-            return Ok(false);
+            return Ok(None);
         }
         let Some(intent) = Intent::load(&self.intent_folder())? else {
-            return remove_all(&self.intent_folder()).map(|()| false);
+            return remove_all(&self.intent_folder()).map(|()| None);
         };
         let _stopped = self.stop()?;
-        self.carry_out(&intent).map(|_| true)
+        self.carry_out(&intent).map(Some)
     }
 }
 
 impl Home {
-    /// Finishes each rollback that was cut short, and says how that went.
-    pub fn finish_rollbacks(&self) -> Vec<Result<Timeline, Error>> {
+    /// Finishes each rollback that was cut short. Returns each timeline with what is not as it was.
+    pub fn finish_rollbacks(&self) -> Vec<Result<(Timeline, Vec<String>), Error>> {
         let finish = |entry: fs::DirEntry| match Timeline::open(
             self,
             self.undo_folder("undo").join(entry.file_name()),
         )? {
-            Some(timeline) => Ok(timeline.finish_rollback()?.then_some(timeline)),
+            Some(timeline) => Ok(timeline.finish_rollback()?.map(|left| (timeline, left))),
             None => remove_all(&entry.path()).map(|()| None),
         };
         let pending = fs::read_dir(self.path().join(PENDING)).into_iter().flatten().flatten();

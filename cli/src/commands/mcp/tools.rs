@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use clawk_sandbox::undo::{Cause, OnConflict, Style};
+use clawk_sandbox::undo::{Cause, OnConflict, RollbackRequest, Style};
 use clawk_sandbox::{Error, Sandbox};
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{CallToolResult, Implementation, ServerCapabilities, ServerConfig};
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::execute::{Excerpt, MAX_OUTPUT, Outcome, execute};
 use super::session::Session;
-use crate::commands::undo::{diff, rollback};
+use crate::commands::undo::{diff, held, rollback};
 
 const DEFAULT_TIMEOUT: u64 = 120;
 const MAX_TIMEOUT: u64 = 3600;
@@ -191,14 +191,16 @@ impl Tools {
     async fn diff(&self, Parameters(args): Parameters<AtCheckpoint>) -> Reply {
         self.answer(move |session| {
             let timeline = session.get(&args.sandbox)?.timeline()?;
-            let (checkpoint, differences) = diff::compare(&[timeline], args.tag.as_deref())?;
+            let timelines = [timeline];
+            let (timeline, checkpoint, differences) = diff::compare(&timelines, args.tag.as_deref())?;
+            let held = held::describe(&timeline.held()?);
             let (mut list, mut patch) = (Excerpt::default(), Excerpt::default());
             for difference in &differences {
                 list.push((diff::summary(difference) + "\n").as_bytes());
                 patch.push(&difference.patch(Style::Inert).unwrap_or_default());
             }
             let truncated = list.omitted + patch.omitted > 0;
-            Ok(json!({ "since": checkpoint.number, "changes": list.text(), "patch": patch.text(), "truncated": truncated }))
+            Ok(json!({ "since": checkpoint.number, "changes": list.text(), "patch": patch.text(), "truncated": truncated, "held": held }))
         })
         .await
     }
@@ -208,7 +210,11 @@ impl Tools {
     async fn checkpoint(&self, Parameters(args): Parameters<AtCheckpoint>) -> Reply {
         self.answer(move |session| {
             let tag = args.tag.as_deref().map(str::parse).transpose()?;
-            let checkpoint = session.get(&args.sandbox)?.checkpoint(Cause::Request, tag)?;
+            let checkpoint = session.get(&args.sandbox)?.checkpoint(
+                Cause::Request,
+                tag,
+                crate::output::notice,
+            )?;
             Ok(json!({ "number": checkpoint.number, "tag": checkpoint.tag }))
         })
         .await
@@ -224,7 +230,8 @@ impl Tools {
                 &session.host,
                 &[timeline],
                 args.tag.as_deref(),
-                OnConflict::Stop,
+                RollbackRequest { on_conflict: OnConflict::Stop, without_undo: false },
+                |_, _| Ok(()),
             )?;
             Ok(json!({ "report": report }))
         })

@@ -5,7 +5,7 @@ use clawk_sandbox::undo::{Cause, Checkpoint, Tag, Timeline};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
-use super::timelines;
+use super::{find, timelines};
 use crate::args::Query;
 use crate::host::Host;
 use crate::output::{self, notice, timestamp};
@@ -17,6 +17,9 @@ pub struct Args {
     /// A name to find it by
     #[arg(long, conflicts_with_all = ["list", "forget"])]
     tag: Option<Tag>,
+    /// Take this tag off, so that its checkpoint can be pruned
+    #[arg(long, value_name = "TAG", conflicts_with_all = ["tag", "list", "forget", "json"])]
+    untag: Option<Tag>,
     /// List the checkpoints, oldest first
     #[arg(long)]
     list: bool,
@@ -30,19 +33,19 @@ pub fn checkpoint(host: &Host, args: Args) -> Result<(), Error> {
     if args.list {
         return list(&timelines(host, target)?, format.json);
     }
+    if let Some(tag) = &args.untag {
+        let timelines = timelines(host, target)?;
+        return find(&timelines, tag.as_str())?.0.untag(tag);
+    }
     if args.forget {
         return timelines(host, target)?.iter().try_for_each(|timeline| {
-            timeline
-                .sandbox()
-                .map(|sandbox| sandbox.checkpoint(Cause::Request, None))
-                .transpose()?;
             timeline.forget()?;
             notice(format_args!("the past of {} is forgotten", timeline.name()));
             Ok(())
         });
     }
     let sandbox = host.require(target.name.as_ref())?;
-    let checkpoint = sandbox.checkpoint(Cause::Request, args.tag)?;
+    let checkpoint = sandbox.checkpoint(Cause::Request, args.tag, notice)?;
     if format.json {
         return output::json(describe(&sandbox.timeline()?, &checkpoint)?);
     }

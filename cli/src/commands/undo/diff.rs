@@ -7,7 +7,7 @@ use clawk_sandbox::modfile::inert;
 use clawk_sandbox::undo::{Checkpoint, Difference, Style, Timeline};
 use serde_json::{Value, json};
 
-use super::{find, timelines};
+use super::{find, held, timelines};
 use crate::args::Query;
 use crate::host::Host;
 use crate::output::{self, notice};
@@ -29,12 +29,15 @@ pub struct Args {
 
 pub fn diff(host: &Host, args: &Args) -> Result<(), Error> {
     let timelines = timelines(host, &args.query.target)?;
-    let (checkpoint, differences) = compare(&timelines, args.since.as_deref())?;
+    let (timeline, checkpoint, differences) = compare(&timelines, args.since.as_deref())?;
     if args.query.format.json {
         let changes: Vec<_> = differences.iter().map(describe).collect();
-        return output::json(json!({ "since": checkpoint.number, "changes": changes }));
+        let held = held::describe(&timeline.held()?);
+        return output::json(
+            json!({ "since": checkpoint.number, "changes": changes, "held": held }),
+        );
     }
-    if differences.is_empty() {
+    if !held::mention(timeline) && differences.is_empty() {
         notice(format_args!("the guest has changed nothing since {checkpoint}"));
     }
     if args.stat {
@@ -56,16 +59,16 @@ pub fn diff(host: &Host, args: &Args) -> Result<(), Error> {
     Ok(())
 }
 
-pub fn compare(
-    timelines: &[Timeline],
+pub fn compare<'a>(
+    timelines: &'a [Timeline],
     since: Option<&str>,
-) -> Result<(Checkpoint, Vec<Difference>), Error> {
+) -> Result<(&'a Timeline, Checkpoint, Vec<Difference>), Error> {
     let (timeline, checkpoint) = match (since, timelines) {
         (None, [timeline, ..]) => (timeline, timeline.start_of_work()?),
         _ => find(timelines, since.unwrap_or_default())?,
     };
     let differences = timeline.differences(&checkpoint)?;
-    Ok((checkpoint, differences))
+    Ok((timeline, checkpoint, differences))
 }
 
 fn mention(what: &str, differences: &[&Difference]) {

@@ -1,19 +1,20 @@
-//! `clawk checkpoint`, `rollback`, `diff`, `accept` and `fork`.
+//! `clawk checkpoint`, `rollback`, `diff`, `accept`, `held` and `fork`.
 
+pub mod accept;
 pub mod checkpoint;
 pub mod diff;
+pub mod held;
 pub mod rollback;
 
 use std::process::ExitCode;
 
 use clap::Subcommand;
-use clawk_sandbox::modfile::inert;
 use clawk_sandbox::undo::{Checkpoint, Timeline};
 use clawk_sandbox::{Error, Sandbox, SandboxName};
 
 use crate::args::Target;
 use crate::host::Host;
-use crate::output::{self, notice};
+use crate::output::notice;
 use crate::start;
 
 #[derive(Subcommand)]
@@ -25,7 +26,9 @@ pub enum Command {
     /// Show what the guest has changed since a checkpoint
     Diff(diff::Args),
     /// Bring an isolated sandbox's commits and changes into the workspace
-    Accept(Target),
+    Accept(accept::Args),
+    /// Show, or apply, the guest's changes to tracked files that your git would run
+    Held(held::Args),
     /// Clone a sandbox, with its processes and its disk, onto a copy of its workspace
     Fork {
         /// The sandbox to clone
@@ -40,7 +43,8 @@ pub fn dispatch(host: &Host, command: Command) -> Result<ExitCode, Error> {
         Command::Checkpoint(args) => checkpoint::checkpoint(host, args),
         Command::Rollback(args) => rollback::rollback(host, &args),
         Command::Diff(args) => diff::diff(host, &args),
-        Command::Accept(target) => accept(host, &target),
+        Command::Accept(args) => accept::accept(host, &args),
+        Command::Held(args) => held::held(host, &args),
         Command::Fork { name, new } => fork(host, &host.require(Some(&name))?, &new).map(|_| {
             notice(format_args!(
                 "{new} is running on a copy; `clawk accept {new}` brings its work home"
@@ -71,15 +75,6 @@ pub fn find<'a>(
     Err(Error::Invalid(format!(
         "there is no checkpoint {name:?}; `clawk checkpoint --list` shows those that exist"
     )))
-}
-
-fn accept(host: &Host, target: &Target) -> Result<(), Error> {
-    let timeline = timelines(host, target)?.swap_remove(0);
-    let accepted = timeline.accept()?;
-    accepted.files.iter().try_for_each(|path| output::line(inert(path.display())))?;
-    let (name, commits, files) = (timeline.name(), accepted.commits, accepted.files.len());
-    notice(format_args!("accepted from {name}: {commits} commit(s), {files} changed file(s)"));
-    Ok(())
 }
 
 pub fn fork(host: &Host, original: &Sandbox, name: &SandboxName) -> Result<Sandbox, Error> {

@@ -1,13 +1,12 @@
 //! `clawk rollback`.
 
-use clawk_sandbox::Error;
-use clawk_sandbox::modfile::inert;
-use clawk_sandbox::undo::{Checkpoint, OnConflict, Timeline};
+use clawk_sandbox::undo::{Checkpoint, OnConflict, RollbackRequest, Timeline};
+use clawk_sandbox::{Activity, Error, SandboxName};
 
 use super::{find, timelines};
 use crate::args::Target;
 use crate::host::Host;
-use crate::output::{notice, timestamp};
+use crate::output::{self, notice, timestamp};
 use crate::start;
 
 #[derive(clap::Args)]
@@ -23,6 +22,9 @@ pub struct Args {
     /// Roll back even the files that you have changed too
     #[arg(short, long)]
     force: bool,
+    /// Save nothing that the guest made, and forget the later checkpoints; this needs no room
+    #[arg(long, conflicts_with = "force")]
+    no_undo: bool,
 }
 
 pub fn rollback(host: &Host, args: &Args) -> Result<(), Error> {
@@ -31,39 +33,64 @@ pub fn rollback(host: &Host, args: &Args) -> Result<(), Error> {
         (_, true) => OnConflict::Force,
         _ => OnConflict::Stop,
     };
-    roll_back(host, &timelines(host, &args.target)?, args.to.as_deref(), on_conflict).map(notice)
+    let request = RollbackRequest { on_conflict, without_undo: args.no_undo };
+    let timelines = timelines(host, &args.target)?;
+    let confirm = |name: &SandboxName, activity| confirm(host, name, activity);
+    roll_back(host, &timelines, args.to.as_deref(), request, confirm).map(notice)
 }
 
-/// Returns what to tell the user.
+fn confirm(host: &Host, name: &SandboxName, activity: Activity) -> Result<(), Error> {
+    let what = match (activity.agents, activity.clients) {
+        (0, 0) => "any agent that sleeps".into(),
+        (0, commands) => format!("the {commands} command(s) running"),
+        (agents, _) => format!("the {agents} agent(s), and all else, running"),
+    };
+    notice(format_args!("a rollback ends {what} in {name}; conversations are kept"));
+    if host.globals.yes || !output::can_ask() || output::ask("Roll back?")? {
+        return Ok(());
+    }
+    Err(Error::Invalid("nothing was rolled back".into()))
+}
+
+fn list(failures: &[String]) -> String {
+    failures.iter().map(|line| format!("\n  {line}")).collect()
+}
+
+/// Returns what to tell the user. `confirm` is asked before commands that run are ended.
 pub fn roll_back(
     host: &Host,
     timelines: &[Timeline],
     to: Option<&str>,
-    on_conflict: OnConflict,
+    request: RollbackRequest,
+    confirm: impl FnOnce(&SandboxName, Activity) -> Result<(), Error>,
 ) -> Result<String, Error> {
     let (timeline, checkpoint) =
         to.map_or_else(|| choose(timelines), |name| find(timelines, name))?;
-    let (name, done) = (timeline.name(), timeline.roll_back(&checkpoint, on_conflict)?);
-    let (taken, undo) = (timestamp(checkpoint.taken), done.undo.number);
-    let mut report = format!(
-        "{name} is back at {checkpoint} of {taken}; `clawk rollback {name} --to {undo}` undoes this"
-    );
-    for path in &done.skipped {
-        report += &format!(
-            "\n       not restored, since something of yours is in the way: {}",
-            inert(path.display())
-        );
+    let name = timeline.name();
+    let done = timeline.roll_back(&checkpoint, request, |activity| confirm(name, activity))?;
+    let mut report = format!("{name} is back at {checkpoint} of {}", timestamp(checkpoint.taken));
+    if let Some(undo) = &done.undo {
+        report += &format!("; `clawk rollback {name} --to {}` undoes this", undo.number);
+    }
+    if !done.failures.is_empty() {
+        report += &format!("\nBut these are not restored:{}", list(&done.failures));
     }
     if let Some(sandbox) = timeline.sandbox().filter(|_| done.was_running) {
         let _lease = start::up(host, &sandbox).inspect_err(|_| notice(&report))?;
     }
-    Ok(report)
+    if done.failures.is_empty() { Ok(report) } else { Err(Error::Invalid(report)) }
 }
 
 /// With no change in any workspace, there is still a disk to roll back.
 fn choose(timelines: &[Timeline]) -> Result<(&Timeline, Checkpoint), Error> {
-    for timeline in timelines.iter().filter(|timeline| !timeline.is_discarded_copy()) {
-        if let Some(checkpoint) = timeline.newest_with_changes()? {
+    for timeline in timelines {
+        // Of a copy that was thrown away, only what was accepted from it matters.
+        let found = if timeline.is_discarded_copy() {
+            timeline.newest_before_accept()?
+        } else {
+            timeline.newest_with_changes()?
+        };
+        if let Some(checkpoint) = found {
             return Ok((timeline, checkpoint));
         }
     }
@@ -77,9 +104,12 @@ fn choose(timelines: &[Timeline]) -> Result<(&Timeline, Checkpoint), Error> {
 pub fn finish_interrupted(host: &Host) {
     for outcome in host.home.finish_rollbacks() {
         match outcome {
-            Ok(timeline) => {
-                notice(format_args!("finished the interrupted rollback of {}", timeline.name()))
-            }
+            Ok((timeline, failures)) => notice(format_args!(
+                "finished the interrupted rollback of {}{}{}",
+                timeline.name(),
+                if failures.is_empty() { "" } else { ", but these are not restored:" },
+                list(&failures)
+            )),
             Err(error) => notice(format_args!("cannot finish an interrupted rollback: {error}")),
         }
     }

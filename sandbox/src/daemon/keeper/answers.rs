@@ -97,6 +97,7 @@ impl Keeper {
             paused: state.is_paused,
             idle_for,
             closed_ports,
+            folders: self.folders.locked().clone(),
         })
     }
 

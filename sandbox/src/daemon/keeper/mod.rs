@@ -28,7 +28,7 @@ use crate::audit::Audit;
 use crate::denials::History;
 use crate::error::Context;
 use crate::lock::Locked;
-use crate::state::LastRun;
+use crate::state::{LastRun, OpenFolder};
 use crate::stored::Stored;
 use crate::wire::Connection;
 use crate::{Booted, Deed, Error, Home, Record, Sandbox, StopReason, outfit};
@@ -42,6 +42,7 @@ struct Keeper {
     life: Arc<Life>,
     history: Mutex<History>,
     idleness: Mutex<Option<Idleness>>,
+    folders: Mutex<Vec<OpenFolder>>,
     audit: Arc<Audit>,
     vault: Vault,
     watchers: Watchers,
@@ -91,6 +92,7 @@ impl Keeper {
             life: Arc::new(Life::new()),
             history: History::load(sandbox.folder())?.unwrap_or_default().into(),
             idleness: Mutex::default(),
+            folders: Mutex::default(),
             vault: Vault::new(sandbox.folder(), record.ssh_keys.clone(), audit.clone()),
             audit,
             watchers: Watchers::default(),
@@ -147,6 +149,9 @@ impl Keeper {
             folder: sandbox.folder().into(),
             blocklists: sandbox.home().blocklist_folder()?.into(),
         };
+        let shares = launch.outfit.shares.iter().map(|share| &share.host);
+        let folders = launch.outfit.recording.folders.iter().chain(shares);
+        *self.folders.locked() = folders.filter_map(|path| OpenFolder::at(path)).collect();
         let worker = Arc::new(Worker::start(&boot, &self.lock)?);
         let is_stopping = self.life.change(|state| {
             (state.worker, state.is_paused) = (Some(worker.clone()), false);
@@ -181,6 +186,8 @@ impl Keeper {
                     };
                     self.life.change(|state| state.phase = Phase::Running(booted));
                     let _ = self.launcher.send(&Ok::<_, String>(()));
+                    let sandbox = self.sandbox.clone();
+                    thread::spawn(move || sandbox.sync_what_a_boot_made());
                 }
                 Report::BootFailed(message) => {
                     (reason, outcome) = (StopReason::BootFailed, Err(Error::Boot(message)))

@@ -11,7 +11,7 @@ use super::outbox::Outbox;
 use crate::daemon::messages::{Boot, Report};
 use crate::daemon::{BoundedLog, lookup};
 use crate::policy::Compiler;
-use crate::sandbox::{DISK, SNAPSHOT, VM};
+use crate::sandbox::{DISK, GIT_COPIES, SNAPSHOT, VM};
 use crate::{Error, sys};
 
 /// This confines the calling thread.
@@ -21,6 +21,7 @@ pub(super) fn boot(boot: Boot, outbox: Outbox) -> Result<Machine, Error> {
         lookup::asker(move |question, socket| lookups.post(Report::Lookup(question), vec![socket]));
     let (blocklists, own) = (Path::new(&boot.blocklists), Path::new(&boot.folder).join(VM));
     let builder = internal::confine_caller(Vm::builder(), &[blocklists], &[&own]);
+    let builder = internal::with_git_copies_in(builder, &Path::new(&boot.folder).join(GIT_COPIES));
     let mut builder = internal::with_resolver(builder, resolver)
         .cache(Cache::new(boot.cache))
         .provider(boot.provider)
@@ -37,7 +38,8 @@ pub(super) fn boot(boot: Boot, outbox: Outbox) -> Result<Machine, Error> {
         .confine(sys::CONFINES)
         .host_locale(true)
         .console(BoundedLog::new(io::stderr()));
-    for (tree, host) in record.trees.iter().zip(&boot.outfit.recording.folders) {
+    let trees: Vec<_> = record.trees.iter().cloned().zip(boot.outfit.recording.folders).collect();
+    for (tree, host) in &trees {
         builder = builder.mount(tree.share(host));
     }
     builder = boot.outfit.files.into_iter().fold(builder, Builder::file);
@@ -66,5 +68,5 @@ pub(super) fn boot(boot: Boot, outbox: Outbox) -> Result<Machine, Error> {
         )),
         error => error.into(),
     })?;
-    Ok(Machine::new(vm, folder, compiler, outbox))
+    Ok(Machine::new(vm, folder, trees, compiler, outbox))
 }

@@ -11,13 +11,13 @@ use clawk_vmm::{Error, Event, Vm, internal};
 
 use super::outbox::Outbox;
 use super::session;
-use crate::Denied;
 use crate::daemon::messages::{Job, Report, Wiring};
 use crate::lock::Locked;
 use crate::policy::Compiler;
 use crate::sandbox::{DISK, SNAPSHOT};
 use crate::undo::FORK_EXTENSION;
 use crate::wire::Connection;
+use crate::{Denied, Tree};
 
 /// How long a connection waits for the user's decision. Linux gives up after two minutes.
 const HOLD: Duration = Duration::from_secs(100);
@@ -33,6 +33,8 @@ pub(super) struct Machine {
     agent_socket: Once,
     /// The sandbox's, unless it is gone at exit.
     folder: Option<PathBuf>,
+    /// As the guest has them, each with the host folder that it gets for that.
+    trees: Mutex<Vec<(Tree, PathBuf)>>,
     /// Held while it is being made true.
     has_hibernated: Mutex<bool>,
     /// How many commands have a client.
@@ -41,7 +43,13 @@ pub(super) struct Machine {
 }
 
 impl Machine {
-    pub(super) fn new(vm: Vm, folder: Option<PathBuf>, compiler: Compiler, outbox: Outbox) -> Self {
+    pub(super) fn new(
+        vm: Vm,
+        folder: Option<PathBuf>,
+        trees: Vec<(Tree, PathBuf)>,
+        compiler: Compiler,
+        outbox: Outbox,
+    ) -> Self {
         let events = outbox.clone();
         vm.observe_network(move |event| {
             // Refusals are counted by the VM, and asked for.
@@ -55,6 +63,7 @@ impl Machine {
             compiler: compiler.into(),
             agent_socket: Once::new(),
             folder,
+            trees: trees.into(),
             has_hibernated: Mutex::default(),
             clients: Mutex::default(),
             client_left: Condvar::new(),
@@ -96,6 +105,24 @@ impl Machine {
             None => Err(Error::Invalid("a sandbox that is gone at exit cannot be forked".into())),
         };
         outcome.or_else(|error| client.send(&Err::<(), _>(explain(error))))
+    }
+
+    /// Says whether that is all, which it is not if a folder is to become private.
+    fn narrow(&self, wanted: &[Tree]) -> Result<bool, Error> {
+        let mut is_all = true;
+        for (tree, host) in self.trees.locked().iter_mut() {
+            let Some(wanted) = wanted.iter().find(|wanted| wanted.path == tree.path) else {
+                continue;
+            };
+            for pattern in &wanted.hide {
+                if !tree.hide.contains(pattern) {
+                    internal::hide(&self.vm, host, pattern)?;
+                    tree.hide.push(pattern.clone());
+                }
+            }
+            is_all &= wanted.private.iter().all(|path| tree.private.contains(path));
+        }
+        Ok(is_all)
     }
 
     fn with_client(&self, attend: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
@@ -156,6 +183,7 @@ impl Machine {
                 .and_then(|_| self.report_usage(client)),
             Job::Hold(hold) => client.send(&vm.hold_unlisted(hold.then_some(HOLD))),
             Job::Decide(flow, decision) => client.send(&vm.decide(flow, decision)),
+            Job::Narrow(trees) => client.send(&self.narrow(&trees).unwrap_or(false)),
         }
     }
 

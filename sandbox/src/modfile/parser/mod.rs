@@ -155,7 +155,7 @@ fn hooks(cursor: &mut Cursor, template: &mut Template) -> Parsed {
 
 fn hidden(cursor: &mut Cursor) -> Parsed<String> {
     let token = cursor.path("a pattern")?;
-    let mut names = token.text.split('/');
+    let names = token.text.split('/');
     if token.text.starts_with('!') {
         return Err(token.remark("a pattern cannot make an exception; list what is to be hidden"));
     }
@@ -165,9 +165,9 @@ fn hidden(cursor: &mut Cursor) -> Parsed<String> {
     {
         return Err(token.is_not("a pattern for something inside the repository"));
     }
-    match names.find_map(|name| glob::Pattern::new(name).err()) {
-        Some(error) => Err(token.remark(format_args!("this is not a pattern: {}", error.msg))),
-        None => Ok(token.text),
+    match clawk_vmm::internal::check_pattern(&token.text) {
+        Err(problem) => Err(token.remark(format_args!("this is not a pattern: {problem}"))),
+        Ok(()) => Ok(token.text),
     }
 }
 

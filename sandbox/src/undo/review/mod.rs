@@ -1,6 +1,6 @@
 //! What the guest has changed, for a person to read or for git to apply.
 
-mod patch;
+pub(super) mod patch;
 mod risk;
 
 use std::collections::{HashMap, HashSet};
@@ -9,10 +9,12 @@ use std::path::{Path, PathBuf};
 use clawk_vmm::internal;
 use clawk_vmm::undo::{Change, Version};
 
+use self::patch::Hash;
 pub use self::patch::Style;
 use super::{Checkpoint, Timeline};
 use crate::Error;
 use crate::error::Context;
+use crate::ticket::Git;
 
 /// One path that the guest has changed.
 #[derive(Clone, Debug)]
@@ -30,6 +32,9 @@ pub struct Difference {
     after: Option<Version>,
     /// It moved with its folder, and its contents are not for the guest's eyes.
     is_off_limits: bool,
+    /// It is an empty folder, below a path that is a file on the other side.
+    is_in_the_way: bool,
+    hash: Hash,
 }
 
 impl Difference {
@@ -72,6 +77,15 @@ impl Timeline {
         }
     }
 
+    /// That of the repository in which a patch would be applied.
+    pub(super) fn hash(&self) -> Hash {
+        let git = Git::new(&self.home, &self.about.workspace);
+        match git.run(["rev-parse", "--show-object-format"]).as_deref() {
+            Ok("sha256") => Hash::Sha256,
+            _ => Hash::Sha1,
+        }
+    }
+
     /// What the guest has changed since `checkpoint`, in order of path, but for git's new objects.
     pub fn differences(&self, checkpoint: &Checkpoint) -> Result<Vec<Difference>, Error> {
         let mut changes =
@@ -88,6 +102,8 @@ impl Timeline {
                     .map(|path| host.join(path)),
             );
         }
+        let hash = self.hash();
+        let in_the_way = folders_in_the_way(&changes);
         let moves = moves(&changes);
         let gone: HashSet<_> = moves.values().map(|change| &change.path).collect();
         let describe = |change: &Change| {
@@ -98,6 +114,8 @@ impl Timeline {
                 moved_from: origin.map(|origin| self.shown(&origin.path)),
                 is_conflict: change.is_conflict,
                 is_off_limits: off_limits.contains(&change.path),
+                is_in_the_way: in_the_way.contains(change.path.as_path()),
+                hash,
                 path,
                 before,
                 after,
@@ -115,4 +133,25 @@ fn moves(changes: &[Change]) -> HashMap<&Path, &Change> {
     let new: HashSet<_> = new.map(|change| change.path.as_path()).collect();
     let gone = changes.iter().filter(is_plain).filter(|change| change.after.is_none());
     gone.filter_map(|change| Some((*new.get(change.moved_to.as_deref()?)?, change))).collect()
+}
+
+/// The empty folders below each path that has turned from a folder into a file, or back.
+fn folders_in_the_way(changes: &[Change]) -> HashSet<&Path> {
+    let mut turned = HashSet::new();
+    let mut empty = HashSet::new();
+    // Each folder comes before what is in it.
+    for change in changes {
+        let path = change.path.as_path();
+        path.parent().map(|parent| empty.remove(parent));
+        match [&change.before, &change.after].map(|it| it.as_ref().map(Version::is_folder)) {
+            [Some(before), Some(after)] if before != after => _ = turned.insert(path),
+            [Some(true), None] | [None, Some(true)]
+                if path.ancestors().any(|above| turned.contains(above)) =>
+            {
+                _ = empty.insert(path)
+            }
+            _ => {}
+        }
+    }
+    empty
 }

@@ -5,12 +5,15 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use clawk_vmm::internal;
 use clawk_vmm::undo::Version;
 use flate2::write::ZlibEncoder;
 use sha1::{Digest, Sha1};
+use sha2::Sha256;
 use similar::{Algorithm, DiffTag};
 
 use super::Difference;
+use crate::digest;
 use crate::modfile::inert;
 
 const MAX_FILE: u64 = 64 << 20;
@@ -29,6 +32,13 @@ pub enum Style {
     Inert,
 }
 
+/// How a repository names its objects. A binary patch must give their names in full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::undo) enum Hash {
+    Sha1,
+    Sha256,
+}
+
 /// One side of a patch.
 struct Blob {
     mode: u32,
@@ -37,13 +47,19 @@ struct Blob {
 
 impl Blob {
     fn of(version: Option<&Version>) -> io::Result<Option<Self>> {
-        let mode = match version {
-            Some(link) if link.is_symlink() => 0o120_000,
-            Some(file) if file.is_file() && file.mode() & 0o100 != 0 => 0o100_755,
-            Some(file) if file.is_file() => 0o100_644,
-            _ => return Ok(None),
+        let Some(version) = version.filter(|it| it.is_file() || it.is_symlink()) else {
+            return Ok(None);
         };
-        version.map(|version| Ok(Self { mode, bytes: version.read(MAX_FILE)? })).transpose()
+        Ok(Some(Self { mode: git_mode(version.mode()), bytes: version.read(MAX_FILE)? }))
+    }
+}
+
+/// What git makes of the `st_mode` of a file or a link.
+fn git_mode(mode: u32) -> u32 {
+    match (mode & !0o7777, mode & 0o100) {
+        (0o120_000, _) => 0o120_000,
+        (_, 0) => 0o100_644,
+        _ => 0o100_755,
     }
 }
 
@@ -53,22 +69,50 @@ impl Difference {
         if self.is_in_git() || self.is_off_limits || self.path.is_absolute() {
             return Err(io::Error::other("it is not among the workspace's own files"));
         }
-        let (old, new) = (Blob::of(self.before.as_ref())?, Blob::of(self.after.as_ref())?);
+        let side = |version: Option<&Version>| match version {
+            // Git removes and makes the folder of a submodule, which no other entry can ask for.
+            Some(_) if self.is_in_the_way => Ok(Some(Blob { mode: 0o160_000, bytes: Vec::new() })),
+            version => Blob::of(version),
+        };
+        let old = side(self.before.as_ref())?;
+        let new = side(self.after.as_ref())?;
         let paths = [self.moved_from.as_deref().unwrap_or(&self.path), &self.path];
-        let mut patch = Vec::new();
-        match (old.as_ref(), new.as_ref()) {
-            (Some(old), Some(new)) if (old.mode ^ new.mode) > 0o777 => {
-                write_file(&mut patch, paths, [Some(old), None], style)?;
-                write_file(&mut patch, paths, [None, Some(new)], style)?;
-            }
-            (old, new) => write_file(&mut patch, paths, [old, new], style)?,
-        }
+        let patch = write(paths, [old.as_ref(), new.as_ref()], style, self.hash)?;
         let is_implied = self.is_folder() && self.modes().contains(&None);
         if patch.is_empty() && !is_implied {
             return Err(io::Error::other("a patch cannot express such a mode"));
         }
-        Ok(if style == Style::Exact { patch } else { make_inert(&patch) })
+        Ok(patch)
     }
+}
+
+/// The patch between two versions of the file or link at `path`.
+pub(in crate::undo) fn between(
+    path: &Path,
+    versions: [&Option<internal::Blob>; 2],
+    style: Style,
+    hash: Hash,
+) -> io::Result<Vec<u8>> {
+    let blob = |it: &internal::Blob| Blob { mode: git_mode(it.mode), bytes: it.bytes.clone() };
+    let [old, new] = versions.map(|version| version.as_ref().map(blob));
+    write([path, path], [old.as_ref(), new.as_ref()], style, hash)
+}
+
+fn write(
+    paths: [&Path; 2],
+    blobs: [Option<&Blob>; 2],
+    style: Style,
+    hash: Hash,
+) -> io::Result<Vec<u8>> {
+    let mut patch = Vec::new();
+    match blobs {
+        [Some(old), Some(new)] if (old.mode ^ new.mode) > 0o777 => {
+            write_file(&mut patch, paths, [Some(old), None], style, hash)?;
+            write_file(&mut patch, paths, [None, Some(new)], style, hash)?;
+        }
+        blobs => write_file(&mut patch, paths, blobs, style, hash)?,
+    }
+    Ok(if style == Style::Exact { patch } else { make_inert(&patch) })
 }
 
 fn make_inert(patch: &[u8]) -> Vec<u8> {
@@ -95,6 +139,7 @@ fn write_file(
     [from, to]: [&Path; 2],
     blobs: [Option<&Blob>; 2],
     style: Style,
+    hash: Hash,
 ) -> io::Result<()> {
     let mut header = match blobs.map(|blob| blob.map(|blob| blob.mode)) {
         [None, Some(mode)] => format!("new file mode {mode:o}\n"),
@@ -120,7 +165,7 @@ fn write_file(
         (false, _) => writeln!(out, "--- {a}\n+++ {b}").and_then(|()| write_hunks(out, old, new)),
         (true, Style::Inert) => writeln!(out, "Binary files {a} and {b} differ"),
         (true, Style::Exact) => {
-            let [from, to] = blobs.map(object_name);
+            let [from, to] = blobs.map(|blob| object_name(blob, hash));
             writeln!(out, "index {from}..{to}\nGIT binary patch")?;
             write_literal(out, new).and_then(|()| write_literal(out, old))
         }
@@ -168,14 +213,18 @@ fn span(lines: Range<usize>) -> String {
     format!("{},{}", lines.start + usize::from(!lines.is_empty()), lines.len())
 }
 
-fn object_name(blob: Option<&Blob>) -> String {
-    let hash = |blob: &Blob| {
-        Sha1::new()
-            .chain_update(format!("blob {}\0", blob.bytes.len()))
-            .chain_update(&blob.bytes)
-            .finalize()
-    };
-    blob.map(hash).unwrap_or_default().iter().map(|byte| format!("{byte:02x}")).collect()
+fn object_name(blob: Option<&Blob>, hash: Hash) -> String {
+    fn name<D: Digest>(blob: Option<&Blob>) -> String {
+        let hash = |blob: &Blob| {
+            let header = format!("blob {}\0", blob.bytes.len());
+            D::new().chain_update(header).chain_update(&blob.bytes).finalize()
+        };
+        digest::hex(&blob.map(hash).unwrap_or_default())
+    }
+    match hash {
+        Hash::Sha1 => name::<Sha1>(blob),
+        Hash::Sha256 => name::<Sha256>(blob),
+    }
 }
 
 /// Deflated, in base 85, on lines that each start with a letter for their length.

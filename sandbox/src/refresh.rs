@@ -1,0 +1,66 @@
+//! Keeping a sandbox in step with what has changed on the host since it was started.
+
+use crate::daemon::messages::{Job, Request};
+use crate::modfile::{Limits, inert};
+use crate::state::OpenFolder;
+use crate::{Error, Sandbox, Status, Tree};
+
+impl Sandbox {
+    /// Gives it the `hide`, `private` and `deny` entries that its `clawk.mod` has gained, and tells
+    /// `notify`. Returns whether it was stopped for that, and must be brought [up](Self::up) again.
+    /// A hibernating sandbox must be woken first.
+    pub fn narrow(&self, notify: impl Fn(String)) -> Result<bool, Error> {
+        let record = self.record()?;
+        if record.changed_sources().is_empty() {
+            return Ok(false);
+        }
+        let limits = Limits::of(self.home(), &record, &notify);
+        let mut added = Vec::new();
+        self.edit(|record| {
+            added = limits.add_to(record);
+            Ok(())
+        })?;
+        let record = self.record()?;
+        if !added.is_empty() {
+            self.update_timeline(&record)?;
+            notify(format!("clawk.mod has changed, and from now on: {}", added.join(", ")));
+        }
+        let has_limits = |tree: &Tree| !tree.hide.is_empty() || !tree.private.is_empty();
+        if !record.trees.iter().any(has_limits) {
+            return Ok(false);
+        }
+        let Some(worker) = self.connect(&Request::Worker)? else { return Ok(false) };
+        // A worker of an earlier release hangs up.
+        let answer = worker.send(&Job::Narrow(record.trees)).and_then(|()| worker.receive());
+        if matches!(answer, Ok(true)) {
+            return Ok(false);
+        }
+        let name = self.name();
+        if self.activity().is_some() {
+            return Err(Error::Invalid(format!(
+                "the edit of clawk.mod needs a restart, which would end the commands that run in {name}; run `clawk down {name}` when they can stop"
+            )));
+        }
+        notify(format!("restarting {name}, which that edit needs"));
+        self.down().map(|_| true)
+    }
+
+    /// If another folder has come to the path of one that it shares, makes its next
+    /// [`up`](Self::up) open that. Its processes go on if it can hibernate.
+    pub fn release_replaced_folders(
+        &self,
+        status: &Status,
+        notify: impl Fn(String),
+    ) -> Result<bool, Error> {
+        let Status::Running(live) = status else { return Ok(false) };
+        let is_replaced =
+            |old: &&OpenFolder| OpenFolder::at(&old.path).is_some_and(|new| new != **old);
+        let Some(folder) = live.folders.iter().find(is_replaced) else { return Ok(false) };
+        let path = inert(folder.path.display());
+        notify(format!(
+            "{path} is a new folder, which {} now gets in place of the old one",
+            self.name()
+        ));
+        self.hibernate().or_else(|_| self.down().map(drop)).map(|()| true)
+    }
+}

@@ -1,0 +1,175 @@
+//! Bringing an isolated copy's commits and changes home.
+//!
+//! They are merged in a git folder of ours, and nothing is written before every tree is known to
+//! merge. What is written then goes into the journal of accepts, so a rollback can take it back.
+
+mod apply;
+mod base;
+mod checkout;
+mod lfs;
+mod listing;
+mod merge;
+mod plan;
+mod sides;
+
+use std::path::PathBuf;
+
+use clawk_vmm::internal::{self, Editor};
+
+pub(super) use self::base::Base;
+use self::checkout::Checkout;
+use self::listing::Listing;
+use self::plan::{Plan, Step};
+use super::{Cause, Checkpoint, Timeline};
+use crate::Error;
+use crate::error::Context;
+use crate::modfile::inert;
+use crate::ticket::Git;
+
+/// What has come home, or would.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Accepted {
+    /// How many commits.
+    pub commits: usize,
+    /// The workspace's files that change.
+    pub files: Vec<AcceptedFile>,
+    /// The submodules and nested repositories that the guest has changed, by their places in the
+    /// copy. What is in them stays there.
+    pub left_behind: Vec<PathBuf>,
+    /// Rolling back to this one undoes it. There is none if nothing was written.
+    pub undo: Option<Checkpoint>,
+}
+
+/// One file that an accept changes.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct AcceptedFile {
+    /// From the top of the workspace.
+    pub path: PathBuf,
+    /// `added`, `deleted` or `modified`.
+    pub status: &'static str,
+}
+
+/// The work that only an isolated copy has.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Unaccepted {
+    /// How many commits, on any of its branches.
+    pub commits: usize,
+    /// How many files have changed.
+    pub files: usize,
+}
+
+fn refuse(why: &str, paths: &[PathBuf]) -> Result<(), Error> {
+    if paths.is_empty() {
+        return Ok(());
+    }
+    let list: String = paths.iter().map(|path| format!("\n  {}", inert(path.display()))).collect();
+    Err(Error::Invalid(format!("nothing was accepted: {why}:{list}")))
+}
+
+impl Timeline {
+    /// Merges the copy's HEAD into the current branch, and its files into the workspace's. With
+    /// `is_dry_run` it only says what that would do.
+    pub fn accept(&self, is_dry_run: bool) -> Result<Accepted, Error> {
+        if !self.is_isolated() {
+            return Err(Error::Invalid(format!(
+                "{} works on the workspace itself, so there is nothing to bring home; `--isolated` makes a sandbox that works on a copy",
+                self.name()
+            )));
+        }
+        let _lock = self.lock()?;
+        self.check_not_rolling_back()?;
+        self.while_still(|| {
+            let mut plans = Vec::new();
+            let mut accepted = Accepted::default();
+            for (index, tree) in self.about.trees.iter().enumerate() {
+                let plan = Plan::new(self.sides(index, tree)?, self.name())?;
+                self.describe(&plan, &mut accepted)?;
+                plans.push(plan);
+            }
+            let is_idle = accepted.files.is_empty() && plans.iter().all(|it| it.head.is_none());
+            if is_dry_run || is_idle {
+                return Ok(accepted);
+            }
+            plans.iter().try_for_each(Plan::bring_objects)?;
+            let undo =
+                self.edit_workspace(|editor| plans.iter().try_for_each(|it| it.apply(editor)))?;
+            Ok(Accepted { undo: Some(undo), ..accepted })
+        })
+    }
+
+    fn describe(&self, plan: &Plan<'_>, accepted: &mut Accepted) -> Result<(), Error> {
+        let copy = &plan.sides.copy;
+        accepted.commits += plan.commits;
+        for (path, step) in &plan.steps {
+            let status = match step {
+                Step::Remove => "deleted",
+                Step::Write { is_new: true, .. } => "added",
+                _ => "modified",
+            };
+            accepted.files.push(AcceptedFile { path: self.shown(&copy.join(path)), status });
+        }
+        if !plan.sides.nested.is_empty() {
+            let changes = self.history(0)?.changes().context("compare the workspace")?;
+            let is_changed = |top: &PathBuf| changes.iter().any(|it| it.path.starts_with(top));
+            let nested = plan.sides.nested.iter().map(|path| copy.join(path));
+            accepted.left_behind.extend(nested.filter(is_changed));
+        }
+        Ok(())
+    }
+
+    /// Lets `work` write to the real workspace between two checkpoints, and returns the first. If
+    /// it fails, its writes are taken back. The caller holds the lock, and keeps the guest still.
+    pub(super) fn edit_workspace(
+        &self,
+        work: impl FnOnce(&mut Editor) -> Result<(), Error>,
+    ) -> Result<Checkpoint, Error> {
+        self.home.private_folder(self.accepts.path())?;
+        let before = self.mark(Cause::BeforeAccept, None)?;
+        let mut outcome = work(&mut internal::editor(&self.accepts, &self.real_folders())?);
+        if let Err(error) = outcome {
+            let take_back = || {
+                self.accepts.checkpoint().ok()?;
+                self.history_of_accepts(&before).ok()??.roll_back(true).ok().filter(Vec::is_empty)
+            };
+            let (name, number) = (self.name(), before.number);
+            outcome = Err(Error::Invalid(match take_back() {
+                Some(_) => format!("{error}\nThe workspace is as it was."),
+                None => format!(
+                    "{error}\n`clawk rollback {name} --to {number}` takes back what was written."
+                ),
+            }));
+        }
+        let after = self.mark(Cause::AfterAccept, None);
+        outcome.and(after).map(|_| before)
+    }
+
+    /// What would be lost with its copy, if anything. No guest may run on that.
+    pub fn unaccepted(&self) -> Result<Option<Unaccepted>, Error> {
+        let mut work = Unaccepted::default();
+        for (index, (tree, copy)) in self.trees().enumerate() {
+            if !self.is_isolated() || !copy.exists() {
+                continue;
+            }
+            let merger = self.merger(index, &copy);
+            let base = Base::load(&merger)?;
+            let git = self.git_of_copy(tree, &copy);
+            let checkout = git.as_ref().map(Checkout::of).transpose()?.unwrap_or_default();
+            let (files, _) = Listing::of_folder(&merger, &[&base.files, &checkout.index])?;
+            let changed = files.differing(&base.files);
+            work.files += changed.iter().filter(|path| !checkout.left_out.contains(*path)).count();
+            let Some(git) = git else { continue };
+            let home = Git::new(&self.home, &tree.path);
+            let tips = home.run(["rev-list", "--no-walk", "--all"])?;
+            let accepted = base.head(&git);
+            let known = tips.lines().chain(accepted.as_deref());
+            let known: String = known.map(|commit| format!("^{commit}\n")).collect();
+            let list = ["rev-list", "--ignore-missing", "--branches", "HEAD", "--stdin", "--"];
+            let commits = git.pipe(&list, known.as_bytes())?;
+            work.commits += commits.split(|&byte| byte == b'\n').count() - 1;
+        }
+        Ok(Some(work).filter(|work| work.commits + work.files > 0))
+    }
+}

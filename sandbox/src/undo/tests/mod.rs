@@ -1,0 +1,1 @@
+//! Undo without a VM.
