@@ -18,7 +18,7 @@ const MAX_FILE: u64 = 1 << 20;
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
 
-pub(super) struct File {
+pub(crate) struct File {
     pub path: PathBuf,
     pub contents: Vec<u8>,
     pub is_program: bool,
@@ -27,7 +27,7 @@ pub(super) struct File {
 }
 
 #[derive(Default)]
-pub(super) struct Files {
+pub(crate) struct Files {
     pub files: Vec<File>,
     /// The host's files that they were made from, and those that would have counted.
     pub sources: BTreeSet<PathBuf>,

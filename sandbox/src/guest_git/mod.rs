@@ -14,7 +14,8 @@ use std::path::Path;
 use clawk_vmm::GuestFile;
 use serde::{Deserialize, Serialize};
 
-use self::files::{File, Files};
+use self::files::File;
+pub(crate) use self::files::Files;
 use crate::outfit::Outfit;
 use crate::sandbox::SNAPSHOT;
 use crate::stored::Stored;

@@ -73,6 +73,9 @@ impl Timeline {
                 copy_folder(&tree.share(&tree.path), &draft)?;
                 self.detach_git_folder(tree, &draft)?;
                 self.remember_base(index, tree, &draft)?;
+                // Until then, some of git's commands take each file for modified.
+                let git = self.git_of_copy(tree, &draft);
+                git.map(|git| git.run(["update-index", "-q", "--ignore-submodules", "--refresh"]));
             }
         }
         fs::rename(draft, self.host_folder(index, tree)).context("put the copy in place")

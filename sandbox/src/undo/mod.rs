@@ -9,6 +9,7 @@
 //! undo/ID/vm/             a destroyed sandbox's copies of guarded files
 //! undo/ID/retired         made when the sandbox is destroyed
 //! rollbacks/ID/           a rollback that has not finished
+//! reserve                 room for a rollback on a full disk
 //! ```
 
 mod accept;
@@ -19,8 +20,6 @@ mod isolate;
 mod retention;
 mod review;
 mod rollback;
-#[cfg(all(test, target_os = "linux"))]
-mod tests;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -298,6 +297,7 @@ impl Sandbox {
     pub(crate) fn prepare_recording(&self, record: &Record) -> Result<Recording, Error> {
         let mut timeline = self.draft_timeline(record)?;
         timeline.check_not_rolling_back()?;
+        self.home().keep_reserve();
         let stored = About::load(&timeline.folder).ok().flatten();
         let mut folders = stored.as_ref().map(|about| about.folders.clone()).unwrap_or_default();
         for (index, (tree, host)) in timeline.trees().enumerate() {

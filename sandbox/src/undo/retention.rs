@@ -12,6 +12,9 @@ use crate::{Error, Home, Sandbox};
 const RETIRED: &str = "retired";
 /// How long a timeline outlives its sandbox.
 const AFTERLIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+/// A file in the home that is deleted to get the room for a rollback's records on a full disk.
+const RESERVE: &str = "reserve";
+const RESERVE_SIZE: u64 = 16 << 20;
 const MAX_CHECKPOINTS: usize = 256;
 
 impl Timeline {
@@ -62,6 +65,7 @@ impl Timeline {
     /// on a full disk, and ends a rollback that could not be finished.
     pub fn forget(&self) -> Result<(), Error> {
         let _lock = self.lock()?;
+        self.home.use_reserve();
         self.finish_without_undo()?;
         if self.sandbox().is_none() {
             return remove_all(&self.folder);
@@ -110,6 +114,22 @@ impl Sandbox {
 }
 
 impl Home {
+    /// Sets the reserve aside, unless that is done or room is short.
+    pub(super) fn keep_reserve(&self) {
+        let path = self.path().join(RESERVE);
+        let has_room = || {
+            let volume = rustix::fs::statvfs(self.path());
+            volume.is_ok_and(|it| it.f_bavail.saturating_mul(it.f_frsize) > 2 * RESERVE_SIZE)
+        };
+        if !path.exists() && has_room() && let Ok(file) = File::create_new(path) {
+            let _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, RESERVE_SIZE);
+        }
+    }
+
+    pub(super) fn use_reserve(&self) {
+        let _ = fs::remove_file(self.path().join(RESERVE));
+    }
+
     pub(crate) fn expire_timelines(&self) {
         for entry in fs::read_dir(self.undo_folder("undo")).into_iter().flatten().flatten() {
             let retired = fs::metadata(entry.path().join(RETIRED)).and_then(|file| file.modified());

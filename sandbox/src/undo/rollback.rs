@@ -94,6 +94,9 @@ impl Timeline {
     ) -> Result<RolledBack, Error> {
         let _lock = self.lock()?;
         self.check(checkpoint, request)?;
+        if request.without_undo {
+            self.home.use_reserve();
+        }
         if let Some(sandbox) = self.sandbox() {
             sandbox.activity().map_or(Ok(()), confirm)?;
             sandbox.note_interruption(&format!(

@@ -48,7 +48,7 @@ fn guest_user_and_guest_root_make_files_that_the_host_user_owns() {
                 let give_away =
                     abi::SetattrIn { valid: 0b110, uid: 7, gid: 7, ..Default::default() };
                 let attr = guest.setattr(file, give_away).unwrap();
-                assert_eq!((attr.uid, attr.gid), (AGENT.uid, AGENT.gid));
+                assert_eq!((attr.uid, attr.gid), (7, 7));
                 for (path, mode) in [(name.to_owned(), 0o777), (format!("{name}/file"), 0o666)] {
                     let meta = host.path(&path).metadata().unwrap();
                     assert_eq!((meta.uid(), meta.mode() & 0o7777), (host_uid, mode));

@@ -112,7 +112,8 @@ impl Timeline {
             accepted.files.push(AcceptedFile { path: self.shown(&copy.join(path)), status });
         }
         if !plan.sides.nested.is_empty() {
-            let changes = self.history(0)?.changes().context("compare the workspace")?;
+            let first = self.numbers()?.first().copied().unwrap_or(1);
+            let changes = self.history(first)?.changes().context("compare the workspace")?;
             let is_changed = |top: &PathBuf| changes.iter().any(|it| it.path.starts_with(top));
             let nested = plan.sides.nested.iter().map(|path| copy.join(path));
             accepted.left_behind.extend(nested.filter(is_changed));

@@ -49,7 +49,7 @@ pub(super) struct Sides<'a> {
 
 impl Timeline {
     /// The git of the copy of a repository, unless the guest has removed that.
-    pub(super) fn git_of_copy(&self, tree: &Tree, copy: &Path) -> Option<Git<'_>> {
+    pub(in crate::undo) fn git_of_copy(&self, tree: &Tree, copy: &Path) -> Option<Git<'_>> {
         let dot_git = copy.join(".git");
         let git = Git::new(&self.home, copy).with_git_folder(Some(&dot_git));
         let is_whole = is_repository(&tree.path)

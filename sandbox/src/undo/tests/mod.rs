@@ -1,1 +1,0 @@
-//! Undo without a VM.
