@@ -1,8 +1,10 @@
-//! Files from elsewhere: an image's layers, a snapshot, and `clawk.mod`.
+//! Files from elsewhere: an image's layers, a snapshot, a journal, and `clawk.mod`.
 
 use std::fs;
 use std::os::unix::fs::FileExt;
 
+use clawk_devices::Journal;
+use clawk_devices::fs::{Export, History};
 use clawk_sandbox::modfile::ModFile;
 use tempfile::NamedTempFile;
 
@@ -39,6 +41,18 @@ pub(crate) fn snapshot(input: &[u8]) {
         file.as_file().write_all_at(input, SNAPSHOT_INDEX).unwrap();
     }
     let _ = clawk_vmm::fuzz::load_snapshot(file.path(), &file_of(b""));
+}
+
+/// A log of the shares, as a worker that was taken over could write it. Version 1 has no checksums
+/// for a fuzzer to guess, and the same records.
+pub(crate) fn journal(input: &[u8]) {
+    let folder = tempfile::tempdir().unwrap();
+    let journal = Journal::new(folder.path().into(), u64::MAX);
+    let since = journal.checkpoint().unwrap();
+    fs::write(journal.folder_of(since).join("files.1"), input).unwrap();
+    // Nothing is rolled back, so it is safe for every path to be in the share.
+    let share = Export::new("share", &std::env::temp_dir()).unwrap();
+    let _ = History::read(&journal, vec![share], since).and_then(|history| history.changes());
 }
 
 pub(crate) fn modfile(input: &[u8]) {

@@ -17,13 +17,15 @@ use arbitrary::{Arbitrary, Unstructured};
 pub type Target = fn(&[u8]);
 
 /// All of them, by name.
-pub const TARGETS: [(&str, Target); 13] = [
+pub const TARGETS: [(&str, Target); 15] = [
     ("blk", devices::blk),
     ("fs", devices::fs),
     ("net", devices::net),
     ("vsock", devices::vsock),
     ("mmio", devices::mmio),
     ("fuse", fuse::requests),
+    ("git", clawk_devices::fs::fuzz::git_file),
+    ("journal", files::journal),
     ("frames", network::frames),
     ("dns", network::dns),
     ("hello", network::hello),

@@ -1,25 +1,33 @@
 //! Running the host's own programs without running the guest's.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use crate::{Home, Workspace};
 
+fn find_in(path: &OsStr, program: &str) -> Option<PathBuf> {
+    let is_program =
+        |file: &PathBuf| file.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0);
+    env::split_paths(path).map(|folder| folder.join(program)).find(is_program)
+}
+
 impl Home {
     /// A command that starts in `/` with no input. Its `PATH` lacks every folder that a guest can
     /// write to, such as a workspace's `.venv/bin` or `node_modules/.bin`.
     pub(crate) fn host_command(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
-        command.env("PATH", self.safe_path()).current_dir("/").stdin(Stdio::null());
+        let path = self.safe_path();
+        // With a whole path, the standard library starts it without a fork.
+        let mut command = Command::new(find_in(&path, program).unwrap_or(program.into()));
+        command.env("PATH", path).current_dir("/").stdin(Stdio::null());
         command
     }
 
     /// Where `program` is on the `PATH` of [`host_command`](Self::host_command).
     pub(crate) fn find_program(&self, program: &str) -> Option<PathBuf> {
-        let path = self.safe_path();
-        env::split_paths(&path).map(|folder| folder.join(program)).find(|file| file.is_file())
+        find_in(&self.safe_path(), program)
     }
 
     /// The folders that a guest can write to, or soon may.

@@ -46,3 +46,13 @@ fn files_made_by_the_guests_user_and_by_its_root_belong_to_the_host_user() {
         }
     }
 }
+
+#[test]
+fn another_user_of_the_guest_keeps_its_data_on_the_share() {
+    let project = Project::new();
+    project.sh("mkdir pg; sudo chown nobody pg; sudo chmod 700 pg; sudo -u nobody touch pg/f");
+    project.clawk(&["down"]).succeeds();
+    assert_eq!(project.sh("sudo -u nobody stat -c %U pg pg/f"), "nobody\nnobody");
+    let owner = |path: &str| fs::metadata(project.repo.join(path)).unwrap().uid();
+    assert_eq!([owner("pg"), owner("pg/f")], [owner("."); 2]);
+}

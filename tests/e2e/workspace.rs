@@ -201,3 +201,20 @@ fn hidden_read_only_and_private_paths_hold_against_root() {
     let output = boot().command("cat").arg("node_modules/own").output().unwrap();
     assert_eq!(text(&output.stdout), "guest\n");
 }
+
+#[test]
+fn tools_can_remove_rename_and_remake_a_private_folder() {
+    let project = Project::new();
+    on_host(&project, "mkdir node_modules; echo host >node_modules/lib");
+    project.up_with("sandbox ( private ( node_modules ) )");
+    project.sh("set -e; touch node_modules/a; rm -rf node_modules; test ! -e node_modules
+        mkdir node_modules; echo one >node_modules/b; mv node_modules old; test ! -e node_modules
+        python3 -c 'import os, shutil; os.mkdir(\"node_modules\"); shutil.copy(\"old/b\", \"node_modules/c\"); shutil.rmtree(\"old\")'
+        sudo rm -r node_modules/ && mkdir -p node_modules/deep; echo two >node_modules/deep/d");
+    project.clawk(&["down"]).succeeds();
+    assert_eq!(
+        project.sh("ls; cat node_modules/*/*; stat -fc %T node_modules"),
+        "clawk.mod\nnode_modules\ntwo\next2/ext3"
+    );
+    assert_eq!(on_host(&project, "find * -type f | sort"), "clawk.mod\nnode_modules/lib");
+}

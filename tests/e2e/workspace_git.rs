@@ -56,3 +56,18 @@ fn git_works_in_a_linked_worktree_and_in_a_submodule() {
     let error = project.script(&attack).current_dir(project.outside().join("mine")).fails_with(1);
     assert_contains(&error, "Read-only file system");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_image_with_no_c_library_runs_the_hosts_git_lfs() {
+    use crate::fixture::{busybox, fast_kernel};
+
+    let mut project = Project::new();
+    let home = project.outside().join("user");
+    clawk_oracle::furnish_home(&home);
+    project.env.push(("HOME", home.into()));
+    busybox().save_as_docker_tar(&project.outside().join("image.tar")).unwrap();
+    let mut run = project.with_own_cache(&["run", "--rm", "--image", "../image.tar", "--kernel"]);
+    let version = run.arg(fast_kernel()).args(["--", "git-lfs", "version"]).succeeds();
+    assert_contains(&version, "git-lfs/");
+}

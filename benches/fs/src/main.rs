@@ -1,6 +1,7 @@
 //! `scripts/bench fs [--json]`: the file server beside virtiofsd and the guest's disk.
 
 mod bed;
+mod churn;
 mod report;
 mod scale;
 mod workload;
@@ -14,7 +15,7 @@ use crate::workload::{FILES, WORKLOADS};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const USAGE: &str = "usage: scripts/bench fs [--json] [--rounds N] [--no-scale]";
+const USAGE: &str = "usage: scripts/bench fs [--json] [--rounds N] [--no-scale] [--only-churn]";
 
 fn main() -> ExitCode {
     match run() {
@@ -28,6 +29,7 @@ fn main() -> ExitCode {
 
 fn run() -> Result<()> {
     let (mut json, mut rounds, mut with_scale) = (false, 5, true);
+    let mut only_churn = false;
     let mut args = std::env::args().skip(1);
     while let Some(arg) = args.next() {
         match arg.as_str() {
@@ -37,6 +39,7 @@ fn run() -> Result<()> {
                 return Ok(());
             }
             "--no-scale" => with_scale = false,
+            "--only-churn" => only_churn = true,
             "--rounds" => {
                 rounds =
                     args.next().and_then(|n| n.parse().ok()).filter(|&n| n > 0).ok_or(USAGE)?;
@@ -44,9 +47,9 @@ fn run() -> Result<()> {
             _ => return Err(USAGE.into()),
         }
     }
-    let workloads = compare(rounds)?;
-    let scale = if with_scale { scale::measure()? } else { Vec::new() };
-    let report = Report::new(rounds, workloads, scale);
+    let workloads = if only_churn { BTreeMap::new() } else { compare(rounds)? };
+    let scale = if with_scale && !only_churn { scale::measure()? } else { Vec::new() };
+    let report = Report::new(rounds, workloads, scale, churn::measure(rounds)?);
     if json {
         println!("{}", serde_json::to_string_pretty(&report)?);
     } else {

@@ -6,6 +6,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::bed::Contestant;
+use crate::churn::Churn;
 use crate::scale::Point;
 
 const SCHEMA: u32 = 1;
@@ -19,6 +20,7 @@ pub struct Report {
     ratios: BTreeMap<&'static str, f64>,
     workloads: BTreeMap<&'static str, Figures>,
     scale: Vec<Point>,
+    churn: Churn,
 }
 
 /// By contestant.
@@ -37,6 +39,7 @@ impl Report {
         rounds: usize,
         workloads: BTreeMap<&'static str, Figures>,
         scale: Vec<Point>,
+        churn: Churn,
     ) -> Self {
         let ratio = |(&name, figures): (&&'static str, &Figures)| {
             let [ours, theirs] = OURS_AND_THEIRS.map(|who| figures.seconds[who.name()]);
@@ -44,7 +47,7 @@ impl Report {
         };
         let (bed, ratios) =
             ("one emulated guest on the qemu backend", workloads.iter().map(ratio).collect());
-        Self { schema: SCHEMA, bed, rounds, ratios, workloads, scale }
+        Self { schema: SCHEMA, bed, rounds, ratios, workloads, scale, churn }
     }
 }
 
@@ -62,6 +65,7 @@ impl fmt::Display for Report {
             let [ours, theirs] = OURS_AND_THEIRS.map(|who| figures.requests_per_unit[who.name()]);
             writeln!(f, "  {ours:.2} / {theirs:.2} per {}", figures.unit)?;
         }
+        write!(f, "\n{}", self.churn)?;
         self.scale.iter().try_for_each(
             |Point { files, walk_us_per_file, server_bytes_per_file }| {
                 write!(f, "\n{files} files: {walk_us_per_file:.0} µs to walk each, and ")?;

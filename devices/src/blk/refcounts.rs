@@ -134,6 +134,13 @@ pub(super) fn repair(file: &File, punch: impl Fn(u64, u64)) -> io::Result<()> {
             }
             start += len;
         }
+        // A table's pointer may have outlasted the growth of the file.
+        let last =
+            counts.iter().rposition(|count| *count != 0).map_or(0, |last| first + last as u64);
+        if last * CLUSTER_SIZE >= file.metadata()?.len() {
+            file.set_len((last + 1) * CLUSTER_SIZE)?;
+            is_changed = true;
+        }
         if read::<U16>(file, offset, COUNTS_PER_BLOCK)?.as_bytes() != counts.as_bytes() {
             file.write_all_at(counts.as_bytes(), offset)?;
             is_changed = true;

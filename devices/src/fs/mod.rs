@@ -23,6 +23,8 @@ mod undo;
 
 pub use device::{Fs, TAG};
 pub use export::{Export, Owner};
+#[cfg(feature = "fuzz")]
+pub use git::fuzz;
 pub use git::{Blob, Held};
 pub use hidden::check_pattern;
 pub use server::Hider;

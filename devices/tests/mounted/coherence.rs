@@ -214,3 +214,42 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn files_that_the_host_made_and_deleted_cost_the_guest_nothing_and_net_changes_are_heard() {
+    let host = Host::with("mkdir build; echo 1 >build/edited; echo 1 >build/removed");
+    let guest = host.guest();
+    guest.sh("cat build/*");
+    let churn = "cd build; seq 3000 | split -l 1 -a 4; rm x*";
+    let requests = guest.requests(|| {
+        guest.mount.while_busy(|| _ = host.sh(churn));
+        guest.settle();
+    });
+    assert!(requests < 100, "{requests}");
+
+    let listener = Listener::on(&guest.path("build"));
+    guest
+        .mount
+        .while_busy(|| _ = host.sh(&format!("{churn}; echo 2 >edited; rm removed; echo 1 >new")));
+    guest.settle();
+    let heard = listener.so_far();
+    for (flag, name) in
+        [(ReadFlags::MODIFY, "edited"), (ReadFlags::DELETE, "removed"), (ReadFlags::CREATE, "new")]
+    {
+        assert!(heard.contains(&(flag, name.into())), "{name}");
+    }
+    assert_eq!(guest.sh("cd build; ls; cat edited"), "edited\nnew\n2");
+}
+
+#[test]
+fn rewriting_many_files_that_nobody_watches_costs_the_guest_little() {
+    let host = Host::with("mkdir src; cd src; seq 2000 | split -l 1 -a 4");
+    let guest = host.guest();
+    guest.sh("cat src/*");
+    let requests = guest.requests(|| {
+        guest.mount.while_busy(|| _ = host.sh("sed -i s/^/new/ src/*"));
+        guest.settle();
+    });
+    assert!(requests < 200, "{requests}");
+    assert_eq!(guest.sh("cat src/*"), host.sh("cat src/*"));
+}

@@ -74,7 +74,7 @@ fn shell(folder: &Path, top: &Path, script: &str) -> Output {
 
 pub struct Guest {
     top: PathBuf,
-    mount: Mount,
+    pub mount: Mount,
 }
 
 impl Guest {

@@ -12,21 +12,13 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::guest::Host;
 
-const NEED_SEVERAL_OWNERS: [&str; 5] = [
-    "chmod::clear_isgid_bit",
-    "mkdir::uid_gid_eq_euid_egid",
-    "mkfifo::uid_gid_eq_euid_egid",
-    "mknod::uid_gid_eq_euid_egid",
-    "open::uid_gid_eq_euid_egid",
-];
-
 fn require(tool: &str, remedy: &str) {
     let found = Host::new().attempt(&format!("command -v {tool}")).status.success();
     assert!(found, "this test needs {tool} on PATH: {remedy}");
 }
 
 #[test]
-fn pjdfstest_fails_only_where_a_share_has_one_owner_and_no_devices() {
+fn pjdfstest_fails_only_where_a_share_has_no_devices_and_no_set_id_bits() {
     require("pjdfstest", "cargo install pjdfstest");
     let host = Host::new();
     fs::write(host.top().join("config.toml"), include_str!("pjdfstest.toml")).unwrap();
@@ -43,7 +35,7 @@ fn pjdfstest_fails_only_where_a_share_has_one_owner_and_no_devices() {
     failed.retain(|name| !name.ends_with("::block") && !name.ends_with("::char"));
     // Its last step empties the program, and then races its death. The next test has all the steps.
     failed.remove("open::etxtbsy");
-    assert_eq!(failed, NEED_SEVERAL_OWNERS.into(), "{report}");
+    assert_eq!(failed, ["chmod::clear_isgid_bit"].into(), "{report}");
     assert!(with(" ok").len() > 280, "{report}");
     println!("{}", report.lines().last().unwrap());
 }
@@ -193,4 +185,17 @@ fn fifty_thousand_files_need_no_more_than_1024_descriptors() {
     let host = Host::new();
     let count = "seq 50000 | xargs touch; seq 50000 | xargs stat -c %s | grep -cx 0";
     assert_eq!(host.guest().sh(count), "50000");
+}
+
+#[test]
+fn another_user_keeps_its_data_on_the_share_and_the_hosts_files_stay_the_users() {
+    let host = Host::new();
+    let as_nobody = "setpriv --reuid=65534 --regid=65534 --clear-groups";
+    host.guest()
+        .sh(&format!("mkdir pg; chown 65534:65534 pg; chmod 700 pg; {as_nobody} mkdir pg/base"));
+    let seen = host
+        .guest()
+        .sh(&format!("{as_nobody} touch pg/base/f; mv pg data; stat -c %u:%g data data/base/f"));
+    assert_eq!(seen, "65534:65534\n65534:65534");
+    assert_eq!(host.sh("find . ! -uid 0"), "");
 }

@@ -86,3 +86,38 @@ fn bad_patterns_and_paths_are_refused_with_the_reason() {
         assert!(error.contains("relative path"), "{error}");
     }
 }
+
+#[test]
+fn a_pattern_hides_all_that_git_would_ignore_by_it() {
+    let host = Host::with(
+        "mkdir -p a/b/c logs/x; touch .env .env.example .env.prod '#1' '!x' 'a b' '[k]' 'x*' 7.key Z.pem
+        touch a/.env.prod a/b/key a/b/c/key a/logs logs/x/y; git init -q $TOP/git",
+    );
+    let files = "find . -type f | cut -c3- | sort";
+    for pattern in [
+        ".env.[^e]*",
+        ".env.[!e]*",
+        "[[:digit:]].key",
+        "[A-Z].*",
+        r"\#1",
+        r"\!x",
+        r"a\ b",
+        r"\[k]",
+        r"x\*",
+        "a/**/key",
+        "**/c",
+        "a/**",
+        "a/*/key",
+        "/a/.env*",
+        "a/b**",
+        "logs",
+        "?.???",
+        "[]7].key",
+    ] {
+        std::fs::write(host.top().join("git/.git/info/exclude"), pattern).unwrap();
+        let shown = host.sh("git -c core.ignoreCase=true --git-dir=$TOP/git/.git ls-files -oz --exclude-standard | tr '\\0' '\\n' | sort");
+        assert_ne!(shown, host.sh(files), "{pattern} matches nothing");
+        let guest = Guest::new(&host, vec![host.export().hide(pattern).unwrap()]);
+        assert_eq!(guest.sh(files), shown, "{pattern}");
+    }
+}

@@ -149,11 +149,13 @@ fn a_refreshed_index_is_no_change_but_a_staged_file_is() {
 fn a_full_or_broken_journal_fails_the_write_and_the_old_data_stays() {
     let scene = Scene::new("head -c 1M /dev/urandom >big; mkdir d; cp big d", 256 << 10);
     let before = scene.host.sh(PICTURE);
-    for change in ["rm big", "echo x >big", "echo x >>big", "mv d/big big"] {
+    for change in ["echo x >big", "echo x >>big", "truncate -s 1 d/big"] {
         let said = String::from_utf8(scene.guest.attempt(change).stderr).unwrap();
         assert!(!said.is_empty(), "{change}");
     }
     scene.guest("mv d e; chmod 600 big; chmod 644 big; mv e d; cp big new; rm new");
+    scene.guest("mv d/big big; rm -r big d");
+    scene.roll_back(1, true);
     scene.host.sh("rm -r $TOP/journal");
     assert!(!scene.guest.attempt("rm big").status.success());
     assert_eq!(scene.host.sh(PICTURE), before);

@@ -36,7 +36,10 @@ fn a_file_that_the_guest_only_ignores_stays_and_an_accept_can_be_rolled_back() {
         assert_eq!(bed.timeline().accept(true).unwrap().files.len(), 2);
         before.check(&scene.host, "a dry run").unwrap();
         assert_eq!(accept(bed), ["modified .gitignore", "deleted b"]);
-        assert_eq!(scene.host.sh("cat .env; git status -s; git log --format=%s"), "SECRET=1\nsave\none");
+        assert_eq!(
+            scene.host.sh("cat .env; git status -s; git log --format=%s"),
+            "SECRET=1\nsave\none"
+        );
 
         let last = bed.timeline().newest_with_changes().unwrap().unwrap();
         bed.roll_back(&last, OnConflict::Stop).unwrap();
@@ -52,7 +55,10 @@ fn modes_hold() {
         bed.sh("rm .env; echo new >.env; echo more >>a; chmod +x b; chmod 400 d/x
             mkdir -m 700 keys; (umask 77; echo key >keys/id)");
         accept(bed);
-        assert_eq!(scene.host.sh("echo $(stat -c %a .env a b d/x keys keys/id)"), "600 640 750 400 700 600");
+        assert_eq!(
+            scene.host.sh("echo $(stat -c %a .env a b d/x keys keys/id)"),
+            "600 640 750 400 700 600"
+        );
     });
 }
 
@@ -77,7 +83,8 @@ fn what_both_sides_have_pulled_is_no_conflict() {
         scene.host.sh("git merge -q topic; sed -i 20s/.*/host/ a");
         bed.sh("git merge -q topic; sed -i 3s/.*/guest/ a; echo more >>big.bin; git save");
         assert_eq!(accept(bed), ["modified a", "modified big.bin"]);
-        let state = "sed -n '3p; 20p' a; git status -suno; git lfs fsck >&2; git cat-file -s :big.bin";
+        let state =
+            "sed -n '3p; 20p' a; git status -suno; git lfs fsck >&2; git cat-file -s :big.bin";
         assert_eq!(scene.host.sh(state), "guest\nhost\n M a\n130");
     });
 }

@@ -78,7 +78,8 @@ impl Bed {
         let mut record = Record::new(workspace.into(), none.clone(), none);
         shape(&mut record);
         let name = name.parse().unwrap();
-        let (sandbox, _) = home.create(Some(&name), &Workspace::at(workspace.into()), &record).unwrap();
+        let (sandbox, _) =
+            home.create(Some(&name), &Workspace::at(workspace.into()), &record).unwrap();
         sandbox.prepare_recording(&record).unwrap();
         Self { sandbox, guest: RefCell::default() }
     }
@@ -108,7 +109,8 @@ impl Bed {
 
     pub fn roll_back(&self, to: &Checkpoint, on_conflict: OnConflict) -> Result<RolledBack, Error> {
         self.stop();
-        self.timeline().roll_back(to, RollbackRequest { on_conflict, without_undo: false }, |_| Ok(()))
+        self.timeline()
+            .roll_back(to, RollbackRequest { on_conflict, without_undo: false }, |_| Ok(()))
     }
 }
 
@@ -145,9 +147,11 @@ impl Guest {
         let recording = sandbox.prepare_recording(&record).unwrap();
         let share = record.trees[0].share(&recording.folders[0]);
         let git_folder = share.host_folders().unwrap().get(1).cloned();
-        let server = Fs::new(internal::exports(&[share]).unwrap(), Owner { uid: 0, gid: 0 }).unwrap();
+        let server =
+            Fs::new(internal::exports(&[share]).unwrap(), Owner { uid: 0, gid: 0 }).unwrap();
         let server = server.record_in(recording.journal()).unwrap();
-        let mount = Mount::new(server.keep_git_copies_in(&sandbox.folder().join(GIT_COPIES)).unwrap());
+        let mount =
+            Mount::new(server.keep_git_copies_in(&sandbox.folder().join(GIT_COPIES)).unwrap());
 
         let mut binds = vec![(mount.path().join("share0"), record.workspace.clone())];
         binds.extend(git_folder.map(|folder| (mount.path().join("git0"), folder)));
@@ -175,7 +179,8 @@ fn enter(binds: &[(PathBuf, PathBuf)], files: &Files) -> Shell {
     }
     let home = Path::new("/run/home");
     for file in &files.files {
-        let path = file.path.strip_prefix("/home/agent").map_or(file.path.clone(), |it| home.join(it));
+        let path =
+            file.path.strip_prefix("/home/agent").map_or(file.path.clone(), |it| home.join(it));
         if path.starts_with("/run") {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, &file.contents).unwrap();

@@ -21,7 +21,8 @@ fn nothing_that_the_guests_git_does_harms_a_worktree_that_it_cannot_see() {
             "rm -rf .git/worktrees",
         ] {
             bed.attempt(script);
-            let state = scene.host.sh("cd ../wt; git status -sb; git show :new; git fsck --no-dangling");
+            let state =
+                scene.host.sh("cd ../wt; git status -sb; git show :new; git fsck --no-dangling");
             assert_eq!(state, "## wt\nA  new\nstaged", "{script}");
         }
         assert!(!scene.host.sh("git worktree list").contains("locked"));
@@ -41,7 +42,8 @@ fn the_guests_git_gives_the_hosts_answers_and_has_none_of_its_credentials() {
             printf '[user]\nemail = work@example.com\n' >~/work
             git config --global "includeIf.gitdir:$PWD/.path" '~/work'"#);
         let bed = scene.live();
-        let questions = "git status -s --ignored; git check-attr diff x.dat; git say; git config user.email
+        let questions =
+            "git status -s --ignored; git check-attr diff x.dat; git say; git config user.email
             printf 'a\\r\\n' | git hash-object --stdin --path text 2>/dev/null
             git init -q new; git -C new branch --show-current; rm -rf new";
         assert_eq!(bed.sh(questions), scene.host.sh(questions));
@@ -73,14 +75,17 @@ fn held_files_are_listed_applied_and_rolled_back_and_outlive_the_sandbox() {
     alone(|| {
         let scene = Scene::new(Kind::Husky);
         let bed = scene.live();
-        bed.sh("git checkout -q topic; echo generated >.husky/_/post-merge; echo x >.git/hooks/own");
+        bed.sh(
+            "git checkout -q topic; echo generated >.husky/_/post-merge; echo x >.git/hooks/own",
+        );
         bed.stop();
         let timeline = bed.timeline();
         bed.sandbox.destroy().unwrap();
         assert_eq!(scene.host.sh("git status -suno"), " M .husky/pre-commit\n D .husky/pre-push");
 
         let held = timeline.held().unwrap();
-        let listed: Vec<_> = held.iter().map(|it| (it.path.to_str().unwrap(), it.status())).collect();
+        let listed: Vec<_> =
+            held.iter().map(|it| (it.path.to_str().unwrap(), it.status())).collect();
         assert_eq!(listed, [(".husky/pre-commit", "modified"), (".husky/pre-push", "added")]);
         let patch = String::from_utf8(held[0].patch(Style::Inert).unwrap()).unwrap();
         assert!(patch.contains("-true main\n+true topic"), "{patch}");
@@ -88,7 +93,8 @@ fn held_files_are_listed_applied_and_rolled_back_and_outlive_the_sandbox() {
         let undo = timeline.apply_held(&held).unwrap();
         assert_eq!(scene.host.sh("git status -suno; ls .husky/_"), "pre-commit");
         assert_eq!(timeline.held().unwrap(), []);
-        let request = crate::undo::RollbackRequest { on_conflict: OnConflict::Stop, without_undo: false };
+        let request =
+            crate::undo::RollbackRequest { on_conflict: OnConflict::Stop, without_undo: false };
         timeline.roll_back(&undo, request, |_| Ok(())).unwrap();
         assert_eq!(scene.host.sh("cat .husky/pre-*"), "true main");
     });
@@ -100,7 +106,9 @@ fn the_guests_submodules_and_partial_clones_work_on_the_host() {
         let scene = Scene::new(Kind::Submodules);
         scene.host.sh("git submodule -q deinit -f lib; rm -rf .git/modules
             git -C .git/upstream/lib config uploadpack.allowFilter true");
-        scene.live().sh("git submodule -q update --init; git submodule -q add ./.git/upstream/lib added
+        scene
+            .live()
+            .sh("git submodule -q update --init; git submodule -q add ./.git/upstream/lib added
             git clone -q --filter=blob:none --no-checkout file://$PWD/.git/upstream/lib partial");
         let pulled = scene.host.sh("(cd ../lib; echo 4 >>l; git commit -qam more; git push -q ../repo/.git/upstream/lib main)
             git -C lib pull -q origin main; git -C added pull -q; git -C partial checkout -q main
@@ -118,11 +126,15 @@ fn a_hidden_tracked_file_does_not_look_deleted() {
                 record.isolated = is_isolated;
                 record.trees[0].hide = vec!["b".into(), "/d/e".into()];
             });
-            assert_eq!(bed.sh("test ! -e b; git status -suno; echo more >>a; git add -u; git save"), "");
+            assert_eq!(
+                bed.sh("test ! -e b; git status -suno; echo more >>a; git add -u; git save"),
+                ""
+            );
             if is_isolated {
                 bed.timeline().accept(false).unwrap();
             }
-            let state = "git show --format= --name-status; git status -suno; git ls-files -t b; wc -l <b";
+            let state =
+                "git show --format= --name-status; git status -suno; git ls-files -t b; wc -l <b";
             assert_eq!(scene.host.sh(state), "M\ta\nH b\n20");
         }
     });
@@ -136,6 +148,9 @@ fn relative_worktrees_do_not_make_an_older_git_refuse_the_repository() {
         scene.host.sh("git config core.repositoryFormatVersion 1; git config extensions.relativeWorktrees true");
         assert_eq!(bed.sh("git switch -qc new --track main; git config --get-regexp ^extensions || git status -suno"), "");
         let kept = "git config -f .git/config --get-regexp '^(extensions|branch.new.merge)'";
-        assert_eq!(scene.host.sh(kept), "extensions.relativeworktrees true\nbranch.new.merge refs/heads/main");
+        assert_eq!(
+            scene.host.sh(kept),
+            "extensions.relativeworktrees true\nbranch.new.merge refs/heads/main"
+        );
     });
 }

@@ -17,7 +17,12 @@ pub fn for_each_seed(default: Range<u64>, test: fn(u64) -> Result<(), String>) {
         let outcome = thread::spawn(move || test(seed)).join();
         failures.extend(outcome.unwrap_or_else(|_| Err(format!("seed {seed} panicked"))).err());
     }
-    assert!(failures.is_empty(), "{}\n\n{} of {seeds:?} failed", failures.join("\n\n"), failures.len());
+    assert!(
+        failures.is_empty(),
+        "{}\n\n{} of {seeds:?} failed",
+        failures.join("\n\n"),
+        failures.len()
+    );
 }
 
 #[test]

@@ -37,7 +37,8 @@ fn a_hard_link_leads_no_write_out_of_the_share_and_each_name_within_is_restored(
         let before = Snapshot::of(&scene.host);
         let bed = scene.live();
         let start = bed.checkpoint();
-        let seen = bed.sh("echo x >1; echo x >>2; truncate -s 1 3; chmod 600 4; touch -d 2001-01-01 5
+        let seen = bed
+            .sh("echo x >1; echo x >>2; truncate -s 1 3; chmod 600 4; touch -d 2001-01-01 5
             echo shared >twin; cat 1 2 b");
         assert_eq!(seen, "x\nstore\nx\nshared");
         assert_eq!(scene.host.sh(outside), stored);
@@ -60,9 +61,13 @@ fn whichever_byte_of_the_journal_is_damaged_a_rollback_is_whole_or_says_that_it_
             let start = bed.checkpoint();
             bed.sh("for file in many/*; do echo x >$file; done");
             bed.stop();
-            let find = format!("find ../home/undo/round{round}.*/journal/{} -type f -size +1", start.number);
+            let find = format!(
+                "find ../home/undo/round{round}.*/journal/{} -type f -size +1",
+                start.number
+            );
             let files = scene.host.sh(&find);
-            let file = scene.host.folder.join(random.choice(files.lines().collect::<Vec<_>>()).unwrap());
+            let file =
+                scene.host.folder.join(random.choice(files.lines().collect::<Vec<_>>()).unwrap());
             let mut bytes = fs::read(&file).unwrap();
             let at = random.usize(..bytes.len());
             bytes[at] ^= 1 << random.u8(..8);
@@ -71,7 +76,10 @@ fn whichever_byte_of_the_journal_is_damaged_a_rollback_is_whole_or_says_that_it_
             let failures = bed.roll_back(&start, OnConflict::Force).unwrap().failures.join("\n");
             let lost = before.differing(&Files::of(&scene.host.folder));
             assert!(lost.len() <= 1, "byte {at} of {file:?} cost {lost:?}");
-            assert!(lost.iter().all(|path| failures.contains(path.to_str().unwrap())), "{lost:?}: {failures}");
+            assert!(
+                lost.iter().all(|path| failures.contains(path.to_str().unwrap())),
+                "{lost:?}: {failures}"
+            );
             failed += usize::from(!failures.is_empty());
             scene.host.sh("rm -r many; mkdir many; cd many; seq 4000 | split -l 100");
         }
@@ -113,7 +121,9 @@ fn the_journal_grows_by_the_bytes_that_change() {
         let bed = scene.live();
         let start = bed.checkpoint();
         for _ in 0..3 {
-            bed.sh("printf xy >>big; printf z | dd of=big bs=1 seek=1000000 conv=notrunc status=none");
+            bed.sh(
+                "printf xy >>big; printf z | dd of=big bs=1 seek=1000000 conv=notrunc status=none",
+            );
             bed.checkpoint();
         }
         let used: u64 = scene.host.sh("du -sk ../home/undo | cut -f1").parse().unwrap();
@@ -168,10 +178,12 @@ fn the_patch_of_random_work_applies() {
             }
             let differences = bed.timeline().differences(&start).unwrap();
             let patches = differences.iter().filter_map(|it| it.patch(Style::Exact).ok());
-            fs::write(scene.top.path().join("patch"), patches.collect::<Vec<_>>().concat()).unwrap();
+            fs::write(scene.top.path().join("patch"), patches.collect::<Vec<_>>().concat())
+                .unwrap();
 
             let texts = |shell: &Shell| {
-                let files = Files::of(&shell.folder).0.into_iter().filter(|(_, it)| !it.is_folder());
+                let files =
+                    Files::of(&shell.folder).0.into_iter().filter(|(_, it)| !it.is_folder());
                 files.map(|(path, it)| (path, it.text, it.mode & 0o170_100)).collect::<Vec<_>>()
             };
             let copy = Shell::new(&scene.top.path().join("before"), &user_home());

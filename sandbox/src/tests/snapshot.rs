@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use clawk_oracle::Shell;
 
-const GIT: &str = "git for-each-ref; git symbolic-ref -q HEAD || git rev-parse HEAD; git ls-files -st";
+const GIT: &str =
+    "git for-each-ref; git symbolic-ref -q HEAD || git rev-parse HEAD; git ls-files -st";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Version {
@@ -37,7 +38,9 @@ impl Files {
                 let text = match found.file_type() {
                     _ if entry.file_name() == ".git" => continue,
                     kind if kind.is_dir() => String::new(),
-                    kind if kind.is_symlink() => entry.path().read_link().unwrap().display().to_string(),
+                    kind if kind.is_symlink() => {
+                        entry.path().read_link().unwrap().display().to_string()
+                    }
                     _ => fs::read_to_string(entry.path()).unwrap(),
                 };
                 pending.extend(found.is_dir().then(|| path.clone()));

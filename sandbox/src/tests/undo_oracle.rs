@@ -4,7 +4,9 @@
 //! away, or the command has refused and changed nothing.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use clawk_oracle::{Guest, Kind, Steps};
 
@@ -31,6 +33,7 @@ struct Run {
     steps: Steps,
     marks: Vec<Mark>,
     files: Files,
+    stamps: BTreeSet<(PathBuf, u64, SystemTime)>,
     /// The versions that the user's own steps have left, and that nothing has changed since.
     users: BTreeSet<PathBuf>,
     /// The lines that the isolated copy has had, as of its making or an accept.
@@ -52,11 +55,13 @@ impl Run {
             steps: Steps::new(seed),
             marks: Vec::new(),
             files: Files::of(&scene.host.folder),
+            stamps: BTreeSet::new(),
             users: BTreeSet::new(),
             exchanged: BTreeSet::new(),
             story: format!("seed {seed}, {:?}, isolated: {is_isolated}", Kind::of_seed(seed)),
             scene,
         };
+        run.observe(None);
         run.mark(0);
         run
     }
@@ -69,9 +74,18 @@ impl Run {
     fn observe(&mut self, author: Option<usize>) -> BTreeSet<PathBuf> {
         let now = Files::of(&self.scene.host.folder);
         let changed = now.differing(&self.files);
+        // To write a file anew with the same bytes is to change it too.
+        let stamp = |path: &PathBuf| {
+            let file = self.scene.host.folder.join(path).symlink_metadata().unwrap();
+            (path.clone(), file.ino(), file.modified().unwrap())
+        };
+        let files = now.0.iter().filter(|(_, version)| !version.is_folder());
+        let stamps: BTreeSet<_> = files.map(|(path, _)| stamp(path)).collect();
         for mark in self.marks.iter_mut().filter(|mark| Some(mark.owner) != author) {
             mark.disturbed.extend(changed.iter().cloned());
+            mark.disturbed.extend(stamps.difference(&self.stamps).map(|(path, ..)| path.clone()));
         }
+        self.stamps = stamps;
         self.users = &self.users - &changed;
         self.files = now;
         changed
@@ -118,7 +132,12 @@ impl Run {
     }
 
     /// Checks that rolling back to `undo` gives `before`, and then takes that back too.
-    fn check_undo(&mut self, bed: usize, undo: &Checkpoint, before: &Snapshot) -> Result<(), String> {
+    fn check_undo(
+        &mut self,
+        bed: usize,
+        undo: &Checkpoint,
+        before: &Snapshot,
+    ) -> Result<(), String> {
         let host = &self.scene.host;
         let after = Snapshot::of(host);
         let mut to = undo.clone();
@@ -129,6 +148,7 @@ impl Run {
             wanted.check(host, what)?;
             to = done.undo.unwrap();
         }
+        self.observe(Some(bed));
         Ok(())
     }
 
@@ -152,7 +172,9 @@ impl Run {
         self.observe(Some(bed));
         if on_conflict != OnConflict::Force {
             for path in users {
-                let Some(had) = before.files.0.get(&path).filter(|it| !it.is_folder()) else { continue };
+                let Some(had) = before.files.0.get(&path).filter(|it| !it.is_folder()) else {
+                    continue;
+                };
                 let is_kept = self.files.0.values().any(|file| file.text == had.text);
                 ensure(is_kept, || format!("the user's version of {path:?} is not in the tree"))?;
             }
@@ -161,7 +183,8 @@ impl Run {
         let is_quiet = mark.disturbed.is_empty();
         for path in mark.files.differing(&self.files) {
             let is_near = |other: &PathBuf| path.starts_with(other) || other.starts_with(&path);
-            let is_excused = mark.disturbed.iter().any(is_near) || !is_quiet && !done.failures.is_empty();
+            let is_excused =
+                mark.disturbed.iter().any(is_near) || !is_quiet && !done.failures.is_empty();
             ensure(is_excused, || format!("{path:?} is not as it was at the checkpoint"))?;
         }
         if self.steps.random.bool() {
@@ -190,14 +213,19 @@ impl Run {
         };
         let copy = Files::of(&self.beds[bed].shared_folder());
         let changed = self.observe(None);
-        let is_file = |files: &Files, path: &PathBuf| files.0.get(path).is_some_and(|it| !it.is_folder());
-        let changed: BTreeSet<_> = changed.iter().filter(|it| is_file(&before.files, it) || is_file(&self.files, it)).collect();
+        let is_file =
+            |files: &Files, path: &PathBuf| files.0.get(path).is_some_and(|it| !it.is_folder());
+        let changed: BTreeSet<_> = changed
+            .iter()
+            .filter(|it| is_file(&before.files, it) || is_file(&self.files, it))
+            .collect();
         let planned: BTreeSet<_> = plan.files.iter().map(|file| &file.path).collect();
         ensure(changed == planned, || format!("it planned {planned:?}, and changed {changed:?}"))?;
         for path in changed.into_iter().filter(|path| !self.files.0.contains_key(*path)) {
             // Git follows a rename of the user's with a change of the guest's, and the reverse.
             let text = &before.files.0[path].text;
-            let is_meant = !is_file(&copy, path) || self.files.0.values().any(|it| it.text == *text);
+            let is_meant =
+                !is_file(&copy, path) || self.files.0.values().any(|it| it.text == *text);
             ensure(is_meant, || format!("it removed {path:?}, which the copy has"))?;
         }
 
@@ -224,7 +252,10 @@ fn no_rollback_or_accept_loses_a_version() {
         for_each_seed(0..8, |seed| {
             let mut run = Run::new(seed);
             let outcome = (0..STEPS).try_for_each(|_| run.step());
-            let last = |()| if run.is_isolated(1) { run.accept(1) } else { Ok(()) }.and_then(|()| run.roll_back());
+            let last = |()| {
+                if run.is_isolated(1) { run.accept(1) } else { Ok(()) }
+                    .and_then(|()| run.roll_back())
+            };
             outcome.and_then(last).map_err(|complaint| format!("{}\n=> {complaint}", run.story))
         });
     });

@@ -121,8 +121,12 @@ impl Home {
             let volume = rustix::fs::statvfs(self.path());
             volume.is_ok_and(|it| it.f_bavail.saturating_mul(it.f_frsize) > 2 * RESERVE_SIZE)
         };
-        if !path.exists() && has_room() && let Ok(file) = File::create_new(path) {
-            let _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, RESERVE_SIZE);
+        if !path.exists()
+            && has_room()
+            && let Ok(file) = File::create_new(path)
+        {
+            let _ =
+                rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, RESERVE_SIZE);
         }
     }
 

@@ -26,7 +26,9 @@ pub trait Guest {
 }
 
 fn lines(text: &str, top: &Path) -> BTreeSet<String> {
-    text.replace(top.to_str().unwrap(), "TOP").lines().map(Into::into).collect()
+    // An intended difference: the host keeps the untracked hooks that a guest deletes.
+    let is_compared = |line: &&str| !line.contains(".husky/_") && !line.starts_with("./.husky 755");
+    text.replace(top.to_str().unwrap(), "TOP").lines().filter(is_compared).map(Into::into).collect()
 }
 
 fn differ(what: &str, expected: &BTreeSet<String>, found: &BTreeSet<String>) -> Result<(), String> {
@@ -66,7 +68,8 @@ pub fn compare<G: Guest>(
         let expected = native.attempt(&step.script);
         let found = if in_guest { guest.attempt(&step.script) } else { host.attempt(&step.script) };
         if expected.status.success() != found.status.success() {
-            let [natively, here] = [expected, found].map(|it| String::from_utf8(it.stderr).unwrap());
+            let [natively, here] =
+                [expected, found].map(|it| String::from_utf8(it.stderr).unwrap());
             return Err(format!("{story}\nonly one failed.\nnatively: {natively}\nhere: {here}"));
         }
         if in_guest && kind == Kind::Husky {

@@ -6,6 +6,7 @@ use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use clawk_devices::Device;
@@ -26,6 +27,7 @@ enum Request {
 pub struct Mount {
     folder: TempDir,
     requests: Sender<Request>,
+    busy: Arc<Mutex<()>>,
     init: Option<JoinHandle<()>>,
     server: Option<JoinHandle<()>>,
 }
@@ -55,18 +57,27 @@ impl Mount {
         let server = thread::spawn(move || serve(server, device));
 
         let replayer = Replayer::start(folder.path()).unwrap();
+        let busy = Arc::new(Mutex::new(()));
+        let turn = busy.clone();
         let init = thread::spawn(move || {
             while let Ok(Request::Settle(done)) = inbox.recv() {
+                drop(turn.lock());
                 while replayer.settle() {}
                 done.iter().for_each(|done| done.send(()).unwrap());
             }
         });
-        Self { folder, requests, init: Some(init), server: Some(server) }
+        Self { folder, requests, busy, init: Some(init), server: Some(server) }
     }
 
     /// Where it is mounted.
     pub fn path(&self) -> &Path {
         self.folder.path()
+    }
+
+    /// Does `work` while init is too busy to replay anything.
+    pub fn while_busy(&self, work: impl FnOnce()) {
+        let _busy = self.busy.lock().unwrap();
+        work();
     }
 
     /// What init does before it starts a command.

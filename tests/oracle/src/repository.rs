@@ -81,7 +81,10 @@ impl Kind {
             _ => ("", ""),
         };
         let (place, last) = match self {
-            Self::Linked => ("main", "git switch -qc trunk; git worktree add -q ../repo main; mv .env x.* ../repo"),
+            Self::Linked => (
+                "main",
+                "git switch -qc trunk; git worktree add -q ../repo main; mv .env x.* ../repo",
+            ),
             _ => ("repo", ""),
         };
         fs::create_dir_all(top).unwrap();

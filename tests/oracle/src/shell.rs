@@ -29,7 +29,7 @@ impl Shell {
 
     /// Runs `script`, which stops at its first failure.
     pub fn attempt(&self, script: &str) -> Output {
-        let mut command = Command::new("sh");
+        let mut command = Command::new("/bin/sh");
         command.args(["-ec", &format!("umask 022; cd \"$0\"\n{script}")]).arg(&self.folder);
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).envs(ENVIRONMENT);
         command.env("HOME", &self.home).env("GIT_CONFIG_NOSYSTEM", "1");

@@ -110,7 +110,7 @@ impl Steps {
         let text = self.text(author);
         let branch = self.pick(BRANCHES);
         let file = self.file();
-        match self.random.u8(..27) {
+        let script = match self.random.u8(..27) {
             0..4 => format!("git add -A; git commit -qm {text}"),
             4 => "git save".into(),
             5 => format!("git add {file}"),
@@ -126,14 +126,21 @@ impl Steps {
             17 => format!("git clean -q {}", self.pick(&["-fd", "-fdx", "-fX"])),
             18 => format!("git gc -q {}", self.pick(&["", "--prune=now"])),
             19 => format!("git worktree add -q --detach wt/{}", self.pick(&["one", "two"])),
-            20 => self.pick(&["git worktree prune", "git worktree remove -f wt/one", "rm -r wt; git worktree prune"]).into(),
+            20 => self
+                .pick(&[
+                    "git worktree prune",
+                    "git worktree remove -f wt/one",
+                    "rm -r wt; git worktree prune",
+                ])
+                .into(),
             21 => format!("git sparse-checkout {}", self.pick(&["set d/e", "set f", "disable"])),
             22 => format!("git rm -q {} {file}", self.pick(&["-f", "--cached"])),
             23 => format!("git mv {file} {}", self.file()),
             24 => format!("git commit -qa --amend -m {text}"),
             25 => format!("git tag {text}"),
             _ => "git status".into(),
-        }
+        };
+        refreshed(script)
     }
 
     /// A step that needs what is special about the repository.
@@ -162,6 +169,13 @@ impl Steps {
             ],
             _ => return self.git(author),
         };
-        self.random.choice(choices).unwrap()
+        refreshed(self.random.choice(choices).unwrap())
     }
+}
+
+/// Some commands rewrite each file whose times differ from the index's, which is a matter of luck.
+fn refreshed(script: String) -> String {
+    let goes_by_times =
+        ["--hard", "-qf", "stash", "sparse"].iter().any(|word| script.contains(word));
+    if goes_by_times { format!("git update-index -q --refresh || :; {script}") } else { script }
 }

@@ -6,6 +6,8 @@
 
 pub mod config;
 mod copies;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 pub mod harmless;
 mod held;
 pub mod index;

@@ -90,7 +90,10 @@ fn parse<T: FromBytes>(bytes: Vec<u8>) -> T {
 
 impl Client {
     pub fn new(exports: Vec<Export>) -> Self {
-        let fs = Fs::new(exports, AGENT).unwrap();
+        Self::of(Fs::new(exports, AGENT).unwrap())
+    }
+
+    pub fn of(fs: Fs) -> Self {
         let mut client = Self { fs, driver: Driver::new(2), uid: AGENT.uid, top: 0 };
         let offer = abi::InitIn { major: 7, minor: 41, max_readahead: 1 << 17, flags: !0 };
         client.call(opcode::INIT, 0, &[offer.as_bytes()]).unwrap();

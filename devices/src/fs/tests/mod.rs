@@ -4,6 +4,10 @@ mod client;
 mod confinement;
 mod files;
 mod git;
+#[cfg(target_os = "linux")]
+mod power_cut;
 mod properties;
+#[cfg(target_os = "linux")]
+mod release;
 mod replay;
 mod snapshot;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use clawk_lab::Lab;
 
-use super::setting;
+use crate::faults::setting;
 use crate::fixture::{Outcome, Project, eventually};
 
 const WORK: &str = "set -e; mkdir work; seq 20 | (cd work; xargs touch); ls -l work >/dev/null

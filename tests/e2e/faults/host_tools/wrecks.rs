@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{fs, io, thread};
 
-use super::{CONVERSATION, assert_whole, with_work};
+use crate::faults::{CONVERSATION, assert_whole, with_work};
 use crate::fixture::{Outcome, Project, assert_contains, eventually, text};
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod isolated;
 mod mcp;
+mod notices;
 
 use std::fs;
 
@@ -47,7 +48,7 @@ fn a_checkpoint_that_was_asked_for_counts_the_disk_and_the_journal_has_a_limit()
     let mut project = project();
     project.env.push(("CLAWK_JOURNAL_LIMIT", "1MiB".into()));
     project.on_host("head -c 2M /dev/urandom >big");
-    assert_contains(&project.script("echo 1 >b; rm big").fails_with(1), "quota exceeded");
+    assert_contains(&project.script("echo 1 >b; : >big").fails_with(2), "quota exceeded");
     project.clawk(&["checkpoint"]).succeeds();
     project.sh("echo new >~/tool");
     project.clawk(&["rollback"]).succeeds();
@@ -96,4 +97,20 @@ fn a_diff_is_a_patch_that_git_applies_and_flags_what_the_host_may_run() {
         diff -r --no-dereference -x .git -x .env -x clawk.mod . ../repo; test -x b",
     );
     assert_contains(&project.clawk(&["diff", "--stat"]).succeeds(), r#"odd "é\nname"#);
+}
+
+#[test]
+fn what_the_guest_deletes_from_its_disk_comes_back_to_the_host() {
+    let project = project();
+    let used = || {
+        project
+            .on_host("du -sm ../home/sandboxes ../home/undo -c | tail -1 | cut -f1")
+            .parse::<u32>()
+            .unwrap()
+    };
+    project.sh("dd if=/dev/zero of=$HOME/big bs=1M count=100 conv=fsync");
+    assert!(used() >= 100);
+    project.sh("rm ~/big");
+    eventually("the room is back", || used() < 40);
+    project.sh("sudo fstrim /");
 }

@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use super::{assert_whole, setting, with_work};
-use crate::fixture::{Outcome, Project, Registry, busybox, eventually, fast_kernel};
+use crate::fixture::{Outcome, Project, Registry, busybox, eventually, fast_kernel, is_slow_bed};
 
 const FILES: usize = 40;
 
@@ -80,16 +80,21 @@ fn check(project: &Project, operation: Operation, image: &str) {
 #[test]
 fn work_and_conversations_outlast_a_kill_at_any_moment_and_the_next_command_works() {
     let project = with_work(Project::new());
-    // So large that most of a pull is its download.
-    let noise: Vec<u8> = (0..1 << 20).flat_map(|n| random(n, u64::MAX).to_le_bytes()).collect();
-    let (_registry, image) =
-        Registry::holding(&project, &busybox().layer([("noise", &noise[..])]).unwrap());
+    // A pull has nothing to do with the backend, and the emulated machine has no registry.
+    let has_pulls = std::env::var_os("CLAWK_TEST_BED").is_none();
+    let registry = has_pulls.then(|| {
+        // So large that most of a pull is its download.
+        let noise: Vec<u8> = (0..1 << 20).flat_map(|n| random(n, u64::MAX).to_le_bytes()).collect();
+        Registry::holding(&project, &busybox().layer([("noise", &noise[..])]).unwrap())
+    });
+    let image = registry.as_ref().map_or("", |(_, image)| image);
+    let is_wanted = |&index: &usize| has_pulls || !matches!(OPERATIONS[index], Operation::Pull);
     // How long each takes when it is left alone, once that is known.
     let mut spans = [Duration::from_millis(300); OPERATIONS.len()];
-    let (rounds, mut hits) = (setting("CLAWK_TEST_KILLS", 5), 0);
-    for (round, index) in (0..rounds).zip((0..OPERATIONS.len()).cycle()) {
+    let (rounds, mut hits) = (setting("CLAWK_TEST_KILLS", if is_slow_bed() { 3 } else { 5 }), 0);
+    for (round, index) in (0..rounds).zip((0..OPERATIONS.len()).filter(is_wanted).cycle()) {
         let (operation, span) = (OPERATIONS[index], &mut spans[index]);
-        let mut command = prepare(&project, operation, &image);
+        let mut command = prepare(&project, operation, image);
         let (mut cli, began) = (command.stderr(Stdio::null()).spawn().unwrap(), Instant::now());
         let delay = *span * u32::try_from(random((round, "when"), 1000)).unwrap() / 1000;
         thread::sleep(delay);
@@ -120,7 +125,7 @@ fn work_and_conversations_outlast_a_kill_at_any_moment_and_the_next_command_work
                 is_replaced(project.processes()) || !project.sandboxes().iter().any(is_doomed)
             });
         }
-        check(&project, operation, &image);
+        check(&project, operation, image);
     }
     println!("{hits} of {rounds} kills came while the command was at it");
     assert!(hits > 0);

@@ -1,3 +1,6 @@
+#[cfg(target_os = "linux")]
+mod power_cut;
+
 use std::fs::{self, File};
 use std::process::Command;
 
