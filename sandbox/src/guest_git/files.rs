@@ -118,12 +118,12 @@ impl Files {
         general.extend(includes);
         let config = format!("{FOLDER}/config");
         files.add(config.clone().into(), config_text(&general).into());
-        // An image may have one of the two, and root reads only the first.
-        for path in ["/etc/gitconfig".into(), Path::new(GUEST_HOME).join(".config/git/config")] {
-            files
-                .add(path, config_text(&[("include.path".into(), config.clone())]).into())
-                .keep_existing = true;
-        }
+        let include = config_text(&[("include.path".into(), config)]).into_bytes();
+        files.add(Path::new(GUEST_HOME).join(".config/git/config"), include.clone());
+        // For root and other users.
+        files.add("/etc/gitconfig".into(), include).keep_existing = true;
+        // With this, `git config --global` leaves the first of the three alone.
+        files.add(Path::new(GUEST_HOME).join(".gitconfig"), Vec::new()).keep_existing = true;
         if uses_lfs {
             files.add_lfs(home)?;
         }

@@ -108,7 +108,9 @@ impl Settings {
     /// The keys and values that the guest is to have.
     pub fn allowed(&self) -> Vec<(String, String)> {
         let mut allowed = Vec::new();
-        for Setting { key, value, .. } in self.0.iter().filter(|setting| !setting.is_local) {
+        // The identity also serves for the guest's other repositories.
+        let is_needed = |setting: &&Setting| !setting.is_local || setting.key.starts_with("user.");
+        for Setting { key, value, .. } in self.0.iter().filter(is_needed) {
             let (section, _, name) = split(key);
             let is_command = matches!(
                 (section, name),

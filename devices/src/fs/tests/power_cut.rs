@@ -2,7 +2,7 @@
 //!
 //! The share itself keeps all that the guest did, which is the worst that a power cut can do.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 
 use clawk_oracle::Rng;
@@ -18,7 +18,7 @@ fn original(name: &str) -> String {
     name.repeat(if name.len() == 1 { 3000 } else { 400_000 })
 }
 
-/// Returns the names that it has changed.
+/// Returns the names that it has changed: for a rename, the old and the new.
 fn change(guest: &mut Client, random: &mut Rng) -> Vec<&'static str> {
     let name = random.choice(NAMES).unwrap();
     let other = random.choice(NAMES).unwrap();
@@ -56,10 +56,16 @@ fn after_a_power_cut_all_that_was_overwritten_before_the_last_fsync_is_restored(
         let synced_file = guest.create(guest.top, "synced", 0o644).unwrap();
         test_power::record(&top);
 
+        // For each name, the one that its file began with.
+        let mut origins = HashMap::from(NAMES.map(|name| (name, name)));
         let mut before_sync = HashSet::new();
         let mut since_sync = HashSet::new();
         for _ in 0..random.u8(4..12) {
-            since_sync.extend(change(&mut guest, &mut random));
+            let names = change(&mut guest, &mut random);
+            since_sync.extend(names.iter().flat_map(|name| [*name, origins[name]]));
+            if let [from, to] = names[..] {
+                origins.insert(to, origins[from]);
+            }
             if random.u8(..3) == 0 {
                 guest.call(opcode::FSYNC, synced_file, &[&[0; 16]]).unwrap();
                 before_sync.extend(since_sync.drain());
