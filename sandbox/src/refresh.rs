@@ -10,39 +10,44 @@ impl Sandbox {
     /// `notify`. Returns whether it was stopped for that, and must be brought [up](Self::up) again.
     /// A hibernating sandbox must be woken first.
     pub fn narrow(&self, notify: impl Fn(String)) -> Result<bool, Error> {
-        let record = self.record()?;
+        let mut record = self.record()?;
         if record.changed_sources().is_empty() {
             return Ok(false);
         }
         let limits = Limits::of(self.home(), &record, &notify);
-        let mut added = Vec::new();
-        self.edit(|record| {
-            added = limits.add_to(record);
-            Ok(())
-        })?;
-        let record = self.record()?;
-        if !added.is_empty() {
-            self.update_timeline(&record)?;
-            notify(format!("clawk.mod has changed, and from now on: {}", added.join(", ")));
-        }
-        let has_limits = |tree: &Tree| !tree.hide.is_empty() || !tree.private.is_empty();
-        if !record.trees.iter().any(has_limits) {
-            return Ok(false);
-        }
-        let Some(worker) = self.connect(&Request::Worker)? else { return Ok(false) };
-        // A worker of an earlier release hangs up.
-        let answer = worker.send(&Job::Narrow(record.trees)).and_then(|()| worker.receive());
-        if matches!(answer, Ok(true)) {
+        let added = limits.add_to(&mut record);
+        if added.is_empty() {
             return Ok(false);
         }
         let name = self.name();
-        if self.activity().is_some() {
+        let is_whole = self.narrow_worker(record.trees)?;
+        let restarts = is_whole != Some(true) && self.activity().is_none();
+        if is_whole.is_none() && !restarts {
             return Err(Error::Invalid(format!(
                 "the edit of clawk.mod needs a restart, which would end the commands that run in {name}; run `clawk down {name}` when they can stop"
             )));
         }
-        notify(format!("restarting {name}, which that edit needs"));
-        self.down().map(|_| true)
+        notify(format!("clawk.mod has changed, and from now on: {}", added.join(", ")));
+        if restarts {
+            notify(format!("restarting {name}, which that edit needs"));
+            self.down()?;
+        } else if is_whole == Some(false) {
+            notify(format!(
+                "commands run in {name}, so a new private folder is only hidden until `clawk down {name}`"
+            ));
+        }
+        self.edit(|record| {
+            limits.add_to(record);
+            Ok(())
+        })?;
+        self.update_timeline(&self.record()?).map(|()| restarts)
+    }
+
+    /// Has a running guest lose sight of what `trees` hide or keep private. Returns whether that is
+    /// all that they need, or `None` if it failed, as it does with a worker of an earlier release.
+    fn narrow_worker(&self, trees: Vec<Tree>) -> Result<Option<bool>, Error> {
+        let Some(worker) = self.connect(&Request::Worker)? else { return Ok(Some(true)) };
+        Ok(worker.send(&Job::Narrow(trees)).and_then(|()| worker.receive()).ok())
     }
 
     /// If another folder has come to the path of one that it shares, makes its next

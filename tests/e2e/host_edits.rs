@@ -25,9 +25,14 @@ fn a_narrowing_edit_of_clawk_mod_holds_from_the_next_command() {
     assert_eq!(project.sh("ls -A"), ".git\nb\nclawk.mod\ndeps");
     edit("private ( deps )");
     assert_eq!(project.sh("touch deps/own; ls deps"), "own");
+    on_host(&project, "mkdir busy; touch busy/secret");
+    let mut command = Project::start(project.script("echo ready; cat"));
+    edit("private ( busy )");
+    assert_eq!(project.sh("ls -A"), ".git\nb\nclawk.mod\ndeps");
+    assert!(command.wait().unwrap().success());
     project.clawk(&["down"]).succeeds();
     edit("hide ( b )");
-    assert_eq!(project.sh("ls -A"), ".git\nclawk.mod\ndeps");
+    assert_eq!(project.sh("ls -A . busy"), ".:\n.git\nbusy\nclawk.mod\ndeps\n\nbusy:");
     assert_eq!(on_host(&project, "ls deps"), "lib");
 }
 

@@ -120,7 +120,11 @@ impl Machine {
                     tree.hide.push(pattern.clone());
                 }
             }
-            is_all &= wanted.private.iter().all(|path| tree.private.contains(path));
+            for path in wanted.private.iter().filter(|path| !tree.private.contains(path)) {
+                let pattern = path.to_string_lossy().replace(['*', '[', '\\'], "?");
+                internal::hide(&self.vm, host, &format!("/{pattern}"))?;
+                is_all = false;
+            }
         }
         Ok(is_all)
     }
@@ -183,7 +187,7 @@ impl Machine {
                 .and_then(|_| self.report_usage(client)),
             Job::Hold(hold) => client.send(&vm.hold_unlisted(hold.then_some(HOLD))),
             Job::Decide(flow, decision) => client.send(&vm.decide(flow, decision)),
-            Job::Narrow(trees) => client.send(&self.narrow(&trees).unwrap_or(false)),
+            Job::Narrow(trees) => client.send(&self.narrow(&trees).map_err(io::Error::other)?),
         }
     }
 
