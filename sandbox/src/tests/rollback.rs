@@ -11,6 +11,13 @@ use super::oracle::for_each_seed;
 use super::snapshot::{Files, Snapshot};
 use crate::undo::{Cause, OnConflict, RollbackRequest, Style};
 
+/// Puts the home on a filesystem of 40 MiB.
+fn home_of_its_own(scene: &Scene) {
+    own_mounts();
+    fs::create_dir(scene.home.path()).unwrap();
+    mount("none", scene.home.path(), "tmpfs", MountFlags::empty(), c"size=40m").unwrap();
+}
+
 #[test]
 fn a_file_that_the_guest_moved_and_the_user_replaced_keeps_both_versions() {
     alone(|| {
@@ -91,9 +98,7 @@ fn whichever_byte_of_the_journal_is_damaged_a_rollback_is_whole_or_says_that_it_
 fn a_full_home_has_a_way_out_and_the_message_gives_it() {
     alone(|| {
         let scene = Scene::new(Kind::Plain);
-        own_mounts();
-        fs::create_dir(scene.home.path()).unwrap();
-        mount("none", scene.home.path(), "tmpfs", MountFlags::empty(), c"size=40m").unwrap();
+        home_of_its_own(&scene);
         let before = Snapshot::of(&scene.host);
         let bed = scene.live();
         let start = bed.checkpoint();
@@ -117,6 +122,8 @@ fn a_full_home_has_a_way_out_and_the_message_gives_it() {
 fn the_journal_grows_by_the_bytes_that_change() {
     alone(|| {
         let scene = Scene::new(Kind::Plain);
+        // There it can hold no reflink, which `du` would count in full.
+        home_of_its_own(&scene);
         let before = scene.host.sh("head -c 40M /dev/urandom >big; cksum big");
         let bed = scene.live();
         let start = bed.checkpoint();
@@ -132,6 +139,7 @@ fn the_journal_grows_by_the_bytes_that_change() {
         let old = inode();
         bed.roll_back(&start, OnConflict::Stop).unwrap();
         assert_eq!((scene.host.sh("cksum big"), inode()), (before, old));
+        unmount(scene.home.path(), UnmountFlags::DETACH).unwrap();
     });
 }
 
