@@ -142,3 +142,48 @@ fn an_accept_that_fails_halfway_leaves_the_workspace_as_it_was() {
         assert_refused(scene, bed, "The workspace is as it was");
     });
 }
+
+#[test]
+fn work_that_the_user_has_discarded_comes_again_with_the_guests_commit_of_it() {
+    with_copy(Kind::Plain, |scene, bed| {
+        bed.sh("echo first >new; echo first >>a");
+        accept(bed);
+        scene.host.sh("git add new; git commit -qm first");
+        bed.sh("echo second >>new; echo second >other");
+        accept(bed);
+        scene.host.sh("git checkout -q .; rm other");
+        bed.sh("git add a new other; git save");
+        assert_eq!(accept(bed), ["modified a", "modified new", "added other"]);
+        assert_eq!(scene.host.sh("git status -suno; cat new"), "first\nsecond");
+    });
+}
+
+#[test]
+fn a_guests_worktrees_stashes_and_other_branches_are_named_and_outlive_forgetting() {
+    with_copy(Kind::Plain, |_, bed| {
+        bed.sh("git worktree add -q side; cd side; echo more >>a; git save; cd ..; echo more >>b; git stash -q");
+        let timeline = bed.timeline();
+        let copy = bed.shared_folder();
+        bed.stop();
+        bed.sandbox.destroy().unwrap();
+        let accepted = timeline.accept(false).unwrap();
+        assert!(accepted.files.is_empty(), "{accepted:?}");
+        assert_eq!(accepted.left_behind, [copy.join("side")]);
+        timeline.forget().unwrap();
+        let refs = timeline.unaccepted().unwrap().unwrap().side_refs;
+        assert_eq!(Vec::from_iter(refs.iter().map(|it| &*it.name)), ["side", "stash"]);
+    });
+}
+
+#[test]
+fn a_destroyed_copy_can_be_named_when_its_name_is_used_again() {
+    with_copy(Kind::Plain, |scene, bed| {
+        bed.sh("echo more >>a");
+        let old = bed.timeline();
+        bed.stop();
+        bed.sandbox.destroy().unwrap();
+        assert_eq!(accept(&scene.isolated()), [""; 0]);
+        let found = scene.home.timelines(Some(&old.handle().parse().unwrap())).unwrap();
+        assert_eq!(found[0].accept(false).unwrap().files.len(), 1);
+    });
+}

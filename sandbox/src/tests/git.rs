@@ -97,6 +97,7 @@ fn held_files_are_listed_applied_and_rolled_back_and_outlive_the_sandbox() {
             crate::undo::RollbackRequest { on_conflict: OnConflict::Stop, without_undo: false };
         timeline.roll_back(&undo, request, |_| Ok(())).unwrap();
         assert_eq!(scene.host.sh("cat .husky/pre-*"), "true main");
+        assert_eq!(timeline.held().unwrap(), held);
     });
 }
 

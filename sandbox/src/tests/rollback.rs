@@ -35,6 +35,66 @@ fn a_file_that_the_guest_moved_and_the_user_replaced_keeps_both_versions() {
 }
 
 #[test]
+fn a_change_that_the_user_has_taken_back_by_hand_does_not_send_a_rollback_further_back() {
+    alone(|| {
+        let scene = Scene::new(Kind::Plain);
+        let bed = scene.live();
+        bed.sh("echo good >work");
+        let reviewed = bed.checkpoint();
+        bed.sh("echo junk >junk");
+        scene.host.sh("rm junk");
+        assert_eq!(bed.timeline().newest_with_changes().unwrap().unwrap().number, reviewed.number);
+    });
+}
+
+#[test]
+fn a_rollback_that_leaves_refs_without_their_commits_fails() {
+    alone(|| {
+        let scene = Scene::new(Kind::Plain);
+        scene.host.sh("git clone -q . ../upstream");
+        let bed = scene.live();
+        bed.sh("echo 1 >>a; git save");
+        let first = bed.checkpoint();
+        bed.sh("echo 2 >>a; git save");
+        bed.stop();
+        scene.host.sh("cd ..; rm -rf repo; git clone -q upstream repo");
+        let failures = bed.roll_back(&first, OnConflict::Force).unwrap().failures;
+        assert!(failures.concat().contains("commits that it no longer has"), "{failures:?}");
+    });
+}
+
+#[test]
+fn a_link_that_the_user_has_made_to_the_guests_version_keeps_that() {
+    alone(|| {
+        let scene = Scene::new(Kind::Plain);
+        let bed = scene.live();
+        let start = bed.checkpoint();
+        bed.sh("echo guest >a");
+        scene.host.sh("ln a saved");
+        bed.roll_back(&start, OnConflict::Stop).unwrap();
+        assert_eq!(scene.host.sh("cat saved; git status -suno"), "guest");
+    });
+}
+
+#[test]
+fn a_rollback_that_saves_nothing_still_restores_a_large_file_that_was_moved() {
+    alone(|| {
+        let scene = Scene::new(Kind::Plain);
+        let before = scene.host.sh("head -c 3M /dev/urandom >big; cksum big");
+        let bed = scene.live();
+        let start = bed.checkpoint();
+        bed.sh("echo more >>big; mv big moved");
+        bed.stop();
+        let request = RollbackRequest { on_conflict: OnConflict::Stop, without_undo: true };
+        assert_eq!(
+            bed.timeline().roll_back(&start, request, |_| Ok(())).unwrap().failures,
+            [""; 0]
+        );
+        assert_eq!(scene.host.sh("test ! -e moved; cksum big"), before);
+    });
+}
+
+#[test]
 fn a_hard_link_leads_no_write_out_of_the_share_and_each_name_within_is_restored() {
     alone(|| {
         let scene = Scene::new(Kind::Plain);

@@ -229,6 +229,8 @@ impl Timeline {
         let history = self.history(checkpoint.number)?;
         let changes = history.changes().context("compare the workspace")?;
         Ok(changes.iter().any(|change| !change.is_git_object() || change.before.is_some())
+            // What the user has taken back by hand must not send a rollback further into the past.
+            || history.is_overwritten_by_host()
             || !history.damaged_logs().is_empty()
             || self.has_held_changes(checkpoint))
     }

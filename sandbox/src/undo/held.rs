@@ -57,7 +57,21 @@ impl HeldFile {
     }
 }
 
+/// Whether it is the `.git` file of a worktree or a submodule, which git does not track.
+fn is_pointer(file: &Held) -> bool {
+    file.path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"))
+}
+
 impl Timeline {
+    /// The worktrees that the guest has added in its copy of `tree`. The host does not get their
+    /// `.git` files, whose paths are right only in the guest.
+    pub(super) fn guests_worktrees(&self, tree: &Tree) -> Result<Vec<PathBuf>, Error> {
+        let held = self.held_in(&self.companion_folder())?.into_iter();
+        let held = held.filter(|(it, _)| *it == tree).flat_map(|(_, held)| held);
+        let pointers = held.filter(|file| is_pointer(file) && file.guests.is_some());
+        Ok(pointers.filter_map(|file| file.path.parent().map(Into::into)).collect())
+    }
+
     /// For each tree, what the copies of guarded files in `folder` hold.
     fn held_in(&self, folder: &Path) -> Result<Vec<(&Tree, Vec<Held>)>, Error> {
         let store = folder.join(GIT_COPIES);
@@ -75,6 +89,7 @@ impl Timeline {
         let hash = LazyCell::new(|| self.hash());
         let mut files = Vec::new();
         for (tree, held) in self.held_in(&self.companion_folder())? {
+            let held: Vec<_> = held.into_iter().filter(|file| !is_pointer(file)).collect();
             let ignored = self.ignored(&tree.path, &held);
             for Held { path, guests } in held {
                 let hosts = internal::blob(&Share::new(&tree.path, "/"), &path)?;

@@ -29,7 +29,7 @@ use clawk_vmm::undo::{History, Journal};
 use clawk_vmm::{ByteSize, Share};
 use serde::{Deserialize, Serialize};
 
-pub use self::accept::{Accepted, AcceptedFile, Unaccepted};
+pub use self::accept::{Accepted, AcceptedFile, SideRef, Unaccepted};
 pub use self::checkpoint::{Cause, Checkpoint, Tag};
 pub(crate) use self::fork::FORK_EXTENSION;
 pub use self::held::HeldFile;
@@ -122,6 +122,15 @@ impl Timeline {
     /// Its sandbox's name.
     pub fn name(&self) -> &SandboxName {
         &self.about.name
+    }
+
+    /// What to call it in a command. A destroyed sandbox may not be the only one to have had its name.
+    pub fn handle(&self) -> String {
+        let id = self.folder.file_name().unwrap_or_default().to_string_lossy();
+        let has_namesakes = self.home.timelines(Some(self.name())).is_ok_and(|all| all.len() > 1);
+        let needs_id =
+            has_namesakes && self.sandbox().is_none() && id.parse::<SandboxName>().is_ok();
+        if needs_id { id.into() } else { self.name().to_string() }
     }
 
     /// Whether its sandbox works on a copy of the workspace.
@@ -222,7 +231,8 @@ impl Home {
         let here = name.is_none().then(Workspace::current).transpose()?;
         let own = here.as_ref().map(|here| self.find(here)).transpose()?.flatten();
         let is_wanted = |timeline: &Timeline| match (&here, timeline.sandbox()) {
-            (None, _) => Some(timeline.name()) == name,
+            (None, _) => name
+                .is_some_and(|it| it == timeline.name() || timeline.folder.ends_with(it.as_str())),
             (Some(_), Some(sandbox)) => {
                 own.as_ref().is_some_and(|own| own.name() == sandbox.name())
             }

@@ -61,13 +61,16 @@ impl Timeline {
         forgotten.and_then(|()| self.accepts.forget_before(accepts)).context("forget checkpoints")
     }
 
-    /// Takes a checkpoint and forgets all others, or everything if the sandbox is gone. It works
-    /// on a full disk, and ends a rollback that could not be finished.
+    /// Takes a checkpoint and forgets all others, or everything if the sandbox is gone and has
+    /// left no work. It works on a full disk, and ends a rollback that could not be finished.
     pub fn forget(&self) -> Result<(), Error> {
         let _lock = self.lock()?;
         self.home.use_reserve();
         self.finish_without_undo()?;
-        if self.sandbox().is_none() {
+        let has_work = || {
+            !matches!(self.unaccepted(), Ok(None)) || self.held().is_ok_and(|held| !held.is_empty())
+        };
+        if self.sandbox().is_none() && !has_work() {
             return remove_all(&self.folder);
         }
         self.while_still(|| {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clawk_vmm::undo::{self, Obstacle, RollbackOptions};
 use clawk_vmm::{ByteSize, Image, internal};
@@ -15,11 +15,14 @@ use crate::error::Context;
 use crate::modfile::inert;
 use crate::sandbox::DISK;
 use crate::stored::Stored;
+use crate::ticket::Git;
 use crate::{Activity, Error, Home, Sandbox};
 
 const PENDING: &str = "rollbacks";
 /// Room for a rollback's own records.
 const MARGIN: ByteSize = ByteSize::mib(1);
+
+const GIT_CONFLICT: &str = "\nThose in .git mean that you have used git since. --keep-mine leaves the guest's work in your branches and index wherever you have changed those, and --force takes back your commits and branches there too.";
 
 /// What to do about a file that both the guest and the host have changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +52,8 @@ pub struct RolledBack {
     pub undo: Option<Checkpoint>,
     /// What is not as it was, a line each.
     pub failures: Vec<String>,
+    /// The paths that the user had changed too, from the top of the workspace.
+    pub conflicts: Vec<PathBuf>,
     /// The sandbox was running, and is now stopped.
     pub was_running: bool,
 }
@@ -93,7 +98,7 @@ impl Timeline {
         confirm: impl FnOnce(Activity) -> Result<(), Error>,
     ) -> Result<RolledBack, Error> {
         let _lock = self.lock()?;
-        self.check(checkpoint, request)?;
+        let mut conflicts = self.check(checkpoint, request)?;
         if request.without_undo {
             self.home.use_reserve();
         }
@@ -107,14 +112,32 @@ impl Timeline {
         let stopped = self.stop()?;
         let was_running = stopped.as_ref().is_some_and(|(_, was_running)| *was_running);
         if was_running {
-            self.check(checkpoint, request)?;
+            conflicts = self.check(checkpoint, request)?;
         }
         let RollbackRequest { on_conflict, without_undo } = request;
         let undo = (!without_undo).then(|| self.mark(Cause::BeforeRollback, None)).transpose()?;
         let keep_mine = on_conflict != OnConflict::Force;
         let intent = Intent { to: checkpoint.number, keep_mine, without_undo };
         intent.store(&self.home.private_folder(self.intent_folder())?)?;
-        Ok(RolledBack { undo, failures: self.carry_out(&intent)?, was_running })
+        let broken = self.broken_repositories();
+        let mut failures = self.carry_out(&intent)?;
+        for path in self.broken_repositories().iter().filter(|path| !broken.contains(path)) {
+            failures.push(format!(
+                "{}: its refs now name commits that it no longer has, as after a new clone or a `git gc`",
+                inert(path.display())
+            ));
+        }
+        Ok(RolledBack { undo, failures, conflicts, was_running })
+    }
+
+    /// The trees in which a ref names a missing commit.
+    fn broken_repositories(&self) -> Vec<&Path> {
+        let is_broken = |path: &&Path| {
+            let git = Git::new(&self.home, path).with_git_folder(Some(&path.join(".git")));
+            git.run(["rev-parse", "--git-dir"]).is_ok()
+                && git.run(["rev-list", "--no-walk", "--all"]).is_err()
+        };
+        self.about.trees.iter().map(|tree| tree.path.as_path()).filter(is_broken).collect()
     }
 
     /// Returns the daemon's lock and whether it was running, unless the sandbox is gone.
@@ -126,29 +149,35 @@ impl Timeline {
         }
     }
 
-    fn check(&self, checkpoint: &Checkpoint, request: RollbackRequest) -> Result<(), Error> {
-        let mut conflicts = String::new();
+    /// Returns the conflicts, unless they stop it.
+    fn check(
+        &self,
+        checkpoint: &Checkpoint,
+        request: RollbackRequest,
+    ) -> Result<Vec<PathBuf>, Error> {
+        let mut conflicts = Vec::new();
         let mut needed = 0u64;
         for history in self.histories(checkpoint)? {
-            if request.on_conflict == OnConflict::Stop {
-                let changes = history.changes().context("compare the workspace")?;
-                let blocking = changes.iter().filter(|change| change.blocks_rollback());
-                let line = |path| format!("\n  {}", inert(self.shown(path).display()));
-                conflicts.extend(blocking.map(|change| line(&change.path)));
-            }
+            let changes = history.changes().context("compare the workspace")?;
+            let blocking = changes.iter().filter(|change| change.blocks_rollback());
+            conflicts.extend(blocking.map(|change| self.shown(&change.path)));
             let room = history.room_needed(request.on_conflict != OnConflict::Force);
             needed = needed.saturating_add(room.context("compare the workspace")?);
         }
-        if !conflicts.is_empty() {
+        if !conflicts.is_empty() && request.on_conflict == OnConflict::Stop {
+            let list: String =
+                conflicts.iter().map(|it| format!("\n  {}", inert(it.display()))).collect();
+            let is_in_git = conflicts.iter().any(|path| path.iter().any(|name| name == ".git"));
             return Err(Error::Invalid(format!(
-                "nothing was rolled back, because these were changed on the host as well:{conflicts}\nAdd --keep-mine to keep your versions of them, or --force to roll them back too."
+                "nothing was rolled back to {checkpoint}, because these were changed on the host as well:{list}\nAdd --keep-mine to keep your versions of them, or --force to roll them back too.{}",
+                if is_in_git { GIT_CONFLICT } else { "" }
             )));
         }
         let volume = rustix::fs::statvfs(&self.folder).map_err(io::Error::from);
         let free = volume.map(|it| it.f_bavail.saturating_mul(it.f_frsize)).context("find room")?;
         let needed = needed.saturating_add(MARGIN.bytes());
         if request.without_undo || needed <= free {
-            return Ok(());
+            return Ok(conflicts);
         }
         Err(Error::Invalid(format!(
             "nothing was rolled back: saving what it would remove takes {} MiB in {}, and {} MiB are free.\nMake room there, or run `{}`, which saves nothing.",
@@ -161,7 +190,7 @@ impl Timeline {
 
     fn way_without_room(&self, to: u64, keep_mine: bool) -> String {
         let flag = if keep_mine { " --keep-mine" } else { "" };
-        format!("clawk rollback {} --to {to}{flag} --no-undo", self.name())
+        format!("clawk rollback {} --to {to}{flag} --no-undo", self.handle())
     }
 
     /// Doing this twice is the same as doing it once. Returns what is not as it was.

@@ -148,7 +148,7 @@ impl Steps {
         let text = self.text(author);
         let choices = match self.kind {
             Kind::Husky => vec![
-                format!("echo 'true {text}' >>.husky/pre-commit"),
+                format!("mkdir -p .husky; echo 'true {text}' >>.husky/pre-commit"),
                 "git checkout -qf topic".into(),
                 "git checkout -qf main".into(),
                 "rm .husky/pre-commit".into(),

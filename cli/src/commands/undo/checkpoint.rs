@@ -5,7 +5,7 @@ use clawk_sandbox::undo::{Cause, Checkpoint, Tag, Timeline};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
-use super::{find, timelines};
+use super::{find, hint_at_flag, timelines};
 use crate::args::Query;
 use crate::host::Host;
 use crate::output::{self, notice, timestamp};
@@ -40,11 +40,15 @@ pub fn checkpoint(host: &Host, args: Args) -> Result<(), Error> {
     if args.forget {
         return timelines(host, target)?.iter().try_for_each(|timeline| {
             timeline.forget()?;
-            notice(format_args!("the past of {} is forgotten", timeline.name()));
+            notice(format_args!("the past of {} is forgotten", timeline.handle()));
+            if timeline.is_discarded_copy() && timeline.exists() {
+                super::accept::mention_unaccepted(timeline);
+            }
             Ok(())
         });
     }
-    let sandbox = host.require(target.name.as_ref())?;
+    let sandbox =
+        host.require(target.name.as_ref()).inspect_err(|_| hint_at_flag(target, "--tag"))?;
     let checkpoint = sandbox.checkpoint(Cause::Request, args.tag, notice)?;
     if format.json {
         return output::json(describe(&sandbox.timeline()?, &checkpoint)?);

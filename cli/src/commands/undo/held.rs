@@ -35,9 +35,9 @@ pub fn held(host: &Host, args: &Args) -> Result<(), Error> {
         }
     }
     let (timeline, files) = found;
-    let name = timeline.name();
+    let name = timeline.handle();
     if args.query.format.json {
-        return output::json(json!({ "sandbox": name, "held": describe(&files) }));
+        return output::json(json!({ "sandbox": timeline.name(), "held": describe(&files) }));
     }
     if files.is_empty() {
         notice(format_args!("nothing of {name} is held"));
@@ -81,7 +81,7 @@ pub fn mention(timeline: &Timeline) -> bool {
     }
     notice(format_args!(
         "your git would run these, so the guest's changes to them are held back:{list}\nUntil `clawk held {0} --apply`, your `git commit -a` may revert them. `clawk held {0}` shows them.",
-        timeline.name()
+        timeline.handle()
     ));
     true
 }

@@ -62,6 +62,13 @@ fn timelines(host: &Host, target: &Target) -> Result<Vec<Timeline>, Error> {
     }
 }
 
+/// For a word that names no sandbox.
+fn hint_at_flag(target: &Target, flag: &str) {
+    if let Some(word) = &target.name {
+        notice(format_args!("if {word} is a checkpoint, write `{flag} {word}`"));
+    }
+}
+
 /// The checkpoint with this tag or number, in the first timeline that has one.
 pub fn find<'a>(
     timelines: &'a [Timeline],

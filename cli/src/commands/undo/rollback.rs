@@ -1,9 +1,10 @@
 //! `clawk rollback`.
 
-use clawk_sandbox::undo::{Checkpoint, OnConflict, RollbackRequest, Timeline};
+use clawk_sandbox::modfile::inert;
+use clawk_sandbox::undo::{Cause, Checkpoint, OnConflict, RollbackRequest, Timeline};
 use clawk_sandbox::{Activity, Error, SandboxName};
 
-use super::{find, timelines};
+use super::{find, hint_at_flag, timelines};
 use crate::args::Target;
 use crate::host::Host;
 use crate::output::{self, notice, timestamp};
@@ -34,7 +35,8 @@ pub fn rollback(host: &Host, args: &Args) -> Result<(), Error> {
         _ => OnConflict::Stop,
     };
     let request = RollbackRequest { on_conflict, without_undo: args.no_undo };
-    let timelines = timelines(host, &args.target)?;
+    let timelines =
+        timelines(host, &args.target).inspect_err(|_| hint_at_flag(&args.target, "--to"))?;
     let confirm = |name: &SandboxName, activity| confirm(host, name, activity);
     roll_back(host, &timelines, args.to.as_deref(), request, confirm).map(notice)
 }
@@ -70,7 +72,21 @@ pub fn roll_back(
     let done = timeline.roll_back(&checkpoint, request, |activity| confirm(name, activity))?;
     let mut report = format!("{name} is back at {checkpoint} of {}", timestamp(checkpoint.taken));
     if let Some(undo) = &done.undo {
-        report += &format!("; `clawk rollback {name} --to {}` undoes this", undo.number);
+        report +=
+            &format!("; `clawk rollback {} --to {}` undoes this", timeline.handle(), undo.number);
+    }
+    if to.is_none() && checkpoint.cause == Cause::BeforeRollback {
+        report += "\nThe newest change was an earlier rollback, so this has undone that one.";
+    }
+    if !done.conflicts.is_empty() {
+        let fate =
+            if request.on_conflict == OnConflict::Force { "rolled back too" } else { "kept" };
+        let paths: Vec<_> = done.conflicts.iter().map(|path| inert(path.display())).collect();
+        report += &format!("\nYour changes to these were {fate}:{}", list(&paths));
+        if done.conflicts.iter().any(|path| path.iter().any(|name| name == ".git")) {
+            report +=
+                "\nSome are git's own, so look at `git status` and `git log` before you commit.";
+        }
     }
     if !done.failures.is_empty() {
         report += &format!("\nBut these are not restored:{}", list(&done.failures));

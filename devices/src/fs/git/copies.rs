@@ -58,6 +58,16 @@ struct Base {
     published: bool,
 }
 
+impl Base {
+    /// Whether the host still has that file. A rollback brings a hook back under another inode.
+    fn describes(&self, host: Option<Stat>) -> bool {
+        let without_inode = |stamp: Stamp| stamp.map(|(_, size, modified)| (size, modified));
+        let host = stamp(host);
+        host == self.stamp
+            || self.text.is_empty() && without_inode(host) == without_inode(self.stamp)
+    }
+}
+
 #[derive(Default)]
 pub struct Copies {
     store: Option<PathBuf>,
@@ -149,8 +159,8 @@ impl Copies {
         let Some(shelf) = self.shelf(folder) else { return Ok(Vec::new()) };
         let mut standing = Vec::new();
         for name in Pinned::root(&shelf.join("base"))?.names()? {
-            let host = stamp(folder.find(&name)?);
-            if self.base(folder, &name).is_some_and(|base| base.stamp == host) {
+            let host = folder.find(&name)?;
+            if self.base(folder, &name).is_some_and(|base| base.describes(host)) {
                 standing.push((name, self.own_folder(folder)?));
             }
         }
@@ -188,7 +198,7 @@ impl Copies {
     pub fn view(&self, folder: &Pinned, name: &Name) -> Result<View> {
         let Some(base) = self.base(folder, name) else { return Ok(View::Host) };
         let (own, host) = (self.own_folder(folder)?, folder.find(name)?);
-        if stamp(host) != base.stamp {
+        if !base.describes(host) {
             let mergeable = is_config(name) && host.is_some_and(|stat| stat.kind() == FILE);
             if !mergeable || self.merge(folder, &own, name, &base).is_none() {
                 self.discard(folder, name)?;

@@ -64,7 +64,7 @@ impl Held {
 
 impl Export {
     /// What the guest has made of the export's guarded files outside git folders, by the copies
-    /// that a device keeps in the folder `store`.
+    /// that a device keeps in the folder `store`. A worktree's `.git` file is among them.
     pub fn held(&self, store: &Path) -> io::Result<Vec<Held>> {
         let copies = Copies::kept_in(store);
         let mut held = Vec::new();
@@ -76,9 +76,7 @@ impl Export {
             for (name, own) in copies.standing(&folder)? {
                 let path = way.join(name.as_os_str());
                 let guests = Blob::at(&own, &name)?;
-                if !is_in_git_folder(&path)
-                    && Blob::differ(guests.as_ref(), Blob::at(&folder, &name)?.as_ref())
-                {
+                if Blob::differ(guests.as_ref(), Blob::at(&folder, &name)?.as_ref()) {
                     held.push(Held { path, guests });
                 }
             }

@@ -34,6 +34,8 @@ pub struct Change {
     pub(super) mine: Option<Version>,
     /// The file that the guest last left there.
     pub(super) left: Option<FileId>,
+    /// The file that is there has a name that the host has given it since.
+    pub(super) is_linked_by_host: bool,
 }
 
 /// A state, and the position of the record that tells of it.
@@ -208,16 +210,27 @@ impl History {
         self.compare().map(|(changes, _)| changes)
     }
 
+    /// Whether the host has changed any path after the guest did, even if only to put it back.
+    #[doc(hidden)]
+    pub fn is_overwritten_by_host(&self) -> bool {
+        self.trails.iter().filter(|(_, trail)| !self.is_idle(trail)).any(|(path, trail)| {
+            let now = Place::within(&self.exports, path).and_then(|place| place.look().ok());
+            now.is_some_and(|(state, changed)| !self.is_guests(trail, state.as_ref(), changed))
+        })
+    }
+
     pub(super) fn compare(&self) -> io::Result<(Vec<Change>, LiveFiles)> {
         let mut touched = Vec::new();
         let mut live = LiveFiles::new();
         let mut edited = HashMap::new();
+        let mut guests_names = HashMap::<FileId, u64>::new();
         for (path, trail) in &self.trails {
             let Some(place) = Place::within(&self.exports, path) else { continue };
             let (state, changed) = place.look().map_err(|error| failure("read", path, error))?;
             let is_guests = self.is_guests(trail, state.as_ref(), changed);
             if let Some(file) = state.as_ref().filter(|state| state.is_file()) {
                 live.entry(file.id).or_insert_with(|| (place.clone(), file.clone()));
+                *guests_names.entry(file.id).or_default() += u64::from(is_guests);
                 *edited.entry(file.id).or_insert(true) &= !is_guests && self.is_edited(file);
             }
             if !self.is_idle(trail) {
@@ -249,7 +262,10 @@ impl History {
                     && edited.get(&before.state.id) == Some(&false)
             };
             let now = before.as_ref().filter(is_only_moved).and_then(|it| live.get(&it.state.id));
+            let known = after.as_ref().and_then(|after| guests_names.get(&after.state.id));
+            let links = place.stat().ok().flatten().map_or(0, |stat| u64::from(stat.links));
             changes.push(Change {
+                is_linked_by_host: known.is_some_and(|&known| links > known.max(1)),
                 path: place.path.clone(),
                 moved_to: now.map(|(to, _)| to.path.clone()).filter(|to| *to != place.path),
                 is_conflict: !is_guests || trail.mine.is_some(),

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
+use super::BLOCK;
 use super::contents::Contents;
 use super::editor::Editor;
 use super::history::{Change, History, LiveFiles, are_equal, failure};
@@ -63,7 +64,7 @@ impl fmt::Display for Obstacle {
             }
             Self::LastVersion => "it stays, since the file that it came from cannot be restored",
             Self::RecordDamaged => "the journal's record of it is damaged",
-            Self::RefPacked => "git has packed it since; `git reflog` shows where it was",
+            Self::RefPacked => "your git has packed this branch since; move or delete it with `git branch`, by its `git reflog`",
             Self::Failed(error) => return error.fmt(formatter),
         })
     }
@@ -129,15 +130,23 @@ impl History {
         let conflicts = steps.iter().filter(|(change, _)| change.is_conflict);
         let conflicts: Vec<_> = conflicts.map(|(change, _)| change.path.clone()).collect();
         editor.save(&conflicts)?;
-        editor.keep_contents(!options.discard);
+        // What the guest has only moved or patched is still needed, to restore the old version from.
+        let is_source = |wanted: &&Version| {
+            wanted.contents.as_ref().is_some_and(|contents| contents.is_based_on(wanted.state.id))
+        };
+        let wanted = steps.iter().filter_map(|(_, wanted)| wanted.as_ref());
+        let sources: HashSet<_> = wanted.filter(is_source).map(|it| it.state.id).collect();
         for (change, wanted) in steps.into_iter().rev() {
             let Some(now) = &change.after else { continue };
-            if !wanted.as_ref().is_some_and(|wanted| can_mend(now, wanted))
+            editor.keep_contents(!options.discard || sources.contains(&now.state.id));
+            if !wanted.as_ref().is_some_and(|wanted| can_mend(change, wanted))
                 && let Err(error) = editor.remove(&change.path)
             {
                 obstacles.insert(change.path.clone(), Obstacle::Failed(error));
             }
         }
+
+        editor.keep_contents(!options.discard);
 
         // The files that the guest had moved are in the journal now.
         let history = Self::read(&self.journal, self.exports.clone(), self.since)?;
@@ -160,12 +169,18 @@ impl History {
     pub fn room_needed(&self, keep_mine: bool) -> io::Result<u64> {
         let device = Pinned::root(self.journal.path())?.stat.identity.device;
         let mut bytes = 0u64;
-        for (change, _) in self.steps(keep_mine)?.0 {
-            if let Some(file) = change.place.stat()?.filter(|stat| stat.is_file())
-                && file.identity.device != device
-            {
-                bytes = bytes.saturating_add(file.size.min(file.blocks.saturating_mul(512)));
-            }
+        for (change, wanted) in self.steps(keep_mine)?.0 {
+            let file =
+                change.place.stat()?.filter(|it| it.is_file() && it.identity.device != device);
+            let Some(file) = file else { continue };
+            let mended = wanted.filter(|wanted| can_mend(&change, wanted));
+            let patched = mended.and_then(|it| it.contents.filter(|c| c.is_based_on(it.state.id)));
+            let lost = patched.map_or(file.size, |contents| {
+                // One more block is the one in which it ends.
+                (contents.patches.len() as u64 + 1) * BLOCK
+                    + file.size.saturating_sub(contents.size)
+            });
+            bytes = bytes.saturating_add(lost.min(file.blocks.saturating_mul(512)));
         }
         Ok(bytes)
     }
@@ -253,7 +268,7 @@ fn twins(steps: &[Step], live: LiveFiles) -> Twins {
     for (change, wanted) in steps {
         if let Some((now, wanted)) = change.after.as_ref().zip(wanted.as_ref())
             && now.is_file()
-            && can_mend(now, wanted)
+            && can_mend(change, wanted)
         {
             twins.insert(now.state.id, (change.place.clone(), wanted.clone()));
         }
@@ -272,7 +287,7 @@ fn restore(
         return Err(Obstacle::ContentsLost);
     }
     let outcome = match &change.after {
-        Some(now) if can_mend(now, wanted) => editor.mend(place, now, wanted),
+        Some(now) if can_mend(change, wanted) => editor.mend(place, now, wanted),
         Some(_) => return Err(Obstacle::InTheWay),
         None if !editor.make_way(place).map_err(Obstacle::Failed)? => {
             return Err(Obstacle::InTheWay);
@@ -289,8 +304,10 @@ fn restore(
     outcome.map_err(Obstacle::Failed)
 }
 
-/// Whether it can be put right where it is, as a file's other names require.
-fn can_mend(now: &Version, wanted: &Version) -> bool {
-    now.is_folder() && wanted.is_folder()
-        || now.is_file() && wanted.is_file() && now.state.id == wanted.state.id
+/// Whether it can be put right where it is, as a file's other names require. A name that the host
+/// has added is the user's version, which must stay as it is.
+fn can_mend(change: &Change, wanted: &Version) -> bool {
+    let Some(now) = &change.after else { return false };
+    let is_same_file = now.is_file() && wanted.is_file() && now.state.id == wanted.state.id;
+    now.is_folder() && wanted.is_folder() || is_same_file && !change.is_linked_by_host
 }

@@ -1,6 +1,7 @@
 //! The copy as it was when it was made, or last accepted.
 //!
-//! It is a commit in the merge folder. Its tree has the files, and its message has the rest as JSON.
+//! It is a commit in the merge folder. Its tree has the files, its message has the rest as JSON,
+//! and its parent is the base before.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
@@ -50,7 +51,7 @@ impl Base {
     pub fn remember(merger: &Git<'_>, original: Option<&Git<'_>>) -> Result<(), Error> {
         let original = original.map(Checkout::of).transpose()?.unwrap_or_default();
         let tracked = Listing::of(merger, original.head.as_deref())?;
-        let (files, _) = Listing::of_folder(merger, &[&tracked, &original.index])?;
+        let (files, _) = Listing::of_folder(merger, &[&tracked, &original.index], &[])?;
         let base = Self::new(merger.folder(), files, original.head, original.branch);
         merger.run(["update-ref", BASE, &base.commit(merger)?]).map(drop)
     }
@@ -79,6 +80,12 @@ impl Base {
         Ok(Self { files: Listing::of(merger, Some(BASE))?.without_submodules(), note })
     }
 
+    /// The files of the last few bases, as far as git still has them.
+    pub(super) fn recent(merger: &Git<'_>) -> Vec<Listing> {
+        let commits = merger.run(["rev-list", "--max-count=16", BASE]).unwrap_or_default();
+        commits.lines().filter_map(|commit| Listing::of(merger, Some(commit)).ok()).collect()
+    }
+
     /// The copy's HEAD as it was, unless git has pruned that.
     pub(super) fn head(&self, git: &Git<'_>) -> Option<String> {
         git.commit(self.note.as_ref()?.head.as_ref()?)
@@ -87,11 +94,11 @@ impl Base {
     /// Returns the commit for [`BASE`] to name.
     pub(super) fn commit(&self, merger: &Git<'_>) -> Result<String, Error> {
         let note = serde_json::json!(self.note).to_string();
-        let commit = self.files.commit(merger, None, &note)?;
+        let commit = self.files.commit(merger, merger.commit(BASE).as_deref(), &note)?;
         // The merge folder borrows the repository's objects, and `git gc` prunes those of no commit.
         let range = match self.head(merger) {
             Some(head) => format!("{commit}^{{tree}}\n^{head}^{{tree}}\n"),
-            None => format!("{commit}\n"),
+            None => format!("{commit}^{{tree}}\n"),
         };
         let packs = merger.run(["rev-parse", "--git-path", "objects/pack/pack"])?;
         let pack = ["pack-objects", "-q", "--revs", "--non-empty", "--window=0", &packs];

@@ -83,17 +83,27 @@ impl Listing {
         Ok(listing)
     }
 
-    /// The files and links in the folder of `git`, and the repositories that are nested in it. What
+    /// The files and links in the folder of `git`, and the repositories that are nested in it, among
+    /// them the `worktrees`. What
     /// is ignored is left out unless one of `known` has it, so a new ignore rule deletes nothing.
-    pub fn of_folder(git: &Git<'_>, known: &[&Self]) -> Result<(Self, Vec<PathBuf>), Error> {
+    pub fn of_folder(
+        git: &Git<'_>,
+        known: &[&Self],
+        worktrees: &[PathBuf],
+    ) -> Result<(Self, Vec<PathBuf>), Error> {
         let mut nested = Vec::new();
         let tree = with_new_index(git, |git| {
             let mut paths = BTreeSet::new();
             for path in git.paths(&["ls-files", "-z", "--others", "--exclude-standard"])? {
-                if path.as_os_str().as_bytes().ends_with(b"/") {
-                    nested.push(path.components().collect());
-                } else {
-                    paths.insert(path);
+                let is_top = |folder: &&Path| {
+                    let has_git =
+                        || git.folder().join(folder).join(".git").symlink_metadata().is_ok();
+                    folder.parent().is_some()
+                        && (worktrees.iter().any(|it| it == folder) || has_git())
+                };
+                match path.ancestors().filter(is_top).last() {
+                    Some(top) => nested.push(top.components().collect()),
+                    None => _ = paths.insert(path),
                 }
             }
             let is_file = |found: Metadata| found.is_file() || found.is_symlink();
@@ -109,6 +119,7 @@ impl Listing {
             }
             git.pipe(&["update-index", "--add", "--remove", "-z", "--stdin"], &input).map(drop)
         })?;
+        nested.dedup();
         Ok((Self::of(git, Some(&tree))?, nested))
     }
 

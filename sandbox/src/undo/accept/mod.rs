@@ -12,6 +12,7 @@ mod merge;
 mod plan;
 mod sides;
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use clawk_vmm::internal::{self, Editor};
@@ -21,10 +22,10 @@ use self::checkout::Checkout;
 use self::listing::Listing;
 use self::plan::{Plan, Step};
 use super::{Cause, Checkpoint, Timeline};
-use crate::Error;
 use crate::error::Context;
 use crate::modfile::inert;
 use crate::ticket::Git;
+use crate::{Error, Tree};
 
 /// What has come home, or would.
 #[derive(Debug, Default)]
@@ -37,6 +38,8 @@ pub struct Accepted {
     /// The submodules and nested repositories that the guest has changed, by their places in the
     /// copy. What is in them stays there.
     pub left_behind: Vec<PathBuf>,
+    /// These stay there too.
+    pub side_refs: Vec<SideRef>,
     /// Rolling back to this one undoes it. There is none if nothing was written.
     pub undo: Option<Checkpoint>,
 }
@@ -55,10 +58,22 @@ pub struct AcceptedFile {
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Unaccepted {
-    /// How many commits, on any of its branches.
+    /// How many commits are on its HEAD.
     pub commits: usize,
     /// How many files have changed.
     pub files: usize,
+    /// What an accept does not bring.
+    pub side_refs: Vec<SideRef>,
+}
+
+/// Another branch of a copy, or its stash, with commits that are nowhere else.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct SideRef {
+    /// The copy.
+    pub repository: PathBuf,
+    /// Such as `side` or `stash`.
+    pub name: String,
 }
 
 fn refuse(why: &str, paths: &[PathBuf]) -> Result<(), Error> {
@@ -87,6 +102,10 @@ impl Timeline {
             for (index, tree) in self.about.trees.iter().enumerate() {
                 let plan = Plan::new(self.sides(index, tree)?, self.name())?;
                 self.describe(&plan, &mut accepted)?;
+                if let Some(git) = self.git_of_copy(tree, &plan.sides.copy) {
+                    let known = self.known_commits(tree, &plan.sides.base, &git)?;
+                    accepted.side_refs.extend(side_refs(&git, &known)?);
+                }
                 plans.push(plan);
             }
             let is_idle = accepted.files.is_empty() && plans.iter().all(|it| it.head.is_none());
@@ -135,7 +154,7 @@ impl Timeline {
                 self.accepts.checkpoint().ok()?;
                 self.history_of_accepts(&before).ok()??.roll_back(true).ok().filter(Vec::is_empty)
             };
-            let (name, number) = (self.name(), before.number);
+            let (name, number) = (self.handle(), before.number);
             outcome = Err(Error::Invalid(match take_back() {
                 Some(_) => format!("{error}\nThe workspace is as it was."),
                 None => format!(
@@ -158,19 +177,42 @@ impl Timeline {
             let base = Base::load(&merger)?;
             let git = self.git_of_copy(tree, &copy);
             let checkout = git.as_ref().map(Checkout::of).transpose()?.unwrap_or_default();
-            let (files, _) = Listing::of_folder(&merger, &[&base.files, &checkout.index])?;
+            let (files, _) = Listing::of_folder(&merger, &[&base.files, &checkout.index], &[])?;
             let changed = files.differing(&base.files);
             work.files += changed.iter().filter(|path| !checkout.left_out.contains(*path)).count();
             let Some(git) = git else { continue };
-            let home = Git::new(&self.home, &tree.path);
-            let tips = home.run(["rev-list", "--no-walk", "--all"])?;
-            let accepted = base.head(&git);
-            let known = tips.lines().chain(accepted.as_deref());
-            let known: String = known.map(|commit| format!("^{commit}\n")).collect();
-            let list = ["rev-list", "--ignore-missing", "--branches", "HEAD", "--stdin", "--"];
-            let commits = git.pipe(&list, known.as_bytes())?;
-            work.commits += commits.split(|&byte| byte == b'\n').count() - 1;
+            let known = self.known_commits(tree, &base, &git)?;
+            work.commits += count_new(&git, "HEAD", &known)?;
+            work.side_refs.extend(side_refs(&git, &known)?);
         }
-        Ok(Some(work).filter(|work| work.commits + work.files > 0))
+        Ok(Some(work).filter(|work| work.commits + work.files + work.side_refs.len() > 0))
     }
+
+    /// Lines for `git rev-list --stdin` that leave out what the workspace has, or has had.
+    fn known_commits(&self, tree: &Tree, base: &Base, copy: &Git<'_>) -> Result<String, Error> {
+        let tips = Git::new(&self.home, &tree.path).run(["rev-list", "--no-walk", "--all"])?;
+        let accepted = base.head(copy);
+        Ok(tips.lines().chain(accepted.as_deref()).map(|commit| format!("^{commit}\n")).collect())
+    }
+}
+
+fn count_new(git: &Git<'_>, tip: &str, known: &str) -> Result<usize, Error> {
+    let list = ["rev-list", "--ignore-missing", tip, "--stdin", "--"];
+    Ok(git.pipe(&list, known.as_bytes())?.split(|&byte| byte == b'\n').count() - 1)
+}
+
+fn side_refs(copy: &Git<'_>, known: &str) -> Result<Vec<SideRef>, Error> {
+    let list = ["rev-list", "--ignore-missing", "--branches", "refs/stash", "--stdin", "--"];
+    let commits = copy.pipe(&list, format!("{known}^HEAD\n").as_bytes())?;
+    let commits: HashSet<_> = commits.split(|&byte| byte == b'\n').collect();
+    let format = "--format=%(objectname) %(refname:short)";
+    let mut refs = Vec::new();
+    for line in copy.run(["for-each-ref", format, "refs/heads", "refs/stash"])?.lines() {
+        if let Some((commit, name)) = line.split_once(' ')
+            && commits.contains(commit.as_bytes())
+        {
+            refs.push(SideRef { repository: copy.folder().into(), name: name.into() });
+        }
+    }
+    Ok(refs)
 }

@@ -11,7 +11,7 @@ use clawk_vmm::internal::off_limits;
 
 use super::base::Base;
 use super::checkout::Checkout;
-use super::listing::{AUTHOR, Listing};
+use super::listing::{AUTHOR, Entry, Listing};
 use super::merge::{self, Merged};
 use super::refuse;
 use crate::modfile::inert;
@@ -60,8 +60,15 @@ impl Timeline {
 
     /// The copy's guest must stand still, or it could swap a folder for a link while git reads it.
     pub(super) fn sides(&self, index: usize, tree: &Tree) -> Result<Sides<'_>, Error> {
-        self.furnish_merger(index, tree)?;
         let copy = self.host_folder(index, tree);
+        if !tree.path.is_dir() {
+            return Err(Error::Invalid(format!(
+                "nothing was accepted: {} is gone; put it back, or take the work from {}",
+                inert(tree.path.display()),
+                inert(copy.display())
+            )));
+        }
+        self.furnish_merger(index, tree)?;
         let merger = self.merger(index, &tree.path);
         let home = Git::new(&self.home, &tree.path);
         let base = Base::load(&merger)?;
@@ -73,14 +80,15 @@ impl Timeline {
         }
         let committed = Listing::of(&merger, checkout.head.as_deref())?;
         let known = [&base.files, &committed, &checkout.index];
-        let (files, nested) = Listing::of_folder(&self.merger(index, &copy), &known)?;
+        let (files, nested) =
+            Listing::of_folder(&self.merger(index, &copy), &known, &self.guests_worktrees(tree)?)?;
         let theirs = Side { checkout, committed, files };
 
         let checkout = is_repository(&tree.path).then(|| Checkout::of(&home)).transpose()?;
         let checkout = checkout.unwrap_or_default();
         let committed = Listing::of(&merger, checkout.head.as_deref())?;
         let known = [&base.files, &committed, &checkout.index, &theirs.files];
-        let (files, _) = Listing::of_folder(&merger, &known)?;
+        let (files, _) = Listing::of_folder(&merger, &known, &[])?;
         let ours = Side { checkout, committed, files };
 
         let heads = ours.checkout.head.as_ref().zip(theirs.checkout.head.as_ref());
@@ -167,6 +175,8 @@ impl Sides<'_> {
         if !merged.conflicts.is_empty() {
             // Both sides may have committed work that they shared while it was uncommitted.
             let unmodified = self.unmodified();
+            let recent = Base::recent(&self.merger);
+            let once_accepted = |path: &Path| once_accepted(&recent, &self.ours.committed, path);
             let shared_work = |path: &Path| self.base.files.get(path).map(Some);
             let committed_as_it_was = |path: &Path| {
                 let is_same = self.ours.files.get(path) == self.base.files.get(path);
@@ -174,7 +184,8 @@ impl Sides<'_> {
             };
             let shared = Listing::of(&self.merger, self.shared.as_deref())?;
             let sides = [&self.ours.committed, &self.theirs.committed];
-            let others: [merge::OtherBase<'_>; 2] = [&shared_work, &committed_as_it_was];
+            let others: [merge::OtherBase<'_>; 3] =
+                [&once_accepted, &shared_work, &committed_as_it_was];
             merged = merge::listings(&self.merger, &shared, sides, &others)?;
         }
         refuse(CONFLICT, &merged.conflicts)?;
@@ -194,12 +205,12 @@ impl Sides<'_> {
         let base_head = self.base.head(&self.merger);
         let once_committed = Listing::of(&self.merger, base_head.as_deref())?.without_submodules();
         let shared = Listing::of(&self.merger, self.shared.as_deref())?.without_submodules();
-        let base = if self.shared.is_none() || self.shared == base_head || self.base.note.is_none()
-        {
-            self.base.files.clone()
-        } else {
-            self.base_after(&once_committed, &shared)?
-        };
+        let mut base =
+            if self.shared.is_none() || self.shared == base_head || self.base.note.is_none() {
+                self.base.files.clone()
+            } else {
+                self.base_after(&once_committed, &shared)?
+            };
 
         // What a sparse checkout leaves out is not deleted.
         let mut ours = self.ours.files.clone();
@@ -220,12 +231,28 @@ impl Sides<'_> {
         }
 
         let unmodified = LazyCell::new(|| self.unmodified());
+        // Where the user has no uncommitted work, a file follows the new commits, even if an
+        // earlier accept has brought their changes and the user has discarded those.
+        let mut following = HashSet::new();
+        for path in self.shared.iter().flat_map(|_| shared.differing(&committed)) {
+            let mine = self.ours.committed.get(&path);
+            if unmodified.contains(&path) || mine.is_none() && ours.get(&path).is_none() {
+                let is_shared = mine == shared.get(&path);
+                base.set(&path, if is_shared { ours.get(&path) } else { shared.get(&path) });
+                following.insert(path);
+            }
+        }
+        let recent = LazyCell::new(|| Base::recent(&self.merger));
+        let once_accepted = |path: &Path| {
+            following.contains(path).then(|| once_accepted(&recent, &ours, path)).flatten()
+        };
         let as_copied = |path: &Path| Some(self.base.files.get(path));
         let as_both_have_it_committed = |path: &Path| {
             let is_shared = shared.get(path) == self.ours.committed.get(path);
             (is_shared && unmodified.contains(path)).then(|| ours.get(path))
         };
-        let others: [merge::OtherBase<'_>; 2] = [&as_copied, &as_both_have_it_committed];
+        let others: [merge::OtherBase<'_>; 3] =
+            [&once_accepted, &as_copied, &as_both_have_it_committed];
         let merged = merge::listings(&self.merger, &base, [&ours, &theirs], &others)?;
         refuse(CONFLICT, &merged.conflicts)?;
         let mut files = Listing::of(&self.merger, Some(&merged.tree))?;
@@ -249,6 +276,16 @@ impl Sides<'_> {
         }
         Ok(base)
     }
+}
+
+/// The workspace's version of `path`, if the copy has had that too, and so has come from it.
+fn once_accepted<'a>(
+    bases: &[Listing],
+    ours: &'a Listing,
+    path: &Path,
+) -> Option<Option<&'a Entry>> {
+    let entry = ours.get(path)?;
+    bases.iter().any(|base| base.get(path) == Some(entry)).then_some(Some(entry))
 }
 
 /// As one word of a shell command, for a person to copy.
