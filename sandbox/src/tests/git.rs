@@ -30,6 +30,19 @@ fn nothing_that_the_guests_git_does_harms_a_worktree_that_it_cannot_see() {
 }
 
 #[test]
+fn the_guest_removes_the_hosts_worktree_whole_if_it_can_see_it() {
+    alone(|| {
+        let scene = Scene::new(Kind::Husky);
+        scene.host.sh("git worktree add -q inside; git worktree add -q ../outside");
+        scene.live().sh("git worktree remove inside");
+        assert_eq!(
+            scene.host.sh("test ! -e inside; ls .git/worktrees; git fsck --no-dangling"),
+            "outside"
+        );
+    });
+}
+
+#[test]
 fn the_guests_git_gives_the_hosts_answers_and_has_none_of_its_credentials() {
     alone(|| {
         let scene = Scene::new(Kind::Plain);

@@ -146,6 +146,12 @@ impl Guard {
         self.raise(key, Mark::Waypoint);
     }
 
+    /// Whether `folder` has been found to be the top of a worktree, even if its `.git` has gone since.
+    pub fn has_been_checkout(&self, folder: &Path) -> bool {
+        let key = key(&folder.join("HEAD"));
+        self.marks.contains_key(&key) || self.marks.contains_key(&(key + EXACT))
+    }
+
     fn raise(&mut self, key: String, mark: Mark) {
         let slot = self.marks.entry(key).or_insert_with_key(|key| {
             self.room = self.room.saturating_sub(key.len() + OVERHEAD);

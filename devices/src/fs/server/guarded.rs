@@ -99,7 +99,12 @@ impl Server {
             Err(Errno::NOTEMPTY) if self.looks_empty(&folder)? => {}
             outcome => return outcome.map(|()| self.copies.discard_all(&folder)),
         }
-        if entry.spot.waypoint || matches!(entry.spot.zone, Zone::Top | Zone::Hooks) {
+        let is_checkout = self.guard.has_been_checkout(&entry.host_path);
+        // Git takes what is left of a worktree's entry for a broken worktree.
+        let is_worktree_entry = matches!(entry.spot.zone, Zone::Inner)
+            && entry.host_path.parent().is_some_and(|folder| folder.ends_with("worktrees"));
+        let is_kept = entry.spot.waypoint || matches!(entry.spot.zone, Zone::Top | Zone::Hooks);
+        if is_kept && !is_checkout && !is_worktree_entry {
             return self.copies.remove(host, name);
         }
         self.record_clearance(entry)?;
