@@ -115,6 +115,17 @@ fn held_files_are_listed_applied_and_rolled_back_and_outlive_the_sandbox() {
 }
 
 #[test]
+fn a_folder_of_hooks_that_the_guest_has_removed_is_back_when_the_host_adds_to_it() {
+    alone(|| {
+        let scene = Scene::new(Kind::Husky);
+        let bed = scene.live();
+        bed.sh("rm -r .husky; ls -A; test ! -e .husky");
+        scene.host.sh("echo new >.husky/pre-push");
+        assert_eq!(bed.sh("ls -A | grep husky; cat .husky/pre-push"), ".husky\nnew");
+    });
+}
+
+#[test]
 fn the_guests_submodules_and_partial_clones_work_on_the_host() {
     alone(|| {
         let scene = Scene::new(Kind::Submodules);

@@ -77,6 +77,21 @@ fn a_link_that_the_user_has_made_to_the_guests_version_keeps_that() {
 }
 
 #[test]
+fn hard_links_stay_linked_however_often_a_rollback_is_undone() {
+    alone(|| {
+        let scene = Scene::new(Kind::Plain);
+        scene.host.sh("ln a twin");
+        let bed = scene.live();
+        let mut to = bed.checkpoint();
+        bed.sh("echo guest >>a");
+        for last_line in ["20", "guest", "20", "guest"] {
+            to = bed.roll_back(&to, OnConflict::Stop).unwrap().undo.unwrap();
+            assert_eq!(scene.host.sh("test a -ef twin; tail -n1 twin"), last_line);
+        }
+    });
+}
+
+#[test]
 fn a_rollback_that_saves_nothing_still_restores_a_large_file_that_was_moved() {
     alone(|| {
         let scene = Scene::new(Kind::Plain);

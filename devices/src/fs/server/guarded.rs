@@ -105,6 +105,7 @@ impl Server {
             && entry.host_path.parent().is_some_and(|folder| folder.ends_with("worktrees"));
         let is_kept = entry.spot.waypoint || matches!(entry.spot.zone, Zone::Top | Zone::Hooks);
         if is_kept && !is_checkout && !is_worktree_entry {
+            self.note_removed_folder(&entry.link);
             return self.copies.remove(host, name);
         }
         self.record_clearance(entry)?;

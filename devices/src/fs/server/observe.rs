@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use super::Server;
 use super::backlog::Change;
+use crate::fs::git::View;
 use crate::fs::nodes::{Link, NodeId, ROOT};
 use crate::fs::pinned::Pinned;
 use crate::fs::stat::{Stat, Time};
@@ -20,6 +21,9 @@ const RENAME_PATIENCE: Duration = Duration::from_millis(20);
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
 /// With more changes waiting than this, a file that is saved by a rename is replayed as written.
 const BUSY: usize = 64;
+
+/// Each is looked at before every command.
+const MAX_REMOVED_FOLDERS: usize = 256;
 
 /// What the last request changed.
 #[derive(Default)]
@@ -265,6 +269,24 @@ impl Server {
                 self.replay.push(Change::Created { link, is_folder: now.is_folder() });
             }
             _ => {}
+        }
+    }
+
+    /// Remembers that the guest is told of no folder at `link`, though the host has one.
+    pub(super) fn note_removed_folder(&mut self, link: &Link) {
+        if self.replay.removed_folders.len() < MAX_REMOVED_FOLDERS {
+            self.replay.removed_folders.insert(link.clone());
+        }
+    }
+
+    pub(super) fn look_for_removed_folders(&mut self) {
+        for link in std::mem::take(&mut self.replay.removed_folders) {
+            let Ok(folder) = self.folder(link.folder) else { continue };
+            if matches!(self.copies.view(&folder.host, &link.name), Ok(View::Removed)) {
+                self.note_removed_folder(&link);
+            } else {
+                self.compare(link, None);
+            }
         }
     }
 

@@ -8,6 +8,8 @@
 //! Nothing that is pretended is leased, so everyone else hears only the truth. The other half,
 //! with the format of a change, is `clawk_guest::replay`.
 
+use std::collections::HashSet;
+
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -51,6 +53,9 @@ pub struct Replay {
     scanning: bool,
     /// The guest has been given a change, and will ask for the next at once.
     is_mid_round: bool,
+    /// Folders that the guest has removed for itself alone. The host brings one back by changing
+    /// what is in it, and nothing watches that.
+    pub(super) removed_folders: HashSet<Link>,
 }
 
 impl Replay {
@@ -158,6 +163,9 @@ impl Server {
     pub fn next_change(&mut self, pid: u32) -> Vec<u8> {
         if let Some(watcher) = self.watches.watcher().filter(|_| !self.replay.is_mid_round) {
             watcher.flush();
+        }
+        if !self.replay.is_mid_round {
+            self.look_for_removed_folders();
         }
         self.replay.pause();
         self.replay.active = true;

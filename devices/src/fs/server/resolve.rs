@@ -129,6 +129,9 @@ impl Server {
             Ok(stat) => self.enter(folder.export, link, stat),
             Err(Errno::NOENT) => {
                 self.nodes.unlink(link);
+                if matches!(self.copies.view(&folder.host, &link.name), Ok(View::Removed)) {
+                    self.note_removed_folder(link);
+                }
                 // Whether a worktree is shown as locked depends on another file than this.
                 let is_sure = link.name.as_bytes() != b"locked";
                 let entry_valid = if is_sure { self.entry_lease(link) } else { 0 };

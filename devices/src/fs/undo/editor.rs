@@ -191,14 +191,17 @@ impl Editor {
         })
     }
 
-    /// Turns the folder or file at `place`, which is `now`, into `wanted`.
+    /// Turns the folder or file at `place`, which is `now`, into `wanted`. That changes what is at
+    /// its other `names` too.
     pub(super) fn mend(
         &mut self,
         place: &Place,
+        names: &[Place],
         now: &Version,
         wanted: &Version,
     ) -> io::Result<()> {
         self.change(place, |recorder| {
+            names.iter().try_for_each(|name| recorder.touch(name.clone()))?;
             match wanted.contents.as_ref().filter(|_| !now.has_bytes_of(wanted)) {
                 Some(contents) if contents.is_based_on(now.state.id) => {
                     for block in contents.patches.keys() {

@@ -34,6 +34,8 @@ pub struct Change {
     pub(super) mine: Option<Version>,
     /// The file that the guest last left there.
     pub(super) left: Option<FileId>,
+    /// The names of the file that is there, as far as the guest has left them so.
+    pub(super) names: Vec<Place>,
     /// The file that is there has a name that the host has given it since.
     pub(super) is_linked_by_host: bool,
 }
@@ -223,14 +225,14 @@ impl History {
         let mut touched = Vec::new();
         let mut live = LiveFiles::new();
         let mut edited = HashMap::new();
-        let mut guests_names = HashMap::<FileId, u64>::new();
+        let mut guests_names = HashMap::<FileId, Vec<Place>>::new();
         for (path, trail) in &self.trails {
             let Some(place) = Place::within(&self.exports, path) else { continue };
             let (state, changed) = place.look().map_err(|error| failure("read", path, error))?;
             let is_guests = self.is_guests(trail, state.as_ref(), changed);
             if let Some(file) = state.as_ref().filter(|state| state.is_file()) {
                 live.entry(file.id).or_insert_with(|| (place.clone(), file.clone()));
-                *guests_names.entry(file.id).or_default() += u64::from(is_guests);
+                guests_names.entry(file.id).or_default().extend(is_guests.then(|| place.clone()));
                 *edited.entry(file.id).or_insert(true) &= !is_guests && self.is_edited(file);
             }
             if !self.is_idle(trail) {
@@ -265,7 +267,8 @@ impl History {
             let known = after.as_ref().and_then(|after| guests_names.get(&after.state.id));
             let links = place.stat().ok().flatten().map_or(0, |stat| u64::from(stat.links));
             changes.push(Change {
-                is_linked_by_host: known.is_some_and(|&known| links > known.max(1)),
+                is_linked_by_host: known.is_some_and(|known| links > known.len().max(1) as u64),
+                names: known.filter(|_| links > 1).cloned().unwrap_or_default(),
                 path: place.path.clone(),
                 moved_to: now.map(|(to, _)| to.path.clone()).filter(|to| *to != place.path),
                 is_conflict: !is_guests || trail.mine.is_some(),

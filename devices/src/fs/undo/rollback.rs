@@ -287,7 +287,7 @@ fn restore(
         return Err(Obstacle::ContentsLost);
     }
     let outcome = match &change.after {
-        Some(now) if can_mend(change, wanted) => editor.mend(place, now, wanted),
+        Some(now) if can_mend(change, wanted) => editor.mend(place, &change.names, now, wanted),
         Some(_) => return Err(Obstacle::InTheWay),
         None if !editor.make_way(place).map_err(Obstacle::Failed)? => {
             return Err(Obstacle::InTheWay);
