@@ -253,3 +253,12 @@ fn rewriting_many_files_that_nobody_watches_costs_the_guest_little() {
     assert!(requests < 200, "{requests}");
     assert_eq!(guest.sh("cat src/*"), host.sh("cat src/*"));
 }
+
+#[test]
+fn a_link_that_replaces_a_file_is_counted_under_the_old_name() {
+    let host = Host::with("mkdir d; for n in $(seq 30); do touch $n d/$n; done");
+    let guest = host.guest();
+    guest.sh("stat * d/*");
+    host.sh("for n in $(seq 30); do ln -f $n d/$n; done");
+    assert_eq!(guest.sh("stat -c %h $(seq 30) | sort -u"), "2");
+}

@@ -177,6 +177,10 @@ impl Server {
         replaced.into_iter().for_each(|id| self.write_off(id));
         self.guard.expire();
         self.move_owners(&from, &to, false);
+        // `ln -f` makes its link under another name first, which may have been gone when it was heard of.
+        if let Some(other) = self.other_name(&to).filter(|_| was.is_none()) {
+            self.replay.push(Change::Touched(other));
+        }
         let may_merge = !is_folder && was.is_none() && self.replay.backlog.len() > BUSY;
         if may_merge && self.cancel_creation(&from) {
             replaced.into_iter().for_each(|id| self.displaced(to.clone(), id));
@@ -202,12 +206,16 @@ impl Server {
         if let Some(id) = self.review(&link).gone {
             self.displaced(link.clone(), id);
         }
-        // The count of links has changed under the file's other names.
-        let node = self.nodes.child(&link).and_then(|id| self.nodes.get(id).ok());
-        let other = node.and_then(|node| node.links().iter().find(|l| **l != link).cloned());
-        let is_cancellable = was_free && node.is_none();
+        let is_cancellable = was_free && self.nodes.child(&link).is_none();
+        let other = self.other_name(&link);
         self.replay.push_creation(Change::Created { link, is_folder }, is_cancellable);
         other.into_iter().for_each(|other| self.replay.push(Change::Touched(other)));
+    }
+
+    /// Another name of the file that has come to `link`, under which its count of links has changed.
+    fn other_name(&self, link: &Link) -> Option<Link> {
+        let node = self.nodes.get(self.nodes.child(link)?).ok()?;
+        node.links().iter().find(|other| *other != link).cloned()
     }
 
     fn displaced(&mut self, link: Link, id: NodeId) {
