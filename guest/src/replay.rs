@@ -10,7 +10,7 @@
 //! When many wait, the server is told which files are watched. It then has the kernel only forget
 //! the others, a folder at a time.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
@@ -22,7 +22,7 @@ use rustix::fs::{
 };
 use rustix::io::{Errno, Result};
 
-use crate::watchers::watched_inodes;
+use crate::watchers::{KernelThreads, watched_inodes};
 
 const NEXT: &str = "trusted.clawk.next";
 const PAUSE: &str = "trusted.clawk.pause";
@@ -44,6 +44,7 @@ pub struct Replayer {
     /// How many changes were left by the last regrouping, and have yet to be replayed. `None` just
     /// after it, when that is not known.
     regrouped: Cell<Option<u32>>,
+    kernel_threads: RefCell<KernelThreads>,
 }
 
 impl Replayer {
@@ -51,7 +52,8 @@ impl Replayer {
     /// lets the kernel cache, and relies on changes being replayed.
     pub fn start(mount: &Path) -> io::Result<Self> {
         let root = fs::open(mount, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-        let replayer = Self { root, regrouped: Cell::new(Some(0)) };
+        let replayer =
+            Self { root, regrouped: Cell::new(Some(0)), kernel_threads: RefCell::default() };
         replayer.settle();
         Ok(replayer)
     }
@@ -108,7 +110,8 @@ impl Replayer {
 
     fn regroup(&self) -> Result<()> {
         let device = fs::fstat(&self.root)?.st_dev;
-        let watched = Vec::from_iter(watched_inodes(device).ok_or(Errno::NOTSUP)?);
+        let watched = watched_inodes(device, &mut self.kernel_threads.borrow_mut());
+        let watched = Vec::from_iter(watched.ok_or(Errno::NOTSUP)?);
         for numbers in watched.chunks(4096) {
             let bytes: Vec<_> = numbers.iter().flat_map(|number| number.to_le_bytes()).collect();
             fs::fsetxattr(&self.root, WATCHED, &bytes, XattrFlags::empty())?;

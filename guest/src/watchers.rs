@@ -1,19 +1,40 @@
 //! Finds out which files of a filesystem the guest's programs are watching (proc_pid_fdinfo(5)).
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::io;
+use std::ffi::OsString;
+use std::os::unix::fs::DirEntryExt;
+use std::path::Path;
+use std::{fs, io};
 
 use rustix::fs::{Dev, major, minor};
 
+/// `PF_KTHREAD`, among the flags in proc_pid_stat(5).
+const KERNEL_THREAD: u64 = 0x0020_0000;
+
+/// The processes that are known to have no descriptors, as most of a small guest's are. Each goes
+/// by its folder's name and inode, since a process id is used again.
+pub type KernelThreads = BTreeSet<(OsString, u64)>;
+
+fn is_kernel_thread(process: &Path) -> Option<bool> {
+    let stat = fs::read_to_string(process.join("stat")).ok()?;
+    let flags: u64 = stat.rsplit_once(") ")?.1.split(' ').nth(6)?.parse().ok()?;
+    Some(flags & KERNEL_THREAD != 0)
+}
+
 /// The inode numbers on `device` that have an inotify watch or a fanotify mark. `None` if any
 /// might have one.
-pub fn watched_inodes(device: Dev) -> Option<BTreeSet<u64>> {
+pub fn watched_inodes(device: Dev, skipped: &mut KernelThreads) -> Option<BTreeSet<u64>> {
     let device = u64::from(major(device)) << 20 | u64::from(minor(device));
     let mut inodes = BTreeSet::new();
+    let known = std::mem::take(skipped);
     for process in fs::read_dir("/proc").ok()? {
         let process = process.ok()?;
         if !process.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit) {
+            continue;
+        }
+        let key = (process.file_name(), process.ino());
+        if known.contains(&key) || is_kernel_thread(&process.path()) == Some(true) {
+            skipped.insert(key);
             continue;
         }
         // A process or a descriptor may go at any moment, and then watches nothing.
