@@ -19,7 +19,8 @@ mod state;
 mod sys;
 #[cfg(test)]
 mod test_driver;
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
+#[cfg(target_os = "linux")]
 mod test_power;
 pub mod vsock;
 

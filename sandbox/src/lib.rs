@@ -33,7 +33,8 @@ mod state;
 mod stored;
 mod stream;
 mod sys;
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests;
 pub mod ticket;
 mod token;
