@@ -48,7 +48,7 @@ fn ensure(holds: bool, complaint: impl FnOnce() -> String) -> Result<(), String>
 impl Run {
     fn new(seed: u64) -> Self {
         let scene = Scene::new(Kind::of_seed(seed));
-        let is_isolated = seed / 6 % 2 == 0;
+        let is_isolated = (seed / 6).is_multiple_of(2);
         let beds = [scene.live(), scene.sandbox("other", |record| record.isolated = is_isolated)];
         let mut run = Self {
             beds,
