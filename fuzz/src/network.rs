@@ -54,7 +54,7 @@ fn stack(upstream: &[u8]) -> Stack {
     let upstream = upstream.to_vec();
     let resolver = Arc::new(move |question: &Question| match question {
         Question::Addresses(_) => Answer::Failed(ResolveError::NoSuchName),
-        Question::Records(..) => Answer::Records(upstream.clone()),
+        _ => Answer::Records(upstream.clone()),
     });
     Stack::with_upstream(Policy::new([layer]), resolver, Proxies::default()).unwrap()
 }

@@ -105,6 +105,11 @@ impl Jail {
     }
 }
 
+/// Confines the calling thread to `paths` and `needs`, for good.
+pub fn confine_thread(paths: &[(PathBuf, Access)], needs: &[Need]) -> io::Result<()> {
+    Jail::new(paths)?.cell(needs)?.enter()
+}
+
 impl Cell {
     /// Confines the calling thread. This allocates nothing, so it may come between fork and exec.
     pub fn enter(&self) -> io::Result<()> {

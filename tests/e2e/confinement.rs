@@ -8,7 +8,6 @@ use std::sync::mpsc;
 use std::thread;
 
 use clawk_lab::Lab;
-use clawk_vmm::internal::confine_caller;
 use clawk_vmm::{Share, Vm};
 
 use crate::fixture::{Outcome, Project, assert_contains, eventually};
@@ -86,7 +85,7 @@ fn forbidden_calls_and_paths_fail_on_the_vms_threads_and_on_the_one_that_booted_
     thread::scope(|scope| {
         scope.spawn(|| {
             let machine = machine().disk(own.with_file_name("disk"));
-            let vm = confine_caller(machine, &[], &[own.parent().unwrap()]).boot().unwrap();
+            let vm = machine.confine_caller(&[], &[own.parent().unwrap()]).boot().unwrap();
             fetch(&vm);
             assert_eq!(fs::read_to_string(&shared).unwrap(), "hello");
             fs::write(&own, "kept").unwrap();

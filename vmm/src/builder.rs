@@ -1,18 +1,19 @@
 //! The settings of a VM that is yet to boot.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use clawk_broker::Secret;
-use clawk_netstack::Resolver;
+use clawk_jail::Access;
 
 use crate::confine::Paths;
-use crate::credentials::Credentials;
+use crate::credentials::SecretSetting;
+use crate::dns::Resolver;
 use crate::undo::Journal;
 use crate::{
-    ByteSize, Cache, Error, GuestFile, Image, Kernel, Policy, Provider, Share, SshAgent, Vm, boot,
+    ByteSize, Cache, CredentialProxy, Error, GuestFile, Image, Kernel, KernelRef, Policy, Provider,
+    Share, SshAgent, Vm, boot,
 };
 
 /// An image or a kernel: a reference to fetch, or one that is on disk already.
@@ -44,7 +45,8 @@ pub struct Builder {
     pub(crate) host_locale: bool,
     pub(crate) allowed: Vec<String>,
     pub(crate) policy: Option<Policy>,
-    pub(crate) credentials: Credentials,
+    pub(crate) secrets: Vec<SecretSetting>,
+    pub(crate) proxy: CredentialProxy,
     pub(crate) is_confined: bool,
     /// If the thread that boots is to be confined too, what else it may use.
     pub(crate) caller: Option<Paths>,
@@ -62,6 +64,13 @@ impl Builder {
     pub const MAX_CPUS: u8 = 64;
     /// The least memory that a guest may have.
     pub const MIN_MEMORY: ByteSize = ByteSize::mib(128);
+
+    /// The kernel of a guest that names none, which depends on whether it is
+    /// [`nested`](Self::nested).
+    pub fn default_kernel(nested: bool) -> KernelRef {
+        // `fast` has no KVM, and on macOS no guest is nested.
+        if nested && cfg!(target_os = "linux") { KernelRef::Stock } else { KernelRef::Default }
+    }
 
     pub(crate) fn new() -> Self {
         Self {
@@ -84,7 +93,8 @@ impl Builder {
             host_locale: false,
             allowed: Vec::new(),
             policy: None,
-            credentials: Credentials::default(),
+            secrets: Vec::new(),
+            proxy: CredentialProxy::default(),
             is_confined: false,
             caller: None,
             resolver: None,
@@ -155,6 +165,13 @@ impl Builder {
     /// hooks and config (see [`Share`]) are kept beside it, in the folder `path` + `.git`.
     pub fn disk(mut self, path: impl Into<PathBuf>) -> Self {
         self.disk = Some(path.into());
+        self
+    }
+
+    /// Keeps the guest's own copies of git hooks and config in `folder`, so that they last even if
+    /// its disk does not.
+    pub fn git_copies(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.git_copies = Some(folder.into());
         self
     }
 
@@ -230,6 +247,13 @@ impl Builder {
         self
     }
 
+    /// Looks up the names that the policy allows. The default is the host's own resolver. Calls
+    /// come on the network's threads, so in a [confined](Self::confine) VM they can open no file.
+    pub fn resolver(mut self, resolver: impl Resolver + 'static) -> Self {
+        self.resolver = Some(Arc::new(resolver));
+        self
+    }
+
     /// Sets the variable `name` to a placeholder. The host puts `value` in its place in the
     /// authentication headers of HTTPS requests to `hosts`, so the value never enters the guest.
     /// The hosts must also be [allowed](Self::allow).
@@ -239,22 +263,23 @@ impl Builder {
         value: impl Into<String>,
         hosts: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Self {
-        self.credentials
-            .secrets
-            .push((Secret::new(name, hosts).map_err(Error::from), value.into()));
+        let hosts = hosts.into_iter().map(|host| host.as_ref().into()).collect();
+        self.secrets.push(SecretSetting { name: name.into(), value: value.into(), hosts });
         self
     }
 
     /// Lets the guest list and use the keys that `agent` offers. They stay on the host.
     pub fn ssh_agent(mut self, agent: SshAgent) -> Self {
-        self.credentials.ssh_agent = Some(agent);
+        self.proxy = self.proxy.ssh_agent(move |client| drop(agent.serve(client)));
         self
     }
 
     /// Makes the guest trust the authorities in `pem` too, such as the
     /// [host's own](crate::host_certificates).
     pub fn trust(mut self, pem: &str) -> Self {
-        self.credentials.certificates += pem;
+        if !pem.is_empty() {
+            self.proxy.certificates.get_or_insert_default().push_str(pem);
+        }
         self
     }
 
@@ -267,6 +292,20 @@ impl Builder {
     /// by [`Vm::boot_notice`].
     pub fn confine(mut self, is_confined: bool) -> Self {
         self.is_confined = is_confined;
+        self
+    }
+
+    /// If the VM is [confined](Self::confine), also confines the thread that boots it, for good,
+    /// and the threads that it starts from then on. That happens before a guest runs from a
+    /// snapshot or a used disk, and otherwise before [`boot`](Self::boot) returns.
+    ///
+    /// The thread can still use the VM, read in the folders `readable`, and keep files such as
+    /// snapshots in `writable`. It cannot run a program, boot a VM, or open a socket, so it cannot
+    /// [forward](Vm::forward) a port.
+    pub fn confine_caller(mut self, readable: &[&Path], writable: &[&Path]) -> Self {
+        let readable = readable.iter().map(|&path| (path.into(), Access::Read));
+        let writable = writable.iter().map(|&path| (path.into(), Access::Store));
+        self.caller = Some(readable.chain(writable).collect());
         self
     }
 

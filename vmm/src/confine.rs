@@ -5,11 +5,11 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use clawk_devices::fs::Export;
-use clawk_jail::{Access, Jail, Need};
+use clawk_jail::{Access, Need};
 
 use crate::error::Context;
 use crate::undo::Journal;
-use crate::{Builder, Error, sys};
+use crate::{Error, sys};
 
 pub(crate) type Paths = Vec<(PathBuf, Access)>;
 
@@ -37,27 +37,6 @@ pub(crate) fn paths(
     Ok(all.map(|(path, access)| (path.into(), access)).collect())
 }
 
-/// If the VM is confined, so is the thread that boots it, for good, with those that it starts from
-/// then on. That happens before a guest runs from a snapshot or a used disk, and otherwise before
-/// `boot` returns.
-///
-/// The thread can still use the VM, read in the folders `readable`, and keep files such as snapshots
-/// in `writable`. It cannot run a program, open a socket or boot a VM, so it cannot forward a port.
-pub fn confine_caller(builder: Builder, readable: &[&Path], writable: &[&Path]) -> Builder {
-    let readable = readable.iter().map(|&path| (path.into(), Access::Read));
-    let writable = writable.iter().map(|&path| (path.into(), Access::Store));
-    Builder { caller: Some(readable.chain(writable).collect()), ..builder }
-}
-
-/// Leaves the calling thread nothing to do but pass messages and descriptors on.
-pub fn confine_to_messages() -> Result<(), Error> {
-    enter(&[], &[Need::Descriptors])
-}
-
 pub(crate) fn this_thread(paths: &[(PathBuf, Access)]) -> Result<(), Error> {
-    enter(paths, CALLER)
-}
-
-fn enter(paths: &[(PathBuf, Access)], needs: &[Need]) -> Result<(), Error> {
-    Jail::new(paths).and_then(|jail| jail.cell(needs)?.enter()).context("confine a thread")
+    clawk_jail::confine_thread(paths, CALLER).context("confine a thread")
 }

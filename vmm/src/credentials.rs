@@ -1,91 +1,126 @@
-//! Joins a VM to the broker, which uses the host's credentials on the guest's behalf.
+//! Joins a VM to whatever uses the host's credentials on the guest's behalf.
 
+use std::sync::Arc;
 use std::thread;
 
 use clawk_broker::{Authority, Broker, Secret};
-use clawk_netstack::Intercepted;
 
 use crate::error::Context;
-use crate::trust::trust;
-use crate::{Error, GuestStream, Rule, SshAgent, Vm};
+use crate::{Error, GuestStream, Intercepted, Rule, Vm};
 
 const AGENT_SOCKET: &str = "/run/clawk/ssh-agent.sock";
 
-/// What a [`Builder`](crate::Builder) has been given.
+type TlsHandler = Box<dyn Fn(Intercepted) + Send + Sync>;
+pub(crate) type AgentHandler = Arc<dyn Fn(GuestStream) + Send + Sync>;
+
+/// Handlers that use credentials on the guest's behalf, for [`Vm::set_credential_proxy`].
+///
+/// [`Builder::secret`](crate::Builder::secret) and `Builder::ssh_agent` make one for you. Make
+/// your own to keep the credentials in another process, or to add some while the VM runs.
 #[derive(Default)]
-pub(crate) struct Credentials {
-    /// Each with its value.
-    pub(crate) secrets: Vec<(Result<Secret, Error>, String)>,
-    pub(crate) ssh_agent: Option<SshAgent>,
-    pub(crate) certificates: String,
+#[must_use]
+pub struct CredentialProxy {
+    pub(crate) certificates: Option<String>,
+    variables: Vec<(String, String)>,
+    tls: Option<(Vec<Rule>, TlsHandler)>,
+    ssh_agent: Option<AgentHandler>,
 }
 
-/// The same, checked before anything boots.
-pub(crate) struct Checked {
-    broker: Option<(Broker, Vec<Secret>)>,
-    ssh_agent: Option<SshAgent>,
-    certificates: String,
-}
+impl CredentialProxy {
+    /// Makes the guest trust the authorities in `pem`, in Node and Python too.
+    pub fn trust(mut self, pem: impl Into<String>) -> Self {
+        self.certificates = Some(pem.into());
+        self
+    }
 
-impl Credentials {
-    pub(crate) fn check(self) -> Result<Checked, Error> {
-        let Self { secrets, ssh_agent, mut certificates } = self;
-        if secrets.is_empty() {
-            return Ok(Checked { broker: None, ssh_agent, certificates });
-        }
-        let (broker, mut declared) = (Broker::new(Authority::generate()?), Vec::new());
-        for (secret, value) in secrets {
-            let secret = secret?;
-            broker.set_value(secret.name(), Some(&value))?;
-            declared.push(secret);
-        }
-        broker.declare(&declared);
-        broker.on_notice(|notice| tracing::warn!("{notice}"));
-        certificates.extend(broker.certificate());
-        Ok(Checked { broker: Some((broker, declared)), ssh_agent, certificates })
+    /// Sets a variable for the guest's commands, such as a placeholder for a token.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.variables.push((name.into(), value.into()));
+        self
+    }
+
+    /// Hands `handler` each TLS connection to `hosts` that the policy allows. It runs on the
+    /// network's thread, so it must not block.
+    pub fn intercept(
+        mut self,
+        hosts: impl IntoIterator<Item = Rule>,
+        handler: impl Fn(Intercepted) + Send + Sync + 'static,
+    ) -> Self {
+        self.tls = Some((hosts.into_iter().collect(), Box::new(handler)));
+        self
+    }
+
+    /// Sets `SSH_AUTH_SOCK`, and hands `handler` each connection to that socket. Each call has a
+    /// thread of its own, and up to 32 run at once.
+    pub fn ssh_agent(mut self, handler: impl Fn(GuestStream) + Send + Sync + 'static) -> Self {
+        self.ssh_agent = Some(Arc::new(handler));
+        self
     }
 }
 
-impl Checked {
-    pub(crate) fn lend_to(self, vm: &Vm) -> Result<(), Error> {
-        if !self.certificates.is_empty() {
-            trust(vm, &self.certificates)?;
+impl Vm {
+    /// Applies `proxy` to new connections, and to commands that are described from now on. Each
+    /// part that `proxy` has replaces the same part of an earlier call. The other parts stay.
+    pub fn set_credential_proxy(&self, proxy: CredentialProxy) -> Result<(), Error> {
+        if let Some((hosts, handler)) = proxy.tls {
+            self.parts.network.intercept(hosts, handler);
         }
-        if let Some((broker, secrets)) = self.broker {
-            for secret in &secrets {
-                vm.defaults().set(secret.name(), &broker.placeholder(secret.name()));
-            }
-            intercept(vm, &secrets, move |taken| {
-                broker.serve(&taken.host, taken.guest, taken.server)
-            });
+        if let Some(pem) = proxy.certificates {
+            self.trust(&pem)?;
         }
-        match self.ssh_agent {
-            Some(agent) => serve_ssh_agent(vm, move |client| drop(agent.serve(client))),
+        for (name, value) in proxy.variables {
+            self.defaults().set(&name, &value);
+        }
+        match proxy.ssh_agent {
+            Some(handler) => self.serve_ssh_agent(handler),
             None => Ok(()),
         }
     }
+
+    fn serve_ssh_agent(&self, handler: AgentHandler) -> Result<(), Error> {
+        let mut current = self.parts.ssh_agent.lock();
+        if current.is_none() {
+            let listener = self.listen(AGENT_SOCKET)?;
+            let shared = self.parts.ssh_agent.clone();
+            let serve = move |client| {
+                let handler = shared.lock().clone();
+                if let Some(handler) = handler {
+                    handler(client);
+                }
+            };
+            let thread = thread::Builder::new().name("ssh-agent".into());
+            thread.spawn(move || listener.serve(&serve)).context("start a thread")?;
+            self.defaults().set("SSH_AUTH_SOCK", AGENT_SOCKET);
+        }
+        *current = Some(handler);
+        Ok(())
+    }
 }
 
-/// Hands `handler` each allowed TLS connection to a host of `secrets`, for a [`Broker`] that may be
-/// in another process. The handler must not block. The guest also needs to [`trust`] that broker.
-pub fn intercept(
-    vm: &Vm,
-    secrets: &[Secret],
-    handler: impl Fn(Intercepted) + Send + Sync + 'static,
-) {
-    let hosts = secrets.iter().flat_map(Secret::hosts);
-    vm.parts.network.intercept(hosts.filter_map(|host| host.parse::<Rule>().ok()), handler);
+/// What [`Builder::secret`](crate::Builder::secret) was given.
+pub(crate) struct SecretSetting {
+    pub(crate) name: String,
+    pub(crate) value: String,
+    pub(crate) hosts: Vec<String>,
 }
 
-/// Sets `SSH_AUTH_SOCK` for commands that are described from now on, and calls `serve` for each
-/// connection to it, on a thread of its own, for up to 32 at once. Call this once.
-pub fn serve_ssh_agent(
-    vm: &Vm,
-    serve: impl Fn(GuestStream) + Send + Sync + 'static,
-) -> Result<(), Error> {
-    let listener = vm.listen(AGENT_SOCKET)?;
-    vm.defaults().set("SSH_AUTH_SOCK", AGENT_SOCKET);
-    let thread =
-        thread::Builder::new().name("ssh-agent".into()).spawn(move || listener.serve(&serve));
-    thread.map(drop).context("start a thread")
+impl CredentialProxy {
+    /// Puts `secrets` into the guest's requests, with a broker in this process.
+    pub(crate) fn with_broker(mut self, secrets: Vec<SecretSetting>) -> Result<Self, Error> {
+        if secrets.is_empty() {
+            return Ok(self);
+        }
+        let broker = Broker::new(Authority::generate()?);
+        let mut declared = Vec::new();
+        for SecretSetting { name, value, hosts } in secrets {
+            declared.push(Secret::new(&name, hosts)?);
+            broker.set_value(&name, Some(&value))?;
+            self = self.env(&name, broker.placeholder(&name));
+        }
+        broker.declare(&declared);
+        broker.on_notice(|notice| tracing::warn!("{notice}"));
+        self.certificates.get_or_insert_default().extend(broker.certificate());
+        let hosts = declared.iter().flat_map(Secret::hosts).filter_map(|host| host.parse().ok());
+        Ok(self.intercept(hosts, move |taken| broker.serve(&taken.host, taken.guest, taken.server)))
+    }
 }

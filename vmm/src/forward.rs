@@ -26,7 +26,7 @@ impl Vm {
     /// port is chosen. While nothing listens in the guest, connections are closed at once.
     pub fn forward(&self, host: u16, guest: u16) -> Result<Listening, Error> {
         let control = self.parts.control.clone();
-        listen(host, move |client| {
+        Listening::bind(host, move |client| {
             let control = control.clone();
             let relay = move || {
                 control
@@ -43,12 +43,11 @@ impl Listening {
     pub fn port(&self) -> u16 {
         self.port
     }
-}
 
-/// Listens on `port`, for both IP families, and hands each connection to `serve` in turn. With
-/// [`Vm::connect`], this makes a forward whose port outlives one VM.
-pub fn listen(port: u16, serve: impl Fn(TcpStream) + Send + 'static) -> Result<Listening, Error> {
-    let (port, listeners) = bind(port).map_err(|cause| match cause.kind() {
+    /// Listens on `port` of the loopback, for both IP families, and hands each connection to `serve`
+    /// in turn. With [`Vm::connect`], this makes a forward whose port outlives one VM.
+    pub fn bind(port: u16, serve: impl Fn(TcpStream) + Send + 'static) -> Result<Self, Error> {
+        let (port, listeners) = bind_both_families(port).map_err(|cause| match cause.kind() {
         io::ErrorKind::AddrInUse => Error::Invalid(format!(
             "port {port} of the host is in use; stop what listens there, or forward another port"
         )),
@@ -57,32 +56,33 @@ pub fn listen(port: u16, serve: impl Fn(TcpStream) + Send + 'static) -> Result<L
         )),
         _ => Error::Host { action: format!("listen on port {port}"), cause },
     })?;
-    let (stopped, stop) = io::pipe().context("create a pipe")?;
-    let accept = move || {
-        let mut fds: Vec<_> =
-            listeners.iter().map(|listener| PollFd::new(listener, PollFlags::IN)).collect();
-        fds.push(PollFd::new(&stopped, PollFlags::IN));
-        while poll(&mut fds, None).is_err() || fds[listeners.len()].revents().is_empty() {
-            for listener in &listeners {
-                match listener.accept() {
-                    Ok((client, _)) => {
-                        // A connection that is reset already fails these, and then its first read.
-                        let _ = (client.set_nonblocking(false), client.set_nodelay(true));
-                        serve(client);
+        let (stopped, stop) = io::pipe().context("create a pipe")?;
+        let accept = move || {
+            let mut fds: Vec<_> =
+                listeners.iter().map(|listener| PollFd::new(listener, PollFlags::IN)).collect();
+            fds.push(PollFd::new(&stopped, PollFlags::IN));
+            while poll(&mut fds, None).is_err() || fds[listeners.len()].revents().is_empty() {
+                for listener in &listeners {
+                    match listener.accept() {
+                        Ok((client, _)) => {
+                            // A connection that is reset already fails these, and then its first read.
+                            let _ = (client.set_nonblocking(false), client.set_nodelay(true));
+                            serve(client);
+                        }
+                        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                        Err(_) => thread::sleep(BACK_OFF),
                     }
-                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                    Err(_) => thread::sleep(BACK_OFF),
                 }
             }
-        }
-    };
-    let thread =
-        thread::Builder::new().name("listen".into()).spawn(accept).context("start a thread")?;
-    Ok(Listening { port, acceptor: Some((stop, thread)) })
+        };
+        let thread =
+            thread::Builder::new().name("listen".into()).spawn(accept).context("start a thread")?;
+        Ok(Self { port, acceptor: Some((stop, thread)) })
+    }
 }
 
 /// `localhost` may mean either family, so a port that is taken in one of them is taken.
-fn bind(port: u16) -> io::Result<(u16, Vec<TcpListener>)> {
+fn bind_both_families(port: u16) -> io::Result<(u16, Vec<TcpListener>)> {
     let first = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
     let port = first.local_addr()?.port();
     let second = match TcpListener::bind((Ipv6Addr::LOCALHOST, port)) {

@@ -28,6 +28,7 @@ mod connection;
 mod console;
 mod control;
 mod credentials;
+pub mod dns;
 mod error;
 mod file;
 mod fork;
@@ -44,7 +45,6 @@ mod network;
 mod process;
 mod provider;
 mod reclaim;
-mod resolver;
 mod share;
 mod size;
 mod snapshot;
@@ -58,10 +58,11 @@ pub use builder::Builder;
 pub use clawk_broker::{Error as CredentialError, Keys, Outcome, Purpose, Signature, SshAgent};
 pub use clawk_image::{Cache, Error as ImageError, Image, ImageRef, Kernel, KernelRef, Progress};
 pub use clawk_netstack::{
-    BlocklistError, BlocklistSummary, Cause, Decision, Denial, Event, FlowId, FlowInfo, Layer,
-    Policy, Protocol, Rule, RuleError,
+    BlocklistError, BlocklistSummary, Cause, Decision, Denial, Event, FlowId, FlowInfo,
+    Intercepted, Layer, Policy, Protocol, Rule, RuleError,
 };
 pub use connection::GuestStream;
+pub use credentials::CredentialProxy;
 pub use error::Error;
 pub use file::GuestFile;
 pub use forward::Listening;

@@ -3,10 +3,10 @@
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use clawk_devices::fs::{Blob, Export, Held};
+use clawk_devices::fs::Export;
 use clawk_guest::protocol::Mount;
 
-use crate::Error;
+use crate::{Error, Vm};
 
 /// A host folder, live in the guest. Whoever writes there, the files belong to you on the host.
 ///
@@ -88,10 +88,16 @@ impl Share {
     /// Copies what the guest would see of the folder into the empty folder `to`. No link is
     /// followed, and where the filesystem can, the copy shares its blocks with the original.
     pub fn copy_to(&self, to: &Path) -> Result<(), Error> {
-        self.export("share").and_then(|export| export.copy_to(to)).map_err(invalid)
+        self.export("share")?.copy_to(to).map_err(invalid)
     }
 
-    fn export(&self, name: &str) -> io::Result<Export> {
+    /// Opens the folder as the file server would, with this share's rules, under `name`. Only a
+    /// program that also depends on the file server's crate has a use for the result.
+    pub fn export(&self, name: &str) -> Result<Export, Error> {
+        self.open_export(name).map_err(invalid)
+    }
+
+    fn open_export(&self, name: &str) -> io::Result<Export> {
         let export = Export::new(name, &self.host)?.mounted_at(&self.guest);
         let export = export.read_only(self.read_only).recorded(self.is_recorded);
         let export = self.hidden.iter().try_fold(export, |export, pattern| export.hide(pattern))?;
@@ -115,7 +121,7 @@ impl Share {
     /// Each export's two halves: what the device serves, and what init mounts.
     fn open(&self, index: usize) -> io::Result<Vec<(Export, Mount)>> {
         let (name, git_name) = (format!("share{index}"), format!("git{index}"));
-        let export = self.export(&name)?;
+        let export = self.open_export(&name)?;
         let mount = |export, path: &Path, private: &[PathBuf]| Mount {
             export,
             path: path.into(),
@@ -129,32 +135,12 @@ impl Share {
     }
 }
 
-/// Those of the relative `paths` at which the guest could not put a file on the host: what is
-/// hidden or private, and what the host's git would run or trust.
-pub fn off_limits(
-    share: &Share,
-    paths: impl IntoIterator<Item = PathBuf>,
-) -> Result<Vec<PathBuf>, Error> {
-    Ok(share.export("share").map_err(invalid)?.off_limits(paths))
-}
-
-/// For each of `shares`, what the guest has made of its guarded files outside git folders, by the
-/// copies in the folder `store`.
-pub fn held(shares: &[Share], store: &Path) -> Result<Vec<Vec<Held>>, Error> {
-    let exports = shares.iter().map(|share| share.export("share"));
-    let exports = exports.collect::<io::Result<Vec<_>>>().map_err(invalid)?;
-    Held::prepare(&exports, store);
-    exports.iter().map(|export| export.held(store).map_err(invalid)).collect()
-}
-
-/// The file or link at the relative `path` in `share`, reached through no link.
-pub fn blob(share: &Share, path: &Path) -> Result<Option<Blob>, Error> {
-    share.export("share").and_then(|export| export.blob(path)).map_err(invalid)
-}
-
-/// What a file server would be given for `shares`.
-pub fn exports(shares: &[Share]) -> Result<Vec<Export>, Error> {
-    open_all(shares).map(|(exports, _)| exports)
+impl Vm {
+    /// Like [`Share::hide`], for the shared host `folder` of a VM that runs already. It holds from
+    /// the guest's next command on.
+    pub fn hide(&self, folder: &Path, pattern: &str) -> Result<(), Error> {
+        self.parts.hider.hide(folder, pattern).map_err(invalid)
+    }
 }
 
 fn invalid(error: io::Error) -> Error {

@@ -20,17 +20,18 @@ const VARIABLES: [&str; 5] = [
 const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 const END: &str = "-----END CERTIFICATE-----";
 
-/// Makes the guest trust the authorities in `pem`, in place of those of an earlier call. It
-/// holds for commands that are described from now on, Node's and Python's included.
-pub fn trust(vm: &Vm, pem: &str) -> Result<(), Error> {
-    let certificates: String = certificates(pem).collect();
-    if !certificates.is_empty() {
-        let mut defaults = vm.defaults();
-        defaults.set("NODE_EXTRA_CA_CERTS", EXTRA_CERTIFICATES);
-        defaults.set("SSL_CERT_FILE", ALL_CERTIFICATES);
-        defaults.set("REQUESTS_CA_BUNDLE", ALL_CERTIFICATES);
+impl Vm {
+    /// Makes the guest trust the authorities in `pem`, in place of those of an earlier call.
+    pub(crate) fn trust(&self, pem: &str) -> Result<(), Error> {
+        let certificates: String = certificates(pem).collect();
+        if !certificates.is_empty() {
+            let mut defaults = self.defaults();
+            defaults.set("NODE_EXTRA_CA_CERTS", EXTRA_CERTIFICATES);
+            defaults.set("SSL_CERT_FILE", ALL_CERTIFICATES);
+            defaults.set("REQUESTS_CA_BUNDLE", ALL_CERTIFICATES);
+        }
+        self.parts.control.send(&ToGuest::Trust(certificates))
     }
-    vm.parts.control.send(&ToGuest::Trust(certificates))
 }
 
 /// The authorities that were added to this host's trust store, or that variables such as

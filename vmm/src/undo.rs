@@ -34,16 +34,8 @@ impl Vm {
 /// What the guest has changed in the shared `folders` since the checkpoint `since`. Their paths must
 /// be free of symlinks, as those from [`Share::host_folders`](crate::Share::host_folders) are.
 pub fn history(journal: &Journal, folders: &[PathBuf], since: u64) -> Result<History, Error> {
-    let history = exports(folders).and_then(|exports| History::read(journal, exports, since));
-    history.context("read the journal")
-}
-
-fn exports(folders: &[PathBuf]) -> io::Result<Vec<Export>> {
-    let open = |folder: &PathBuf| match Export::new("share", folder)? {
-        export if export.host_folder() == folder => Ok(export),
-        _ => Err(io::Error::other(format!("{} now leads elsewhere", folder.display()))),
-    };
-    folders.iter().map(open).collect()
+    let exports = Export::of_real_folders(folders).context("read the journal")?;
+    History::read(journal, exports, since).context("read the journal")
 }
 
 fn open_disk(image: &Image, disk: &Path) -> io::Result<Disk> {
@@ -63,26 +55,15 @@ pub fn roll_back_disk(
     outcome.context(format_args!("roll back the disk {}", disk.display()))
 }
 
-/// What [`internal`](crate::internal) offers of this.
-pub(crate) mod hidden {
-    use clawk_devices::fs::Editor;
-
-    use super::*;
-
-    /// Changes files in `folders` under the journal's newest checkpoint.
-    pub fn editor(journal: &Journal, folders: &[PathBuf]) -> Result<Editor, Error> {
-        exports(folders).map(|exports| Editor::new(journal, exports)).context("open the workspace")
-    }
-
-    /// Like [`roll_back_disk`], but saves nothing. Later checkpoints no longer describe the disk.
-    pub fn roll_back_disk_for_good(
-        journal: &Journal,
-        image: &Image,
-        disk: &Path,
-        since: u64,
-    ) -> Result<(), Error> {
-        let outcome =
-            open_disk(image, disk).and_then(|mut it| it.roll_back_for_good(journal, since));
-        outcome.context(format_args!("roll back the disk {}", disk.display()))
-    }
+/// Like [`roll_back_disk`], but saves nothing, so it needs no room and cannot be undone. Later
+/// checkpoints no longer describe the disk.
+pub fn roll_back_disk_for_good(
+    journal: &Journal,
+    image: &Image,
+    disk: &Path,
+    since: u64,
+) -> Result<(), Error> {
+    let outcome =
+        open_disk(image, disk).and_then(|mut disk| disk.roll_back_for_good(journal, since));
+    outcome.context(format_args!("roll back the disk {}", disk.display()))
 }

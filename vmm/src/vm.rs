@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use crate::control::Control;
+use crate::credentials::AgentHandler;
 use crate::error::Context;
 use crate::process::Defaults;
 use crate::snapshot::{Contents, DiskState, Shape, Snapshot};
@@ -51,6 +52,7 @@ pub(crate) struct Parts {
     pub(crate) control: Arc<Control>,
     pub(crate) network: clawk_netstack::Control,
     pub(crate) hider: clawk_devices::fs::Hider,
+    pub(crate) ssh_agent: Arc<parking_lot::Mutex<Option<AgentHandler>>>,
     pub(crate) defaults: Mutex<Defaults>,
     pub(crate) provider: Provider,
     /// Gone once the power is off.
@@ -205,11 +207,9 @@ impl Vm {
         })
     }
 
-    /// Has the guest write out its disk, and keeps it still during `work`, which must not need it.
-    pub(crate) fn while_still<T>(
-        &self,
-        work: impl FnOnce() -> Result<T, Error>,
-    ) -> Result<T, Error> {
+    /// Has the guest write out its disk, and pauses it while `work` runs. So `work` sees a disk and
+    /// shares that agree, but must not wait for the guest.
+    pub fn while_still<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
         let was_paused = self.unfreeze()?;
         let silence = self.parts.control.quiesce()?;
         let outcome = self.pause().and_then(|()| work());

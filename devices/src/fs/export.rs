@@ -41,6 +41,15 @@ fn invalid(problem: String) -> io::Error {
 }
 
 impl Export {
+    /// One export for each of `folders`, with no rules. It fails if a path leads through a symlink.
+    pub fn of_real_folders(folders: &[PathBuf]) -> io::Result<Vec<Self>> {
+        let open = |folder: &PathBuf| match Self::new("share", folder)? {
+            export if export.host_folder() == folder => Ok(export),
+            _ => Err(io::Error::other(format!("{} now leads elsewhere", folder.display()))),
+        };
+        folders.iter().map(open).collect()
+    }
+
     /// Shares `host_folder`, read-write. `name` must be one path component.
     pub fn new(name: &str, host_folder: &Path) -> io::Result<Self> {
         let name = Name::new(name.as_bytes()).map_err(|_| {

@@ -25,6 +25,7 @@ impl<F: Fn(&Question) -> Answer + Send + Sync> Resolver for F {
 
 /// What is asked about a name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Question {
     /// Its addresses.
     Addresses(String),
@@ -34,6 +35,7 @@ pub enum Question {
 
 /// What a lookup gave.
 #[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Answer {
     /// At least one address, the preferred first.
     Addresses(Arc<[Address]>),

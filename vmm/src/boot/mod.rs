@@ -14,7 +14,6 @@ use clawk_guest::protocol::{
 };
 
 use self::powered::{COMMAND_LINE, Powered};
-pub use self::recipe::default_kernel;
 use self::recipe::{Devices, Recipe};
 use crate::confine::{self, Paths};
 use crate::console::inert;
@@ -42,7 +41,8 @@ type Ready = (Powered, String, Start);
 
 pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
     let files = file::check(std::mem::take(&mut builder.files))?;
-    let credentials = std::mem::take(&mut builder.credentials).check()?;
+    let proxy =
+        std::mem::take(&mut builder.proxy).with_broker(std::mem::take(&mut builder.secrets))?;
     let recipe = Recipe::take(&mut builder)?;
     let (began, language) = (Instant::now(), builder.host_locale.then(locale::language).flatten());
     let (time_zone, caller) =
@@ -73,6 +73,7 @@ pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
         control,
         network: devices.network,
         hider: devices.hider,
+        ssh_agent: Default::default(),
         ram: std::sync::Arc::downgrade(&ram),
         scattered: 0.into(),
         defaults: defaults.into(),
@@ -86,7 +87,8 @@ pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
         _scratch: recipe.scratch,
     };
     let vm = Vm::new(backend, ram, parts);
-    credentials.lend_to(&vm).map(|()| vm)
+    vm.set_credential_proxy(proxy)?;
+    Ok(vm)
 }
 
 impl Boot<'_> {

@@ -24,8 +24,7 @@ use crate::error::Context;
 use crate::snapshot::Shape;
 use crate::undo::{self, Journal};
 use crate::{
-    Builder, Cache, Error, Image, Kernel, KernelRef, Layer, Policy, Provider, Share, confine,
-    network, share,
+    Builder, Cache, Error, Image, Kernel, Layer, Policy, Provider, Share, confine, network, share,
 };
 
 /// The guest's uid when the host's is root, since agents refuse to run as that.
@@ -81,7 +80,7 @@ impl Recipe {
             Source::Prepared(image) => image.clone(),
         };
         let kernel = match &builder.kernel {
-            Source::Default => cache.kernel(&default_kernel(builder.nested))?,
+            Source::Default => cache.kernel(&Builder::default_kernel(builder.nested))?,
             Source::Reference(text) => cache.kernel(&text.parse()?)?,
             Source::Prepared(kernel) => kernel.clone(),
         };
@@ -187,11 +186,6 @@ impl Recipe {
     }
 }
 
-/// The kernel of a guest that names none. `fast` has no KVM, and on macOS no guest is `nested`.
-pub fn default_kernel(nested: bool) -> KernelRef {
-    if nested && cfg!(target_os = "linux") { KernelRef::Stock } else { KernelRef::Default }
-}
-
 /// Returns the memory's size in bytes.
 fn check_shape(builder: &Builder) -> Result<u64, Error> {
     let invalid = |message| Err(Error::Invalid(message));
@@ -241,7 +235,7 @@ fn policy(builder: &mut Builder) -> Result<Policy, Error> {
 fn resolver(builder: &mut Builder) -> io::Result<Arc<dyn Resolver>> {
     Ok(match builder.resolver.take() {
         Some(resolver) => resolver,
-        None if builder.is_confined => Arc::new(crate::resolver::outside()?),
+        None if builder.is_confined => Arc::new(crate::dns::unconfined_resolver()?),
         None => Arc::new(SystemResolver),
     })
 }

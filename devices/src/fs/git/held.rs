@@ -51,6 +51,12 @@ fn is_in_git_folder(path: &Path) -> bool {
 }
 
 impl Held {
+    /// What [`Export::held`] gives for each of `exports`, which share the folder `store`.
+    pub fn find(exports: &[Export], store: &Path) -> io::Result<Vec<Vec<Self>>> {
+        Self::prepare(exports, store);
+        exports.iter().map(|export| export.held(store)).collect()
+    }
+
     /// Release 0986a7e did not note where the copies in `store` belong. This looks for their
     /// folders in `exports`, once.
     pub fn prepare(exports: &[Export], store: &Path) {

@@ -1,13 +1,13 @@
-//! Name lookups for a confined network stack.
+//! Looking up the guest's names yourself, with [`Builder::resolver`](crate::Builder::resolver).
 
 use std::sync::mpsc::{self, Sender};
 use std::{io, thread};
 
-use clawk_netstack::{Answer, Question, Resolver, SystemResolver};
+pub use clawk_netstack::{Address, Answer, Question, ResolveError, Resolver, SystemResolver};
 
-/// The host's resolver. A lookup may need any file and any daemon, so it
+/// The host's resolver, for a confined VM. A lookup may need any file and any daemon, so it
 /// runs on a thread that descends from the one that calls this.
-pub(crate) fn outside() -> io::Result<impl Resolver> {
+pub(crate) fn unconfined_resolver() -> io::Result<impl Resolver> {
     let (questions, queue) = mpsc::channel::<(Question, Sender<Answer>)>();
     // The stack bounds how many wait at once. One that gets no thread is dropped, and so fails.
     let serve = || {
