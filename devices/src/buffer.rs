@@ -21,6 +21,10 @@ pub(crate) struct Scatter<'a> {
 }
 
 impl<'a> Scatter<'a> {
+    fn of(bytes: &'a mut [u8]) -> Self {
+        Self { len: bytes.len(), slices: [bytes.into()].into() }
+    }
+
     pub(crate) fn push(&mut self, slice: VolatileSlice<'a>) {
         self.len += slice.len();
         self.slices.push_back(slice);
@@ -120,6 +124,12 @@ impl<'a> Reader<'a> {
     }
 }
 
+impl<'a> From<&'a mut [u8]> for Reader<'a> {
+    fn from(bytes: &'a mut [u8]) -> Self {
+        Self(Scatter::of(bytes))
+    }
+}
+
 impl io::Read for Reader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut done = 0;
@@ -172,6 +182,12 @@ impl<'a> Writer<'a> {
     /// The room that is left, for a library that does its own vectored I/O.
     pub fn slices(&self) -> impl ExactSizeIterator<Item = &VolatileSlice<'a>> {
         self.0.slices.iter()
+    }
+}
+
+impl<'a> From<&'a mut [u8]> for Writer<'a> {
+    fn from(bytes: &'a mut [u8]) -> Self {
+        Self(Scatter::of(bytes))
     }
 }
 

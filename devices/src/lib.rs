@@ -11,22 +11,18 @@ mod buffer;
 mod device;
 mod engine;
 pub mod fs;
-mod journal;
 pub mod mmio;
 pub mod net;
 mod queue;
 mod state;
 mod sys;
-#[cfg(test)]
-mod test_driver;
-#[cfg(test)]
-#[cfg(target_os = "linux")]
-mod test_power;
+#[cfg(any(test, feature = "test-driver"))]
+#[allow(missing_docs, clippy::unwrap_used, reason = "this is test code")]
+pub mod test_driver;
 pub mod vsock;
 
 pub use buffer::{Reader, Writer};
 pub use device::{Device, Fault, Kind};
-pub use journal::Journal;
 pub use queue::{Queue, Request};
 pub use state::{SavedState, StateError};
 pub use sys::*;

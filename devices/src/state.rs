@@ -38,23 +38,18 @@ pub enum StateError {
 }
 
 impl SavedState {
-    pub(crate) fn encode(
-        kind: Kind,
-        version: u32,
-        body: &impl Serialize,
-    ) -> Result<Self, StateError> {
+    /// Tags `body` with its device and the version of its format.
+    pub fn encode(kind: Kind, version: u32, body: &impl Serialize) -> Result<Self, StateError> {
         Ok(Self { kind, version, body: postcard::to_stdvec(body)? })
     }
 
-    pub(crate) fn version(&self) -> u32 {
+    /// The version of its format.
+    pub fn version(&self) -> u32 {
         self.version
     }
 
-    pub(crate) fn decode<T: DeserializeOwned>(
-        &self,
-        kind: Kind,
-        version: u32,
-    ) -> Result<T, StateError> {
+    /// The body, if it is of this `kind` and `version`.
+    pub fn decode<T: DeserializeOwned>(&self, kind: Kind, version: u32) -> Result<T, StateError> {
         if (self.kind, self.version) != (kind, version) {
             return Err(StateError::Foreign { kind: self.kind, version: self.version });
         }

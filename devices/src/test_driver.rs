@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use proptest::test_runner::{Config, RngSeed};
 use virtio_bindings::virtio_ring::{VRING_DESC_F_NEXT, VRING_DESC_F_WRITE};
 use virtio_queue::QueueT;
 use virtio_queue::desc::split::Descriptor;
@@ -16,7 +15,9 @@ const RING_SPAN: u64 = 0x4000;
 const BUFFERS: std::ops::Range<u64> = 0x10_0000..0x400_0000;
 
 /// Settings that make a property test quick and repeatable.
-pub fn seeded(cases: u32) -> Config {
+#[cfg(test)]
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 

@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::fs::FileExt;
 
-use clawk_devices::Journal;
-use clawk_devices::fs::{Export, History};
+use clawk_fs::Journal;
+use clawk_fs::{Export, History};
 use clawk_sandbox::modfile::ModFile;
 use tempfile::NamedTempFile;
 

@@ -4,8 +4,8 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use arbitrary::Arbitrary;
-use clawk_devices::Journal;
-use clawk_devices::fs::{Export, Fs, Owner};
+use clawk_fs::Journal;
+use clawk_fs::{Export, Fs, Owner};
 use tempfile::TempDir;
 
 /// Files that the guest must not change. Those that hold this text it must not read either.

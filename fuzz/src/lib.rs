@@ -24,7 +24,7 @@ pub const TARGETS: [(&str, Target); 15] = [
     ("vsock", devices::vsock),
     ("mmio", devices::mmio),
     ("fuse", fuse::requests),
-    ("git", clawk_devices::fs::fuzz::git_file),
+    ("git", clawk_fs::fuzz::git_file),
     ("journal", files::journal),
     ("frames", network::frames),
     ("dns", network::dns),

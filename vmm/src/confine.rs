@@ -4,7 +4,7 @@ use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use clawk_devices::fs::Export;
+use clawk_fs::Export;
 use clawk_jail::{Access, Need};
 
 use crate::error::Context;

@@ -5,8 +5,8 @@ use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 
 pub use clawk_broker::{Authority, Broker, Secret};
-use clawk_devices::fs::Export;
-pub use clawk_devices::fs::{Blob, Editor, Held, check_pattern};
+use clawk_fs::Export;
+pub use clawk_fs::{Blob, Editor, Held, check_pattern};
 pub use clawk_image::{Upkeep, download, report, with_installer};
 use clawk_jail::Need;
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use clawk_devices::fs::Export;
+use clawk_fs::Export;
 use clawk_guest::protocol::Mount;
 
 use crate::{Error, Vm};

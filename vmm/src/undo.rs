@@ -8,10 +8,10 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use clawk_devices::Journal;
 use clawk_devices::blk::{Disk, Durability};
-use clawk_devices::fs::Export;
-pub use clawk_devices::fs::{Change, History, Obstacle, RollbackOptions, Unrestored, Version};
+pub use clawk_fs::Journal;
+pub use clawk_fs::{Change, History, Obstacle, RollbackOptions, Unrestored, Version};
+use clawk_fs::{DiskJournal, Export};
 
 use crate::error::Context;
 use crate::{Error, Image, Vm};
@@ -51,7 +51,8 @@ pub fn roll_back_disk(
     disk: &Path,
     since: u64,
 ) -> Result<(), Error> {
-    let outcome = open_disk(image, disk).and_then(|mut disk| disk.roll_back(journal, since));
+    let outcome = open_disk(image, disk)
+        .and_then(|mut disk| DiskJournal::roll_back(journal, &mut disk, since));
     outcome.context(format_args!("roll back the disk {}", disk.display()))
 }
 
@@ -63,7 +64,7 @@ pub fn roll_back_disk_for_good(
     disk: &Path,
     since: u64,
 ) -> Result<(), Error> {
-    let outcome =
-        open_disk(image, disk).and_then(|mut disk| disk.roll_back_for_good(journal, since));
+    let outcome = open_disk(image, disk)
+        .and_then(|mut disk| DiskJournal::roll_back_for_good(journal, &mut disk, since));
     outcome.context(format_args!("roll back the disk {}", disk.display()))
 }

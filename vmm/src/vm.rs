@@ -51,7 +51,7 @@ pub enum Start {
 pub(crate) struct Parts {
     pub(crate) control: Arc<Control>,
     pub(crate) network: clawk_netstack::Control,
-    pub(crate) hider: clawk_devices::fs::Hider,
+    pub(crate) hider: clawk_fs::Hider,
     pub(crate) ssh_agent: Arc<parking_lot::Mutex<Option<AgentHandler>>>,
     pub(crate) defaults: Mutex<Defaults>,
     pub(crate) provider: Provider,

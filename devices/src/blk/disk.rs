@@ -64,7 +64,8 @@ impl Disk {
         Ok(Self { image, overlay, durability, is_dirty: false, has_new_clusters: false })
     }
 
-    pub(super) fn size(&self) -> u64 {
+    /// In bytes.
+    pub fn size(&self) -> u64 {
         self.image.size()
     }
 
@@ -118,7 +119,7 @@ impl Disk {
     }
 
     /// The bytes of one cluster, unless the overlay leaves it to the base.
-    pub(super) fn own_bytes(&self, cluster: u64) -> io::Result<Option<Vec<u8>>> {
+    pub fn own_bytes(&self, cluster: u64) -> io::Result<Option<Vec<u8>>> {
         let offset = cluster * CLUSTER_SIZE;
         let (mapping, _) = self.image.get_mapping(offset, CLUSTER_SIZE)?;
         if let Mapping::Raw { writable: false, .. } = mapping {
@@ -128,13 +129,14 @@ impl Disk {
         self.image.read(&mut bytes[..], offset).map(|()| Some(bytes))
     }
 
-    pub(super) fn write_bytes(&mut self, bytes: &[u8], offset: u64) -> io::Result<()> {
+    /// Writes `bytes` into the overlay.
+    pub fn write_bytes(&mut self, bytes: &[u8], offset: u64) -> io::Result<()> {
         self.note_write(offset, bytes.len() as u64)?;
         self.image.write(bytes, offset)
     }
 
     /// Leaves `clusters` to the base again, and gives their room back to the host.
-    pub(super) fn discard(&mut self, clusters: &[u64]) -> io::Result<()> {
+    pub fn discard(&mut self, clusters: &[u64]) -> io::Result<()> {
         // imago writes its tables out as it frees a cluster.
         self.sync_new_clusters()?;
         let mut holes = Vec::new();
@@ -181,7 +183,8 @@ impl Disk {
         Ok(())
     }
 
-    pub(super) fn flush(&mut self) -> io::Result<()> {
+    /// Makes all writes so far outlast a power cut, if the disk is a lasting one.
+    pub fn flush(&mut self) -> io::Result<()> {
         if self.durability == Durability::Lasting {
             self.sync_new_clusters()?;
             // This only hands imago's cached tables to the host's page cache.

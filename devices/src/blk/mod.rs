@@ -2,9 +2,11 @@
 
 mod disk;
 mod refcounts;
+#[cfg(any(test, feature = "test-driver"))]
+#[allow(missing_docs, clippy::unwrap_used, reason = "this is test code")]
+pub mod test_disk;
 #[cfg(test)]
 mod tests;
-mod undo;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -19,15 +21,14 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub use self::disk::{Disk, Durability};
-use self::undo::Recorder;
-use crate::{Device, Fault, Journal, Kind, Queue, Reader, Request, SavedState, StateError, Writer};
+use crate::{Device, Fault, Kind, Queue, Reader, Request, SavedState, StateError, Writer};
 
 const SECTOR_SIZE: u64 = 512;
 /// Fits the smallest queue that a transport offers, beside the header and the status byte.
 const MAX_SEGMENTS: u32 = 126;
 const STATE_VERSION: u32 = 1;
 /// That of qcow2: the unit in which the overlay grows and shrinks, and the journal saves.
-const CLUSTER_SIZE: u64 = 64 << 10;
+pub const CLUSTER_SIZE: u64 = 64 << 10;
 const SECTORS_PER_CLUSTER: u32 = 128;
 /// 1 GiB.
 const MAX_DISCARD_SECTORS: u32 = 1 << 21;
@@ -52,10 +53,19 @@ struct Discard {
     flags: U32,
 }
 
+/// Saves what the guest is about to overwrite.
+pub trait Recorder: Send {
+    /// Saves `clusters`, which are about to be written or discarded.
+    fn keep(&mut self, disk: &Disk, clusters: &mut dyn Iterator<Item = u64>) -> io::Result<()>;
+
+    /// Makes what is saved outlast a power cut. It comes before each flush of the disk.
+    fn sync(&mut self) -> io::Result<()>;
+}
+
 /// The block device.
 pub struct Blk {
     disk: Disk,
-    recorder: Option<Recorder>,
+    recorder: Option<Box<dyn Recorder>>,
     /// Clusters that the guest has no more use for, and when they are to be freed.
     unused: BTreeSet<u64>,
     free_at: Option<Instant>,
@@ -67,12 +77,16 @@ impl Blk {
         Self { disk, recorder: None, unused: BTreeSet::new(), free_at: None }
     }
 
-    /// Saves in `journal`, which has a checkpoint, whatever the guest is about to overwrite. A write
-    /// whose old data cannot be saved fails.
+    /// Adds a recorder. A write whose old data it cannot save fails.
     #[must_use]
-    pub fn record_in(mut self, journal: Journal) -> Self {
-        self.recorder = Some(Recorder::new(journal));
+    pub fn record_in(mut self, recorder: impl Recorder + 'static) -> Self {
+        self.recorder = Some(Box::new(recorder));
         self
+    }
+
+    /// The disk that it serves.
+    pub fn disk_mut(&mut self) -> &mut Disk {
+        &mut self.disk
     }
 
     /// Answers one request, and returns how much of its output was written.
@@ -109,10 +123,10 @@ impl Blk {
             VIRTIO_BLK_T_OUT => {
                 let len = input.remaining() as u64;
                 let offset = self.offset(sector, len)?;
-                let clusters = offset / CLUSTER_SIZE..(offset + len).div_ceil(CLUSTER_SIZE);
+                let mut clusters = offset / CLUSTER_SIZE..(offset + len).div_ceil(CLUSTER_SIZE);
                 clusters.clone().for_each(|cluster| _ = self.unused.remove(&cluster));
                 if let Some(recorder) = &mut self.recorder {
-                    recorder.keep(&self.disk, clusters)?;
+                    recorder.keep(&self.disk, &mut clusters)?;
                 }
                 self.disk.write(input, offset)
             }
@@ -131,7 +145,7 @@ impl Blk {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.recorder.as_mut().map_or(Ok(()), Recorder::sync)?;
+        self.recorder.as_mut().map_or(Ok(()), |recorder| recorder.sync())?;
         self.disk.flush()
     }
 
@@ -149,13 +163,14 @@ impl Blk {
         Ok(())
     }
 
-    /// If it fails, as when the journal has no room for their bytes, they only stay.
-    fn free_unused(&mut self) {
+    /// Frees the clusters that the guest has discarded, without the usual delay. If that fails, as
+    /// when the journal has no room for their bytes, they only stay.
+    pub fn free_unused(&mut self) {
         self.free_at = None;
         let clusters: Vec<_> = std::mem::take(&mut self.unused).into_iter().collect();
         let mut free = || {
             if let Some(recorder) = &mut self.recorder {
-                recorder.keep(&self.disk, clusters.iter().copied())?;
+                recorder.keep(&self.disk, &mut clusters.iter().copied())?;
                 recorder.sync()?;
             }
             self.disk.discard(&clusters)

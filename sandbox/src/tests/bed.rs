@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 use std::{env, fs};
 
-use clawk_devices::fs::{Fs, Owner};
+use clawk_fs::{Fs, Owner};
 use clawk_oracle::{Kind, Mount, Shell, furnish_home, own_mounts, succeeded};
 use clawk_vmm::internal;
 use rustix::mount::{MountFlags, mount, mount_bind};

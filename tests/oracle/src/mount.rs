@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use clawk_devices::Device;
-use clawk_devices::fs::Fs;
+use clawk_fs::Fs;
 use clawk_guest::replay::Replayer;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use clawk_devices::Device;
 use clawk_devices::blk::{Blk, Disk, Durability};
-use clawk_devices::fs::{Fs, Hider, Owner};
+use clawk_fs::{DiskJournal, Fs, Hider, Owner};
 use clawk_guest::protocol::Mount;
 use clawk_jail::Jail;
 use clawk_machine::Ram;
@@ -166,7 +166,7 @@ impl Recipe {
         if let Some(journal) = &self.journal {
             fs = fs.record_in(journal.clone()).context("open the journal")?;
             if self.disk.is_some() {
-                blk = blk.record_in(journal.clone());
+                blk = blk.record_in(DiskJournal::new(journal.clone()));
             }
         }
         let (bell, rings) = mpsc::sync_channel(1);
