@@ -19,6 +19,9 @@ jobs:
     timeout-minutes: 150
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The upgrade tests build the last release.
+          fetch-depth: 0
       - name: Allow KVM and user namespaces
         run: |
           sudo chown "$USER" /dev/kvm

@@ -3,10 +3,13 @@
 use std::ffi::OsString;
 
 use clap::{Args, Parser, Subcommand};
-use clawk_sandbox::{Runner, SandboxName};
+use clawk_api::{Error, Runner, SandboxName};
 use clawk_vmm::{Builder, ByteSize, ImageRef, KernelRef, Provider, Rule};
 
-use crate::commands::{auth, configuration, forward, policy, ssh_agent, tickets, undo, upkeep};
+use crate::commands::{
+    auth, checkpoints, configuration, forward, maintenance, network, policy, ssh_agent, tickets,
+};
+use crate::output;
 
 const EXAMPLES: &str = "Examples:
   clawk                                        Claude Code in this repo's sandbox
@@ -124,7 +127,7 @@ pub enum Command {
     },
     /// Change or inspect what the guest may reach
     #[command(subcommand)]
-    Network(Network),
+    Network(network::Command),
     /// Inspect or refresh named network policies
     #[command(subcommand)]
     Policy(policy::Command),
@@ -148,24 +151,11 @@ pub enum Command {
     #[command(flatten)]
     Tickets(tickets::Command),
     #[command(flatten)]
-    Undo(undo::Command),
+    Checkpoints(checkpoints::Command),
     /// Offer sandboxes for this directory to an MCP client, on stdin and stdout
     Mcp(Shape),
     #[command(flatten)]
-    Upkeep(upkeep::Command),
-    /// Build or list guest kernels
-    #[command(subcommand)]
-    Kernel(Kernel),
-    /// Check that this host can run sandboxes
-    Doctor {
-        /// Fetch the default kernel and image
-        #[arg(long)]
-        fix: bool,
-        #[command(flatten)]
-        format: Format,
-    },
-    /// Print the version
-    Version(Format),
+    Maintenance(maintenance::Command),
 }
 
 #[derive(Args, Default)]
@@ -195,12 +185,6 @@ pub struct Run {
     /// The command, or the runner's arguments
     #[arg(last = true, value_name = "COMMAND")]
     pub args: Vec<OsString>,
-}
-
-impl Run {
-    pub fn starts_agent(&self) -> bool {
-        self.runner.as_ref().map_or(self.args.is_empty(), |runner| runner != "shell")
-    }
 }
 
 /// Settings that stay with the sandbox.
@@ -241,35 +225,19 @@ pub struct Query {
     pub format: Format,
 }
 
-#[derive(Subcommand)]
-pub enum Network {
-    /// Allow hosts, at once
-    Allow(RuleEdit),
-    /// Block hosts and their subdomains, whatever allows them
-    Block(RuleEdit),
-    /// Take back an allow or a block
-    Remove(RuleEdit),
-    /// List the rules, the strongest first
-    List(Query),
-    /// List what was refused, newest first
-    Denials(Query),
-    /// List the connections that were made and the ssh signatures, oldest first
-    Audit(Query),
-    /// Hold each connection that no rule mentions, and ask about it
-    Watch(Target),
+impl Query {
+    pub fn name(&self) -> Option<&SandboxName> {
+        self.target.name.as_ref()
+    }
 }
 
-#[derive(Args)]
-pub struct RuleEdit {
-    /// Rules, after the sandbox's name if it is not this directory's
-    #[arg(required = true, value_name = "[NAME] RULE")]
-    pub words: Vec<String>,
-}
-
-#[derive(Subcommand)]
-pub enum Kernel {
-    /// Compile the fast kernel, which takes about ten minutes on two cores
-    Build,
-    /// List the kernels in the cache
-    List(Format),
+impl Format {
+    /// Prints `reply` as JSON, or else has `render` print it.
+    pub fn print<T: serde::Serialize>(
+        self,
+        reply: T,
+        render: impl FnOnce(T) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        if self.json { output::json(reply) } else { render(reply) }
+    }
 }

@@ -1,22 +1,20 @@
-//! The `clawk` command: arguments, the terminal and messages, on top of `clawk-sandbox`.
+//! The `clawk` command. It parses arguments, calls the service of `clawk-api`, and renders the reply.
 
 mod args;
 mod attach;
+mod client;
 mod commands;
-mod host;
+mod events;
+mod help;
 mod output;
-mod progress;
-mod provision;
-mod start;
 mod sys;
 mod terminal;
 
 use std::process::ExitCode;
-use std::sync::Mutex;
 
+use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
-use clawk_sandbox::Error;
-use clawk_sandbox::daemon::{BoundedLog, Role};
+use clawk_api::{Code, Error};
 
 use crate::args::{Cli, Command};
 
@@ -24,42 +22,51 @@ use crate::args::{Cli, Command};
 const RUN_FAILED: u8 = 125;
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
+const MISUSED: u8 = 2;
 
 fn main() -> ExitCode {
-    if let Some(role) = std::env::args_os().nth(1).as_deref().and_then(Role::of) {
-        let log = Mutex::new(BoundedLog::new(std::io::stderr()));
-        tracing_subscriber::fmt().with_writer(log).with_target(false).init();
-        // SAFETY: nothing has been opened yet.
-        return unsafe { role.play() }.map_or_else(|error| fail(&error, 1), |()| ExitCode::SUCCESS);
+    // SAFETY: nothing has been opened yet.
+    if let Some(status) = unsafe { clawk_sandbox::run_daemon_if_asked() } {
+        return status;
     }
     sys::become_entitled();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(error) => return misused(&error),
+        Err(error) => return misused(error),
     };
     let is_run = matches!(cli.command, None | Some(Command::Run(_) | Command::Attach { .. }));
-    commands::dispatch(cli).unwrap_or_else(|error| match error {
-        Error::CommandNotFound(_) => fail(&error, NOT_FOUND),
-        Error::CommandNotExecutable(_) => fail(&error, NOT_EXECUTABLE),
-        _ => fail(&error, if is_run { RUN_FAILED } else { 1 }),
+    commands::dispatch(cli).unwrap_or_else(|error| {
+        output::notice(&error);
+        print_as_json_if_asked(&error);
+        match error.code {
+            Code::CommandNotFound => NOT_FOUND.into(),
+            Code::CommandNotExecutable => NOT_EXECUTABLE.into(),
+            _ if is_run => RUN_FAILED.into(),
+            _ => ExitCode::FAILURE,
+        }
     })
 }
 
-fn fail(error: &Error, status: u8) -> ExitCode {
-    output::notice(error);
-    status.into()
+/// The arguments may not have parsed, so they are only searched.
+fn print_as_json_if_asked(error: &Error) {
+    if std::env::args_os().take_while(|arg| arg != "--").any(|arg| arg == "--json") {
+        output::json_error(error);
+    }
 }
 
 /// `--help` and `--version` end up here too.
-fn misused(error: &clap::Error) -> ExitCode {
-    let _ = error.print();
-    let lenient = Cli::command().ignore_errors(true).try_get_matches();
-    match (
-        error.use_stderr(),
-        lenient.is_ok_and(|matches| matches.subcommand_name() == Some("run")),
-    ) {
-        (false, _) => ExitCode::SUCCESS,
-        (true, true) => RUN_FAILED.into(),
-        (true, false) => 2.into(),
+fn misused(mut error: clap::Error) -> ExitCode {
+    if error.kind() == ErrorKind::DisplayHelp {
+        error = help::grouped().try_get_matches().err().unwrap_or(error);
     }
+    let _ = error.print();
+    if !error.use_stderr() {
+        return ExitCode::SUCCESS;
+    }
+    let text = error.to_string();
+    let message = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+    print_as_json_if_asked(&Error::new(Code::Usage, message).hint("`--help` shows the usage"));
+    let lenient = Cli::command().ignore_errors(true).try_get_matches();
+    let is_run = lenient.is_ok_and(|matches| matches.subcommand_name() == Some("run"));
+    if is_run { RUN_FAILED.into() } else { MISUSED.into() }
 }

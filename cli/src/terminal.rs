@@ -44,12 +44,16 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn detect() -> Option<Self> {
-        let cooked = tcgetattr(io::stdin()).ok()?;
-        (io::stdout().is_terminal() && !stdin_is_out_of_reach()).then_some(Self { cooked })
+        let cooked = tcgetattr(io::stdin()).ok().filter(|_| Self::is_available())?;
+        Some(Self { cooked })
+    }
+
+    pub fn is_available() -> bool {
+        io::stdin().is_terminal() && io::stdout().is_terminal() && !stdin_is_out_of_reach()
     }
 
     /// Rows and columns. A terminal that does not know its size gets the traditional one.
-    pub fn size(&self) -> (u16, u16) {
+    pub fn size() -> (u16, u16) {
         let size = tcgetwinsize(io::stdout()).map(|size| (size.ws_row, size.ws_col));
         size.ok().filter(|&(rows, columns)| rows > 0 && columns > 0).unwrap_or((24, 80))
     }
@@ -87,7 +91,7 @@ impl Standard {
         Ok(Self(stream.as_fd().try_clone_to_owned()?.into()))
     }
 
-    fn patiently(
+    fn blocking(
         &self,
         ready: PollFlags,
         mut call: impl FnMut(&File) -> io::Result<usize>,
@@ -105,13 +109,13 @@ impl Standard {
 
 impl Read for Standard {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.patiently(PollFlags::IN, |mut file| file.read(buffer))
+        self.blocking(PollFlags::IN, |mut file| file.read(buffer))
     }
 }
 
 impl Write for Standard {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        self.patiently(PollFlags::OUT, |mut file| file.write(data))
+        self.blocking(PollFlags::OUT, |mut file| file.write(data))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -5,7 +5,6 @@ use std::os::unix::fs::FileExt;
 
 use clawk_fs::Journal;
 use clawk_fs::{Export, History};
-use clawk_sandbox::modfile::ModFile;
 use tempfile::NamedTempFile;
 
 use crate::file_of;
@@ -56,10 +55,8 @@ pub(crate) fn journal(input: &[u8]) {
 }
 
 pub(crate) fn modfile(input: &[u8]) {
-    let file = NamedTempFile::new().unwrap();
-    fs::write(&file, input).unwrap();
-    let said = match ModFile::read(file.path()) {
-        Ok(parsed) => parsed.unwrap().warnings().join("\n"),
+    let said = match clawk_config::parse("clawk.mod".as_ref(), &clawk_config::decode(input)) {
+        Ok((_, warnings)) => warnings.join("\n"),
         Err(error) => error.to_string(),
     };
     assert!(!said.contains(|c: char| c.is_control() && c != '\n' && c != '\t'), "{said:?}");

@@ -38,8 +38,6 @@ mod forward;
 pub mod fuzz;
 mod initramfs;
 mod installer;
-#[doc(hidden)]
-pub mod internal;
 mod locale;
 mod network;
 mod process;

@@ -3,15 +3,13 @@
 use std::io::{self, IsTerminal, Read};
 
 use clap::Subcommand;
-use clawk_sandbox::Error;
-use serde_json::json;
+use clawk_api::{Result, TOKEN_VARIABLE};
+use clawk_message::Context;
 
 use crate::args::Format;
-use crate::host::Host;
-use crate::output::{self, notice};
-use crate::terminal;
+use crate::client::Client;
+use crate::{output, terminal};
 
-const VARIABLE: &str = "CLAUDE_CODE_OAUTH_TOKEN";
 const MAX_TOKEN: u64 = 8192;
 
 #[derive(Subcommand)]
@@ -27,45 +25,24 @@ pub enum Command {
     Clear,
 }
 
-pub fn dispatch(host: &Host, command: Command) -> Result<(), Error> {
-    let is_overridden = std::env::var_os(VARIABLE).is_some_and(|value| !value.is_empty());
+pub fn dispatch(client: &Client, command: Command) -> Result<()> {
+    let Client { service, call, .. } = client;
     match command {
-        Command::SetToken { token } => {
-            let token = token
-                .map_or_else(read_token, Ok)
-                .map_err(|cause| Error::Host { action: "read the token".into(), cause })?;
-            host.home.set_token(token.trim_start_matches('\u{feff}').trim())?;
-            notice(format_args!("stored the token in {}", host.home.token_path().display()));
-        }
-        Command::Clear => notice(if host.home.clear_token()? {
-            "deleted the token"
-        } else {
-            "no token was stored"
+        Command::SetToken { token } => service
+            .set_token(call, Some(&token.map_or_else(read_token, Ok).context("read the token")?)),
+        Command::Clear => service.set_token(call, None),
+        Command::Status(format) => format.print(service.token_status(call)?, |status| match status
+            .path
+        {
+            Some(path) => output::line(format_args!("the token is stored in {}", path.display())),
+            None if status.set => {
+                output::line(format_args!("the token comes from ${TOKEN_VARIABLE}"))
+            }
+            None => output::line(
+                "there is no token; run `claude setup-token`, then `clawk auth set-token`",
+            ),
         }),
-        Command::Status(format) => {
-            let (source, line) = match (is_overridden, host.home.token()?) {
-                (true, _) => (Some("environment"), format!("the token comes from ${VARIABLE}")),
-                (false, Some(_)) => (
-                    Some("file"),
-                    format!("the token is stored in {}", host.home.token_path().display()),
-                ),
-                (false, None) => (
-                    None,
-                    "there is no token; run `claude setup-token`, then `clawk auth set-token`"
-                        .into(),
-                ),
-            };
-            return if format.json {
-                output::json(json!({ "set": source.is_some(), "source": source }))
-            } else {
-                output::line(line)
-            };
-        }
     }
-    if is_overridden {
-        notice(format_args!("${VARIABLE} is set, and wins"));
-    }
-    Ok(())
 }
 
 fn read_token() -> io::Result<String> {

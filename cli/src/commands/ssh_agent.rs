@@ -1,12 +1,10 @@
 //! `clawk ssh-agent`.
 
 use clap::{Args, Subcommand};
-use clawk_sandbox::{Error, Sandbox, SandboxName};
-use clawk_vmm::Keys;
-use serde_json::json;
+use clawk_api::{Result, SandboxName, SshAgentStatus, SshKeys};
 
 use crate::args::{Query, Target};
-use crate::host::Host;
+use crate::client::Client;
 use crate::output::{self, notice};
 
 #[derive(Subcommand)]
@@ -31,37 +29,25 @@ pub struct Only {
     name: Option<SandboxName>,
 }
 
-pub fn dispatch(host: &Host, command: Command) -> Result<(), Error> {
+pub fn dispatch(client: &Client, command: Command) -> Result<()> {
+    let Client { service, call, .. } = client;
     let (name, keys) = match command {
-        Command::On(target) => (target.name, Keys::All),
-        Command::Off(target) => (target.name, Keys::Off),
-        Command::Only(only) => (only.name, Keys::Only(only.keys)),
+        Command::On(target) => (target.name, SshKeys { enabled: true, only: None }),
+        Command::Off(target) => (target.name, SshKeys { enabled: false, only: None }),
+        Command::Only(only) => (only.name, SshKeys { enabled: true, only: Some(only.keys) }),
         Command::Status(query) => {
-            let sandbox = host.require(query.target.name.as_ref())?;
-            let keys = sandbox.record()?.ssh_keys;
-            if !query.format.json {
-                return output::line(describe(&sandbox, &keys));
-            }
-            let only = if let Keys::Only(keys) = &keys { Some(keys) } else { None };
-            return output::json(
-                json!({ "sandbox": sandbox.name(), "enabled": keys != Keys::Off, "only": only }),
-            );
+            let status = service.ssh_agent(call, query.name(), None)?;
+            return query.format.print(status, |status| output::line(describe(status)));
         }
     };
-    let sandbox = host.require(name.as_ref())?;
-    sandbox.edit(|record| {
-        record.ssh_keys = keys.clone();
-        Ok(())
-    })?;
-    notice(describe(&sandbox, &keys));
-    Ok(())
+    service.ssh_agent(call, name.as_ref(), Some(keys)).map(describe).map(notice)
 }
 
-fn describe(sandbox: &Sandbox, keys: &Keys) -> String {
-    let which = match keys {
-        Keys::Off => "no key".into(),
-        Keys::Only(keys) => format!("only {}", keys.join(", ")),
-        _ => "every key".into(),
+fn describe(SshAgentStatus { sandbox, keys }: SshAgentStatus) -> String {
+    let which = match keys.only {
+        Some(keys) => format!("only {}", keys.join(", ")),
+        None if keys.enabled => "every key".into(),
+        None => "no key".into(),
     };
-    format!("{} may use {which} of your ssh-agent", sandbox.name())
+    format!("{sandbox} may use {which} of your ssh-agent")
 }

@@ -7,6 +7,7 @@
 mod apply;
 mod approval;
 mod desk;
+mod errors;
 mod github;
 mod modfile;
 mod pull_requests;

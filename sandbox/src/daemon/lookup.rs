@@ -7,15 +7,15 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::thread;
 
-use clawk_vmm::internal::{Answer, Question, Resolver, SystemResolver};
+use clawk_vmm::dns::{Answer, Question, Resolver, SystemResolver};
 
-use crate::wire::Connection;
+use crate::client::Connection;
 
 /// Twice what a worker that is in order asks at once.
 const MAX_AT_ONCE: usize = 32;
 
 /// The worker's end. `post` sends a question, with the socket on which it is to be answered.
-pub(super) fn asker(post: impl Fn(Question, OwnedFd) + Send + Sync) -> impl Resolver {
+pub(super) fn resolver(post: impl Fn(Question, OwnedFd) + Send + Sync) -> impl Resolver {
     move |question: &Question| {
         let answer = UnixStream::pair().and_then(|(ours, theirs)| {
             post(question.clone(), theirs.into());
@@ -27,9 +27,9 @@ pub(super) fn asker(post: impl Fn(Question, OwnedFd) + Send + Sync) -> impl Reso
 
 /// The keeper's end. Each lookup under way holds a reference.
 #[derive(Default)]
-pub(super) struct Answerer(Arc<()>);
+pub(super) struct LookupServer(Arc<()>);
 
-impl Answerer {
+impl LookupServer {
     pub(super) fn answer(&self, question: Question, mut fds: Vec<OwnedFd>) -> io::Result<()> {
         let worker = Connection::new(fds.pop().ok_or(io::ErrorKind::InvalidInput)?);
         if Arc::strong_count(&self.0) > MAX_AT_ONCE {

@@ -1,15 +1,28 @@
-//! What clients, the keeper and the worker say to each other.
+//! What the keeper and the worker are told at their start, and say to each other.
+//!
+//! On macOS a keeper that outlives an upgrade starts the new release's worker, so no name on the
+//! wire changes here either.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use clawk_vmm::internal::{Question, Secret};
-use clawk_vmm::{Attach, BootTimes, Decision, Event, FlowId, Provider, Signal, Start};
+use clawk_api::SandboxName;
+use clawk_vmm::dns::Question;
+use clawk_vmm::{BootTimes, Event, GuestFile, Provider, Start};
 use serde::{Deserialize, Serialize};
 
-use crate::outfit::Outfit;
-use crate::{CommandSpec, Denied, Plan, Record, SandboxName, StopReason, Tree};
+use crate::checkpoints::Recording;
+use crate::policy::Plan;
+use crate::store::{Denied, Record, SharedFolder};
+
+/// What a guest is given at boot beside its workspace. The launching client gathers it, so that
+/// the worker reads none of the user's files.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct BootInputs {
+    pub(crate) files: Vec<GuestFile>,
+    pub(crate) shares: Vec<SharedFolder>,
+    pub(crate) recording: Recording,
+}
 
 /// From the launching client to a new keeper, with the listener and the lock. The answer is a
 /// `Result<(), String>` once the boot is over.
@@ -20,56 +33,9 @@ pub(crate) struct Launch {
     pub(crate) cache: OsString,
     pub(crate) provider: Provider,
     pub(crate) launched: SystemTime,
-    pub(crate) outfit: Outfit,
+    #[serde(rename = "outfit")]
+    pub(crate) inputs: BootInputs,
     pub(crate) cold: bool,
-}
-
-/// A client's one question on a connection to the keeper.
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Request {
-    /// Answered with a [`Status`](crate::Status).
-    Status,
-    /// Answered with `()` once the guest is up, awake and not paused, or by hanging up.
-    WaitUntilReady,
-    /// Answered with a `Vec<Denied>`.
-    Denials,
-    /// Answered with a [`Trouble`](crate::Trouble).
-    TroubleSince(SystemTime),
-    /// Answered with a `Result<Vec<(String, String)>, String>`: each secret's name and placeholder.
-    Lend(Loan),
-    /// Forget the value of this secret. Answered with `()`.
-    Forget(String),
-    /// Hold unlisted connections until the client hangs up. Answered with a `None` once they are,
-    /// and then with a `Some(FlowInfo)` for each.
-    Watch,
-    /// Answered with whether the connection still waited.
-    Decide(FlowId, Decision),
-    /// The record has changed. Answered with a `Result<(), String>`.
-    Reload,
-    /// Answered with a `Result<(), String>`.
-    Pause,
-    /// Likewise. For any reason but the user's wish, only an idle guest hibernates.
-    Hibernate(StopReason),
-    /// Answered by the keeper's exit.
-    Stop { patience: Duration },
-    /// Hand this connection to the worker; a [`Job`] follows.
-    Worker,
-}
-
-/// A client's credentials. What it lacks stays as an earlier client left it.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Loan {
-    pub(crate) secrets: Vec<(Secret, Option<String>)>,
-    pub(crate) ssh_agent: Option<PathBuf>,
-    pub(crate) certificates: String,
-}
-
-/// What the worker needs to know of the credentials, which is none of them.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Wiring {
-    pub(crate) secrets: Vec<Secret>,
-    pub(crate) ssh_agent: bool,
-    pub(crate) certificates: String,
 }
 
 /// The keeper's first message to the worker, with the lock.
@@ -77,7 +43,8 @@ pub(crate) struct Wiring {
 pub(crate) struct Boot {
     pub(crate) record: Record,
     pub(crate) plan: Plan,
-    pub(crate) outfit: Outfit,
+    #[serde(rename = "outfit")]
+    pub(crate) inputs: BootInputs,
     pub(crate) provider: Provider,
     pub(crate) cold: bool,
     pub(crate) name: SandboxName,
@@ -92,16 +59,19 @@ pub(crate) struct Boot {
 
 /// The keeper's later messages.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Order {
-    /// Comes with a connection, on which a [`Job`] waits.
+pub(crate) enum WorkerControl {
+    /// Comes with a connection, on which a [`WorkerRequest`] waits.
     Serve,
     /// Shut the guest down, and cut the power after this long.
-    Stop { patience: Duration },
+    Stop {
+        #[serde(rename = "patience")]
+        timeout: Duration,
+    },
 }
 
 /// From the worker to the keeper.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Report {
+pub(crate) enum WorkerEvent {
     Booted {
         times: BootTimes,
         start: Start,
@@ -128,54 +98,4 @@ pub(crate) enum End {
     Halted,
     Hibernated,
     Failed,
-}
-
-/// The one task of a connection to the worker.
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Job {
-    /// Comes with stdin, stdout and stderr. Answered with a `Result<(), Refusal>`; then the
-    /// client may send [`Steer`]s until the worker sends the wait status, or `None` if it detaches.
-    Run(CommandSpec),
-    /// Likewise.
-    Attach { which: Attach, size: (u16, u16) },
-    /// Comes with a socket, to be relayed to this port of the guest. Not answered.
-    Forward(u16),
-    /// Answered with a `Vec<Denied>`.
-    Denials,
-    /// Answered with a `Result<(), String>` once it holds.
-    SetPlan(Plan),
-    /// Answered with `()`.
-    Wire(Wiring),
-    /// Whether to hold unlisted connections. Answered with `()`.
-    Hold(bool),
-    /// Pause, or resume. Answered with a `Result<(), String>`.
-    Pause(bool),
-    /// Likewise, unless the worker exits first.
-    Hibernate,
-    /// Answered with a `Result<(), String>` once the guest has written out its disk. It then stands
-    /// still until the client hangs up.
-    HoldStill,
-    /// Likewise, once a clone's disk and snapshot lie beside the guest's own.
-    Fork,
-    /// Answered with a [`Usage`](clawk_vmm::Usage), and the number of commands that have a client.
-    Usage,
-    /// Likewise, once that is done.
-    ReleaseMemory,
-    /// Answered with a `bool`.
-    Decide(FlowId, Decision),
-    /// Hide what these trees hide. Answered with whether the guest is now as they would have it.
-    Narrow(Vec<Tree>),
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Refusal {
-    NotFound(String),
-    NotExecutable(String),
-    Other(String),
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Steer {
-    Signal(Signal),
-    Resize { rows: u16, columns: u16 },
 }

@@ -5,26 +5,35 @@
 //! The **worker** holds the VM, and so is the one that a
 //! hostile guest talks to; it is told its settings, and is confined to its shares and the VM's files.
 //!
-//! Both are the `clawk` binary, started again with a hidden argument. Their stdin is a connection
+//! Both are the front end's own binary, started again with a hidden argument. Their stdin is a connection
 //! to their parent, and their stderr is the sandbox's log.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "these processes have their own streams and variables"
+)]
 
 mod keeper;
+mod launch;
 mod log;
 mod lookup;
-pub(crate) mod messages;
+mod messages;
 mod worker;
 
-use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::process::{Child, Stdio};
+use std::process::{Child, ExitCode, Stdio};
+use std::sync::Mutex;
 
-pub use self::log::BoundedLog;
-use crate::error::Context;
-use crate::wire::Connection;
-use crate::{Error, sys};
+use clawk_api::Caller;
+use clawk_message::Context;
+
+pub(crate) use self::launch::Lease;
+use self::log::BoundedLog;
+pub(crate) use self::messages::BootInputs;
+use crate::client::Connection;
+use crate::sys;
 
 /// The variables that both inherit, in either case, and the starts of such names. A client's others
 /// may hold its secrets.
@@ -49,12 +58,9 @@ const INHERITED: [&str; 18] = [
     "LD_LIBRARY_PATH",
 ];
 
-/// One of the two processes.
-#[derive(Clone, Copy, Debug)]
-pub enum Role {
-    /// The keeper.
+#[derive(Clone, Copy)]
+enum Role {
     Keeper,
-    /// The worker.
     Worker,
 }
 
@@ -65,36 +71,38 @@ impl Role {
             Role::Worker => "__worker",
         }
     }
+}
 
-    /// The role that a program's first argument asks for, if any.
-    pub fn of(argument: &OsStr) -> Option<Self> {
-        [Role::Keeper, Role::Worker].into_iter().find(|role| argument == role.argument())
-    }
-
-    /// Plays the role. The process must exit when this returns, since threads are left behind.
-    ///
-    /// # Safety
-    ///
-    /// This must be the first thing that the process does: it closes inherited descriptors.
-    pub unsafe fn play(self) -> Result<(), Error> {
-        // SAFETY: the caller has opened nothing.
-        unsafe { sys::close_inherited() };
-        sys::name_process(c"clawk");
-        let parent = io::stdin()
-            .as_fd()
-            .try_clone_to_owned()
-            .map(Connection::new)
-            .context("reach the parent process")?;
-        match self {
-            Role::Keeper => keeper::run(parent),
-            Role::Worker => worker::run(parent),
+/// If this process was started as part of a daemon, plays that part and returns the status to exit
+/// with. The process must then exit, since threads are left behind.
+///
+/// # Safety
+///
+/// This must be the first thing that the process does: a daemon closes inherited descriptors.
+pub unsafe fn run_daemon_if_asked() -> Option<ExitCode> {
+    let argument = std::env::args_os().nth(1)?;
+    let role = [Role::Keeper, Role::Worker].into_iter().find(|role| argument == role.argument())?;
+    // SAFETY: the caller has opened nothing.
+    unsafe { sys::close_inherited() };
+    sys::name_process(c"clawk");
+    let log = Mutex::new(BoundedLog::new(io::stderr()));
+    tracing_subscriber::fmt().with_writer(log).with_target(false).init();
+    let run = || {
+        let parent =
+            io::stdin().as_fd().try_clone_to_owned().context("reach the parent process")?;
+        match role {
+            Role::Keeper => keeper::run(Connection::new(parent)),
+            Role::Worker => worker::run(Connection::new(parent)),
         }
-    }
+    };
+    let outcome = run().inspect_err(|error| eprintln!("clawk: {error}"));
+    Some(outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
 }
 
 /// `temporary` is where it makes temporary files, if that is not where we do.
-pub(crate) fn spawn(
+fn spawn(
     role: Role,
+    caller: &Caller,
     log: Stdio,
     temporary: Option<&Path>,
 ) -> io::Result<(Child, Connection)> {
@@ -103,7 +111,7 @@ pub(crate) fn spawn(
     command
         .arg(role.argument())
         .env_clear()
-        .envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited)))
+        .envs(caller.variables.iter().filter(|(name, _)| name.to_str().is_some_and(is_inherited)))
         .envs(temporary.map(|folder| ("TMPDIR", folder)))
         .current_dir("/")
         .stdin(OwnedFd::from(theirs))

@@ -4,12 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use clawk_vmm::internal::download;
-use clawk_vmm::{BlocklistSummary, ByteSize, Cache, Layer};
+use clawk_api::{Code, Error};
+use clawk_message::Context;
+use clawk_vmm::{BlocklistSummary, ByteSize, Layer};
 use serde::{Deserialize, Serialize};
 
-use crate::error::Context;
-use crate::{Error, Home, digest};
+use crate::digest;
+use crate::error::vm_error;
+use crate::store::Home;
 
 const FOLDER: &str = "blocklists";
 const DEFAULT_REFRESH: Duration = Duration::from_secs(24 * 60 * 60);
@@ -17,7 +19,6 @@ const MAX_SIZE: ByteSize = ByteSize::mib(256);
 
 /// A list of hosts to deny, in hosts, domain-list or Adblock syntax.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Blocklist {
     /// Where it comes from.
     pub url: String,
@@ -52,19 +53,21 @@ impl Blocklist {
     }
 
     /// Replaces the copy, unless the server fails or sends something that is no blocklist.
-    pub fn fetch(&self, home: &Home, cache: &Cache) -> Result<BlocklistSummary, Error> {
+    pub fn fetch(&self, home: &Home) -> Result<BlocklistSummary, Error> {
         let draft = tempfile::NamedTempFile::new_in(home.private_folder(FOLDER)?)
             .context("store a blocklist")?;
-        download(
-            cache,
+        clawk_image::download(
+            &home.cache,
             &format!("the blocklist {}", self.url),
             &self.url,
             MAX_SIZE.bytes(),
             draft.as_file(),
-        )?;
+        )
+        .map_err(vm_error)?;
         let (_, summary) = self.read(draft.path())?;
         let stored = draft.as_file().sync_all().and_then(|()| Ok(draft.persist(&self.file)?));
-        stored.context("store a blocklist").map(|_| summary)
+        stored.context("store a blocklist")?;
+        Ok(summary)
     }
 
     /// Reads the copy.
@@ -77,7 +80,10 @@ impl Blocklist {
         let mut layer = Layer::default();
         match layer.deny_blocklist(&String::from_utf8_lossy(&bytes)) {
             Ok(summary) => Ok((layer, summary)),
-            Err(error) => Err(Error::Invalid(format!("{} is not a blocklist: {error}", self.url))),
+            Err(error) => Err(Error::new(
+                Code::DownloadFailed,
+                format!("{} is not a blocklist: {error}", self.url),
+            )),
         }
     }
 }

@@ -6,10 +6,8 @@
 mod blocklist;
 mod plan;
 mod registries;
-mod rule_set;
+mod stored;
 
-pub use blocklist::Blocklist;
-pub(crate) use plan::Compiler;
-pub use plan::{Plan, Tier};
-pub use registries::Registries;
-pub use rule_set::RuleSet;
+pub(crate) use blocklist::Blocklist;
+pub(crate) use plan::{Compiler, Plan, Tier};
+pub(crate) use registries::Registries;

@@ -5,11 +5,13 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use clawk_api::{Code, Error, Runner};
+use clawk_config::RuleSet;
 use clawk_vmm::{Layer, Policy, Rule};
 use serde::{Deserialize, Serialize};
 
-use super::{Blocklist, Registries, RuleSet};
-use crate::{Error, Home, Record, Runner};
+use super::{Blocklist, Registries};
+use crate::store::{Home, Record};
 
 /// Exact names only: anyone can rent a name under some of GitHub's domains.
 const GITHUB: [&str; 7] = [
@@ -22,9 +24,18 @@ const GITHUB: [&str; 7] = [
     "release-assets.githubusercontent.com",
 ];
 
+/// What the default policy allows for an agent.
+fn hosts_of(runner: Runner) -> &'static [&'static str] {
+    match runner {
+        Runner::Claude => &["api.anthropic.com", "platform.claude.com", "claude.ai", "claude.com"],
+        Runner::Codex => &["api.openai.com", "auth.openai.com", "chatgpt.com"],
+        Runner::Opencode => &["opencode.ai", "models.opencode.ai"],
+        Runner::Pi => &["pi.dev"],
+    }
+}
+
 /// Every rule of one sandbox.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Plan {
     /// The lowest first. The highest that has an opinion decides.
     pub tiers: Vec<Tier>,
@@ -34,7 +45,6 @@ pub struct Plan {
 
 /// Rules of equal standing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Tier {
     /// Where they were written, such as `policy corp`.
     pub origin: String,
@@ -48,6 +58,17 @@ pub struct Tier {
     pub only_denies: bool,
 }
 
+impl Plan {
+    /// The tiers as they were written, the strongest first.
+    pub fn written(&self) -> impl DoubleEndedIterator<Item = &Tier> {
+        self.tiers.iter().rev().filter(|tier| !tier.only_denies)
+    }
+
+    pub fn blocklists(&self) -> impl Iterator<Item = &Blocklist> {
+        self.written().rev().flat_map(|tier| &tier.blocklists)
+    }
+}
+
 impl Home {
     /// The policy that `name` means to a sandbox with `record`, or to none in particular.
     pub fn resolve_policy(&self, name: &str, record: Option<&Record>) -> Result<RuleSet, Error> {
@@ -55,13 +76,15 @@ impl Home {
             return Ok(stored);
         }
         if name == RuleSet::DEFAULT {
-            let fixed = Runner::ALL.iter().flat_map(|runner| runner.hosts()).chain(&GITHUB);
+            let fixed = Runner::ALL.into_iter().flat_map(hosts_of).chain(&GITHUB);
             let mut allow: Vec<Rule> = fixed.filter_map(|host| host.parse().ok()).collect();
             allow.extend(Registries::of(self)?.rules());
             return Ok(RuleSet { allow, ..RuleSet::default() });
         }
         record.and_then(|record| record.policies.get(name).cloned()).ok_or_else(|| {
-            Error::Invalid(format!("there is no policy named {name}; `clawk policy list` shows those that exist, and `clawk apply -f FILE` stores one"))
+            Error::new(Code::NotFound, format!("there is no policy named {name}")).hint(
+                "`clawk policy list` shows those that exist, and `clawk apply -f FILE` stores one",
+            )
         })
     }
 
@@ -123,9 +146,11 @@ impl Walk<'_> {
         let is_it = |other: &String| other == name;
         if self.path.iter().any(is_it) {
             let circle = self.path.join(" uses ");
-            return Err(Error::Invalid(format!(
-                "policies use each other in a circle ({circle} uses {name}); remove one `use`"
-            )));
+            return Err(Error::new(
+                Code::InvalidConfig,
+                format!("policies use each other in a circle ({circle} uses {name})"),
+            )
+            .hint("remove one `use`"));
         }
         if self.seen.iter().any(is_it) {
             return Ok(());
@@ -162,7 +187,8 @@ pub(crate) struct Compiler(HashMap<(PathBuf, Option<SystemTime>), Layer>);
 
 impl Compiler {
     pub(crate) fn compile(&mut self, plan: &Plan) -> Result<Policy, Error> {
-        let (mut layers, mut kept) = (Vec::new(), HashMap::new());
+        let mut layers = Vec::new();
+        let mut kept = HashMap::new();
         for tier in &plan.tiers {
             let first = layers.len();
             for list in &tier.blocklists {
@@ -192,7 +218,7 @@ impl Compiler {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Namespace, Pinned};
+    use crate::store::{NamedStore, Namespace, Pinned};
 
     fn rules(uses: &[&str], allow: &[&str], deny: &[&str]) -> RuleSet {
         let parse = |rules: &[&str]| rules.iter().map(|rule| rule.parse().unwrap()).collect();
@@ -203,7 +229,7 @@ mod tests {
     fn setting() -> (tempfile::TempDir, Home, Record) {
         let folder = tempfile::tempdir().unwrap();
         let pinned = Pinned { name: String::new(), id: String::new() };
-        let home = Home::at(folder.path().into());
+        let home = Home::for_tests(folder.path());
         (folder, home, Record::new("/src".into(), pinned.clone(), pinned))
     }
 
@@ -216,10 +242,10 @@ mod tests {
         let (_folder, home, mut record) = setting();
         assert_eq!(origins(&home, &record), ["policy default"]);
 
-        home.store_policy("base", &rules(&[], &["a.test"], &[])).unwrap();
-        home.store_policy("corp", &rules(&["base"], &[], &["a.test"])).unwrap();
+        rules(&[], &["a.test"], &[]).put(&home, "base").unwrap();
+        rules(&["base"], &[], &["a.test"]).put(&home, "corp").unwrap();
         let namespace = Namespace { network: rules(&[], &[], &["b.test"]), ..Namespace::default() };
-        home.store_namespace("default", &namespace).unwrap();
+        namespace.put(&home, "default").unwrap();
         record.declared = rules(&["corp", "base"], &["b.test"], &[]);
         record.network.block(&"c.test".parse().unwrap());
         let expected = [
@@ -239,8 +265,8 @@ mod tests {
         record.declared = rules(&["a"], &[], &[]);
         assert!(home.plan(&record).unwrap_err().to_string().contains("no policy named a"));
         record.policies.insert("a".into(), rules(&[], &["repo.test"], &[]));
-        home.store_policy("a", &rules(&["b"], &[], &[])).unwrap();
-        home.store_policy("b", &rules(&["a"], &[], &[])).unwrap();
+        rules(&["b"], &[], &[]).put(&home, "a").unwrap();
+        rules(&["a"], &[], &[]).put(&home, "b").unwrap();
         assert!(home.plan(&record).unwrap_err().to_string().contains("a uses b uses a"));
     }
 

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 /// The size of `sun_path` on macOS, which includes a NUL.
 const MAX_ADDRESS: usize = 104;
 
-/// A longer path than an address holds is reached through a link, which lasts only for `action`.
+/// `folder` is absolute. A longer path than an address holds is reached through a link,
+/// which lasts only for `action`.
 pub(super) fn at_short_path<T>(
     folder: &Path,
     name: &str,
@@ -22,7 +23,7 @@ pub(super) fn at_short_path<T>(
     let private = Permissions::from_mode(0o700);
     let scratch = tempfile::Builder::new().permissions(private).tempdir_in("/tmp")?;
     let link = scratch.path().join("to");
-    symlink(std::path::absolute(folder)?, &link)?;
+    symlink(folder, &link)?;
     action(link.join(name))
 }
 

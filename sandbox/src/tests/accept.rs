@@ -1,10 +1,10 @@
 //! Bringing an isolated copy's work home.
 
+use clawk_api::OnConflict;
 use clawk_oracle::Kind;
 
 use super::bed::{Bed, Scene, alone};
 use super::snapshot::Snapshot;
-use crate::undo::OnConflict;
 
 fn with_copy(kind: Kind, test: impl FnOnce(&Scene, &Bed)) {
     alone(|| {

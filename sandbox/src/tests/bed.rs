@@ -7,16 +7,15 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 use std::{env, fs};
 
+use clawk_api::{Cause, Error, OnConflict, RollbackOptions};
 use clawk_fs::{Fs, Owner};
 use clawk_oracle::{Kind, Mount, Shell, furnish_home, own_mounts, succeeded};
-use clawk_vmm::internal;
 use rustix::mount::{MountFlags, mount, mount_bind};
 use tempfile::TempDir;
 
-use crate::guest_git::Files;
-use crate::sandbox::GIT_COPIES;
-use crate::undo::{Cause, Checkpoint, OnConflict, RollbackRequest, RolledBack, Timeline};
-use crate::{Error, Home, Pinned, Record, Sandbox, Workspace};
+use crate::checkpoints::{Checkpoint, RollbackOutcome, Timeline};
+use crate::git::Files;
+use crate::store::{GIT_COPIES, Home, Pinned, Record, Sandbox};
 
 const ALONE: &str = "CLAWK_TEST_ALONE";
 
@@ -51,7 +50,7 @@ impl Scene {
     pub fn new(kind: Kind) -> Self {
         let top = TempDir::new().unwrap();
         let host = Shell::new(&kind.make(top.path(), &user_home()), &user_home());
-        Self { host, home: Home::at(top.path().join("home")), top }
+        Self { host, home: Home::for_tests(&top.path().join("home")), top }
     }
 
     pub fn live(&self) -> Bed {
@@ -78,8 +77,7 @@ impl Bed {
         let mut record = Record::new(workspace.into(), none.clone(), none);
         shape(&mut record);
         let name = name.parse().unwrap();
-        let (sandbox, _) =
-            home.create(Some(&name), &Workspace::at(workspace.into()), &record).unwrap();
+        let sandbox = home.create_new(&name, &record).unwrap();
         sandbox.prepare_recording(&record).unwrap();
         Self { sandbox, guest: RefCell::default() }
     }
@@ -104,13 +102,17 @@ impl Bed {
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
-        self.sandbox.checkpoint(Cause::Request, None, drop).unwrap()
+        self.sandbox.checkpoint(Cause::Request, None).unwrap()
     }
 
-    pub fn roll_back(&self, to: &Checkpoint, on_conflict: OnConflict) -> Result<RolledBack, Error> {
+    pub fn roll_back(
+        &self,
+        to: &Checkpoint,
+        on_conflict: OnConflict,
+    ) -> Result<RollbackOutcome, Error> {
         self.stop();
         self.timeline()
-            .roll_back(to, RollbackRequest { on_conflict, without_undo: false }, |_| Ok(()))
+            .roll_back(to, RollbackOptions { on_conflict, without_undo: false }, |_| Ok(()))
     }
 }
 
@@ -147,8 +149,10 @@ impl Guest {
         let recording = sandbox.prepare_recording(&record).unwrap();
         let share = record.trees[0].share(&recording.folders[0]);
         let git_folder = share.host_folders().unwrap().get(1).cloned();
+        let export = share.export("share0").unwrap();
+        let git = git_folder.as_ref().map(|_| export.git_folder("git0").unwrap().unwrap());
         let server =
-            Fs::new(internal::exports(&[share]).unwrap(), Owner { uid: 0, gid: 0 }).unwrap();
+            Fs::new([export].into_iter().chain(git).collect(), Owner { uid: 0, gid: 0 }).unwrap();
         let server = server.record_in(recording.journal()).unwrap();
         let mount =
             Mount::new(server.keep_git_copies_in(&sandbox.folder().join(GIT_COPIES)).unwrap());

@@ -1,9 +1,9 @@
 //! Git on both sides of a live workspace.
 
+use clawk_api::{OnConflict, PatchStyle};
 use clawk_oracle::{Guest, Kind};
 
 use super::bed::{Scene, alone};
-use crate::undo::{OnConflict, Style};
 
 #[test]
 fn nothing_that_the_guests_git_does_harms_a_worktree_that_it_cannot_see() {
@@ -100,14 +100,14 @@ fn held_files_are_listed_applied_and_rolled_back_and_outlive_the_sandbox() {
         let listed: Vec<_> =
             held.iter().map(|it| (it.path.to_str().unwrap(), it.status())).collect();
         assert_eq!(listed, [(".husky/pre-commit", "modified"), (".husky/pre-push", "added")]);
-        let patch = String::from_utf8(held[0].patch(Style::Inert).unwrap()).unwrap();
+        let patch = String::from_utf8(held[0].patch(PatchStyle::Sanitized).unwrap()).unwrap();
         assert!(patch.contains("-true main\n+true topic"), "{patch}");
 
         let undo = timeline.apply_held(&held).unwrap();
         assert_eq!(scene.host.sh("git status -suno; ls .husky/_"), "pre-commit");
         assert_eq!(timeline.held().unwrap(), []);
         let request =
-            crate::undo::RollbackRequest { on_conflict: OnConflict::Stop, without_undo: false };
+            clawk_api::RollbackOptions { on_conflict: OnConflict::Stop, without_undo: false };
         timeline.roll_back(&undo, request, |_| Ok(())).unwrap();
         assert_eq!(scene.host.sh("cat .husky/pre-*"), "true main");
         assert_eq!(timeline.held().unwrap(), held);

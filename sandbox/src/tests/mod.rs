@@ -3,6 +3,7 @@
 mod accept;
 mod bed;
 mod git;
+mod layers;
 mod oracle;
 mod rollback;
 mod snapshot;

@@ -6,7 +6,7 @@ use std::thread;
 use tempfile::TempDir;
 
 use super::bed::{Bed, alone, user_home};
-use crate::Home;
+use crate::store::Home;
 
 /// Runs `test` on each seed, and fails with the reports of all that fail.
 pub fn for_each_seed(default: Range<u64>, test: fn(u64) -> Result<(), String>) {
@@ -30,7 +30,7 @@ fn work_on_either_side_ends_as_it_would_on_the_host_alone() {
     alone(|| {
         for_each_seed(0..6, |seed| {
             let top = TempDir::new().unwrap();
-            let home = Home::at(top.path().join("home"));
+            let home = Home::for_tests(&top.path().join("home"));
             let start = |workspace: &_| Bed::new(&home, "live", workspace, |_| ());
             clawk_oracle::compare(seed, 20, [top.path(), &user_home()], start)
         });

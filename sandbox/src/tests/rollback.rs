@@ -3,13 +3,13 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use clawk_api::{Cause, OnConflict, PatchStyle, RollbackOptions};
 use clawk_oracle::{Guest, Kind, Shell, Steps, own_mounts};
 use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 
 use super::bed::{Scene, alone, user_home};
 use super::oracle::for_each_seed;
 use super::snapshot::{Files, Snapshot};
-use crate::undo::{Cause, OnConflict, RollbackRequest, Style};
 
 /// Puts the home on a filesystem of 40 MiB.
 fn home_of_its_own(scene: &Scene) {
@@ -100,7 +100,7 @@ fn a_rollback_that_saves_nothing_still_restores_a_large_file_that_was_moved() {
         let start = bed.checkpoint();
         bed.sh("echo more >>big; mv big moved");
         bed.stop();
-        let request = RollbackRequest { on_conflict: OnConflict::Stop, without_undo: true };
+        let request = RollbackOptions { on_conflict: OnConflict::Stop, without_undo: true };
         assert_eq!(
             bed.timeline().roll_back(&start, request, |_| Ok(())).unwrap().failures,
             [""; 0]
@@ -182,7 +182,7 @@ fn a_full_home_has_a_way_out_and_the_message_gives_it() {
 
         let message = bed.roll_back(&start, OnConflict::Stop).unwrap_err().to_string();
         assert!(message.contains("`clawk rollback live --to 2 --no-undo`"), "{message}");
-        let request = RollbackRequest { on_conflict: OnConflict::Stop, without_undo: true };
+        let request = RollbackOptions { on_conflict: OnConflict::Stop, without_undo: true };
         let done = bed.timeline().roll_back(&start, request, |_| Ok(())).unwrap();
         assert_eq!(done.failures, [""; 0]);
         before.check(&scene.host, "the rollback").unwrap();
@@ -221,19 +221,22 @@ fn the_journal_grows_by_the_bytes_that_change() {
 #[test]
 fn a_tag_keeps_its_checkpoint_from_being_pruned_and_says_so() {
     alone(|| {
-        let scene = Scene::new(Kind::Plain);
+        let mut scene = Scene::new(Kind::Plain);
+        let (sender, events) = std::sync::mpsc::channel();
+        scene.home.call = clawk_api::Call::new(scene.home.call.caller, move |event| {
+            sender.send(event).ok().and(None)
+        });
         let bed = scene.live();
-        let tag: crate::undo::Tag = "good".parse().unwrap();
-        bed.sandbox.checkpoint(Cause::Request, Some(tag.clone()), drop).unwrap();
-        let notices = std::cell::RefCell::new(Vec::new());
+        let tag: clawk_api::Tag = "good".parse().unwrap();
+        bed.sandbox.checkpoint(Cause::Request, Some(tag.clone())).unwrap();
         for round in 0..260 {
             if round >= 257 {
                 bed.sh("echo x >>a");
             }
-            bed.sandbox.checkpoint(Cause::Agent, None, |it| notices.borrow_mut().push(it)).unwrap();
+            bed.sandbox.checkpoint(Cause::Agent, None).unwrap();
         }
         assert!(bed.timeline().find("good").unwrap().is_some());
-        assert!(notices.borrow().last().unwrap().contains("--untag good"));
+        assert!(format!("{:?}", events.try_iter().last()).contains("--untag good"));
         bed.timeline().untag(&tag).unwrap();
         bed.checkpoint();
         assert!(bed.timeline().checkpoints().unwrap().len() <= 256);
@@ -260,7 +263,7 @@ fn the_patch_of_random_work_applies() {
                 bed.attempt(&script);
             }
             let differences = bed.timeline().differences(&start).unwrap();
-            let patches = differences.iter().filter_map(|it| it.patch(Style::Exact).ok());
+            let patches = differences.iter().filter_map(|it| it.patch(PatchStyle::Exact).ok());
             fs::write(scene.top.path().join("patch"), patches.collect::<Vec<_>>().concat())
                 .unwrap();
 

@@ -8,12 +8,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use clawk_api::OnConflict;
 use clawk_oracle::{Guest, Kind, Steps};
 
 use super::bed::{Bed, Scene, alone};
 use super::oracle::for_each_seed;
 use super::snapshot::{Files, Snapshot};
-use crate::undo::{Checkpoint, OnConflict};
+use crate::checkpoints::Checkpoint;
 
 const STEPS: usize = 24;
 

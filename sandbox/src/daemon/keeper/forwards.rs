@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
+use clawk_api::Forward;
 use clawk_vmm::Listening;
-use clawk_vmm::internal::listen;
 
-use super::life::Life;
-use crate::Forward;
-use crate::daemon::messages::Job;
+use super::lifecycle::Lifecycle;
+use crate::client::WorkerRequest;
 
 #[derive(Default)]
 pub(super) struct Forwards {
@@ -19,20 +18,20 @@ pub(super) struct Forwards {
 }
 
 impl Forwards {
-    pub(super) fn reconcile(&mut self, wanted: &[Forward], life: &Arc<Life>) {
+    pub(super) fn reconcile(&mut self, wanted: &[Forward], lifecycle: &Arc<Lifecycle>) {
         self.open.retain(|(forward, _)| wanted.contains(forward));
         self.closed.clear();
         for &forward in wanted {
             if self.open.iter().any(|(open, _)| *open == forward) {
                 continue;
             }
-            let life = life.clone();
+            let lifecycle = lifecycle.clone();
             let hand_over = move |client: std::net::TcpStream| {
-                drop(life.wake().and_then(|worker| {
-                    worker.begin(&Job::Forward(forward.guest), &[client.as_fd()])
+                drop(lifecycle.wake().and_then(|worker| {
+                    worker.begin(&WorkerRequest::Forward(forward.guest), &[client.as_fd()])
                 }))
             };
-            match listen(forward.host, hand_over) {
+            match Listening::bind(forward.host, hand_over) {
                 Ok(listening) => self.open.push((forward, listening)),
                 Err(error) => drop(self.closed.insert(forward.host, error.to_string())),
             }

@@ -3,12 +3,12 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use clawk_api::StopReason;
 use clawk_vmm::Usage;
 
 use super::Keeper;
-use super::life::Phase;
-use crate::StopReason;
-use crate::daemon::messages::Job;
+use super::lifecycle::Phase;
+use crate::client::WorkerRequest;
 use crate::lock::Locked;
 
 pub(super) const TICK: Duration = Duration::from_secs(5);
@@ -49,7 +49,8 @@ impl Idleness {
 
     /// Wiping that memory was work, but no sign of life.
     fn released(&mut self, now: Instant, usage: Usage) {
-        (self.seen, self.released_at) = ((now, usage), usage.busy);
+        self.seen = (now, usage);
+        self.released_at = usage.busy;
     }
 
     /// How long it had been idle at the last look.
@@ -63,11 +64,11 @@ impl Idleness {
 impl Keeper {
     /// Returns when the keeper stops.
     pub(super) fn watch_for_idleness(&self, timeout: Option<Duration>) {
-        while self.life.wait_while(|phase| !matches!(phase, Phase::Running(_))).is_ok() {
+        while self.lifecycle.wait_while(|phase| !matches!(phase, Phase::Running(_))).is_ok() {
             thread::sleep(timeout.map_or(TICK, |timeout| TICK.min(timeout / 4)));
             let idle_for = self.look();
             if let Some(timeout) = timeout.filter(|&timeout| idle_for >= Some(timeout))
-                && let Err(error) = self.life.hibernate(StopReason::Idle, timeout)
+                && let Err(error) = self.lifecycle.hibernate(StopReason::Idle, timeout)
             {
                 tracing::error!("cannot hibernate: {error}");
                 *self.idleness.locked() = None;
@@ -76,16 +77,17 @@ impl Keeper {
     }
 
     fn look(&self) -> Option<Duration> {
-        let worker = self.life.running().filter(|_| !self.life.state().is_paused)?;
-        let (usage, clients): (Usage, usize) = worker.call(&Job::Usage).ok()?;
-        let (now, has_clients) = (Instant::now(), clients > 0 || self.watchers.any());
+        let worker = self.lifecycle.running().filter(|_| !self.lifecycle.state().is_paused)?;
+        let (usage, clients): (Usage, usize) = worker.call(&WorkerRequest::Usage).ok()?;
+        let now = Instant::now();
+        let has_clients = clients > 0 || self.watchers.any();
         let should_release = self
             .idleness
             .locked()
             .get_or_insert(Idleness::new(now, usage))
             .observe(now, usage, has_clients);
         if should_release {
-            let (usage, _): (Usage, usize) = worker.call(&Job::ReleaseMemory).ok()?;
+            let (usage, _): (Usage, usize) = worker.call(&WorkerRequest::ReleaseMemory).ok()?;
             self.idleness.locked().as_mut()?.released(Instant::now(), usage);
         }
         self.idleness.locked().as_ref()?.idle_for()

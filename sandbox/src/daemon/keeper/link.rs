@@ -9,15 +9,16 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
+use clawk_api::{Caller, Error};
+use clawk_message::Context;
 use serde::de::DeserializeOwned;
 
-use crate::Error;
-use crate::daemon::messages::{Boot, Job, Order, Report};
+use crate::client::{Connection, WorkerRequest};
+use crate::daemon::messages::{Boot, WorkerControl, WorkerEvent};
 use crate::daemon::{Role, spawn};
-use crate::error::Context;
+use crate::error::daemon_error;
 use crate::lock::Locked;
-use crate::sandbox::VM;
-use crate::wire::Connection;
+use crate::store::VM;
 
 /// How long a worker may outlive the power cut before it is killed.
 const GRACE: Duration = Duration::from_millis(1500);
@@ -30,43 +31,54 @@ pub(super) struct Worker {
 
 impl Worker {
     pub(super) fn start(boot: &Boot, lock: &OwnedFd) -> Result<Self, Error> {
+        let own = Path::new(&boot.folder).join(VM);
         let (process, connection) =
-            spawn(Role::Worker, Stdio::inherit(), Some(&Path::new(&boot.folder).join(VM)))
+            spawn(Role::Worker, &Caller::of_this_process(), Stdio::inherit(), Some(&own))
                 .context("start the worker")?;
         connection.send_with(boot, &[lock.as_fd()]).context("instruct the worker")?;
-        Ok(Self { connection, pid: process.id(), process: process.into() })
+        Ok(Self::new(process, connection))
     }
 
-    pub(super) fn next_report(&self) -> io::Result<(Report, Vec<OwnedFd>)> {
+    pub(super) fn new(process: Child, connection: Connection) -> Self {
+        Self { connection, pid: process.id(), process: process.into() }
+    }
+
+    pub(super) fn next_event(&self) -> io::Result<(WorkerEvent, Vec<OwnedFd>)> {
         self.connection.receive_with()
     }
 
-    /// Hands over a connection on which a [`Job`] waits. It is served once the guest is up.
+    /// Hands over a connection on which a [`WorkerRequest`] waits. It is served once the guest is up.
     pub(super) fn serve(&self, client: BorrowedFd<'_>) -> io::Result<()> {
-        self.connection.send_with(&Order::Serve, &[client])
+        self.connection.send_with(&WorkerControl::Serve, &[client])
     }
 
-    pub(super) fn begin(&self, job: &Job, fds: &[BorrowedFd<'_>]) -> io::Result<Connection> {
+    pub(super) fn begin(
+        &self,
+        request: &WorkerRequest,
+        fds: &[BorrowedFd<'_>],
+    ) -> io::Result<Connection> {
         let (ours, theirs) = UnixStream::pair()?;
         self.serve(theirs.as_fd())?;
         drop(theirs);
         let connection = Connection::new(ours);
-        connection.send_with(job, fds).map(|()| connection)
+        connection.send_with(request, fds).map(|()| connection)
     }
 
-    pub(super) fn call<T: DeserializeOwned>(&self, job: &Job) -> io::Result<T> {
-        self.begin(job, &[])?.receive()
+    pub(super) fn call<T: DeserializeOwned>(&self, request: &WorkerRequest) -> io::Result<T> {
+        self.begin(request, &[])?.receive()
     }
 
-    /// For a job that is answered with a `Result<(), String>`.
-    pub(super) fn attempt(&self, job: &Job) -> Result<(), Error> {
-        self.call::<Result<(), String>>(job).map_err(|_| Error::Stopped)?.map_err(Error::Daemon)
+    /// For a request that is answered with a `Result<(), String>`.
+    pub(super) fn attempt(&self, request: &WorkerRequest) -> Result<(), Error> {
+        self.call::<Result<(), String>>(request)
+            .map_err(|_| Error::stopped())?
+            .map_err(daemon_error)
     }
 
-    pub(super) fn stop(&self, patience: Duration) {
+    pub(super) fn stop(&self, timeout: Duration) {
         // Both fail only if the worker has ended already.
-        let _ = self.connection.send(&Order::Stop { patience });
-        thread::sleep(patience.saturating_add(GRACE));
+        let _ = self.connection.send(&WorkerControl::Stop { timeout });
+        thread::sleep(timeout.saturating_add(GRACE));
         let _ = self.process.locked().kill();
     }
 

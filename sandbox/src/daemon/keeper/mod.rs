@@ -1,11 +1,13 @@
 //! The keeper: the supervisor of a sandbox's workers, and the door to them.
 
-mod answers;
+mod credentials;
 mod forwards;
 mod idle;
-mod life;
+mod lifecycle;
 mod link;
-mod vault;
+mod requests;
+#[cfg(test)]
+mod tests;
 mod watchers;
 
 use std::os::fd::OwnedFd;
@@ -14,39 +16,40 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 use std::{io, thread};
 
-use clawk_vmm::Event;
+use clawk_api::{Call, Caller, Code, Error, StopReason};
+use clawk_message::Context;
+use clawk_vmm::{Cache, Event};
 
+use self::credentials::CredentialStore;
 use self::forwards::Forwards;
 use self::idle::Idleness;
-use self::life::{Life, Phase};
+use self::lifecycle::{Lifecycle, Phase};
 use self::link::Worker;
-use self::vault::Vault;
 use self::watchers::Watchers;
-use super::lookup::Answerer;
-use super::messages::{Boot, End, Launch, Report};
-use crate::audit::Audit;
-use crate::denials::History;
-use crate::error::Context;
+use super::lookup::LookupServer;
+use super::messages::{Boot, End, Launch, WorkerEvent};
+use crate::client::Connection;
 use crate::lock::Locked;
-use crate::state::{LastRun, OpenFolder};
-use crate::stored::Stored;
-use crate::wire::Connection;
-use crate::{Booted, Deed, Error, Home, Record, Sandbox, StopReason, outfit};
+use crate::store::{Audit, Booted, History, Home, LastRun, OpenFolder, Record, Sandbox, Stored};
+
+/// Starts a worker, and hands it its instructions and the lock.
+type StartWorker = Box<dyn Fn(&Boot, &OwnedFd) -> Result<Worker, Error> + Send + Sync>;
 
 struct Keeper {
+    start_process: StartWorker,
     sandbox: Sandbox,
     launch: Launch,
     launcher: Arc<Connection>,
     /// The daemon's, which each worker holds too.
     lock: OwnedFd,
-    life: Arc<Life>,
+    lifecycle: Arc<Lifecycle>,
     history: Mutex<History>,
     idleness: Mutex<Option<Idleness>>,
     folders: Mutex<Vec<OpenFolder>>,
     audit: Arc<Audit>,
-    vault: Vault,
+    credentials: CredentialStore,
     watchers: Watchers,
-    lookups: Answerer,
+    lookups: LookupServer,
     forwards: Mutex<Forwards>,
     /// Held from reading the record until the worker has its rules, so the newest always win.
     reloading: Mutex<()>,
@@ -55,15 +58,21 @@ struct Keeper {
 pub(super) fn run(launcher: Connection) -> Result<(), Error> {
     // Leaves the terminal's session, and with it the reach of Ctrl-C and of a hang-up.
     rustix::process::setsid().map_err(io::Error::from).context("detach")?;
+    serve(launcher, Box::new(Worker::start))
+}
+
+fn serve(launcher: Connection, start_process: StartWorker) -> Result<(), Error> {
     let (launch, fds) = launcher.receive_with::<Launch>().context("read the launch")?;
     let [listener, lock] = <[OwnedFd; 2]>::try_from(fds)
-        .map_err(|_| Error::Daemon("the launch is incomplete".into()))?;
+        .map_err(|_| Error::new(Code::DaemonFailed, "the launch is incomplete"))?;
     let launcher = Arc::new(launcher);
-    let sandbox = Home::at(launch.home.clone().into()).handle(launch.name.clone());
+    let call = Call::new(Caller::of_this_process(), |_| None);
+    let home = Home::new(launch.home.clone().into(), Cache::new(&launch.cache), call);
+    let sandbox = home.handle(launch.name.clone());
 
     let outcome = sandbox.record().and_then(|record| {
         let lock = lock.try_clone().context("keep the lock")?;
-        let keeper = Keeper::new(&sandbox, &record, launch, launcher.clone(), lock);
+        let keeper = Keeper::new(&sandbox, &record, launch, launcher.clone(), lock, start_process);
         let outcome = keeper.and_then(|keeper| Arc::new(keeper).keep(&record, listener.into()));
         if record.ephemeral { sandbox.erase().and(outcome) } else { outcome }
     });
@@ -82,21 +91,27 @@ impl Keeper {
         launch: Launch,
         launcher: Arc<Connection>,
         lock: OwnedFd,
+        start_process: StartWorker,
     ) -> Result<Self, Error> {
         let audit = Arc::new(Audit::new(sandbox.folder()));
         Ok(Self {
+            start_process,
             sandbox: sandbox.clone(),
             launch,
             launcher,
             lock,
-            life: Arc::new(Life::new()),
+            lifecycle: Arc::new(Lifecycle::new()),
             history: History::load(sandbox.folder())?.unwrap_or_default().into(),
             idleness: Mutex::default(),
             folders: Mutex::default(),
-            vault: Vault::new(sandbox.folder(), record.ssh_keys.clone(), audit.clone()),
+            credentials: CredentialStore::new(
+                sandbox.folder(),
+                record.ssh_keys.clone(),
+                audit.clone(),
+            ),
             audit,
             watchers: Watchers::default(),
-            lookups: Answerer::default(),
+            lookups: LookupServer::default(),
             forwards: Mutex::default(),
             reloading: Mutex::default(),
         })
@@ -104,42 +119,47 @@ impl Keeper {
 
     /// Returns when the VM has ended in any way but hibernation, or the keeper is told to stop.
     fn keep(self: Arc<Self>, record: &Record, listener: UnixListener) -> Result<(), Error> {
-        let (mut worker, mut began) = (self.start_worker(record)?, self.launch.launched);
-        self.forwards.locked().reconcile(&record.forwards, &self.life);
-        let (listening, idling, leased) = (self.clone(), self.clone(), self.clone());
-        thread::spawn(move || listening.listen(&listener));
+        let mut worker = self.start_worker(record)?;
+        let mut began = self.launch.launched;
+        self.forwards.locked().reconcile(&record.forwards, &self.lifecycle);
+        let keeper = self.clone();
+        thread::spawn(move || keeper.listen(&listener));
+        let keeper = self.clone();
         let timeout = record.idle_timeout.filter(|_| !record.ephemeral);
-        thread::spawn(move || idling.watch_for_idleness(timeout));
+        thread::spawn(move || keeper.watch_for_idleness(timeout));
         if record.ephemeral {
+            let keeper = self.clone();
             thread::spawn(move || {
-                leased.launcher.wait_for_hangup();
-                leased.life.stop(Duration::ZERO);
+                keeper.launcher.wait_for_hangup();
+                keeper.lifecycle.stop(Duration::ZERO);
             });
         }
         loop {
-            let (reason, outcome) = self.attend(&worker, began, record.ephemeral);
+            let (reason, outcome) = self.event_loop(&worker, began, record.ephemeral);
             let outcome = self.note(reason).and(outcome);
-            self.life.change(|state| {
-                (state.phase, state.worker) = (Phase::Asleep(reason), None);
+            self.lifecycle.change(|state| {
+                state.phase = Phase::Asleep(reason);
+                state.worker = None;
                 state.is_stopping |= !reason.is_hibernation();
             });
-            if self.life.wait_while(|phase| matches!(phase, Phase::Asleep(_))).is_err() {
+            if self.lifecycle.wait_while(|phase| matches!(phase, Phase::Asleep(_))).is_err() {
                 return outcome;
             }
             let _turn = self.reloading.locked();
             let record = self.sandbox.record()?;
-            outfit::check_paths(&record)?;
-            (began, worker) = (SystemTime::now(), self.start_worker(&record)?);
+            record.check_paths()?;
+            began = SystemTime::now();
+            worker = self.start_worker(&record)?;
         }
     }
 
     fn start_worker(&self, record: &Record) -> Result<Arc<Worker>, Error> {
-        let (sandbox, launch) = (&self.sandbox, &self.launch);
+        let Self { sandbox, launch, .. } = self;
         let (image, kernel) = sandbox.home().pinned_folders(record);
         let boot = Boot {
             record: record.clone(),
             plan: sandbox.home().plan(record)?,
-            outfit: launch.outfit.clone(),
+            inputs: launch.inputs.clone(),
             provider: launch.provider,
             cold: launch.cold,
             name: sandbox.name().clone(),
@@ -149,12 +169,13 @@ impl Keeper {
             folder: sandbox.folder().into(),
             blocklists: sandbox.home().blocklist_folder()?.into(),
         };
-        let shares = launch.outfit.shares.iter().map(|share| &share.host);
-        let folders = launch.outfit.recording.folders.iter().chain(shares);
+        let shares = launch.inputs.shares.iter().map(|share| &share.host);
+        let folders = launch.inputs.recording.folders.iter().chain(shares);
         *self.folders.locked() = folders.filter_map(|path| OpenFolder::at(path)).collect();
-        let worker = Arc::new(Worker::start(&boot, &self.lock)?);
-        let is_stopping = self.life.change(|state| {
-            (state.worker, state.is_paused) = (Some(worker.clone()), false);
+        let worker = Arc::new((self.start_process)(&boot, &self.lock)?);
+        let is_stopping = self.lifecycle.change(|state| {
+            state.worker = Some(worker.clone());
+            state.is_paused = false;
             state.is_stopping
         });
         if is_stopping {
@@ -164,19 +185,21 @@ impl Keeper {
         self.note(StopReason::Crashed).map(|()| worker)
     }
 
-    /// Takes a worker's reports until it has ended, and says why it has.
-    fn attend(
+    /// Takes a worker's events until it has ended, and says why it has.
+    fn event_loop(
         &self,
         worker: &Worker,
         began: SystemTime,
         is_ephemeral: bool,
     ) -> (StopReason, Result<(), Error>) {
-        let (mut reason, mut outcome, mut is_failing) = (StopReason::Crashed, Ok(()), false);
-        while let Ok((report, fds)) = worker.next_report() {
-            match report {
-                Report::Booted { times, start, notice } => {
-                    self.vault.rewire(worker);
-                    self.watchers.rewire(worker);
+        let mut reason = StopReason::Crashed;
+        let mut outcome = Ok(());
+        let mut is_failing = false;
+        while let Ok((event, fds)) = worker.next_event() {
+            match event {
+                WorkerEvent::Booted { times, start, notice } => {
+                    self.credentials.configure_worker(worker);
+                    self.watchers.configure_worker(worker);
                     let booted = Booted {
                         began,
                         total: began.elapsed().unwrap_or_default(),
@@ -184,16 +207,17 @@ impl Keeper {
                         start,
                         notice,
                     };
-                    self.life.change(|state| state.phase = Phase::Running(booted));
+                    self.lifecycle.change(|state| state.phase = Phase::Running(booted));
                     let _ = self.launcher.send(&Ok::<_, String>(()));
                     let sandbox = self.sandbox.clone();
                     thread::spawn(move || sandbox.sync_what_a_boot_made());
                 }
-                Report::BootFailed(message) => {
-                    (reason, outcome) = (StopReason::BootFailed, Err(Error::Boot(message)))
+                WorkerEvent::BootFailed(message) => {
+                    reason = StopReason::BootFailed;
+                    outcome = Err(Error::new(Code::BootFailed, message));
                 }
-                Report::Ended { end, denials } => {
-                    reason = match (end, &self.life.state().phase) {
+                WorkerEvent::Ended { end, denials } => {
+                    reason = match (end, &self.lifecycle.state().phase) {
                         (End::Hibernated, Phase::Saving(_, reason)) => *reason,
                         (End::Halted, _) => StopReason::GuestExit,
                         _ => StopReason::Crashed,
@@ -204,25 +228,29 @@ impl Keeper {
                         outcome = history.store(self.sandbox.folder());
                     }
                 }
-                report => {
-                    let error = self.take(report, fds).err();
+                event => {
+                    let handled = self.handle(event, fds);
                     // A full disk would otherwise be reported once for each connection.
-                    error
-                        .iter()
-                        .filter(|_| !is_failing)
-                        .for_each(|error| tracing::error!("{error}"));
-                    is_failing = error.is_some();
+                    if let Err(error) = &handled
+                        && !is_failing
+                    {
+                        tracing::error!("{error}");
+                    }
+                    is_failing = handled.is_err();
                 }
             }
         }
         match worker.wait().context("wait for the worker") {
-            Ok(_) if self.life.state().is_stopping => (StopReason::Down, outcome),
+            Ok(_) if self.lifecycle.state().is_stopping => (StopReason::Down, outcome),
             Ok(status) if status.success() => (reason, outcome),
             Ok(status) => (
                 reason,
-                Err(Error::Daemon(format!("the process that holds the VM died ({status})"))),
+                Err(Error::new(
+                    Code::DaemonFailed,
+                    format!("the process that holds the VM died ({status})"),
+                )),
             ),
-            Err(error) => (reason, Err(error)),
+            Err(error) => (reason, Err(error.into())),
         }
     }
 
@@ -232,17 +260,16 @@ impl Keeper {
     }
 
     /// Takes what the worker hands over while the guest runs.
-    fn take(&self, report: Report, fds: Vec<OwnedFd>) -> io::Result<()> {
-        match report {
-            Report::Network(Event::Held(flow)) => self.watchers.tell(&flow),
-            Report::Network(event) => {
-                Deed::of(event).map_or(Ok(()), |deed| self.audit.record(deed))?
+    fn handle(&self, event: WorkerEvent, fds: Vec<OwnedFd>) -> io::Result<()> {
+        match event {
+            WorkerEvent::Network(Event::Held(flow)) => self.watchers.tell(&flow),
+            WorkerEvent::Network(event) => self.audit.record_network(event)?,
+            WorkerEvent::Lost(count) => self.audit.record_lost(count)?,
+            WorkerEvent::Intercepted(host) => self.credentials.broker_connection(&host, fds),
+            WorkerEvent::AgentClient => self.credentials.serve_agent_client(fds)?,
+            WorkerEvent::Lookup(question) => self.lookups.answer(question, fds)?,
+            WorkerEvent::Booted { .. } | WorkerEvent::BootFailed(_) | WorkerEvent::Ended { .. } => {
             }
-            Report::Lost(count) => self.audit.record(Deed::Lost { count })?,
-            Report::Intercepted(host) => self.vault.broker_connection(&host, fds),
-            Report::AgentClient => self.vault.serve_agent_client(fds)?,
-            Report::Lookup(question) => self.lookups.answer(question, fds)?,
-            Report::Booted { .. } | Report::BootFailed(_) | Report::Ended { .. } => {}
         }
         Ok(())
     }

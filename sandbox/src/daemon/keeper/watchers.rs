@@ -7,11 +7,10 @@ use std::thread;
 
 use clawk_vmm::FlowInfo;
 
-use super::life::Life;
+use super::lifecycle::Lifecycle;
 use super::link::Worker;
-use crate::daemon::messages::Job;
+use crate::client::{Connection, WorkerRequest};
 use crate::lock::Locked;
-use crate::wire::Connection;
 
 /// How many questions may wait for one watcher. Further connections time out unasked.
 const BACKLOG: usize = 256;
@@ -33,18 +32,21 @@ impl Watchers {
     }
 
     /// Tells a new worker. If that has gone already, its end is reported anyway.
-    pub(super) fn rewire(&self, worker: &Worker) {
-        let _ = self.any().then(|| worker.call::<()>(&Job::Hold(true)));
+    pub(super) fn configure_worker(&self, worker: &Worker) {
+        let _ = self.any().then(|| worker.call::<()>(&WorkerRequest::Hold(true)));
     }
 
     /// Returns when the client hangs up.
-    pub(super) fn serve(&self, client: &Connection, life: &Life) -> io::Result<()> {
+    pub(super) fn serve(&self, client: &Connection, lifecycle: &Lifecycle) -> io::Result<()> {
         let adjust = |change: fn(usize) -> usize| {
             let mut count = self.count.locked();
             *count = change(*count);
-            life.running().map_or(Ok(()), |worker| worker.call(&Job::Hold(*count > 0)))
+            lifecycle
+                .running()
+                .map_or(Ok(()), |worker| worker.call(&WorkerRequest::Hold(*count > 0)))
         };
-        let ((queue, flows), own) = (mpsc::sync_channel(BACKLOG), thread::current().id());
+        let (queue, flows) = mpsc::sync_channel(BACKLOG);
+        let own = thread::current().id();
         self.queues.locked().push((own, queue));
         let holding = adjust(|count| count + 1);
         thread::scope(|scope| {

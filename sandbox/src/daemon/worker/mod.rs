@@ -1,8 +1,8 @@
 //! The worker: the process that holds the VM.
 
-mod assembly;
-mod jobs;
+mod boot;
 mod outbox;
+mod requests;
 mod session;
 
 use std::os::fd::OwnedFd;
@@ -13,21 +13,23 @@ use std::sync::{Arc, Barrier};
 use std::time::Duration;
 use std::{io, thread};
 
-use clawk_vmm::internal;
+use clawk_api::Error;
+use clawk_jail::Need;
+use clawk_message::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use self::jobs::Machine;
 use self::outbox::Outbox;
-use super::messages::{Boot, End, Order, Report};
-use crate::error::Context;
-use crate::wire::Connection;
-use crate::{Denied, Error, sys};
+use self::requests::Machine;
+use super::messages::{Boot, End, WorkerControl, WorkerEvent};
+use crate::client::Connection;
+use crate::store::Denied;
+use crate::sys;
 
 /// How long the guest gets to shut down after its keeper has died.
-const ORPHAN_PATIENCE: Duration = Duration::from_secs(3);
+const ORPHAN_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The main thread only passes the keeper's orders to the one that holds the VM, so that it can
-/// obey an order to stop while that is busy with the boot.
+/// The main thread only passes the keeper's messages to the one that holds the VM, so that it can
+/// stop while that is busy with the boot.
 struct Worker {
     keeper: Arc<Connection>,
     is_booting: AtomicBool,
@@ -51,7 +53,8 @@ pub(super) fn run(keeper: Connection) -> Result<(), Error> {
         is_booting: true.into(),
         may_boot: Barrier::new(2),
     });
-    let ((orders, inbox), shared) = (mpsc::channel(), worker.clone());
+    let (controls, inbox) = mpsc::channel();
+    let shared = worker.clone();
     let holder = thread::spawn(move || {
         let outcome = catch_unwind(AssertUnwindSafe(|| shared.hold(boot, &inbox)));
         shared.is_booting.store(false, Ordering::SeqCst);
@@ -59,14 +62,15 @@ pub(super) fn run(keeper: Connection) -> Result<(), Error> {
         outcome
     });
     if sys::CONFINES
-        && let Err(error) = internal::confine_to_messages()
+        && let Err(error) =
+            clawk_jail::confine_thread(&[], &[Need::Descriptors]).context("confine a thread")
     {
         return report_failure(&worker.keeper, &error.into());
     }
     worker.may_boot.wait();
-    while let Ok((order, fds)) = worker.keeper.receive_with() {
-        let is_last = matches!(order, Order::Stop { .. });
-        if orders.send((order, fds)).is_err() || is_last {
+    while let Ok((control, fds)) = worker.keeper.receive_with() {
+        let is_last = matches!(control, WorkerControl::Stop { .. });
+        if controls.send((control, fds)).is_err() || is_last {
             break;
         }
     }
@@ -74,62 +78,69 @@ pub(super) fn run(keeper: Connection) -> Result<(), Error> {
     if worker.is_booting.load(Ordering::SeqCst) {
         return Ok(());
     }
-    drop(orders);
+    drop(controls);
     holder.join().flatten().unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 impl Worker {
-    /// Boots the VM, which confines this thread, and obeys the keeper until the VM has stopped.
-    fn hold(&self, boot: Boot, inbox: &Receiver<(Order, Vec<OwnedFd>)>) -> Result<(), Error> {
+    /// Boots the VM, which confines this thread, and serves the keeper until the VM has stopped.
+    fn hold(
+        &self,
+        boot: Boot,
+        inbox: &Receiver<(WorkerControl, Vec<OwnedFd>)>,
+    ) -> Result<(), Error> {
         self.may_boot.wait();
-        let machine = match assembly::boot(boot, Outbox::new(self.keeper.clone())) {
+        let machine = match boot::boot(boot, Outbox::new(self.keeper.clone())) {
             Ok(machine) => Arc::new(machine),
             Err(error) => return report_failure(&self.keeper, &error),
         };
         self.is_booting.store(false, Ordering::SeqCst);
-        let life = thread::spawn({
-            let (keeper, machine) = (self.keeper.clone(), machine.clone());
+        let lifecycle = thread::spawn({
+            let keeper = self.keeper.clone();
+            let machine = machine.clone();
             move || {
                 // An error means that the keeper has died, which the main thread notices too.
-                let _ = live(&machine, &keeper);
+                let _ = report_until_stopped(&machine, &keeper);
                 keeper.finish_receiving();
             }
         });
 
         let serve = |client: OwnedFd| {
-            let (machine, client) = (machine.clone(), Connection::new(client));
+            let machine = machine.clone();
+            let client = Connection::new(client);
             if let Err(error) = thread::Builder::new().spawn(move || machine.serve(&client)) {
                 tracing::error!("cannot serve a client: {error}");
             }
         };
-        let patience = loop {
+        let timeout = loop {
             match inbox.recv() {
-                Ok((Order::Serve, fds)) => fds.into_iter().for_each(serve),
-                Ok((Order::Stop { patience }, _)) => break patience,
-                Err(_) => break ORPHAN_PATIENCE,
+                Ok((WorkerControl::Serve, fds)) => fds.into_iter().for_each(serve),
+                Ok((WorkerControl::Stop { timeout }, _)) => break timeout,
+                Err(_) => break ORPHAN_TIMEOUT,
             }
         };
         let deadline = machine.clone();
         thread::spawn(move || {
-            thread::sleep(patience);
+            thread::sleep(timeout);
             deadline.vm.kill();
         });
         machine.vm.shutdown();
-        let _ = life.join();
+        let _ = lifecycle.join();
         Ok(())
     }
 }
 
 fn report_failure(keeper: &Connection, error: &Error) -> Result<(), Error> {
-    keeper.send(&Report::BootFailed(error.to_string())).context("reach the keeper")
+    Ok(keeper.send(&WorkerEvent::BootFailed(error.to_string())).context("reach the keeper")?)
 }
 
 /// Keeps the keeper informed until the VM has stopped.
-fn live(machine: &Machine, keeper: &Connection) -> io::Result<()> {
-    let (vm, notice) = (&machine.vm, machine.vm.boot_notice().map(String::from));
+fn report_until_stopped(machine: &Machine, keeper: &Connection) -> io::Result<()> {
+    let vm = &machine.vm;
+    let notice = vm.boot_notice().map(String::from);
     notice.iter().for_each(|notice| tracing::warn!("{notice}"));
     tracing::info!("running on {} ({:?})", vm.provider(), vm.start());
-    keeper.send(&Report::Booted { times: vm.boot_times(), start: vm.start(), notice })?;
+    keeper.send(&WorkerEvent::Booted { times: vm.boot_times(), start: vm.start(), notice })?;
     let end = match vm.wait() {
         _ if machine.finish_hibernating() => End::Hibernated,
         Ok(()) => End::Halted,
@@ -140,6 +151,8 @@ fn live(machine: &Machine, keeper: &Connection) -> io::Result<()> {
     };
     tracing::info!("stopped");
     machine.outbox.flush();
-    keeper
-        .send(&Report::Ended { end, denials: vm.denials().into_iter().map(Denied::from).collect() })
+    keeper.send(&WorkerEvent::Ended {
+        end,
+        denials: vm.denials().into_iter().map(Denied::from).collect(),
+    })
 }

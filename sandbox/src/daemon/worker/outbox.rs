@@ -1,4 +1,4 @@
-//! Reports for the keeper, from threads that must not wait for it.
+//! Events for the keeper, from threads that must not wait for it.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -6,14 +6,14 @@ use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
-use crate::daemon::messages::Report;
-use crate::wire::Connection;
+use crate::client::Connection;
+use crate::daemon::messages::WorkerEvent;
 
 /// Enough for every connection that can be open to end at once.
 const CAPACITY: usize = 4096;
 
 enum Item {
-    Report(Box<Report>, Vec<OwnedFd>),
+    Event(Box<WorkerEvent>, Vec<OwnedFd>),
     /// Dropped once all before it are sent.
     Flush(#[expect(dead_code)] mpsc::Sender<()>),
 }
@@ -23,7 +23,7 @@ pub(super) struct Outbox(Arc<Shared>);
 
 struct Shared {
     keeper: Arc<Connection>,
-    /// Started by the first report.
+    /// Started by the first event.
     queue: OnceLock<SyncSender<Item>>,
     lost: Arc<AtomicU64>,
 }
@@ -33,10 +33,10 @@ impl Outbox {
         Self(Arc::new(Shared { keeper, queue: OnceLock::new(), lost: Arc::default() }))
     }
 
-    /// When the queue is full the report is dropped, and the keeper is told how many were.
-    pub(super) fn post(&self, report: Report, fds: Vec<OwnedFd>) {
+    /// When the queue is full the event is dropped, and the keeper is told how many were.
+    pub(super) fn post(&self, event: WorkerEvent, fds: Vec<OwnedFd>) {
         let queue = self.0.queue.get_or_init(|| self.0.start());
-        if queue.try_send(Item::Report(report.into(), fds)).is_err() {
+        if queue.try_send(Item::Event(event.into(), fds)).is_err() {
             self.0.lost.fetch_add(1, Ordering::Relaxed);
         }
     }
@@ -51,16 +51,17 @@ impl Outbox {
 
 impl Shared {
     fn start(&self) -> SyncSender<Item> {
-        let ((queue, items), keeper, lost) =
-            (mpsc::sync_channel(CAPACITY), self.keeper.clone(), self.lost.clone());
+        let (queue, items) = mpsc::sync_channel(CAPACITY);
+        let keeper = self.keeper.clone();
+        let lost = self.lost.clone();
         let deliver = move || {
             items.into_iter().try_for_each(|item| {
-                if let Item::Report(report, fds) = &item {
-                    keeper.send_with(report, &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
+                if let Item::Event(event, fds) = &item {
+                    keeper.send_with(event, &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
                 }
                 match lost.swap(0, Ordering::Relaxed) {
                     0 => Ok(()),
-                    count => keeper.send(&Report::Lost(count)),
+                    count => keeper.send(&WorkerEvent::Lost(count)),
                 }
             })
         };

@@ -6,11 +6,10 @@ use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::thread;
 
+use clawk_api::relay;
 use clawk_vmm::{Child, ChildOutput, Error, Remote, Signal, Stdio, Vm};
 
-use crate::daemon::messages::{Refusal, Steer};
-use crate::wire::Connection;
-use crate::{CommandSpec, Program, relay};
+use crate::client::{CommandSpec, Connection, ProcessInput, Program, SpawnError};
 
 pub(super) fn start(vm: &Vm, spec: CommandSpec) -> Result<Child, Error> {
     let mut command = match spec.program {
@@ -37,7 +36,7 @@ pub(super) fn start(vm: &Vm, spec: CommandSpec) -> Result<Child, Error> {
 }
 
 /// Relays the command's streams and the client's signals, then reports how it ended.
-pub(super) fn attend(
+pub(super) fn event_loop(
     started: Result<Child, Error>,
     outlasts_client: bool,
     pipes: Vec<OwnedFd>,
@@ -47,11 +46,12 @@ pub(super) fn attend(
     let [stdin, stdout, stderr] = pipes.map(File::from);
     let mut child = match started {
         Ok(child) => child,
-        Err(error) => return client.send(&Err::<(), _>(refusal(&error))),
+        Err(error) => return client.send(&Err::<(), _>(spawn_error(&error))),
     };
-    // If the client has gone, `steer` finds out.
-    let _ = client.send(&Ok::<_, Refusal>(()));
-    let (input, remote) = (child.stdin.take(), &child.remote());
+    // If the client has gone, `forward_input` finds out.
+    let _ = client.send(&Ok::<_, SpawnError>(()));
+    let input = child.stdin.take();
+    let remote = &child.remote();
     // This one ends when the client closes its end, which may be long after the command.
     thread::Builder::new().spawn(move || input.map(|input| relay(stdin, input)))?;
     let show = |mut output: ChildOutput, pipe| {
@@ -62,7 +62,7 @@ pub(super) fn attend(
     };
     thread::scope(|scope| {
         scope.spawn(|| {
-            steer(remote, client)?;
+            forward_input(remote, client)?;
             // What a lost terminal would send. A command that has ended gets nothing.
             if outlasts_client {
                 remote.detach()
@@ -83,19 +83,19 @@ pub(super) fn attend(
     })
 }
 
-fn refusal(error: &Error) -> Refusal {
+fn spawn_error(error: &Error) -> SpawnError {
     match error {
-        Error::NotFound(_) => Refusal::NotFound(error.to_string()),
-        Error::NotExecutable(_) => Refusal::NotExecutable(error.to_string()),
-        _ => Refusal::Other(error.to_string()),
+        Error::NotFound(_) => SpawnError::NotFound(error.to_string()),
+        Error::NotExecutable(_) => SpawnError::NotExecutable(error.to_string()),
+        _ => SpawnError::Other(error.to_string()),
     }
 }
 
-fn steer(remote: &Remote, client: &Connection) -> Result<(), Error> {
-    while let Ok(steer) = client.receive() {
-        match steer {
-            Steer::Signal(signal) => remote.signal(signal)?,
-            Steer::Resize { rows, columns } => remote.resize(rows, columns)?,
+fn forward_input(remote: &Remote, client: &Connection) -> Result<(), Error> {
+    while let Ok(input) = client.receive() {
+        match input {
+            ProcessInput::Signal(signal) => remote.signal(signal)?,
+            ProcessInput::Resize { rows, columns } => remote.resize(rows, columns)?,
         }
     }
     Ok(())

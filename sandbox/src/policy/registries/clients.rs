@@ -3,44 +3,46 @@
 use std::path::PathBuf;
 use std::process::Output;
 use std::time::SystemTime;
-use std::{env, fs, thread};
+use std::{fs, thread};
 
+use clawk_api::Caller;
 use clawk_vmm::Cache;
 use serde_json::Value;
 
 use super::Registries;
-use crate::url::{self, Url};
-use crate::{Home, fetch};
+use crate::address::Address;
+use crate::store::Home;
+use crate::{address, download};
 
 /// Runs `env` with these arguments, on the machine that is being asked.
 type Run<'a> = &'a (dyn Fn(&[&str]) -> Option<Output> + Sync);
 
-struct Inquiry<'a> {
+struct Discovery<'a> {
     run: Run<'a>,
     cache: &'a Cache,
     found: Registries,
 }
 
-pub(super) fn ask_host(home: &Home, cache: &Cache) -> Registries {
-    let mut found = ask(cache, &|args| home.host_command("env").args(args).output().ok());
-    found.hosts.extend(cargo_hosts());
+pub(super) fn ask_host(home: &Home) -> Registries {
+    let mut found = ask(&home.cache, &|args| home.host_command("env").args(args).output().ok());
+    found.hosts.extend(cargo_hosts(home.caller()));
     found
 }
 
 /// A client that is missing just has no answer.
 pub(super) fn ask(cache: &Cache, run: Run<'_>) -> Registries {
-    let clients: [fn(&mut Inquiry<'_>) -> Option<()>; 4] = [apt, pip, npm, go];
+    let clients: [fn(&mut Discovery<'_>) -> Option<()>; 4] = [apt, pip, npm, go];
     // One progress bar cannot show four downloads, and these are small.
     let cache = &Cache::new(cache.path());
     thread::scope(|scope| {
-        let inquire = |client: fn(&mut Inquiry<'_>) -> Option<()>| {
+        let discover = |client: fn(&mut Discovery<'_>) -> Option<()>| {
             scope.spawn(move || {
-                let mut inquiry = Inquiry { run, cache, found: Registries::default() };
-                client(&mut inquiry);
-                inquiry.found
+                let mut discovery = Discovery { run, cache, found: Registries::default() };
+                client(&mut discovery);
+                discovery.found
             })
         };
-        let answers = clients.map(inquire).into_iter().flat_map(|inquiry| inquiry.join());
+        let answers = clients.map(discover).into_iter().flat_map(|discovery| discovery.join());
         answers.fold(Registries::default(), |mut all, one| {
             all.hosts.extend(one.hosts);
             all.mirrors.extend(one.mirrors);
@@ -53,7 +55,7 @@ pub(super) fn ask(cache: &Cache, run: Run<'_>) -> Registries {
     })
 }
 
-impl Inquiry<'_> {
+impl Discovery<'_> {
     /// `line` is split at spaces.
     fn output(&self, line: &str) -> Option<String> {
         let output = (self.run)(&line.split(' ').collect::<Vec<_>>())
@@ -62,13 +64,13 @@ impl Inquiry<'_> {
     }
 
     fn allow_all_in(&mut self, text: &str) {
-        self.found.hosts.extend(url::all_in(text).filter_map(|url| url.rule()));
+        self.found.hosts.extend(address::all_in(text).filter_map(|url| url.rule()));
     }
 
     /// Allows an index, and returns a page of it if that needs no credentials.
-    fn visit(&mut self, index: &Url<'_>, page: &str) -> Option<String> {
+    fn open_index(&mut self, index: &Address, page: &str) -> Option<String> {
         self.found.hosts.insert(index.rule()?);
-        let text = fetch::text(self.cache, "an index", &format!("{index}/{page}"));
+        let text = download::text(self.cache, "an index", &format!("{index}/{page}"));
         text.inspect_err(|_| self.found.incomplete = Some(SystemTime::now())).ok()
     }
 
@@ -77,40 +79,41 @@ impl Inquiry<'_> {
     }
 }
 
-fn apt(inquiry: &mut Inquiry<'_>) -> Option<()> {
-    let targets = inquiry.output("apt-get indextargets --no-release-info --format $(REPO_URI)")?;
-    inquiry.allow_all_in(&targets);
+fn apt(discovery: &mut Discovery<'_>) -> Option<()> {
+    let targets =
+        discovery.output("apt-get indextargets --no-release-info --format $(REPO_URI)")?;
+    discovery.allow_all_in(&targets);
     // Debian's cloud images name a file that lists mirrors.
     let mut lists: Vec<_> =
         targets.lines().filter_map(|line| line.strip_prefix("mirror+file:")).collect();
     lists.dedup();
     for list in lists {
-        inquiry.allow_all_in(&inquiry.output(&format!("cat {}", list.trim_end_matches('/')))?);
+        discovery.allow_all_in(&discovery.output(&format!("cat {}", list.trim_end_matches('/')))?);
     }
     Some(())
 }
 
 /// Only pip's help tells its built-in default.
-fn pip(inquiry: &mut Inquiry<'_>) -> Option<()> {
-    let help = inquiry.output("COLUMNS=2000 python3 -m pip install --help")?;
-    let index = url::all_in(help.split_once("--index-url <")?.1).next()?;
-    let settings = inquiry.output("python3 -m pip config list").unwrap_or_default();
+fn pip(discovery: &mut Discovery<'_>) -> Option<()> {
+    let help = discovery.output("COLUMNS=2000 python3 -m pip install --help")?;
+    let index = address::all_in(help.split_once("--index-url <")?.1).next()?;
+    let settings = discovery.output("python3 -m pip config list").unwrap_or_default();
     let setting = |name| settings.lines().filter(move |line| line.contains(name));
 
     let mut open = Vec::new();
     for index in
-        [index.clone()].into_iter().chain(setting(".extra-index-url=").flat_map(url::all_in))
+        [index.clone()].into_iter().chain(setting(".extra-index-url=").flat_map(address::all_in))
     {
-        if let Some(page) = inquiry.visit(&index, "pip/") {
+        if let Some(page) = discovery.open_index(&index, "pip/") {
             page.split("href=\"")
                 .skip(1)
                 .filter_map(|rest| rest.split('"').next())
-                .for_each(|link| inquiry.allow_all_in(link));
+                .for_each(|link| discovery.allow_all_in(link));
             open.push(index);
         }
     }
     if setting("index-url=").next().is_some() && open.first() == Some(&index) {
-        let list = |urls: &[Url<'_>]| urls.iter().map(|url| format!(" {url}")).collect::<String>();
+        let list = |urls: &[Address]| urls.iter().map(|url| format!(" {url}")).collect::<String>();
         let plain: String = open
             .iter()
             .filter(|url| !url.is_secure())
@@ -120,47 +123,50 @@ fn pip(inquiry: &mut Inquiry<'_>) -> Option<()> {
             "[global]\nindex-url = {index}\nextra-index-url ={}\ntrusted-host ={plain}\n",
             list(&open[1..])
         );
-        inquiry.mirror("/etc/pip.conf", text);
+        discovery.mirror("/etc/pip.conf", text);
     }
     Some(())
 }
 
-fn npm(inquiry: &mut Inquiry<'_>) -> Option<()> {
+fn npm(discovery: &mut Discovery<'_>) -> Option<()> {
     let npm = "NPM_CONFIG_UPDATE_NOTIFIER=false npm config";
-    let setting = inquiry.output(&format!("{npm} get registry"))?;
-    let registry = url::all_in(&setting).next()?;
-    inquiry.found.npm = Some(registry.to_string());
-    let release: Value = serde_json::from_str(&inquiry.visit(&registry, "npm/latest")?).ok()?;
-    inquiry.allow_all_in(release["dist"]["tarball"].as_str()?);
+    let setting = discovery.output(&format!("{npm} get registry"))?;
+    let registry = address::all_in(&setting).next()?;
+    discovery.found.npm = Some(registry.to_string());
+    let release: Value =
+        serde_json::from_str(&discovery.open_index(&registry, "npm/latest")?).ok()?;
+    discovery.allow_all_in(release["dist"]["tarball"].as_str()?);
     // The short list leaves out defaults.
-    if inquiry.output(&format!("{npm} list"))?.lines().any(|line| line.starts_with("registry = ")) {
-        inquiry.mirror("/home/agent/.npmrc", format!("registry={registry}/\n"));
+    if discovery.output(&format!("{npm} list"))?.lines().any(|line| line.starts_with("registry = "))
+    {
+        discovery.mirror("/home/agent/.npmrc", format!("registry={registry}/\n"));
     }
     Some(())
 }
 
-fn go(inquiry: &mut Inquiry<'_>) -> Option<()> {
-    let settings = inquiry.output("GOTOOLCHAIN=local go env GOPROXY GOSUMDB")?;
+fn go(discovery: &mut Discovery<'_>) -> Option<()> {
+    let settings = discovery.output("GOTOOLCHAIN=local go env GOPROXY GOSUMDB")?;
     let (proxies, checksums) = settings.split_once('\n')?;
-    inquiry.allow_all_in(&settings);
+    discovery.allow_all_in(&settings);
     let checksums = checksums.split(['+', ' ', '\n']).next().filter(|host| host.contains('.'));
-    inquiry.found.hosts.extend(checksums.map(String::from));
-    let changed = inquiry.output("GOTOOLCHAIN=local go env -changed GOPROXY")?;
+    discovery.found.hosts.extend(checksums.map(String::from));
+    let changed = discovery.output("GOTOOLCHAIN=local go env -changed GOPROXY")?;
     if !changed.trim().is_empty()
         && !proxies.contains('@')
-        && url::all_in(proxies).all(|url| url.rule().is_some())
+        && address::all_in(proxies).all(|url| url.rule().is_some())
     {
-        inquiry.mirror("/home/agent/.config/go/env", format!("GOPROXY={proxies}\n"));
+        discovery.mirror("/home/agent/.config/go/env", format!("GOPROXY={proxies}\n"));
     }
     Some(())
 }
 
 /// Cargo has no stable way to be asked, but it keeps a folder `HOST-HASH` for each index that it
 /// has used, with that index's own settings. Their `api` is left out: it is for publishing.
-fn cargo_hosts() -> Vec<String> {
-    let cargo = env::var_os("CARGO_HOME")
+fn cargo_hosts(caller: &Caller) -> Vec<String> {
+    let cargo = caller
+        .variable("CARGO_HOME")
         .map(PathBuf::from)
-        .or_else(|| Some(env::home_dir()?.join(".cargo")));
+        .or_else(|| Some(caller.user_home.as_ref()?.join(".cargo")));
     let indexes = cargo.and_then(|cargo| fs::read_dir(cargo.join("registry/index")).ok());
     let hosts = |index: fs::DirEntry| {
         let settings: Value =
@@ -170,7 +176,7 @@ fn cargo_hosts() -> Vec<String> {
             index.file_name().to_str()?.rsplit_once('-')?.0,
             settings["dl"].as_str()?
         );
-        Some(url::all_in(&both).filter_map(|url| url.rule()).collect::<Vec<_>>())
+        Some(address::all_in(&both).filter_map(|url| url.rule()).collect::<Vec<_>>())
     };
     indexes.into_iter().flatten().flatten().filter_map(hosts).flatten().collect()
 }

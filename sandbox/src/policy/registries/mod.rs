@@ -5,17 +5,17 @@ mod clients;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::io;
 use std::time::{Duration, SystemTime};
-use std::{env, io};
 
-use clawk_vmm::internal::report;
+use clawk_api::{Caller, Error};
 use clawk_vmm::{
     ByteSize, Cache, GuestFile, Image, ImageRef, Kernel, KernelRef, Provider, Rule, Vm,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::stored::Stored;
-use crate::{Error, Home, digest};
+use crate::digest;
+use crate::store::{Home, Stored};
 
 /// How soon to ask again when an index could not be reached.
 const RETRY: Duration = Duration::from_secs(60 * 60);
@@ -76,14 +76,10 @@ impl Registries {
 
     /// Asks the clients, unless the cache has their answers and `again` is false. The default
     /// image is asked only if it has been fetched, in a VM on `provider`.
-    pub fn discover(
-        home: &Home,
-        cache: &Cache,
-        provider: Provider,
-        again: bool,
-    ) -> Result<Self, Error> {
+    pub fn discover(home: &Home, provider: Provider, again: bool) -> Result<Self, Error> {
+        let cache = &home.cache;
         let mut found =
-            Self::cached(cache, &settings_key(), again, || clients::ask_host(home, cache));
+            Self::cached(cache, &settings_key(home.caller()), again, || clients::ask_host(home));
         if let Some(image) = cache.cached_image(&ImageRef::default()) {
             let own = Self::cached(cache, image.id(), again, || {
                 let kernel = cache.cached_kernel(&KernelRef::Default);
@@ -116,7 +112,8 @@ impl Registries {
             };
             let _lock = lock();
             stored().unwrap_or_else(|| {
-                let found = report(cache, "Asking package clients for their registries", ask);
+                let found =
+                    clawk_image::report(cache, "Asking package clients for their registries", ask);
                 let _ = found.store(&folder);
                 found
             })
@@ -142,13 +139,13 @@ impl Registries {
     }
 }
 
-fn settings_key() -> String {
-    let home = env::home_dir().unwrap_or_default();
+fn settings_key(caller: &Caller) -> String {
+    let home = caller.user_home.clone().unwrap_or_default();
     let changed = SETTINGS.map(|path| {
         let path = path.strip_prefix("~/").map_or(path.into(), |path| home.join(path));
         fs::metadata(path).and_then(|file| file.modified()).ok()
     });
-    digest::short(format!("{changed:?} {:?}", VARIABLES.map(env::var_os)))
+    digest::short(format!("{changed:?} {:?}", VARIABLES.map(|name| caller.variable(name))))
 }
 
 fn ask_image(
@@ -156,7 +153,7 @@ fn ask_image(
     provider: Provider,
     image: &Image,
     kernel: Kernel,
-) -> Result<Registries, Error> {
+) -> Result<Registries, clawk_vmm::Error> {
     let machine = Vm::builder().cache(cache.clone()).provider(provider).memory(ByteSize::gib(1));
     let vm = machine.prepared_image(image.clone()).prepared_kernel(kernel).boot()?;
     Ok(clients::ask(cache, &|args| vm.command("env").args(args).output().ok()))

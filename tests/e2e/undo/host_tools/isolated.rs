@@ -50,3 +50,16 @@ fn a_linked_worktree_gets_a_git_folder_of_its_own_and_its_work_outlives_rm() {
         "guest\none\nguest"
     );
 }
+
+#[test]
+fn agents_are_told_their_own_name_and_whether_their_edits_are_live() {
+    let project = project();
+    let told =
+        |name| project.sh_in(name, "cmp /AGENTS.md /etc/claude-code/CLAUDE.md; cat /AGENTS.md");
+    assert_contains(&told("repo"), "mounted live");
+    project.clawk(&["fork", "repo", "twin"]).succeeds();
+    let fork = told("twin");
+    assert_contains(&fork, "You run in `twin`");
+    assert_contains(&fork, "`clawk accept twin`");
+    assert!(!fork.contains("mounted live") && !fork.contains("allow repo"), "{fork}");
+}

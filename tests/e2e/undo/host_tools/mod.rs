@@ -3,6 +3,7 @@
 mod isolated;
 mod mcp;
 mod notices;
+mod upgrade;
 
 use std::fs;
 

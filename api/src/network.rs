@@ -1,0 +1,187 @@
+//! Rules, policies, forwards, and the record of what a guest has reached.
+
+use serde::{Deserialize, Serialize};
+
+use crate::SandboxName;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RuleChange {
+    Allow,
+    Block,
+    /// Take back an allow or a block.
+    Remove,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ChangedRules {
+    pub sandbox: SandboxName,
+    /// In their canonical spelling.
+    pub rules: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NetworkRules {
+    pub sandbox: SandboxName,
+    /// The user's own.
+    pub allow: Vec<String>,
+    pub block: Vec<String>,
+    /// The strongest first.
+    pub layers: Vec<Layer>,
+    pub dns_open: bool,
+}
+
+/// Rules of equal standing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Layer {
+    /// Where they were written, such as `policy corp`.
+    pub origin: String,
+    pub allow: Vec<String>,
+    pub deny: Vec<String>,
+    pub sources: Vec<BlocklistSource>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BlocklistSource {
+    pub url: String,
+    pub fetched: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Denials {
+    pub sandbox: SandboxName,
+    /// Newest first.
+    pub denials: Vec<Denial>,
+}
+
+/// Every refusal of one destination.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Denial {
+    pub host: String,
+    pub port: u16,
+    pub protocol: String,
+    pub count: u64,
+    pub last_seen: String,
+    /// The rule that blocked it last, if it was not simply unlisted.
+    pub rule: Option<String>,
+    /// Such as `unlisted`.
+    pub cause: String,
+    /// The same in words.
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AuditLog {
+    pub sandbox: SandboxName,
+    /// Oldest first.
+    pub entries: Vec<AuditEntry>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AuditEntry {
+    #[serde(flatten)]
+    pub event: AuditEvent,
+    pub time: String,
+}
+
+/// What a guest did. All of its text is sanitized. The audit log stores it in this form.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum AuditEvent {
+    Opened(Peer),
+    Closed {
+        #[serde(flatten)]
+        peer: Peer,
+        /// Bytes from the guest.
+        sent: u64,
+        received: u64,
+    },
+    /// It was allowed to reach a host, but could not.
+    Failed {
+        #[serde(flatten)]
+        peer: Peer,
+        error: String,
+    },
+    /// It asked the ssh-agent to sign.
+    Signature {
+        fingerprint: String,
+        comment: String,
+        purpose: Purpose,
+        /// `signed`, `hidden` or `declined`.
+        outcome: String,
+        /// All of that in a sentence.
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        summary: String,
+    },
+    /// It made this many connections faster than they could be logged.
+    Lost {
+        count: u64,
+    },
+}
+
+/// The other end of a connection.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Peer {
+    pub host: String,
+    pub port: u16,
+    pub protocol: String,
+}
+
+/// What a signature is good for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// An SSH login as this user.
+    Login(String),
+    /// A file or a commit, in this namespace of `ssh-keygen -Y sign`.
+    Namespace(String),
+    Unknown,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Forwards {
+    pub sandbox: SandboxName,
+    pub forwards: Vec<ForwardState>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ForwardedPort {
+    pub host_port: u16,
+    pub guest_port: u16,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ForwardState {
+    #[serde(flatten)]
+    pub ports: ForwardedPort,
+    pub open: bool,
+    /// Why it is not open.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Policies {
+    pub policies: Vec<PolicySummary>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PolicySummary {
+    pub name: String,
+    /// `stored`, `built-in` or `clawk.mod`.
+    pub kind: String,
+    #[serde(rename = "use")]
+    pub uses: Option<Vec<String>>,
+    pub allow: Vec<String>,
+    pub deny: Vec<String>,
+    pub sources: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PolicyRules {
+    pub name: String,
+    pub allow: Vec<String>,
+    pub deny: Vec<String>,
+    /// With those of the policies that it uses, the strongest first.
+    pub layers: Vec<Layer>,
+}

@@ -1,0 +1,143 @@
+//! Choosing, shaping and describing sandboxes.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Branch, FileChange, ForwardedPort, SandboxName};
+
+/// A sandbox's name, or `None` for the sandbox of the caller's folder.
+pub type Target<'a> = Option<&'a SandboxName>;
+
+/// Which sandbox to bring up.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SandboxSelector {
+    /// One that must exist: that of this name, or else that of the caller's folder.
+    Existing(Option<SandboxName>),
+    /// Likewise, but it is created if it is missing.
+    Any(Option<SandboxName>),
+    /// A new one that lasts.
+    New(SandboxName),
+    /// A new one that ends with its command.
+    Ephemeral(Option<SandboxName>),
+}
+
+/// What the caller asks of a sandbox, on top of its `clawk.mod`. Each is spelt as its flag is.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StartOptions {
+    pub image: Option<String>,
+    pub kernel: Option<String>,
+    pub provider: Option<String>,
+    pub namespace: Option<SandboxName>,
+    pub cpus: Option<u8>,
+    pub memory: Option<String>,
+    /// Network rules to add.
+    pub allow: Vec<String>,
+    /// A new sandbox works on a copy of the workspace.
+    pub isolated: bool,
+    /// Boot a new sandbox's kernel, and use no template.
+    pub cold: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum VmState {
+    Running,
+    Paused,
+    Stopped,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StopReason {
+    /// The user asked for it.
+    Down,
+    /// The guest powered off, rebooted or panicked.
+    GuestExit,
+    /// The guest never came up.
+    BootFailed,
+    /// The daemon or the hypervisor died, or the host did.
+    Crashed,
+    /// It hibernates, since the user asked for that.
+    Snapshot,
+    /// It hibernates, since it was idle.
+    Idle,
+    /// It hibernates, since it was idle and the host was short of memory.
+    LowMemory,
+}
+
+impl StopReason {
+    /// Whether the next start continues where the guest was.
+    pub fn is_hibernation(self) -> bool {
+        matches!(self, StopReason::Snapshot | StopReason::Idle | StopReason::LowMemory)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SandboxInfo {
+    pub name: SandboxName,
+    pub vm_state: VmState,
+    pub stop_reason: Option<StopReason>,
+    pub provider: String,
+    pub image: String,
+    pub kernel: String,
+    pub workspace: PathBuf,
+    pub cpus: u8,
+    pub memory_bytes: u64,
+    pub created: String,
+    pub ephemeral: bool,
+    /// The worker's, which holds the VM.
+    pub pid: Option<u32>,
+    pub keeper_pid: Option<u32>,
+    /// `cold`, `warm` or `resumed`.
+    pub start: Option<String>,
+    pub idle_seconds: Option<u64>,
+    pub boot_ms: Option<BootPhases>,
+    pub namespace: String,
+    /// `cwd` or `ticket`.
+    pub mode: String,
+    pub forwards: Vec<ForwardedPort>,
+    pub branches: Vec<Branch>,
+    pub mod_changed: bool,
+    /// The `clawk.mod` files that are not as they were when it was made.
+    pub changed_files: Vec<PathBuf>,
+    pub isolated: bool,
+    /// How many rules it has on top of its policies.
+    pub allow_rules: usize,
+    pub block_rules: usize,
+    /// Only in a full status.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held: Option<Vec<FileChange>>,
+}
+
+/// In milliseconds.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct BootPhases {
+    pub daemon: f64,
+    pub machine: f64,
+    pub kernel: f64,
+    pub setup: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SandboxList {
+    pub sandboxes: Vec<SandboxInfo>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stopped {
+    pub sandbox: SandboxName,
+    /// Or hibernating.
+    pub was_running: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Destroyed {
+    pub sandbox: SandboxName,
+    /// A ticket's worktrees have gone with it.
+    pub was_ticket: bool,
+    /// What it has left that the user may still want.
+    pub warnings: Vec<String>,
+}

@@ -1,0 +1,201 @@
+//! Every use case, as one method with its safety checks inside.
+
+use std::path::Path;
+
+use crate::*;
+
+/// Sandboxes, wherever they run. Each method blocks, and may be called from any thread. An
+/// operation on a sandbox returns its name, since the caller may have given none.
+pub trait Service: Send + Sync {
+    // Sandboxes
+
+    /// Finds or creates a sandbox, applies `options`, and returns once it can run commands. If it
+    /// does not boot, a new one is removed and the options are taken back.
+    fn up(
+        &self,
+        call: &Call,
+        sandbox: &SandboxSelector,
+        options: &StartOptions,
+    ) -> Result<SandboxName>;
+    /// Shuts the guest down, and keeps its disk but no snapshot.
+    fn down(&self, call: &Call, target: Target<'_>) -> Result<Stopped>;
+    fn pause(&self, call: &Call, target: Target<'_>) -> Result<SandboxName>;
+    /// Saves the guest to disk with its processes.
+    fn hibernate(&self, call: &Call, target: Target<'_>) -> Result<SandboxName>;
+    /// Without `force` it refuses to drop a ticket's unpushed work. With it, a sandbox that is
+    /// missing is `None`.
+    fn destroy(&self, call: &Call, target: Target<'_>, force: bool) -> Result<Option<Destroyed>>;
+    fn exists(&self, call: &Call, name: &SandboxName) -> bool;
+    /// One that cannot be read is a notice, and does not hide the others.
+    fn list(&self, call: &Call) -> Result<SandboxList>;
+    /// A `brief` one runs no git and asks no server, so it lacks branches and held files.
+    fn status(&self, call: &Call, target: Target<'_>, brief: bool) -> Result<SandboxInfo>;
+    /// Sends the log as [`Event::Output`], and with `follow`, goes on until the sandbox stops.
+    fn logs(&self, call: &Call, target: Target<'_>, follow: bool) -> Result<()>;
+    /// Settles now what sandboxes for the caller's folder will share and reach, for a client that
+    /// must not be able to widen that.
+    fn factory(&self, call: &Call, options: &StartOptions) -> Result<Box<dyn SandboxFactory>>;
+
+    // Commands and files
+
+    /// Does what [`up`](Self::up) does, and starts a command or returns to a session.
+    fn run(&self, call: &Call, request: RunRequest) -> Result<Process>;
+    /// Starts a command, or with no arguments a shell, in a running sandbox, with no hooks,
+    /// variables or credentials.
+    fn run_bare(
+        &self,
+        call: &Call,
+        target: Target<'_>,
+        command: CommandOptions,
+        as_root: bool,
+    ) -> Result<Process>;
+    /// `path` is absolute or from the top of the workspace, and leads only where the guest can go.
+    fn open_file(
+        &self,
+        call: &Call,
+        target: Target<'_>,
+        path: &str,
+        access: FileAccess,
+    ) -> Result<Process>;
+
+    // The network
+
+    /// Changes all of `rules`, or none.
+    fn change_rules(
+        &self,
+        call: &Call,
+        target: Target<'_>,
+        change: RuleChange,
+        rules: &[String],
+    ) -> Result<ChangedRules>;
+    fn rules(&self, call: &Call, target: Target<'_>) -> Result<NetworkRules>;
+    fn denials(&self, call: &Call, target: Target<'_>) -> Result<Denials>;
+    fn audit(&self, call: &Call, target: Target<'_>) -> Result<AuditLog>;
+    /// Asks about each connection that no rule mentions, until the sandbox stops or nobody answers.
+    fn watch(&self, call: &Call, target: Target<'_>) -> Result<()>;
+    /// Adds all, or none.
+    fn add_forwards(
+        &self,
+        call: &Call,
+        target: Target<'_>,
+        forwards: &[Forward],
+    ) -> Result<SandboxName>;
+    fn remove_forwards(&self, call: &Call, target: Target<'_>, host_ports: &[u16]) -> Result<()>;
+    fn forwards(&self, call: &Call, target: Target<'_>) -> Result<Forwards>;
+
+    // Policies and configuration
+
+    fn policies(&self, call: &Call) -> Result<Policies>;
+    fn policy(&self, call: &Call, name: &str) -> Result<PolicyRules>;
+    /// Fetches the blocklists of one policy or of all, and for `default`, asks the package clients.
+    fn refresh_policies(&self, call: &Call, name: Option<&str>) -> Result<()>;
+    fn delete_policy(&self, call: &Call, name: &str) -> Result<()>;
+    /// Parses a file, by default the workspace's `clawk.mod`, and looks at nothing that it names.
+    fn check_config(&self, call: &Call, path: Option<&Path>) -> Result<CheckedFile>;
+    /// Stores the policies and namespaces of a file, or of a folder of them. It sends a line of
+    /// [`Event::Output`] about each, since one broken file does not stop the others.
+    fn apply_config(&self, call: &Call, path: &Path, dry_run: bool) -> Result<()>;
+
+    // Agents and credentials
+
+    /// Fetches an agent's newest release, and returns its version.
+    fn update_runner(&self, call: &Call, runner: Runner) -> Result<String>;
+    /// Sets which keys are offered, if `keys` is given.
+    fn ssh_agent(
+        &self,
+        call: &Call,
+        target: Target<'_>,
+        keys: Option<SshKeys>,
+    ) -> Result<SshAgentStatus>;
+    fn token_status(&self, call: &Call) -> Result<TokenStatus>;
+    /// Stores the Claude token, or with `None`, deletes it and has running sandboxes forget it.
+    fn set_token(&self, call: &Call, token: Option<&str>) -> Result<()>;
+
+    // Checkpoints. Those that read or undo also work for a week after a sandbox is destroyed.
+
+    fn checkpoint(
+        &self,
+        call: &Call,
+        target: Target<'_>,
+        tag: Option<Tag>,
+    ) -> Result<CheckpointInfo>;
+    fn checkpoints(&self, call: &Call, target: Target<'_>) -> Result<Checkpoints>;
+    fn untag(&self, call: &Call, target: Target<'_>, tag: &Tag) -> Result<()>;
+    /// Takes a checkpoint, and deletes all earlier ones.
+    fn forget_checkpoints(&self, call: &Call, target: Target<'_>) -> Result<()>;
+    /// `since` is a tag or a number. With a `patch` style, the patch comes as [`Event::Output`].
+    fn diff(
+        &self,
+        call: &Call,
+        target: Target<'_>,
+        since: Option<&str>,
+        patch: Option<PatchStyle>,
+    ) -> Result<Diff>;
+    /// Asks first if that would end commands. With nobody to ask, it goes ahead.
+    fn rollback(
+        &self,
+        call: &Call,
+        target: Target<'_>,
+        to: Option<&str>,
+        options: RollbackOptions,
+    ) -> Result<RolledBack>;
+    /// Brings an isolated sandbox's commits and changes into the workspace.
+    fn accept(&self, call: &Call, target: Target<'_>, dry_run: bool) -> Result<Accepted>;
+    /// With a `patch` style, the patch comes as [`Event::Output`]. With `apply`, it then asks, and
+    /// writes exactly the versions that it has shown.
+    fn held(
+        &self,
+        call: &Call,
+        target: Target<'_>,
+        patch: Option<PatchStyle>,
+        apply: bool,
+    ) -> Result<HeldFiles>;
+    /// Clones a sandbox with its processes and its disk, onto a copy of its workspace.
+    fn fork(&self, call: &Call, original: &SandboxName, name: &SandboxName) -> Result<()>;
+
+    // Tickets
+
+    /// Makes a ticket's worktrees and sandbox, unless they exist, and boots nothing.
+    fn open_ticket(&self, call: &Call, request: &TicketRequest) -> Result<SandboxName>;
+    /// Brings a repository into a ticket, or starts a follow-up to its merged branch.
+    fn add_worktree(
+        &self,
+        call: &Call,
+        target: Target<'_>,
+        repo: &str,
+        branch: Option<&str>,
+    ) -> Result<()>;
+    fn rebase_worktree(&self, call: &Call, target: Target<'_>, repo: &str) -> Result<()>;
+    fn worktrees(&self, call: &Call, target: Target<'_>) -> Result<Worktrees>;
+    /// Pushes the branches, and opens their pull requests. One failure does not stop the others.
+    fn publish(
+        &self,
+        call: &Call,
+        target: Target<'_>,
+        options: &PublishOptions,
+    ) -> Result<Vec<Published>>;
+
+    // This host
+
+    fn images(&self, call: &Call) -> Result<Images>;
+    fn pull_image(&self, call: &Call, reference: &str) -> Result<PulledImage>;
+    fn kernels(&self, call: &Call) -> Result<Kernels>;
+    /// Compiles the `fast` kernel.
+    fn build_kernel(&self, call: &Call) -> Result<KernelInfo>;
+    fn prune(&self, call: &Call, options: PruneOptions) -> Result<Pruned>;
+    fn disk_usage(&self, call: &Call) -> Result<DiskUsage>;
+    fn system_info(&self, call: &Call) -> Result<SystemInfo>;
+    /// With `fix`, it fetches the kernel and the image of `options`.
+    fn doctor(&self, call: &Call, options: &StartOptions, fix: bool) -> Result<Diagnosis>;
+    /// Packs a sandbox's logs and state into a new file, without its disk, keys or tokens.
+    fn dump(&self, call: &Call, target: Target<'_>, path: Option<&Path>) -> Result<Dump>;
+}
+
+/// Makes sandboxes from settings that were read and approved once. No later edit of a `clawk.mod`
+/// can give them more.
+pub trait SandboxFactory: Send + Sync {
+    /// Where commands start, on the host and in the guest.
+    fn workspace(&self) -> &Path;
+    /// Creates and boots one, which may take minutes the first time. If that fails, nothing is left of it.
+    fn create(&self, call: &Call, name: &SandboxName, isolated: bool) -> Result<()>;
+}

@@ -1,0 +1,115 @@
+//! `clawk network`.
+
+use std::io::{self, IsTerminal};
+
+use clap::{Args, Subcommand};
+use clawk_api::{
+    AuditEntry, AuditEvent, AuditLog, Code, Denial, Denials, Error, Layer, Peer, Result, RuleChange,
+};
+
+use crate::args::{Query, Target};
+use crate::client::Client;
+use crate::output::{self, notice};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Allow hosts, at once
+    Allow(RuleEdit),
+    /// Block hosts and their subdomains, whatever allows them
+    Block(RuleEdit),
+    /// Take back an allow or a block
+    Remove(RuleEdit),
+    /// List the rules, the strongest first
+    List(Query),
+    /// List what was refused, newest first
+    Denials(Query),
+    /// List the connections that were made and the ssh signatures, oldest first
+    Audit(Query),
+    /// Hold each connection that no rule mentions, and ask about it
+    Watch(Target),
+}
+
+#[derive(Args)]
+pub struct RuleEdit {
+    /// Rules, after the sandbox's name if it is not this directory's
+    #[arg(required = true, value_name = "[NAME] RULE")]
+    words: Vec<String>,
+}
+
+pub fn dispatch(client: &Client, command: Command) -> Result<()> {
+    let Client { service, call, .. } = client;
+    match command {
+        Command::Allow(words) => edit(client, &words, RuleChange::Allow, "allowed"),
+        Command::Block(words) => edit(client, &words, RuleChange::Block, "blocked"),
+        Command::Remove(words) => edit(client, &words, RuleChange::Remove, "removed"),
+        Command::List(query) => query
+            .format
+            .print(service.rules(call, query.name())?, |rules| layer_table(&rules.layers)),
+        Command::Denials(query) => {
+            query.format.print(service.denials(call, query.name())?, denial_table)
+        }
+        Command::Audit(query) => {
+            query.format.print(service.audit(call, query.name())?, audit_table)
+        }
+        Command::Watch(_) if !io::stdin().is_terminal() && !call.caller.approves => {
+            Err(Error::new(
+                Code::ApprovalRequired,
+                "`network watch` asks questions, so it needs a terminal",
+            )
+            .hint("`clawk network denials` shows what was refused"))
+        }
+        Command::Watch(target) => service.watch(call, target.name.as_ref()),
+    }
+}
+
+fn edit(client: &Client, edit: &RuleEdit, change: RuleChange, verb: &str) -> Result<()> {
+    let (name, rules) = client.split_name(&edit.words, |word| word.contains('.'));
+    let changed = client.service.change_rules(&client.call, name.as_ref(), change, rules)?;
+    for rule in changed.rules {
+        notice(format_args!("{verb} {rule} for {}", changed.sandbox));
+    }
+    Ok(())
+}
+
+pub fn layer_table(layers: &[Layer]) -> Result<()> {
+    let mut rows = Vec::new();
+    for layer in layers {
+        let mut add =
+            |action: &str, rule: &str| rows.push([action, rule, &layer.origin].map(String::from));
+        layer.deny.iter().for_each(|rule| add("block", rule));
+        layer.allow.iter().for_each(|rule| add("allow", rule));
+        for list in &layer.sources {
+            let fetched = list.fetched.as_deref().unwrap_or("never");
+            add("block", &format!("the hosts in {} (fetched {fetched})", list.url));
+        }
+    }
+    output::table_with_header(["ACTION", "RULE", "FROM"], rows)
+}
+
+fn denial_table(reply: Denials) -> Result<()> {
+    let row = |Denial { host, port, protocol, count, last_seen, rule, reason, .. }| {
+        let why = rule.map_or(reason, |rule| format!("block {rule}"));
+        [host, format!("{port}/{protocol}"), count.to_string(), last_seen, why]
+    };
+    output::table_with_header(
+        ["HOST", "PORT", "COUNT", "LAST", "RULE"],
+        reply.denials.into_iter().map(row),
+    )
+}
+
+fn audit_table(log: AuditLog) -> Result<()> {
+    let at = |Peer { host, port, protocol }| format!("{host}:{port}/{protocol}");
+    let row = |AuditEntry { time, event }| {
+        let (event, detail) = match event {
+            AuditEvent::Opened(peer) => ("opened", at(peer)),
+            AuditEvent::Closed { peer, sent, received } => {
+                ("closed", format!("{}, {sent} bytes sent, {received} received", at(peer)))
+            }
+            AuditEvent::Failed { peer, error } => ("failed", format!("{}: {error}", at(peer))),
+            AuditEvent::Signature { summary, .. } => ("ssh", summary),
+            AuditEvent::Lost { count } => ("lost", format!("{count} entries")),
+        };
+        [time, event.into(), detail]
+    };
+    output::table_with_header(["TIME", "EVENT", "DETAIL"], log.entries.into_iter().map(row))
+}

@@ -1,0 +1,96 @@
+//! The `network` and `policy` blocks.
+
+use std::net::Ipv6Addr;
+use std::time::Duration;
+
+use clawk_vmm::Rule;
+use url::Url;
+
+use super::cursor::{Cursor, Parsed, repeated, set_once};
+use crate::RuleSet;
+use crate::lexer::Token;
+
+pub(super) const NETWORK: &[&str] = &["use", "allow", "deny", "dns"];
+const POLICY: &[&str] = &["use", "allow", "deny", "source", "refresh"];
+/// Each is a layer that every connection is judged by.
+const MAX_USES: usize = 64;
+
+pub(super) fn network(cursor: &mut Cursor, rules: &mut RuleSet) -> Parsed {
+    cursor.block(|cursor| entry(cursor, rules, "a directive of `network`", NETWORK))
+}
+
+pub(super) fn policy(cursor: &mut Cursor) -> Parsed<RuleSet> {
+    let mut rules = RuleSet::default();
+    cursor.block(|cursor| entry(cursor, &mut rules, "a directive of `policy`", POLICY))?;
+    Ok(rules)
+}
+
+fn entry(cursor: &mut Cursor, rules: &mut RuleSet, what: &str, choices: &[&str]) -> Parsed {
+    if cursor.peek().text.contains('.') {
+        return Err(cursor.peek().diagnostic("each host needs an `allow` or a `deny` of its own"));
+    }
+    let key = cursor.keyword(what, choices)?;
+    let is_source = key.text == "source"
+        || (key.text == "deny" && cursor.take_if(|next| next.text == "source").is_some());
+    match key.text.as_str() {
+        _ if is_source => rules.sources.push(source(cursor)?),
+        "allow" => rules.allow.extend(rule(cursor)?),
+        "deny" => match cursor.take_if(|next| next.text == "*") {
+            Some(all) => {
+                cursor.warn(&all, "`deny *` has no effect: what is not allowed is refused")
+            }
+            None => rules.deny.extend(rule(cursor)?),
+        },
+        "use" => uses(cursor, rules.uses.get_or_insert_default())?,
+        "refresh" => set_once(&mut rules.refresh, &key, refresh(cursor)?)?,
+        _ => rules.dns_open = cursor.keyword("a mode of `dns`", &["open"]).map(|_| true)?,
+    }
+    Ok(())
+}
+
+fn rule(cursor: &mut Cursor) -> Parsed<Option<Rule>> {
+    let prefix = cursor.take_if(|next| next.text == "ip").map_or("", |_| "ip ");
+    let token = cursor.value("a host, or `ip` and an address")?;
+    if token.text.split('/').next().is_some_and(|address| address.parse::<Ipv6Addr>().is_ok()) {
+        cursor.warn(&token, "this rule has no effect: the guest has no IPv6");
+        return Ok(None);
+    }
+    format!("{prefix}{}", token.text).parse().map(Some).map_err(|error| token.diagnostic(error))
+}
+
+/// The names end with the line, or at the next directive on it.
+fn uses(cursor: &mut Cursor, names: &mut Vec<String>) -> Parsed {
+    let is_name = |next: &Token| {
+        next.is_value() && !NETWORK.iter().chain(POLICY).any(|&word| word == next.text)
+    };
+    if !is_name(cursor.peek()) {
+        return Err(cursor.peek().is_not("the name of a policy"));
+    }
+    while is_name(cursor.peek()) {
+        let name = super::name(cursor)?;
+        if names.contains(&name.text) {
+            return Err(repeated(&name));
+        }
+        if names.len() == MAX_USES {
+            return Err(
+                name.diagnostic(format_args!("a block can use at most {MAX_USES} policies"))
+            );
+        }
+        names.push(name.text);
+    }
+    Ok(())
+}
+
+fn source(cursor: &mut Cursor) -> Parsed<String> {
+    let token = cursor.take();
+    match Url::parse(&token.text) {
+        Ok(url) if matches!(url.scheme(), "https" | "http") => Ok(token.text),
+        _ => Err(token.is_not("the URL of a blocklist, such as \"https://example.com/hosts\"")),
+    }
+}
+
+fn refresh(cursor: &mut Cursor) -> Parsed<Duration> {
+    let token = cursor.take();
+    let duration = humantime::parse_duration(&token.text).ok().filter(|time| !time.is_zero());
+    duration.ok_or_else(|| token.is_not("a duration, such as 24h"))
+}

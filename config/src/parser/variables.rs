@@ -1,0 +1,85 @@
+//! The entries of `env` and `secrets`.
+
+use std::collections::BTreeMap;
+
+use clawk_vmm::Rule;
+
+use super::cursor::{Cursor, Parsed};
+use crate::lexer::{Kind, Token};
+use crate::{Fallback, Value, Variable};
+
+fn is_name_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
+}
+
+fn is_name(text: &str) -> bool {
+    text.starts_with(|c: char| !c.is_ascii_digit()) && text.chars().all(is_name_char)
+}
+
+fn name(cursor: &mut Cursor) -> Parsed<Token> {
+    let wanted = "a variable's name, of letters, digits and `_`, with no digit first";
+    let token = cursor.take_if(|token| token.kind == Kind::Word && is_name(&token.text));
+    token.ok_or_else(|| cursor.peek().is_not(wanted))
+}
+
+pub(super) fn variable(cursor: &mut Cursor) -> Parsed<Variable> {
+    let name = name(cursor)?.text;
+    let value = if cursor.skip(Kind::Equals) {
+        value(cursor)?
+    } else {
+        Value::Host { name: name.clone(), fallback: Fallback::Unset, empty_is_unset: false }
+    };
+    Ok(Variable { name, value })
+}
+
+fn value(cursor: &mut Cursor) -> Parsed<Value> {
+    let token = cursor.take();
+    let inner = token.text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
+    match (token.kind, inner) {
+        (Kind::Word, Some(inner)) => reference(inner).ok_or_else(|| {
+            token.is_not("${NAME}, ${NAME:-default}, ${NAME-default}, ${NAME:?why} or ${NAME?why}")
+        }),
+        (Kind::Word | Kind::Quoted, _) => {
+            if token.kind == Kind::Word && token.text.contains('$') {
+                cursor.warn(&token, "this is taken literally; only a whole ${NAME} reads the host");
+            }
+            Ok(Value::Literal(token.text))
+        }
+        _ => Err(token.is_not("a value (an empty one is \"\")")),
+    }
+}
+
+/// What stands between `${` and `}`.
+fn reference(text: &str) -> Option<Value> {
+    let (name, rest) = text.split_at(text.find(|c| !is_name_char(c)).unwrap_or(text.len()));
+    let operation = rest.strip_prefix(':');
+    let fallback = match operation.unwrap_or(rest).split_at_checked(1) {
+        _ if rest.is_empty() => Fallback::Unset,
+        Some(("-", default)) => Fallback::Default(default.into()),
+        Some(("?", message)) => Fallback::Required(message.into()),
+        _ => return None,
+    };
+    let empty_is_unset = operation.is_some();
+    is_name(name).then(|| Value::Host { name: name.into(), fallback, empty_is_unset })
+}
+
+/// `NAME HOST…`. The hosts end with the line, or at a name in capitals.
+pub(super) fn secret(cursor: &mut Cursor, secrets: &mut BTreeMap<String, Vec<String>>) -> Parsed {
+    let name = name(cursor)?;
+    let is_host = |next: &Token| {
+        next.is_value() && (!is_name(&next.text) || next.text.contains(char::is_lowercase))
+    };
+    if !is_host(cursor.peek()) {
+        let name = &name.text;
+        return Err(cursor.peek().is_not(&format!("a host that {name} may be sent to")));
+    }
+    let hosts = secrets.entry(name.text).or_default();
+    while let Some(token) = cursor.take_if(is_host) {
+        let host = token.text.parse::<Rule>().map_err(|error| token.diagnostic(error))?.to_string();
+        if token.text.contains([':', '/']) || !host.contains(char::is_alphabetic) {
+            return Err(token.is_not("a host's name, such as api.example.com or *.example.com"));
+        }
+        hosts.push(host);
+    }
+    Ok(())
+}

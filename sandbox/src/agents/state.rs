@@ -1,0 +1,77 @@
+//! What agents keep on the host.
+//!
+//! The guest can write anything into these folders, so the host only ever shares them.
+
+use std::path::{Path, PathBuf};
+
+use clawk_api::{Error, SandboxName};
+use clawk_vmm::GuestFile;
+use serde_json::json;
+
+use super::briefing;
+use crate::digest;
+use crate::store::{GUEST_HOME, Record, Sandbox, SharedFolder};
+
+/// The folders in the guest's home that agents write, each with its name on the host.
+const FOLDERS: [(&str, &str); 6] = [
+    (".claude", "claude"),
+    (".codex", "codex"),
+    (".local/share/opencode", "opencode/data"),
+    (".local/state/opencode", "opencode/state"),
+    (".config/opencode", "opencode/config"),
+    (".pi", "pi"),
+];
+
+impl Sandbox {
+    /// The host folder that holds its agents' conversations and settings. It outlives the sandbox,
+    /// and serves the next one of the same name and workspace. An ephemeral sandbox uses that of
+    /// its workspace's own.
+    pub fn agent_state(&self, record: &Record) -> PathBuf {
+        let plain = SandboxName::of_folder(&record.workspace);
+        // A suffix only depends on which other sandboxes existed.
+        let is_implied = record.ephemeral
+            || *self.name() == plain.with_suffix(record.workspace.as_os_str().as_encoded_bytes());
+        let name = if is_implied { &plain } else { self.name() };
+        let place = digest::short(record.workspace.as_os_str().as_encoded_bytes());
+        self.home().path().join("agents").join(format!("{name}-{}", &place[..12]))
+    }
+}
+
+/// Their programs, and the folders that they write.
+pub(crate) fn shares(sandbox: &Sandbox, record: &Record) -> Result<Vec<SharedFolder>, Error> {
+    let state = sandbox.agent_state(record);
+    let mut shares = vec![sandbox.home().programs()?];
+    for (guest, name) in FOLDERS {
+        let host = sandbox.home().private_folder(state.join(name))?;
+        shares.push(SharedFolder {
+            host,
+            guest: Path::new(GUEST_HOME).join(guest),
+            read_only: false,
+        });
+    }
+    Ok(shares)
+}
+
+/// Their first settings, and what they are told.
+pub(crate) fn files(sandbox: &Sandbox, record: &Record) -> Vec<GuestFile> {
+    let seed = |path: &str, text: String| {
+        GuestFile::new(Path::new(GUEST_HOME).join(path), text).keep_existing(true)
+    };
+    // Claude Code's questions at its first start are about trusting a machine that is made for it.
+    let workspace = record.workspace.to_string_lossy();
+    let settings = json!({
+        "hasCompletedOnboarding": true,
+        "bypassPermissionsModeAccepted": true,
+        "projects": { &*workspace: { "hasTrustDialogAccepted": true } },
+    });
+    let mut files = vec![seed(".claude/.claude.json", settings.to_string()).mode(0o600)];
+    if !record.guest_config.memory.is_empty() {
+        let project = workspace.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        files.push(seed(
+            &format!(".claude/projects/{project}/memory/MEMORY.md"),
+            record.guest_config.memory.join("\n\n"),
+        ));
+    }
+    files.extend(briefing::files(sandbox, record));
+    files
+}

@@ -1,0 +1,87 @@
+//! Cloning a running sandbox.
+
+use std::fs;
+
+use clawk_api::{Cause, Error};
+use clawk_message::Context;
+use clawk_vmm::Share;
+
+use super::isolate::copy_folder;
+use crate::client::{Request, WorkerRequest};
+use crate::error::daemon_error;
+use crate::store::{AUTHORITY, DISK, GIT_COPIES, HOOKS, SNAPSHOT, Sandbox, Status};
+
+/// What a worker adds to the names of its disk and its snapshot, for the clone's.
+pub(crate) const FORK_EXTENSION: &str = "fork";
+
+impl Sandbox {
+    /// Does `work` while the guest, if it runs, has written out its disk and stands still.
+    pub(super) fn while_still<T>(
+        &self,
+        work: impl FnOnce() -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        match self.status()? {
+            Status::Running(_) if !self.record()?.ephemeral => {
+                self.hold(&WorkerRequest::HoldStill, work)
+            }
+            _ => work(),
+        }
+    }
+
+    fn hold<T>(
+        &self,
+        request: &WorkerRequest,
+        work: impl FnOnce() -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let worker = self.connect(&Request::Worker)?.ok_or_else(Error::stopped)?;
+        let answer = worker.send(request).and_then(|()| worker.receive::<Result<(), String>>());
+        self.unless_gone(answer)?.ok_or_else(Error::stopped)?.map_err(daemon_error)?;
+        let outcome = work();
+        worker.finish_sending();
+        worker.wait_for_hangup();
+        outcome
+    }
+
+    /// Makes `clone`, which is new and isolated, continue from where this sandbox is now. The two
+    /// share no file that either can change. This one must be running.
+    pub fn copy_into(&self, clone: &Sandbox) -> Result<(), Error> {
+        let _stopped = clone.switch_off()?;
+        let original = &self.record()?;
+        let record = &clone.record()?;
+        let timeline = self.timeline()?;
+        let branch = clone.draft_timeline(record)?;
+        let _lock = timeline.lock()?;
+        let from = self.folder();
+        let to = clone.folder();
+        self.hold(&WorkerRequest::Fork, || {
+            for name in [DISK, SNAPSHOT] {
+                let made = from.join(name).with_added_extension(FORK_EXTENSION);
+                fs::rename(made, to.join(name)).context("move the clone's machine")?;
+            }
+            fs::create_dir_all(to.join(GIT_COPIES)).context("create the clone's folder")?;
+            let owners = format!("{GIT_COPIES}/owners");
+            let is_file =
+                |name: &&str| from.join(name).symlink_metadata().is_ok_and(|it| it.is_file());
+            for name in [HOOKS, AUTHORITY, &owners].into_iter().filter(is_file) {
+                fs::copy(from.join(name), to.join(name)).context(format_args!("copy {name}"))?;
+            }
+            for (index, tree) in record.trees.iter().enumerate() {
+                branch.isolate(index, tree, Some(&timeline))?;
+            }
+            // An earlier sandbox of that name may have left conversations, which are not ours to delete.
+            let state = self.agent_state(original);
+            let clones = clone.agent_state(record);
+            if clones != state && state.exists() {
+                let aside =
+                    clones.with_added_extension(branch.folder.extension().unwrap_or_default());
+                clones
+                    .exists()
+                    .then(|| fs::rename(&clones, aside))
+                    .transpose()
+                    .context("move old conversations aside")?;
+                copy_folder(&Share::new(state, "/"), &clones)?;
+            }
+            timeline.mark(Cause::Fork, None).map(drop)
+        })
+    }
+}

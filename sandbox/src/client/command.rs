@@ -1,0 +1,131 @@
+//! Running a command in a sandbox, from a client.
+//!
+//! The worker gets pipes, never the client's own terminal or files, and the keeper hands it the
+//! connection, so a command's bytes pass through no third process.
+
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::ExitStatus;
+
+use clawk_api::{Code, Ending, Error};
+use clawk_message::Context;
+use clawk_vmm::{Attach, Signal};
+
+use crate::client::{
+    CommandSpec, Connection, ProcessInput, Program, Request, SpawnError, WorkerRequest,
+};
+use crate::store::{GUEST_HOME, Sandbox};
+
+/// Writes its input to the file `$1` with the mode `$2`, but keeps one that is there if `$3` is set.
+const WRITE: &str =
+    r#"[ "$3" ] && [ -e "$1" ] || { mkdir -p "${1%/*}" && cat >"$1" && chmod "$2" "$1"; }"#;
+
+/// The client's ends of a command's streams.
+pub struct Pipes {
+    /// Dropping it is the end of file.
+    pub stdin: PipeWriter,
+    /// Dropping it breaks the command's pipe.
+    pub stdout: PipeReader,
+    /// Likewise.
+    pub stderr: PipeReader,
+}
+
+/// A command that has started. If this is dropped first, or this process dies, the command is
+/// hung up on, or a session is detached.
+pub struct Running(Connection);
+
+impl Sandbox {
+    /// Starts a command. The sandbox must be up.
+    pub fn run(&self, spec: CommandSpec) -> Result<(Running, Pipes), Error> {
+        self.start(&WorkerRequest::Run(spec))
+    }
+
+    /// Returns to a session, if there is one.
+    pub fn attach(
+        &self,
+        which: Attach,
+        size: (u16, u16),
+    ) -> Result<Option<(Running, Pipes)>, Error> {
+        match self.start(&WorkerRequest::Attach { which, size }) {
+            Err(Error { code: Code::CommandNotFound, .. }) => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    /// Runs a command that says little, with no input, and returns the start of its output.
+    pub(crate) fn output(&self, spec: CommandSpec) -> Result<String, Error> {
+        let (running, Pipes { stdout, .. }) = self.run(spec)?;
+        let mut bytes = Vec::new();
+        stdout.take(4096).read_to_end(&mut bytes).context("read a command's output")?;
+        running.wait().map(|_| String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// Gives the running guest a file that it would otherwise get at its next boot. An image
+    /// without a shell has to wait for that.
+    pub(crate) fn write_in_guest(
+        &self,
+        path: &Path,
+        contents: &[u8],
+        mode: u32,
+        keep_existing: bool,
+    ) -> Result<(), Error> {
+        let mut spec = CommandSpec::new(Program::Named("/bin/sh".into()), "/");
+        let keep = if keep_existing { "keep" } else { "" };
+        spec.args = ["-c", WRITE, "sh"].map(Into::into).into();
+        spec.args.extend([path.into(), format!("{mode:o}").into(), keep.into()]);
+        spec.as_root = !path.starts_with(GUEST_HOME);
+        match self.run(spec) {
+            Ok((running, Pipes { mut stdin, .. })) => {
+                // It reads nothing if the file is kept.
+                let _ = stdin.write_all(contents);
+                drop(stdin);
+                running.wait().map(drop)
+            }
+            Err(Error { code: Code::CommandNotFound | Code::CommandNotExecutable, .. }) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn start(&self, request: &WorkerRequest) -> Result<(Running, Pipes), Error> {
+        let connection = self.connect(&Request::Worker)?.ok_or_else(Error::stopped)?;
+        let pipe = || io::pipe().context("create a pipe");
+        let (input, stdin) = pipe()?;
+        let (stdout, output) = pipe()?;
+        let (stderr, errors) = pipe()?;
+        let started = (connection
+            .send_with(request, &[input.as_fd(), output.as_fd(), errors.as_fd()]))
+        .and_then(|()| connection.receive());
+        match self.unless_gone(started)?.ok_or_else(Error::stopped)? {
+            Ok(()) => Ok((Running(connection), Pipes { stdin, stdout, stderr })),
+            Err(SpawnError::NotFound(message)) => Err(Error::new(Code::CommandNotFound, message)),
+            Err(SpawnError::NotExecutable(message)) => {
+                Err(Error::new(Code::CommandNotExecutable, message))
+            }
+            Err(SpawnError::Other(message)) => Err(Error::new(Code::DaemonFailed, message)),
+        }
+    }
+}
+
+impl Running {
+    /// Signals the command's process group. If the VM has stopped, [`wait`](Self::wait) says so.
+    pub fn signal(&self, signal: Signal) {
+        let _ = self.0.send(&ProcessInput::Signal(signal));
+    }
+
+    /// Resizes the command's terminal.
+    pub fn resize(&self, rows: u16, columns: u16) {
+        let _ = self.0.send(&ProcessInput::Resize { rows, columns });
+    }
+
+    /// Waits until the command has ended and all its output is in the pipes.
+    pub fn wait(&self) -> Result<Ending, Error> {
+        let status: Option<i32> = self.0.receive().map_err(|_| Error::stopped())?;
+        let Some(status) = status.map(ExitStatus::from_raw) else { return Ok(Ending::Detached) };
+        Ok(match status.code() {
+            Some(code) => Ending::Exited(code),
+            None => Ending::Killed(status.signal().unwrap_or_default()),
+        })
+    }
+}

@@ -1,0 +1,202 @@
+//! What a client says to the keeper and to the worker.
+//!
+//! A daemon outlives an upgrade, so a client also speaks to that of every earlier release. No name
+//! on the wire ever changes. A new message raises [`PROTOCOL`], and is sent only to a daemon whose
+//! status gives that version or a later one.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use clawk_api::StopReason;
+use clawk_broker::Secret;
+use clawk_vmm::{Attach, Decision, FlowId, Signal};
+use serde::{Deserialize, Serialize};
+
+use crate::policy::Plan;
+use crate::store::Tree;
+
+pub(crate) const PROTOCOL: u32 = 2;
+
+/// A client's one question on a connection to the keeper.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// Answered with a `Status`.
+    Status,
+    /// Answered with `()` once the guest is up, awake and not paused, or by hanging up.
+    WaitUntilReady,
+    /// Answered with a `Vec<Denied>`.
+    Denials,
+    /// Answered with a `RunWarnings`.
+    #[serde(rename = "TroubleSince")]
+    WarningsSince(SystemTime),
+    /// Answered with a `Result<Vec<(String, String)>, String>`: each secret's name and placeholder.
+    #[serde(rename = "Lend")]
+    SetCredentials(Credentials),
+    /// Forget the value of this secret. Answered with `()`.
+    Forget(String),
+    /// Hold unlisted connections until the client hangs up. Answered with a `None` once they are,
+    /// and then with a `Some(FlowInfo)` for each.
+    Watch,
+    /// Answered with whether the connection still waited.
+    Decide(FlowId, Decision),
+    /// The record has changed. Answered with a `Result<(), String>`.
+    Reload,
+    /// Answered with a `Result<(), String>`.
+    Pause,
+    /// Likewise. For any reason but the user's wish, only an idle guest hibernates.
+    Hibernate(StopReason),
+    /// Answered by the keeper's exit.
+    Stop {
+        #[serde(rename = "patience")]
+        timeout: Duration,
+    },
+    /// Hand this connection to the worker; a [`WorkerRequest`] follows.
+    Worker,
+}
+
+/// A client's credentials. What it lacks stays as an earlier client left it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Credentials {
+    pub(crate) secrets: Vec<(Secret, Option<String>)>,
+    pub(crate) ssh_agent: Option<PathBuf>,
+    pub(crate) certificates: String,
+}
+
+/// What the worker needs to know of the credentials, which is none of them.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct BrokerConfig {
+    pub(crate) secrets: Vec<Secret>,
+    pub(crate) ssh_agent: bool,
+    pub(crate) certificates: String,
+}
+
+/// The one task of a connection to the worker.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum WorkerRequest {
+    /// Comes with stdin, stdout and stderr. Answered with a `Result<(), SpawnError>`; then the
+    /// client may send [`ProcessInput`]s until the worker sends the wait status, or `None` if it detaches.
+    Run(CommandSpec),
+    /// Likewise.
+    Attach { which: Attach, size: (u16, u16) },
+    /// Comes with a socket, to be relayed to this port of the guest. Not answered.
+    Forward(u16),
+    /// Answered with a `Vec<Denied>`.
+    Denials,
+    /// Answered with a `Result<(), String>` once it holds.
+    SetPlan(Plan),
+    /// Answered with `()`.
+    #[serde(rename = "Wire")]
+    SetBroker(BrokerConfig),
+    /// Whether to hold unlisted connections. Answered with `()`.
+    Hold(bool),
+    /// Pause, or resume. Answered with a `Result<(), String>`.
+    Pause(bool),
+    /// Likewise, unless the worker exits first.
+    Hibernate,
+    /// Answered with a `Result<(), String>` once the guest has written out its disk. It then stands
+    /// still until the client hangs up.
+    HoldStill,
+    /// Likewise, once a clone's disk and snapshot lie beside the guest's own.
+    Fork,
+    /// Answered with a [`Usage`](clawk_vmm::Usage), and the number of commands that have a client.
+    Usage,
+    /// Likewise, once that is done.
+    ReleaseMemory,
+    /// Answered with a `bool`.
+    Decide(FlowId, Decision),
+    /// Hide what these trees hide. Answered with whether the guest is now as they would have it.
+    /// It is new in version 2.
+    Narrow(Vec<Tree>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum SpawnError {
+    NotFound(String),
+    NotExecutable(String),
+    Other(String),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum ProcessInput {
+    Signal(Signal),
+    Resize { rows: u16, columns: u16 },
+}
+
+/// What to run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Program {
+    /// The user's shell.
+    Shell,
+    /// A path, or a name on the guest's `PATH`.
+    Named(OsString),
+}
+
+/// A command for the guest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CommandSpec {
+    /// The program.
+    pub program: Program,
+    /// Its arguments.
+    pub args: Vec<OsString>,
+    /// Variables on top of the image's.
+    pub env: Vec<(OsString, OsString)>,
+    /// Its working directory.
+    pub directory: OsString,
+    /// The rows and columns of its terminal, if it is to have one.
+    pub terminal: Option<(u16, u16)>,
+    /// With a terminal: keep stderr off it.
+    pub separate_stderr: bool,
+    /// With a terminal: what an attach finds it by, once it is detached. A hibernation
+    /// detaches any.
+    pub label: String,
+    /// With a terminal: the loss of the client detaches it too, and does not hang it up.
+    pub outlasts_client: bool,
+    /// As the guest's root, without asking its sudo.
+    pub as_root: bool,
+}
+
+impl CommandSpec {
+    /// `program` on pipes, with no arguments.
+    pub fn new(program: Program, directory: impl Into<OsString>) -> Self {
+        let directory = directory.into();
+        Self {
+            program,
+            args: Vec::new(),
+            env: Vec::new(),
+            directory,
+            terminal: None,
+            separate_stderr: false,
+            label: String::new(),
+            outlasts_client: false,
+            as_root: false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::de::DeserializeOwned;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[track_caller]
+    fn assert_round_trip<T: Serialize + DeserializeOwned>(message: Value) {
+        assert_eq!(json!(serde_json::from_value::<T>(message.clone()).unwrap()), message);
+    }
+
+    #[test]
+    fn version_1_keeps_its_names() {
+        let time = json!({ "secs_since_epoch": 1, "nanos_since_epoch": 0 });
+        assert_round_trip::<Request>(json!({ "TroubleSince": time }));
+        assert_round_trip::<Request>(json!({ "Stop": { "patience": { "secs": 3, "nanos": 0 } } }));
+        assert_round_trip::<Request>(json!({ "Hibernate": "low_memory" }));
+        assert_round_trip::<Request>(
+            json!({ "Lend": { "secrets": [], "ssh_agent": null, "certificates": "" } }),
+        );
+        assert_round_trip::<WorkerRequest>(
+            json!({ "Wire": { "secrets": [], "ssh_agent": true, "certificates": "" } }),
+        );
+    }
+}

@@ -1,0 +1,225 @@
+//! What the worker does for one connection.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::{Condvar, Mutex};
+use std::time::Duration;
+
+use clawk_broker::Secret;
+use clawk_vmm::{CredentialProxy, Error, Event, Vm};
+
+use super::outbox::Outbox;
+use super::session;
+use crate::checkpoints::FORK_EXTENSION;
+use crate::client::{BrokerConfig, Connection, WorkerRequest};
+use crate::daemon::messages::WorkerEvent;
+use crate::lock::Locked;
+use crate::policy::Compiler;
+use crate::store::{DISK, Denied, SNAPSHOT, Tree};
+
+/// How long a connection waits for the user's decision. Linux gives up after two minutes.
+const HOLD: Duration = Duration::from_secs(100);
+
+/// How long clients get to hear that their guest has hibernated.
+const CLIENT_GRACE: Duration = Duration::from_secs(2);
+
+/// The VM, and what its requests share.
+pub(super) struct Machine {
+    pub(super) vm: Vm,
+    pub(super) outbox: Outbox,
+    compiler: Mutex<Compiler>,
+    /// The sandbox's, unless it is gone at exit.
+    folder: Option<PathBuf>,
+    /// As the guest has them, each with the host folder that it gets for that.
+    trees: Mutex<Vec<(Tree, PathBuf)>>,
+    /// Held while it is being made true.
+    has_hibernated: Mutex<bool>,
+    /// How many commands have a client.
+    clients: Mutex<usize>,
+    client_left: Condvar,
+}
+
+impl Machine {
+    pub(super) fn new(
+        vm: Vm,
+        folder: Option<PathBuf>,
+        trees: Vec<(Tree, PathBuf)>,
+        compiler: Compiler,
+        outbox: Outbox,
+    ) -> Self {
+        let events = outbox.clone();
+        vm.observe_network(move |event| {
+            // Refusals are counted by the VM, and asked for.
+            if !matches!(event, Event::Denied(_)) {
+                events.post(WorkerEvent::Network(event), Vec::new());
+            }
+        });
+        Self {
+            vm,
+            outbox,
+            compiler: compiler.into(),
+            folder,
+            trees: trees.into(),
+            has_hibernated: Mutex::default(),
+            clients: Mutex::default(),
+            client_left: Condvar::new(),
+        }
+    }
+
+    /// Says whether a VM that has stopped has hibernated, once its clients know.
+    pub(super) fn finish_hibernating(&self) -> bool {
+        let has_hibernated = *self.has_hibernated.locked();
+        drop(self.client_left.wait_timeout_while(self.clients.locked(), CLIENT_GRACE, |clients| {
+            has_hibernated && *clients > 0
+        }));
+        has_hibernated
+    }
+
+    fn hibernate(&self) -> Result<(), String> {
+        let folder =
+            self.folder.as_ref().ok_or("a sandbox that is gone at exit cannot hibernate")?;
+        let mut has_hibernated = self.has_hibernated.locked();
+        self.vm.hibernate(folder.join(SNAPSHOT)).map(|()| *has_hibernated = true).map_err(explain)
+    }
+
+    fn hold_still(&self, to_fork: bool, client: &Connection) -> io::Result<()> {
+        let wait = || {
+            if client.send(&Ok::<(), String>(())).is_ok() {
+                client.wait_for_hangup();
+            }
+            Ok(())
+        };
+        let outcome = match &self.folder {
+            _ if !to_fork => self.vm.while_still(wait),
+            Some(folder) => {
+                let files = [DISK, SNAPSHOT]
+                    .map(|own| folder.join(own).with_added_extension(FORK_EXTENSION));
+                let clear = || files.iter().for_each(|file| _ = std::fs::remove_file(file));
+                clear();
+                self.vm.fork(&files[0], &files[1], wait).inspect_err(|_| clear())
+            }
+            None => Err(Error::Invalid("a sandbox that is gone at exit cannot be forked".into())),
+        };
+        outcome.or_else(|error| client.send(&Err::<(), _>(explain(error))))
+    }
+
+    /// Says whether that is all, which it is not if a folder is to become private.
+    fn narrow(&self, wanted: &[Tree]) -> Result<bool, Error> {
+        let mut is_all = true;
+        for (tree, host) in self.trees.locked().iter_mut() {
+            let Some(wanted) = wanted.iter().find(|wanted| wanted.path == tree.path) else {
+                continue;
+            };
+            for pattern in &wanted.hide {
+                if !tree.hide.contains(pattern) {
+                    self.vm.hide(host, pattern)?;
+                    tree.hide.push(pattern.clone());
+                }
+            }
+            for path in wanted.private.iter().filter(|path| !tree.private.contains(path)) {
+                let pattern = path.to_string_lossy().replace(['*', '[', '\\'], "?");
+                self.vm.hide(host, &format!("/{pattern}"))?;
+                is_all = false;
+            }
+        }
+        Ok(is_all)
+    }
+
+    fn with_client(&self, serve: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        *self.clients.locked() += 1;
+        let outcome = serve();
+        *self.clients.locked() -= 1;
+        self.client_left.notify_all();
+        outcome
+    }
+
+    fn report_usage(&self, client: &Connection) -> io::Result<()> {
+        let usage = self.vm.usage().map_err(io::Error::other)?;
+        let clients = *self.clients.locked();
+        client.send(&(usage, clients))
+    }
+
+    /// An error only means that the client or the VM has gone, which the other will notice.
+    pub(super) fn serve(&self, client: &Connection) -> io::Result<()> {
+        let vm = &self.vm;
+        let (request, mut fds) = client.receive_with()?;
+        match request {
+            WorkerRequest::Run(spec) => self.with_client(|| {
+                let outlasts_client = spec.outlasts_client && spec.terminal.is_some();
+                session::event_loop(session::start(vm, spec), outlasts_client, fds, client)
+            }),
+            WorkerRequest::Attach { which, size: (rows, columns) } => self.with_client(|| {
+                let child = vm.attach(which, rows, columns).transpose();
+                session::event_loop(
+                    child.unwrap_or(Err(Error::NotFound("session".into()))),
+                    true,
+                    fds,
+                    client,
+                )
+            }),
+            WorkerRequest::Forward(port) => {
+                let socket = fds.pop().ok_or(io::ErrorKind::InvalidInput)?;
+                vm.connect(port).map_err(io::Error::other)?.relay(socket)
+            }
+            WorkerRequest::HoldStill => self.hold_still(false, client),
+            WorkerRequest::Fork => self.hold_still(true, client),
+            WorkerRequest::Denials => {
+                client.send(&vm.denials().into_iter().map(Denied::from).collect::<Vec<_>>())
+            }
+            WorkerRequest::SetPlan(plan) => {
+                let policy = self.compiler.locked().compile(&plan);
+                client.send(
+                    &policy.map(|policy| vm.set_policy(policy)).map_err(|error| error.to_string()),
+                )
+            }
+            WorkerRequest::SetBroker(config) => {
+                client.send(&self.set_broker(&config).map_err(io::Error::other)?)
+            }
+            WorkerRequest::Pause(pause) => client.send(
+                &if pause { vm.pause() } else { vm.resume() }.map_err(|error| error.to_string()),
+            ),
+            WorkerRequest::Hibernate => client.send(&self.hibernate()),
+            WorkerRequest::Usage => self.report_usage(client),
+            WorkerRequest::ReleaseMemory => vm
+                .release_memory()
+                .map_err(io::Error::other)
+                .and_then(|_| self.report_usage(client)),
+            WorkerRequest::Hold(hold) => client.send(&vm.hold_unlisted(hold.then_some(HOLD))),
+            WorkerRequest::Decide(flow, decision) => client.send(&vm.decide(flow, decision)),
+            WorkerRequest::Narrow(trees) => {
+                client.send(&self.narrow(&trees).map_err(io::Error::other)?)
+            }
+        }
+    }
+
+    /// Whatever needs a credential is handed to the keeper.
+    fn set_broker(&self, config: &BrokerConfig) -> Result<(), Error> {
+        let hosts = config.secrets.iter().flat_map(Secret::hosts);
+        let outbox = self.outbox.clone();
+        let mut proxy = CredentialProxy::default().trust(&config.certificates).intercept(
+            hosts.filter_map(|host| host.parse().ok()),
+            move |taken| {
+                outbox.post(WorkerEvent::Intercepted(taken.host), vec![taken.guest, taken.server]);
+            },
+        );
+        if config.ssh_agent {
+            let outbox = self.outbox.clone();
+            proxy = proxy.ssh_agent(move |client| {
+                if let Ok((ours, theirs)) = UnixStream::pair() {
+                    outbox.post(WorkerEvent::AgentClient, vec![OwnedFd::from(theirs)]);
+                    let _ = client.relay(ours);
+                }
+            });
+        }
+        self.vm.set_credential_proxy(proxy)
+    }
+}
+
+fn explain(error: Error) -> String {
+    match error {
+        Error::Silent => format!("{error}; `clawk down` cuts its power, and keeps its disk"),
+        error => error.to_string(),
+    }
+}

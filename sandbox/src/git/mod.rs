@@ -1,0 +1,33 @@
+//! The host's git, and the settings that make a guest's git give the same answers.
+
+mod command;
+mod guest_files;
+mod lfs;
+mod settings;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::command::{Git, local, remote, split_paths};
+pub(crate) use self::guest_files::Files;
+
+/// What changes when a file does.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Stamp {
+    inode: u64,
+    size: u64,
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    pub(crate) fn of(path: &Path) -> Option<Self> {
+        let file = path.metadata().ok()?;
+        Some(Self {
+            inode: file.ino(),
+            size: file.len(),
+            changed: (file.ctime(), file.ctime_nsec()),
+        })
+    }
+}

@@ -1,0 +1,6 @@
+//! What a home and its cache hold, and removing what no sandbox uses.
+
+mod dump;
+mod inventory;
+mod prune;
+mod space;

@@ -1,0 +1,66 @@
+//! Gathering what a guest is given at boot beside its workspace.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+
+use clawk_api::{Code, Error};
+use clawk_message::Context;
+use clawk_vmm::{ByteSize, GuestFile};
+
+use crate::agents;
+use crate::daemon::BootInputs;
+use crate::policy::Registries;
+use crate::store::{CopiedFile, Record, Sandbox};
+
+const MAX_FILE: ByteSize = ByteSize::mib(1);
+
+impl Sandbox {
+    pub(super) fn boot_inputs(
+        &self,
+        record: &Record,
+        for_agents: bool,
+    ) -> Result<BootInputs, Error> {
+        let guest_config = &record.guest_config;
+        record.check_paths()?;
+        let mut inputs =
+            BootInputs { recording: self.prepare_recording(record)?, ..BootInputs::default() };
+        if for_agents {
+            inputs.shares = agents::shares(self, record)?;
+            inputs.files = agents::files(self, record);
+        }
+        self.add_git_files(record, &mut inputs)?;
+        inputs.files.extend(Registries::of(self.home())?.guest_files());
+        for file in &guest_config.files {
+            inputs.files.push(copy(file)?);
+        }
+        for share in &guest_config.shares {
+            inputs.shares.retain(|earlier| earlier.guest != share.guest);
+            inputs.shares.push(share.clone());
+        }
+        Ok(inputs)
+    }
+}
+
+fn copy(file: &CopiedFile) -> Result<GuestFile, Error> {
+    let shown = file.host.display();
+    let mut contents = Vec::new();
+    let mut read = || {
+        let source = File::options()
+            .read(true)
+            .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+            .open(&file.host)?;
+        (&source).take(MAX_FILE.bytes() + 1).read_to_end(&mut contents)?;
+        source.metadata()
+    };
+    let metadata = read().context(format_args!("read {shown}"))?;
+    if !metadata.is_file() || contents.len() as u64 > MAX_FILE.bytes() {
+        return Err(Error::new(
+            Code::LimitExceeded,
+            format!("cannot copy {shown} into the guest: it is not a file of at most {MAX_FILE}"),
+        )
+        .hint("share its folder instead"));
+    }
+    Ok(GuestFile::new(&file.guest, contents)
+        .mode(file.mode.unwrap_or(metadata.permissions().mode() & 0o777)))
+}

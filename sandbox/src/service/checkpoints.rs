@@ -1,0 +1,177 @@
+//! Listing and forgetting checkpoints, rolling back to one, and forking.
+
+use std::time::SystemTime;
+
+use clawk_api::{
+    Answer, Cause, CheckpointInfo, Checkpoints, Code, Error, OnConflict, Question, RollbackOptions,
+    RolledBack, SandboxName, Target,
+};
+use clawk_message::sanitize;
+
+use super::review::unaccepted_warnings;
+use super::timestamp;
+use crate::checkpoints::{Checkpoint, Timeline};
+use crate::client::Activity;
+use crate::store::{Home, Record};
+
+pub(super) fn describe(
+    timeline: &Timeline,
+    checkpoint: Checkpoint,
+) -> Result<CheckpointInfo, Error> {
+    Ok(CheckpointInfo {
+        sandbox: timeline.name().clone(),
+        bytes: timeline.size_of(&checkpoint)?,
+        number: checkpoint.number,
+        tag: checkpoint.tag,
+        cause: checkpoint.cause,
+        taken: timestamp(checkpoint.taken),
+        destroyed: timeline.sandbox().is_none(),
+    })
+}
+
+/// The checkpoint with this tag or number, in the first timeline that has one.
+pub(super) fn find<'a>(
+    timelines: &'a [Timeline],
+    name: &str,
+) -> Result<(&'a Timeline, Checkpoint), Error> {
+    for timeline in timelines {
+        if let Some(checkpoint) = timeline.find(name)? {
+            return Ok((timeline, checkpoint));
+        }
+    }
+    Err(Error::new(Code::NotFound, format!("there is no checkpoint {name:?}"))
+        .hint("`clawk checkpoint --list` shows those that exist"))
+}
+
+/// With no change in any workspace, there is still a disk to roll back.
+fn newest_to_roll_back_to(timelines: &[Timeline]) -> Result<(&Timeline, Checkpoint), Error> {
+    for timeline in timelines {
+        // Of a copy that was thrown away, only what was accepted from it matters.
+        let found = if timeline.is_discarded_copy() {
+            timeline.newest_before_accept()?
+        } else {
+            timeline.newest_with_changes()?
+        };
+        if let Some(checkpoint) = found {
+            return Ok((timeline, checkpoint));
+        }
+    }
+    let nothing = || Error::new(Code::NotFound, "there is nothing to roll back");
+    let timeline = timelines.iter().find(|it| it.sandbox().is_some()).ok_or_else(nothing)?;
+    Ok((timeline, timeline.checkpoints()?.pop().ok_or_else(nothing)?))
+}
+
+impl Home {
+    /// Those that `target` may mean, the likeliest first. There is at least one.
+    pub(super) fn timelines_of(&self, target: Target<'_>) -> Result<Vec<Timeline>, Error> {
+        let found =
+            if self.caller().reaches_destroyed { self.timelines(target)? } else { Vec::new() };
+        if found.is_empty() { Ok(vec![self.require(target)?.timeline()?]) } else { Ok(found) }
+    }
+
+    pub(super) fn describe_checkpoints(&self, target: Target<'_>) -> Result<Checkpoints, Error> {
+        let mut checkpoints = Vec::new();
+        for timeline in self.timelines_of(target)?.iter().rev() {
+            for checkpoint in timeline.checkpoints()? {
+                checkpoints.push(describe(timeline, checkpoint)?);
+            }
+        }
+        Ok(Checkpoints { checkpoints })
+    }
+
+    pub(super) fn forget_checkpoints(&self, target: Target<'_>) -> Result<(), Error> {
+        for timeline in self.timelines_of(target)? {
+            timeline.forget()?;
+            self.notice(format_args!("the past of {} is forgotten", timeline.handle()));
+            if timeline.is_discarded_copy() && timeline.exists() {
+                unaccepted_warnings(&timeline).iter().for_each(|warning| self.notice(warning));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn roll_back(
+        &self,
+        target: Target<'_>,
+        to: Option<&str>,
+        options: RollbackOptions,
+    ) -> Result<RolledBack, Error> {
+        let timelines = self.timelines_of(target)?;
+        let (timeline, checkpoint) = match to {
+            Some(name) => find(&timelines, name)?,
+            None => newest_to_roll_back_to(&timelines)?,
+        };
+        let name = timeline.name();
+        let done = timeline
+            .roll_back(&checkpoint, options, |activity| self.confirm_ending(name, activity))?;
+        let undo = done.undo.map(|undo| undo.number);
+        let conflicts: Vec<_> =
+            done.conflicts.iter().map(|path| path.display().to_string()).collect();
+
+        let mut report =
+            format!("{name} is back at {checkpoint} of {}", timestamp(checkpoint.taken));
+        if let Some(undo) = undo {
+            report += &format!("; `clawk rollback {} --to {undo}` undoes this", timeline.handle());
+        }
+        if to.is_none() && checkpoint.cause == Cause::BeforeRollback {
+            report += "\nThe newest change was an earlier rollback, so this has undone that one.";
+        }
+        if !conflicts.is_empty() {
+            let fate =
+                if options.on_conflict == OnConflict::Force { "rolled back too" } else { "kept" };
+            report += &format!("\nYour changes to these were {fate}:");
+            report.extend(conflicts.iter().map(|path| format!("\n  {}", sanitize(path))));
+            if done.conflicts.iter().any(|path| path.iter().any(|name| name == ".git")) {
+                report += "\nSome are git's own, so look at `git status` and `git log` before you commit.";
+            }
+        }
+        if !done.failures.is_empty() {
+            report += &format!("\nBut these are not restored:\n  {}", done.failures.join("\n  "));
+        }
+        if done.was_running && timeline.sandbox().is_some() {
+            self.wake(name).inspect_err(|_| self.notice(&report))?;
+        }
+        if !done.failures.is_empty() {
+            return Err(Error::new(Code::PartialFailure, report));
+        }
+        Ok(RolledBack {
+            sandbox: name.clone(),
+            checkpoint: checkpoint.number,
+            undo,
+            conflicts,
+            report,
+        })
+    }
+
+    fn confirm_ending(&self, name: &SandboxName, activity: Activity) -> Result<(), Error> {
+        let what = match (activity.agents, activity.clients) {
+            (0, 0) => "any agent that sleeps".into(),
+            (0, commands) => format!("the {commands} command(s) running"),
+            (agents, _) => format!("the {agents} agent(s), and all else, running"),
+        };
+        self.notice(format_args!("a rollback ends {what} in {name}; conversations are kept"));
+        self.confirm("Roll back?", "nothing was rolled back")
+    }
+
+    /// With nobody to ask, the request itself is the yes.
+    pub(super) fn confirm(&self, question: &str, if_declined: &str) -> Result<(), Error> {
+        match self.call.ask(Question::Confirm(question.into())) {
+            Some(Answer::No | Answer::Never) => Err(Error::new(Code::Declined, if_declined)),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn fork(&self, original: &SandboxName, name: &SandboxName) -> Result<(), Error> {
+        let original = self.wake(original)?;
+        // A host port can lead to one guest only.
+        let record = Record {
+            created: SystemTime::now(),
+            isolated: true,
+            forwards: Vec::new(),
+            ..original.record()?
+        };
+        let clone = self.create_new(name, &record)?;
+        let outcome = original.copy_into(&clone).and_then(|()| self.wake(name));
+        outcome.map(drop).inspect_err(|_| _ = clone.destroy())
+    }
+}

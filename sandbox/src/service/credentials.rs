@@ -1,0 +1,104 @@
+//! The caller's credentials, which only a keeper gets.
+
+use std::ffi::OsString;
+
+use clawk_api::{Error, Runner, SshAgentStatus, SshKeys, TOKEN_VARIABLE, TokenSource, TokenStatus};
+use clawk_broker::Secret;
+use clawk_vmm::{Keys, host_certificates};
+
+use crate::agents;
+use crate::client::{Credentials, Request};
+use crate::error::{daemon_error, vm_error};
+use crate::store::{Home, Record, Sandbox};
+
+impl Sandbox {
+    /// Gives the keeper the caller's secrets, ssh-agent and certificates, and returns the
+    /// variables that a command is to have: the record's, and the placeholders.
+    pub fn share_credentials(
+        &self,
+        record: &Record,
+        runner: Option<Runner>,
+    ) -> Result<Vec<(OsString, OsString)>, Error> {
+        let caller = self.home().caller();
+        let mut env = Vec::new();
+        for entry in
+            record.guest_config.env.iter().filter(|entry| !record.secrets.contains_key(&entry.name))
+        {
+            env.extend(entry.resolve(caller)?.map(|value| (OsString::from(&entry.name), value)));
+        }
+        let value_of = |name: &str| match caller.text(name) {
+            None if name == TOKEN_VARIABLE => self.home().token(),
+            value => Ok(value.map(String::from)),
+        };
+        let secret = |name: &str, hosts: &[String]| Secret::new(name, hosts).map_err(vm_error);
+        let mut secrets = Vec::new();
+        for (name, hosts) in &record.secrets {
+            secrets.push((secret(name, hosts)?, value_of(name)?));
+        }
+        for key in runner.into_iter().flat_map(agents::keys) {
+            // What the record says of a variable is the user's own choice.
+            let is_taken = record.secrets.contains_key(key.name)
+                || env.iter().any(|(name, _)| name == key.name);
+            if let Some(value) = value_of(key.name)?.filter(|_| !is_taken) {
+                secrets.push((secret(key.name, &[key.host(caller)])?, Some(value)));
+            }
+        }
+
+        let socket = caller.text("CLAWK_SSH_AUTH_SOCK").or_else(|| caller.text("SSH_AUTH_SOCK"));
+        let ssh_agent = socket.map(|socket| caller.absolute(socket));
+        let credentials = Credentials { secrets, ssh_agent, certificates: host_certificates() };
+        let answer: Result<Vec<(String, String)>, String> =
+            self.ask(&Request::SetCredentials(credentials))?.ok_or_else(Error::stopped)?;
+        env.extend(
+            answer
+                .map_err(daemon_error)?
+                .into_iter()
+                .map(|(name, value)| (name.into(), value.into())),
+        );
+        Ok(env)
+    }
+
+    pub(super) fn offer_ssh_keys(&self, keys: Option<SshKeys>) -> Result<SshAgentStatus, Error> {
+        if let Some(SshKeys { enabled, only }) = keys {
+            self.edit(|record| {
+                record.ssh_keys =
+                    if enabled { only.map_or(Keys::All, Keys::Only) } else { Keys::Off };
+                Ok(())
+            })?;
+        }
+        let keys = match self.record()?.ssh_keys {
+            Keys::Only(keys) => SshKeys { enabled: true, only: Some(keys) },
+            keys => SshKeys { enabled: keys != Keys::Off, only: None },
+        };
+        Ok(SshAgentStatus { sandbox: self.name().clone(), keys })
+    }
+}
+
+impl Home {
+    pub(super) fn token_status(&self) -> Result<TokenStatus, Error> {
+        let source = match self.token()? {
+            _ if self.caller().variable(TOKEN_VARIABLE).is_some() => Some(TokenSource::Environment),
+            stored => stored.map(|_| TokenSource::File),
+        };
+        let path = (source == Some(TokenSource::File)).then(|| self.token_path());
+        Ok(TokenStatus { set: source.is_some(), source, path })
+    }
+
+    pub(super) fn change_token(&self, token: Option<&str>) -> Result<(), Error> {
+        if let Some(token) = token {
+            self.set_token(token.trim_start_matches('\u{feff}').trim())?;
+            self.notice(format_args!("stored the token in {}", self.token_path().display()));
+        } else if self.clear_token()? {
+            for sandbox in self.list()? {
+                sandbox.ask::<()>(&Request::Forget(TOKEN_VARIABLE.into()))?;
+            }
+            self.notice("deleted the token");
+        } else {
+            self.notice("no token was stored");
+        }
+        if self.caller().variable(TOKEN_VARIABLE).is_some() {
+            self.notice(format_args!("${TOKEN_VARIABLE} is set, and wins"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,62 @@
+//! Sandboxes for a client that must not be able to widen what they share and reach.
+
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::SystemTime;
+
+use clawk_api::{Call, Error, SandboxFactory, SandboxName, StartOptions};
+
+use super::Local;
+use crate::blueprint::Approved;
+use crate::lock::Locked;
+use crate::store::{Home, Record, Workspace};
+
+pub(super) struct Factory {
+    service: Local,
+    workspace: Workspace,
+    files: Approved,
+    options: StartOptions,
+    /// Drafted before the first guest runs, since it may take in files of the workspace. Its home
+    /// holds the image and the kernel.
+    draft: Mutex<Option<(Record, Home)>>,
+}
+
+impl Factory {
+    pub(super) fn new(service: &Local, call: &Call, options: &StartOptions) -> Result<Self, Error> {
+        let home = service.home(call);
+        let workspace = home.workspace()?;
+        let files = home.approve_workspace(&workspace)?;
+        Ok(Self {
+            service: service.clone(),
+            workspace,
+            files,
+            options: options.clone(),
+            draft: Mutex::default(),
+        })
+    }
+
+    fn record(&self, home: &Home) -> Result<Record, Error> {
+        let mut draft = self.draft.locked();
+        if let Some((record, _)) = &*draft {
+            return Ok(record.clone());
+        }
+        let record = home.draft(&self.files, None, &self.options)?;
+        *draft = Some((record.clone(), home.clone()));
+        Ok(record)
+    }
+}
+
+impl SandboxFactory for Factory {
+    fn workspace(&self) -> &Path {
+        self.workspace.root()
+    }
+
+    fn create(&self, call: &Call, name: &SandboxName, isolated: bool) -> Result<(), Error> {
+        let home = self.service.home(call);
+        let mut record = self.record(&home)?;
+        record.created = SystemTime::now();
+        record.isolated |= isolated;
+        let sandbox = home.create_new(name, &record)?;
+        home.wake(name).map(drop).inspect_err(|_| _ = sandbox.destroy())
+    }
+}

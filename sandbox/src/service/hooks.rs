@@ -1,0 +1,105 @@
+//! The commands that a record asks for after a boot.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::thread;
+use std::time::SystemTime;
+
+use clawk_api::{Call, Code, Ending, Error, Event, relay};
+use clawk_message::{Context, sanitize, sanitize_lines};
+use clawk_vmm::Start;
+use serde::{Deserialize, Serialize};
+
+use crate::client::{CommandSpec, Pipes, Program};
+use crate::store::{HOOKS, Hook, Live, Record, Sandbox, Status, Stored};
+
+/// A login shell's profile may replace the image's `PATH`, so that is put back in front.
+const LOGIN: &str = r#"IMAGE_PATH=$PATH exec "$SHELL" -lc 'PATH=$IMAGE_PATH:$PATH; unset IMAGE_PATH
+'"$0""#;
+
+#[derive(Default, Serialize, Deserialize)]
+struct HookState {
+    /// How many of the `on create` hooks have succeeded.
+    created: usize,
+    /// The last boot whose hooks have had their turn.
+    boot: Option<SystemTime>,
+}
+
+impl Stored for HookState {
+    const FILE: &str = HOOKS;
+    const VERSION: u32 = 1;
+
+    fn is_precious(&self) -> bool {
+        true
+    }
+}
+
+impl Sandbox {
+    /// Runs the hooks that this boot still owes, or waits for the client that is running them.
+    /// The caller hears of each, and gets their output.
+    ///
+    /// After a failure the rest wait for the next boot, so that a shell can be had to mend it.
+    pub fn run_hooks(&self, record: &Record) -> Result<(), Error> {
+        if record.on_create.is_empty() && record.on_up.is_empty() {
+            return Ok(());
+        }
+        let turn = File::open(self.folder()).and_then(|folder| folder.lock().map(|()| folder));
+        let _turn = turn.context("wait for the hooks")?;
+        let Status::Running(Live { boot: Some(boot), .. }) = self.status()? else {
+            return Err(Error::stopped());
+        };
+        let mut state = HookState::load(self.folder())?.unwrap_or_default();
+        if state.boot == Some(boot.began) || boot.start == Start::Resumed {
+            return Ok(());
+        }
+        let run = |when: &str, hook: &Hook| {
+            let what = format!("on {when}: {}", sanitize(&hook.command));
+            self.home().notice(&what);
+            let status = match self.run_hook(record, hook)? {
+                Ending::Exited(0) => return Ok(()),
+                Ending::Exited(code) => format!("exit status: {code}"),
+                Ending::Killed(signal) => format!("signal: {signal}"),
+                Ending::Detached => return Err(Error::stopped()),
+            };
+            Err(Error::new(Code::HookFailed, format!("{what}: it failed ({status})."))
+                .hint("The sandbox is up: `clawk network denials` shows what was refused, and `clawk down && clawk up` tries again"))
+        };
+        let outcome = record.on_create.iter().skip(state.created).try_for_each(|hook| {
+            run("create", hook)?;
+            state.created += 1;
+            state.store(self.folder())
+        });
+        let outcome =
+            outcome.and_then(|()| record.on_up.iter().try_for_each(|hook| run("up", hook)));
+        state.boot = Some(boot.began);
+        outcome.and(state.store(self.folder()))
+    }
+
+    fn run_hook(&self, record: &Record, hook: &Hook) -> Result<Ending, Error> {
+        let mut spec = CommandSpec::new(Program::Shell, &hook.directory);
+        spec.args = ["-c", LOGIN, &hook.command].map(Into::into).into();
+        spec.env = self.share_credentials(record, None)?;
+        let (running, Pipes { stdout, stderr, .. }) = self.run(spec)?;
+        thread::scope(|scope| {
+            for output in [stdout, stderr] {
+                scope.spawn(|| relay(output, HookOutput(&self.home().call)));
+            }
+        });
+        running.wait()
+    }
+}
+
+/// A repo's hooks run unasked, so what they print must not steer the terminal.
+struct HookOutput<'a>(&'a Call);
+
+impl Write for HookOutput<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let text = String::from_utf8_lossy(bytes).replace('\r', "");
+        self.0.send(Event::HookOutput(sanitize_lines(text)));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

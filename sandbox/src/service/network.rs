@@ -1,0 +1,94 @@
+//! What a sandbox may reach, and what it was refused.
+
+use clawk_api::{
+    Answer, ChangedRules, Code, Denial, Denials, Error, NetworkRules, Question, RuleChange,
+};
+use clawk_vmm::Decision;
+
+use super::policies::describe_tier;
+use super::settings::parse_rules;
+use super::{json_name, texts, timestamp};
+use crate::store::{Denied, Sandbox};
+
+impl Sandbox {
+    pub(super) fn change_rules(
+        &self,
+        change: RuleChange,
+        rules: &[String],
+    ) -> Result<ChangedRules, Error> {
+        let rules = parse_rules(rules)?;
+        self.edit(|record| {
+            for rule in &rules {
+                match change {
+                    RuleChange::Allow => record.network.allow(rule),
+                    RuleChange::Block => record.network.block(rule),
+                    RuleChange::Remove if record.network.remove(rule) => {}
+                    RuleChange::Remove => {
+                        return Err(Error::new(Code::NotFound, format!("you have added no rule {rule}")).hint(
+                            "`clawk network list` shows where each comes from, and `clawk network block` overrides any",
+                        ));
+                    }
+                }
+            }
+            Ok(())
+        })?;
+        Ok(ChangedRules { sandbox: self.name().clone(), rules: texts(&rules) })
+    }
+
+    pub(super) fn describe_rules(&self) -> Result<NetworkRules, Error> {
+        let record = self.record()?;
+        let plan = self.home().plan(&record)?;
+        Ok(NetworkRules {
+            sandbox: self.name().clone(),
+            allow: texts(record.network.allowed()),
+            block: texts(record.network.blocked()),
+            layers: plan.written().map(describe_tier).collect(),
+            dns_open: plan.dns_open,
+        })
+    }
+
+    pub(super) fn describe_denials(&self) -> Result<Denials, Error> {
+        let describe = |Denied { host, port, protocol, count, last, rule, cause }| Denial {
+            host,
+            port,
+            protocol,
+            count,
+            last_seen: timestamp(last),
+            rule,
+            cause: json_name(cause),
+            reason: cause.to_string(),
+        };
+        let denials = self.denials()?.into_iter().map(describe).collect();
+        Ok(Denials { sandbox: self.name().clone(), denials })
+    }
+
+    pub(super) fn ask_about_connections(&self) -> Result<(), Error> {
+        let name = self.name();
+        let call = &self.home().call;
+        let held = self.watch()?.ok_or_else(|| self.not_running())?;
+        call.notice(format_args!(
+            "connections of {name} that no rule mentions now wait for you; Ctrl-C ends that"
+        ));
+        // A new rule settles the connections to its host that are already queued here.
+        let mut settled = None;
+        for flow in held {
+            if settled.as_ref() == Some(&flow.host) {
+                continue;
+            }
+            let question = Question::Connection { host: flow.host.clone(), port: flow.port };
+            let Some(answer) = call.ask(question) else { return Ok(()) };
+            let keep = |change| self.change_rules(change, std::slice::from_ref(&flow.host));
+            let outcome = match answer {
+                Answer::Always => keep(RuleChange::Allow).map(|_| "allowed from now on")?,
+                Answer::Never => keep(RuleChange::Block).map(|_| "blocked from now on")?,
+                Answer::Yes if self.decide(flow.id, Decision::AllowOnce)? => "allowed once",
+                Answer::Yes => "no longer waits",
+                Answer::No => self.decide(flow.id, Decision::Deny).map(|_| "denied")?,
+            };
+            call.notice(format_args!("{}: {outcome}", flow.host));
+            settled = matches!(answer, Answer::Always | Answer::Never).then_some(flow.host);
+        }
+        call.notice(format_args!("{name} has stopped"));
+        Ok(())
+    }
+}

@@ -1,0 +1,147 @@
+//! A command that runs, and what its caller is told when it has ended.
+
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use clawk_api::{Code, Ending, Error, Process, ProcessControl, SandboxName, Signal};
+use clawk_vmm::{Cause as Refusal, Signal as VmSignal};
+
+use super::review::{held_warning, unaccepted_warnings};
+use crate::client::{Pipes, Running};
+use crate::daemon::Lease;
+use crate::lock::Locked;
+use crate::store::{Denied, RunWarnings, Sandbox};
+
+/// How many hosts the line at the end of a run names.
+const MAX_NAMED: usize = 3;
+
+/// What is left to do when a command has ended.
+pub(super) struct Afterwards {
+    pub lease: Lease,
+    /// When the request came.
+    pub began: SystemTime,
+    pub is_ephemeral: bool,
+}
+
+struct Control {
+    running: Running,
+    sandbox: Sandbox,
+    started: SystemTime,
+    has_terminal: bool,
+    afterwards: Mutex<Option<Afterwards>>,
+}
+
+pub(super) fn into_process(
+    sandbox: Sandbox,
+    (running, pipes): (Running, Pipes),
+    has_terminal: bool,
+    is_session: bool,
+    afterwards: Option<Afterwards>,
+) -> Process {
+    Process {
+        sandbox: sandbox.name().clone(),
+        is_session,
+        stdin: Box::new(pipes.stdin),
+        stdout: Box::new(pipes.stdout),
+        stderr: Box::new(pipes.stderr),
+        control: Arc::new(Control {
+            running,
+            sandbox,
+            started: SystemTime::now(),
+            has_terminal,
+            afterwards: afterwards.into(),
+        }),
+    }
+}
+
+impl ProcessControl for Control {
+    fn signal(&self, signal: Signal) {
+        self.running.signal(match signal {
+            Signal::Hangup => VmSignal::Hangup,
+            Signal::Interrupt => VmSignal::Interrupt,
+            Signal::Quit => VmSignal::Quit,
+            Signal::Kill => VmSignal::Kill,
+            Signal::User1 => VmSignal::User1,
+            Signal::User2 => VmSignal::User2,
+            Signal::Terminate => VmSignal::Terminate,
+            Signal::Continue => VmSignal::Continue,
+            Signal::Stop => VmSignal::Stop,
+        });
+    }
+
+    fn resize(&self, rows: u16, columns: u16) {
+        self.running.resize(rows, columns);
+    }
+
+    fn wait(&self) -> Result<Ending, Error> {
+        match self.running.wait() {
+            Ok(Ending::Detached) if !self.has_terminal => Err(Error::new(
+                Code::SandboxStopped,
+                "the sandbox was saved to disk; the command goes on when it wakes, without its streams",
+            )),
+            Err(error) => {
+                Err(self.interruption().map_or(error, |why| Error::new(Code::SandboxStopped, why)))
+            }
+            ending => ending,
+        }
+    }
+
+    fn interruption(&self) -> Option<String> {
+        self.sandbox.interruption_since(self.started)
+    }
+
+    fn finish(&self) {
+        let Some(Afterwards { lease, began, is_ephemeral }) = self.afterwards.locked().take()
+        else {
+            return;
+        };
+        // The command's own status matters more than any of this.
+        let RunWarnings { denials, mut notices } =
+            self.sandbox.warnings_since(began).unwrap_or_default();
+        notices.truncate(MAX_NAMED);
+        notices
+            .extend(blocked_warning(&denials, Some(self.sandbox.name()).filter(|_| !is_ephemeral)));
+        let timeline = self.sandbox.timeline();
+        drop(lease);
+        if let Ok(timeline) = timeline {
+            notices.extend(held_warning(&timeline));
+            if is_ephemeral {
+                notices.extend(unaccepted_warnings(&timeline));
+            }
+        }
+        notices.iter().for_each(|notice| self.sandbox.home().notice(notice));
+    }
+}
+
+/// Says in one line what was blocked. `name` is the sandbox's, if that lasts.
+fn blocked_warning(newest_first: &[Denied], name: Option<&SandboxName>) -> Option<String> {
+    // Clients try QUIC and SRV records unasked, and do without them.
+    let matters = |denied: &&Denied| denied.cause != Refusal::Quic && denied.protocol != "dns";
+    let mut denials: Vec<&Denied> = Vec::new();
+    for denied in newest_first.iter().rev().filter(matters) {
+        if denials.iter().all(|earlier| earlier.host != denied.host) {
+            denials.push(denied);
+        }
+    }
+    denials.sort_by_key(|denied| denied.cause != Refusal::Unlisted);
+    let first = denials.first()?;
+    let hosts: Vec<_> = denials.iter().take(MAX_NAMED).map(|denied| denied.host.as_str()).collect();
+    let more = match denials.len() - hosts.len() {
+        0 => String::new(),
+        more => format!(" and {more} more"),
+    };
+    // The guest chose the name, and the user may paste this line into a shell.
+    let is_plain =
+        first.host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
+            && !first.host.starts_with('-');
+    let rule = if is_plain { &first.host } else { "HOST" };
+    let fix = match (first.cause, name) {
+        (Refusal::Unlisted, None) => format!("to allow one, add `--allow {rule}`"),
+        (Refusal::Unlisted, Some(name)) => {
+            format!("to allow one, run `clawk network allow {name} {rule}`")
+        }
+        (cause, None) => cause.to_string(),
+        (cause, Some(name)) => format!("{cause}; see `clawk network denials {name}`"),
+    };
+    Some(format!("blocked {}{more}; {fix}", hosts.join(", ")))
+}

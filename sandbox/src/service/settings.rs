@@ -1,0 +1,239 @@
+//! From a caller's options to a record.
+
+use std::path::Path;
+
+use clawk_api::{Code, Error, SandboxName, StartOptions};
+use clawk_vmm::{Builder, ImageRef, KernelRef, Provider, Rule};
+
+use crate::blueprint::Approved;
+use crate::error::vm_error;
+use crate::store::{Home, Namespace, Pinned, Record, Sandbox, Status};
+
+/// What a caller's options have changed in a record that existed.
+pub(super) struct Edit {
+    before: Record,
+    after: Record,
+}
+
+impl Edit {
+    /// Others may have edited the record meanwhile, so this reverts only what is still ours.
+    pub(super) fn take_back(&self, sandbox: &Sandbox) -> Result<(), Error> {
+        fn revert<T: Clone + PartialEq>(now: &mut T, before: &T, after: &T) {
+            if now == after {
+                now.clone_from(before);
+            }
+        }
+        let Self { before, after } = self;
+        sandbox.edit(|record| {
+            revert(&mut record.provider, &before.provider, &after.provider);
+            revert(&mut record.kernel, &before.kernel, &after.kernel);
+            revert(&mut record.cpus, &before.cpus, &after.cpus);
+            revert(&mut record.memory, &before.memory, &after.memory);
+            for rule in after.network.allowed() {
+                if before.network.allowed().contains(rule)
+                    || !record.network.allowed().contains(rule)
+                {
+                    continue;
+                }
+                record.network.remove(rule);
+                if before.network.blocked().contains(rule) {
+                    record.network.block(rule);
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+pub(super) fn parse_rules(rules: &[String]) -> Result<Vec<Rule>, Error> {
+    rules
+        .iter()
+        .map(|rule| rule.parse().map_err(|why| Error::new(Code::InvalidArgument, why)))
+        .collect()
+}
+
+pub(super) fn provider_of(options: &StartOptions) -> Result<Option<Provider>, Error> {
+    options.provider.as_deref().map(str::parse).transpose().map_err(vm_error)
+}
+
+/// The options that need nothing fetched.
+fn apply(options: &StartOptions, record: &mut Record) -> Result<(), Error> {
+    if options.cpus.is_some_and(|cpus| !(1..=Builder::MAX_CPUS).contains(&cpus)) {
+        let message = format!("a guest has from 1 to {} vCPUs", Builder::MAX_CPUS);
+        return Err(Error::new(Code::InvalidArgument, message));
+    }
+    record.provider = provider_of(options)?.unwrap_or(record.provider);
+    record.cpus = options.cpus.unwrap_or(record.cpus);
+    if let Some(size) = &options.memory {
+        record.memory = size.parse().map_err(vm_error)?;
+    }
+    parse_rules(&options.allow)?.iter().for_each(|rule| record.network.allow(rule));
+    Ok(())
+}
+
+impl Home {
+    /// The record that the files and the options make together. The options win.
+    pub(super) fn draft(
+        &self,
+        files: &Approved,
+        worktrees: Option<&Path>,
+        options: &StartOptions,
+    ) -> Result<Record, Error> {
+        let namespace = options.namespace.as_ref().map_or(Namespace::DEFAULT, SandboxName::as_str);
+        let mut record = files.record(self, namespace, worktrees, |base| {
+            // A missing QEMU is better heard before minutes of fetching.
+            let provider = provider_of(options)?.or(base.provider).unwrap_or_default();
+            provider.select(&self.cache).map_err(vm_error)?;
+            let kernel = self.fetch_kernel(&self.kernel_of(options)?.unwrap_or(base.kernel))?;
+            let name =
+                options.image.clone().unwrap_or(base.image.clone().unwrap_or_default().to_string());
+            let reference = self.image_of(options)?.or(base.image).unwrap_or_default();
+            Ok((self.pin_image(&self.cache.image(&reference).map_err(vm_error)?, name)?, kernel))
+        })?;
+        apply(options, &mut record)?;
+        record.isolated = options.isolated;
+        Ok(record)
+    }
+
+    fn fetch_kernel(&self, reference: &KernelRef) -> Result<Pinned, Error> {
+        self.pin_kernel(&self.cache.kernel(reference).map_err(vm_error)?)
+    }
+
+    /// A path in it starts at the caller's folder.
+    pub(super) fn parse_image(&self, text: &str) -> Result<ImageRef, Error> {
+        Ok(match text.parse().map_err(vm_error)? {
+            ImageRef::Path(path) => ImageRef::Path(self.caller().absolute(path)),
+            other => other,
+        })
+    }
+
+    pub(super) fn image_of(&self, options: &StartOptions) -> Result<Option<ImageRef>, Error> {
+        options.image.as_deref().map(|text| self.parse_image(text)).transpose()
+    }
+
+    pub(super) fn kernel_of(&self, options: &StartOptions) -> Result<Option<KernelRef>, Error> {
+        Ok(match options.kernel.as_deref().map(str::parse).transpose().map_err(vm_error)? {
+            Some(KernelRef::Path(path)) => Some(KernelRef::Path(self.caller().absolute(path))),
+            other => other,
+        })
+    }
+}
+
+impl Sandbox {
+    /// Applies `options` to a sandbox that exists. One that cannot take effect is an error, and
+    /// never ignored.
+    pub(super) fn reconfigure(&self, options: &StartOptions) -> Result<Edit, Error> {
+        let home = self.home();
+        let before = self.record()?;
+        self.check_fixed_settings(&before, options)?;
+        let kernel = home.kernel_of(options)?.map(|it| home.fetch_kernel(&it)).transpose()?;
+        let change = |record: &mut Record| {
+            record.kernel = kernel.clone().unwrap_or(record.kernel.clone());
+            apply(options, record)
+        };
+        let mut edit = Edit { after: before.clone(), before };
+        change(&mut edit.after)?;
+        if edit.after != edit.before {
+            self.check_same_machine(&edit)?;
+            self.edit(|record| {
+                edit.before = record.clone();
+                change(record)?;
+                edit.after = record.clone();
+                Ok(())
+            })?;
+        }
+        Ok(edit)
+    }
+
+    fn check_fixed_settings(&self, record: &Record, options: &StartOptions) -> Result<(), Error> {
+        let name = self.name();
+        let refuse =
+            |message: String, hint: String| Err(Error::new(Code::Conflict, message).hint(hint));
+        let start_afresh = || format!("run `clawk destroy {name}` first, or use `clawk run --rm`");
+        if let Some(reference) = self.home().image_of(options)?
+            && self.home().cache.image(&reference).map_err(vm_error)?.id() != record.image.id
+        {
+            return refuse(
+                format!("{name} was made from another image ({})", record.image.name),
+                start_afresh(),
+            );
+        }
+        if options.namespace.as_ref().is_some_and(|wanted| wanted.as_str() != record.namespace) {
+            return refuse(
+                format!("{name} is in the namespace {}", record.namespace),
+                start_afresh(),
+            );
+        }
+        if options.isolated && !record.isolated {
+            return refuse(
+                format!("{name} works on the workspace itself"),
+                format!(
+                    "give the isolated sandbox a name with `--name`, or run `clawk destroy {name}` first"
+                ),
+            );
+        }
+        Ok(())
+    }
+
+    /// A guest that runs or hibernates cannot change its machine.
+    fn check_same_machine(&self, Edit { before, after }: &Edit) -> Result<(), Error> {
+        let provider = match self.status()? {
+            Status::Running(live) => live.provider,
+            Status::Stopped { reason: Some(reason), provider: Some(provider) }
+                if reason.is_hibernation() =>
+            {
+                provider
+            }
+            Status::Stopped { .. } => return Ok(()),
+        };
+        if (&after.kernel, after.cpus, after.memory) == (&before.kernel, before.cpus, before.memory)
+            && [Provider::Auto, provider].contains(&after.provider)
+        {
+            return Ok(());
+        }
+        let name = self.name();
+        Err(Error::new(Code::WrongState, format!("{name} is running on a different machine"))
+            .hint(format!("run `clawk down {name}` first")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use clawk_api::RuleChange;
+
+    #[test]
+    fn taking_options_back_keeps_what_others_have_changed_since() {
+        let folder = tempfile::tempdir().unwrap();
+        let none = Pinned { name: "none".into(), id: "0".into() };
+        let mut record = Record::new("/src".into(), none.clone(), none);
+        let rule = |text: &str| text.parse::<Rule>().unwrap();
+        record.network.block(&rule("blocked.test"));
+        let sandbox =
+            Home::for_tests(folder.path()).create_new(&"a".parse().unwrap(), &record).unwrap();
+        let allow = ["blocked.test", "new.test", "contested.test"].map(String::from).into();
+        let options = StartOptions {
+            cpus: Some(7),
+            memory: Some("1GiB".into()),
+            allow,
+            ..StartOptions::default()
+        };
+
+        let edit = sandbox.reconfigure(&options).unwrap();
+        sandbox
+            .change_rules(RuleChange::Block, &["evil.test".into(), "contested.test".into()])
+            .unwrap();
+        let _ = sandbox
+            .reconfigure(&StartOptions { cpus: Some(3), ..StartOptions::default() })
+            .unwrap();
+        edit.take_back(&sandbox).unwrap();
+
+        let now = sandbox.record().unwrap();
+        assert_eq!((now.cpus, now.memory), (3, record.memory));
+        assert_eq!(now.network.allowed(), []);
+        assert_eq!(
+            now.network.blocked(),
+            ["evil.test", "contested.test", "blocked.test"].map(rule)
+        );
+    }
+}

@@ -1,0 +1,30 @@
+//! What is kept on disk: a home, its sandboxes' folders, and the files in those. Nothing here
+//! talks to a daemon.
+
+mod audit;
+mod denials;
+mod guest_config;
+mod home;
+mod named;
+mod namespace;
+mod program;
+mod record;
+mod rules;
+mod sandbox;
+mod status;
+mod stored;
+mod token;
+mod workspace;
+
+pub(crate) use audit::Audit;
+pub(crate) use denials::{Denied, History, RunWarnings};
+pub(crate) use guest_config::{CopiedFile, GUEST_HOME, GuestConfig, Hook, SharedFolder, Tree};
+pub(crate) use home::{Home, PROGRAMS, PROGRAMS_IN_GUEST};
+pub(crate) use named::NamedStore;
+pub(crate) use namespace::Namespace;
+pub(crate) use record::{Pinned, Record};
+pub(crate) use rules::Rules;
+pub(crate) use sandbox::{AUTHORITY, DISK, GIT_COPIES, HOOKS, LOCK, SNAPSHOT, SOCKET, Sandbox, VM};
+pub(crate) use status::{Booted, LastRun, Live, OpenFolder, Status};
+pub(crate) use stored::Stored;
+pub(crate) use workspace::{Workspace, resolve};

@@ -1,0 +1,196 @@
+//! What a sandbox is: everything needed to boot it again.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use clawk_api::{Code, Error, Forward, Runner};
+use clawk_config::RuleSet;
+use clawk_message::Context;
+use clawk_vmm::{Builder, ByteSize, Keys, Provider};
+use serde::{Deserialize, Serialize};
+
+use crate::store::{GuestConfig, Hook, Namespace, Rules, Stored, Tree};
+
+/// A sandbox's settings.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    /// The host folder that implies this sandbox. Commands start at the same path in the guest.
+    pub workspace: PathBuf,
+    /// The folders that the guest works on: the workspace, or the repos that make it up.
+    pub trees: Vec<Tree>,
+    /// The namespace that it was made in, whose network rules apply as they stand at each boot.
+    pub namespace: String,
+    /// When the sandbox was made.
+    pub created: SystemTime,
+    /// It is destroyed as soon as the client that started it is gone.
+    pub ephemeral: bool,
+    /// Its guest works on copies of the trees.
+    #[serde(default)]
+    pub isolated: bool,
+    /// The provider that was asked for.
+    pub provider: Provider,
+    /// The base of its disk, which can never change.
+    pub image: Pinned,
+    /// Its kernel.
+    pub kernel: Pinned,
+    /// Its number of vCPUs.
+    pub cpus: u8,
+    /// The size of its memory.
+    pub memory: ByteSize,
+    /// Its guest may run guests.
+    pub nested: bool,
+    /// How long it may be idle, unless that is for ever.
+    pub idle_timeout: Option<Duration>,
+    /// The network rules of its `clawk.mod`.
+    pub declared: RuleSet,
+    /// The policies that its `clawk.mod` defines. A stored one of the same name wins.
+    pub policies: BTreeMap<String, RuleSet>,
+    /// The rules that the user has added.
+    pub network: Rules,
+    /// Ports of the host's loopback that lead into the guest.
+    pub forwards: Vec<Forward>,
+    /// The hosts to which each variable's value may be sent; the guest gets a placeholder.
+    pub secrets: BTreeMap<String, Vec<String>>,
+    /// The keys of the user's ssh-agent that the guest may use.
+    pub ssh_keys: Keys,
+    /// The agent that was started last.
+    pub runner: Option<Runner>,
+    /// What its namespace and its `clawk.mod` put into the guest.
+    #[serde(rename = "furnishing")]
+    pub guest_config: GuestConfig,
+    /// Run once, after the first boot.
+    pub on_create: Vec<Hook>,
+    /// Run after each boot.
+    pub on_up: Vec<Hook>,
+    /// Where a `clawk.mod` was looked for, with the digest of each that was found.
+    pub sources: BTreeMap<PathBuf, Option<String>>,
+}
+
+/// An image or a kernel in the home's own store.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pinned {
+    /// What the user calls it.
+    pub name: String,
+    /// Its content address.
+    pub id: String,
+}
+
+impl Record {
+    /// How long a sandbox may be idle by default.
+    pub const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+    /// A lasting sandbox of the default shape, with the default policy.
+    pub fn new(workspace: PathBuf, image: Pinned, kernel: Pinned) -> Self {
+        Self {
+            trees: vec![Tree::new(workspace.clone())],
+            workspace,
+            namespace: Namespace::DEFAULT.into(),
+            created: SystemTime::now(),
+            ephemeral: false,
+            isolated: false,
+            provider: Provider::Auto,
+            image,
+            kernel,
+            cpus: Builder::DEFAULT_CPUS,
+            memory: Builder::DEFAULT_MEMORY,
+            nested: false,
+            idle_timeout: Some(Self::DEFAULT_IDLE_TIMEOUT),
+            declared: RuleSet::default(),
+            policies: BTreeMap::new(),
+            network: Rules::default(),
+            forwards: Vec::new(),
+            secrets: BTreeMap::new(),
+            ssh_keys: Keys::All,
+            runner: None,
+            guest_config: GuestConfig::default(),
+            on_create: Vec::new(),
+            on_up: Vec::new(),
+            sources: BTreeMap::new(),
+        }
+    }
+
+    /// A path may lie where a guest can write, and be swapped for a link to something of the user's.
+    pub fn check_paths(&self) -> Result<(), Error> {
+        let trees = self.trees.iter().map(|tree| &tree.path);
+        let shares = self.guest_config.shares.iter().map(|share| &share.host);
+        let files = self.guest_config.files.iter().map(|file| &file.host);
+        for path in trees.chain(shares).chain(files) {
+            let shown = path.display();
+            let real = path
+                .canonicalize()
+                .context(format_args!("find {shown}, which the sandbox was made with"))?;
+            if real != *path {
+                let message = format!("{shown} now leads to {}", real.display());
+                return Err(Error::new(Code::UnsafePath, message)
+                    .hint("put it back, or run `clawk destroy` and start afresh"));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Stored for Record {
+    const FILE: &str = "record.json";
+    const VERSION: u32 = 1;
+
+    fn is_precious(&self) -> bool {
+        !self.ephemeral
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    /// As it is on users' disks. It must load in every later release.
+    const VERSION_1: &str = r#"{
+        "version": 1, "workspace": "/src/shop", "created": {"secs_since_epoch": 1, "nanos_since_epoch": 0},
+        "ephemeral": false, "isolated": false, "provider": "auto", "cpus": 2, "memory": 4294967296,
+        "image": {"name": "default", "id": "1a"}, "kernel": {"name": "stock", "id": "2b"},
+        "trees": [{"path": "/src/shop", "hide": [".env"], "private": ["target"]}],
+        "namespace": "default", "nested": false, "idle_timeout": {"secs": 60, "nanos": 0},
+        "declared": {"use": ["corp"], "allow": ["a.test"], "deny": [], "sources": [], "refresh": null, "dns_open": false},
+        "policies": {"corp": {"use": null, "allow": [], "deny": ["10.0.0.0/8"], "sources": ["https://a.test/l"],
+            "refresh": {"secs": 60, "nanos": 0}, "dns_open": false}},
+        "network": {"allow": ["good.test:80"], "block": ["evil.test"]},
+        "forwards": [{"host": 8080, "guest": 80}], "secrets": {"TOKEN": ["a.test"]},
+        "ssh_keys": {"only": ["work"]}, "runner": "claude",
+        "furnishing": {
+            "files": [{"host": "/h/.netrc", "guest": "/home/agent/.netrc", "mode": 384}],
+            "shares": [{"host": "/h/.aws", "guest": "/home/agent/.aws", "read_only": true}],
+            "env": [{"name": "A", "value": {"literal": "1"}},
+                {"name": "B", "value": {"host": {"name": "C", "fallback": {"default": "2"}, "empty_is_unset": true}}}],
+            "instructions": ["Prefer pnpm."], "memory": []
+        },
+        "on_create": [{"command": "make", "directory": "/src/shop"}], "on_up": [],
+        "sources": {"/src/shop/clawk.mod": "3c"}
+    }"#;
+
+    fn load(text: &str) -> Result<Option<Record>, Error> {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join(Record::FILE), text).unwrap();
+        Record::load(folder.path())
+    }
+
+    #[test]
+    fn version_1_loads_and_is_what_gets_written() {
+        let record = load(VERSION_1).unwrap().unwrap();
+        assert_eq!(record.network.blocked(), ["evil.test".parse().unwrap()]);
+        let folder = tempfile::tempdir().unwrap();
+        record.store(folder.path()).unwrap();
+        let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+        assert_eq!(
+            json(&fs::read_to_string(folder.path().join(Record::FILE)).unwrap()),
+            json(VERSION_1)
+        );
+    }
+
+    #[test]
+    fn a_newer_or_damaged_record_says_what_to_do() {
+        assert!(load(r#"{"version": 2}"#).unwrap_err().to_string().contains("upgrade clawk"));
+        assert!(load(&VERSION_1[..90]).unwrap_err().to_string().contains("clawk destroy"));
+    }
+}
