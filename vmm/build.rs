@@ -52,6 +52,8 @@ fn build() -> Result<PathBuf, Box<dyn Error>> {
     if !status.success() {
         return Err(format!("cannot build the guest's init, which needs {need}").into());
     }
-    println!("cargo::rerun-if-changed={}", workspace.join("guest").display());
+    for source in ["guest", "message"] {
+        println!("cargo::rerun-if-changed={}", workspace.join(source).display());
+    }
     Ok(folder.join(target).join("guest/clawk-init"))
 }

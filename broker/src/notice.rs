@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::MAX_CONNECTIONS;
 
-/// A request or a connection went wrong. It prints as the cause and the fix, in inert text.
+/// A request or a connection went wrong. It prints as the cause and the fix, in sanitized text.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Notice {

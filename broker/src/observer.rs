@@ -28,7 +28,6 @@ impl<T> Default for Observer<T> {
 }
 
 /// Bytes from a stranger, as short text that cannot act on a terminal or forge a line of a log.
-pub(crate) fn inert(bytes: &[u8]) -> String {
-    let keep = |&byte: &u8| if matches!(byte, b' '..=b'~') { char::from(byte) } else { '?' };
-    bytes.iter().take(256).map(keep).collect()
+pub(crate) fn sanitize_bytes(bytes: &[u8]) -> String {
+    clawk_message::sanitize(format_args!("{:.256}", String::from_utf8_lossy(bytes)))
 }

@@ -102,13 +102,16 @@ fn a_key_that_is_limited_to_a_destination_works_there_alone() {
 }
 
 #[test]
-fn a_signed_file_is_logged_with_its_namespace_as_inert_text() {
+fn a_signed_file_is_logged_with_its_namespace_as_sanitized_text() {
     let bed = Bed::new();
     let key = bed.agent.add("a\x1b[2Jb");
     let sign = "ssh-add -L > key.pub; echo text | ssh-keygen -Y sign -f key.pub -n 'git\x07' > sig";
     let check = "echo text | ssh-keygen -Y check-novalidate -n 'git\x07' -s sig";
     assert!(bed.run(&format!("{sign}; {check}")).0);
-    let line = format!("signed data in the namespace \"git?\" with {} (a?[2Jb)", key.fingerprint);
+    let line = format!(
+        r#"signed data in the namespace "git\\u{{7}}" with {} (a\u{{1b}}[2Jb)"#,
+        key.fingerprint
+    );
     assert_eq!(bed.signatures.try_recv().unwrap().to_string(), line);
 }
 

@@ -9,7 +9,8 @@ use std::{io, mem, ptr};
 use applevisor_sys::{self as hv, hv_error_t as Status, hv_exit_reason_t as Reason, hv_return_t};
 use clawk_devices::Memory;
 use clawk_machine::aarch64::layout;
-use clawk_machine::{Config, Context, Error, Ram};
+use clawk_machine::{Config, Error, Ram};
+use clawk_message::Context;
 use vm_memory::{GuestAddress, GuestMemoryBackend, GuestMemoryRegion};
 
 use crate::Machine;

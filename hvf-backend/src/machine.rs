@@ -6,7 +6,8 @@ use clawk_devices::mmio::{Transport, TransportState};
 use clawk_devices::vsock::Vsock;
 use clawk_devices::{Memory, PolledDevice};
 use clawk_machine::aarch64::{Bus, layout, load};
-use clawk_machine::{Backend, Config, Context, Error, Exit, Slot, Uart, UartState, saved};
+use clawk_machine::{Backend, Config, Error, Exit, Slot, Uart, UartState, saved};
+use clawk_message::Context;
 use serde::{Deserialize, Serialize};
 
 use crate::hypervisor::{Hypervisor, Vcpu};
@@ -107,8 +108,9 @@ impl<H: Hypervisor> Machine<H> {
     /// Returns the offset that makes the guest's counter go on from `count`.
     fn set_counter(&self, count: u64) -> Result<u64, Error> {
         let offset = self.vm.counter().wrapping_sub(count);
-        let set =
-            move |vcpu: &mut H::Vcpu, _| vcpu.set_counter_offset(offset).context("set the clock");
+        let set = move |vcpu: &mut H::Vcpu, _| {
+            Ok(vcpu.set_counter_offset(offset).context("set the clock")?)
+        };
         self.vcpus.on_each(set).map(|_| offset)
     }
 

@@ -3,8 +3,9 @@
 use std::io;
 
 use applevisor_sys::hv_sys_reg_t as Sys;
+use clawk_machine::Error;
 use clawk_machine::aarch64::cpu_interface;
-use clawk_machine::{Context, Error};
+use clawk_message::Context;
 use serde::{Deserialize, Serialize};
 
 use crate::hypervisor::{Register, Vcpu};
@@ -30,7 +31,7 @@ impl VcpuState {
                 vectors: vectors.collect::<io::Result<_>>()?,
             })
         };
-        capture().context("read the vCPUs' state")
+        Ok(capture().context("read the vCPUs' state")?)
     }
 
     pub(crate) fn restore(&self, vcpu: &mut impl Vcpu) -> Result<(), Error> {
@@ -46,7 +47,7 @@ impl VcpuState {
             let mut values = registers.into_iter().zip(&self.registers);
             values.try_for_each(|(register, &value)| vcpu.set(register, value))
         };
-        restore().context("set the vCPUs' state")
+        Ok(restore().context("set the vCPUs' state")?)
     }
 }
 

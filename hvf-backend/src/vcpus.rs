@@ -8,7 +8,8 @@ use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle, Thread};
 
-use clawk_machine::{Context, Error, Exit};
+use clawk_machine::{Error, Exit};
+use clawk_message::Context;
 
 use crate::hypervisor::{Hypervisor, Vcpu};
 use crate::processor::{Board, Next, Processor};
@@ -114,7 +115,7 @@ impl<H: Hypervisor> Vcpus<H> {
             answers.push(answer);
         }
         let wait = |answer: Receiver<_>| {
-            answer.recv().map_err(io::Error::other).context("reach a vCPU's thread").flatten()
+            answer.recv().map_err(io::Error::other).context("reach a vCPU's thread")?
         };
         let cancel = |handle: &Handle<_>| self.vm.cancel(handle.id).context("interrupt a vCPU");
         self.handles.iter().try_for_each(cancel)?;

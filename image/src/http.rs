@@ -3,14 +3,14 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use ureq::http::{StatusCode, Uri};
+use ureq::http::StatusCode;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Body};
+use url::{Host, Url};
 
 use crate::compression::BUFFER;
 use crate::progress::Task;
@@ -77,14 +77,16 @@ pub(crate) fn retry<T>(url: &str, mut attempt: impl FnMut() -> Result<T, Failure
 }
 
 pub(crate) fn is_loopback(url: &str) -> bool {
-    let Ok(uri) = parse(url) else { return false };
-    let host = uri.host().unwrap_or_default();
-    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-    host == "localhost" || address.is_ok_and(|address| address.is_loopback())
+    Url::parse(url).is_ok_and(|url| match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    })
 }
 
-pub(crate) fn same_origin(a: &Uri, b: &Uri) -> bool {
-    a.scheme() == b.scheme() && a.authority() == b.authority()
+pub(crate) fn same_origin(a: &str, b: &str) -> bool {
+    matches!((Url::parse(a), Url::parse(b)), (Ok(a), Ok(b)) if a.origin() == b.origin())
 }
 
 /// A remote server may not send us to this host's loopback addresses.
@@ -93,18 +95,6 @@ pub(crate) fn check_referral(from: &str, to: &str) -> Result<(), Failure> {
         return Err(Failure::Lasting("the server points to this host's loopback".into()));
     }
     Ok(())
-}
-
-/// `application/x-www-form-urlencoded`, which is also the form of a query.
-pub(crate) fn encode_form(fields: &[(&str, &str)]) -> String {
-    let encode = |byte: u8| {
-        let is_plain = byte.is_ascii_alphanumeric() || b"-._~".contains(&byte);
-        if is_plain { char::from(byte).into() } else { format!("%{byte:02X}") }
-    };
-    let field = |(name, value): &(&str, &str)| {
-        format!("{name}={}", value.bytes().map(encode).collect::<String>())
-    };
-    fields.iter().map(field).collect::<Vec<_>>().join("&")
 }
 
 pub(crate) struct Client {
@@ -146,37 +136,39 @@ impl Client {
     }
 
     fn agent(&self, url: &str) -> Result<&Agent, Failure> {
-        match parse(url)?.scheme_str() {
-            Some("http" | "https") if is_loopback(url) => Ok(&self.local),
-            Some("https") => Ok(&self.remote),
-            Some("http") if self.allows_plain_http => Ok(&self.remote),
+        match parse(url)?.scheme() {
+            "http" | "https" if is_loopback(url) => Ok(&self.local),
+            "https" => Ok(&self.remote),
+            "http" if self.allows_plain_http => Ok(&self.remote),
             _ => Err(Failure::Lasting("only loopback may be reached without https".into())),
         }
     }
 
     /// Follows redirects. `Authorization` goes to the first URL's origin alone.
     pub fn get(&self, first: &str, headers: &[(&str, &str)]) -> Result<Response, Failure> {
-        let mut url = first.to_owned();
+        let mut url = parse(first)?;
         for _ in 0..MAX_REDIRECTS {
-            let uri = parse(&url)?;
-            let is_trusted = same_origin(&uri, &parse(first)?);
-            let request = (headers.iter())
-                .filter(|(name, _)| is_trusted || *name != "Authorization")
-                .fold(self.agent(&url)?.get(&uri), |r, (name, value)| r.header(*name, *value));
+            let mut request = self.agent(url.as_str())?.get(url.as_str());
+            for &(name, value) in headers {
+                if name != "Authorization" || same_origin(url.as_str(), first) {
+                    request = request.header(name, value);
+                }
+            }
             let response = request.call()?;
             let next = match header(&response, "Location") {
-                Some(location) if response.status().is_redirection() => join(&uri, location),
+                Some(location) if response.status().is_redirection() => {
+                    url.join(location).map_err(|_| invalid_url(location))?
+                }
                 _ => return Ok(response),
             };
-            check_referral(&url, &next)?;
+            check_referral(url.as_str(), next.as_str())?;
             url = next;
         }
         Err(Failure::Lasting("it redirects without end".into()))
     }
 
     pub fn post_form(&self, url: &str, fields: &[(&str, &str)]) -> Result<Response, Failure> {
-        let request = self.agent(url)?.post(url).content_type("application/x-www-form-urlencoded");
-        Ok(request.send(encode_form(fields))?)
+        Ok(self.agent(url)?.post(parse(url)?.as_str()).send_form(fields.iter().copied())?)
     }
 }
 
@@ -184,24 +176,12 @@ pub(crate) fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> 
     response.headers().get(name)?.to_str().ok()
 }
 
-fn parse(url: &str) -> Result<Uri, Failure> {
-    url.parse().map_err(|_| Failure::Lasting(format!("{url:?} is not a valid URL")))
+pub(crate) fn parse(url: &str) -> Result<Url, Failure> {
+    Url::parse(url).map_err(|_| invalid_url(url))
 }
 
-/// Resolves a `Location` (RFC 3986, 5.2). Dot segments are left to the server.
-fn join(base: &Uri, location: &str) -> String {
-    let scheme = base.scheme_str().unwrap_or_default();
-    let authority = base.authority().map_or("", |authority| authority.as_str());
-    if location.starts_with("//") {
-        format!("{scheme}:{location}")
-    } else if location.starts_with('/') {
-        format!("{scheme}://{authority}{location}")
-    } else if location.split('/').next().is_some_and(|first| first.ends_with(':')) {
-        location.into()
-    } else {
-        let folder = base.path().rsplit_once('/').map_or("", |(folder, _)| folder);
-        format!("{scheme}://{authority}{folder}/{location}")
-    }
+fn invalid_url(text: &str) -> Failure {
+    Failure::Lasting(format!("{text:?} is not a valid URL"))
 }
 
 /// Fills an empty `file` with at most `limit` bytes, picking up where a broken transfer stopped.

@@ -12,7 +12,8 @@ use std::thread::JoinHandle;
 
 use clawk_jail::{Jail, Need};
 use clawk_machine::native::Bus;
-use clawk_machine::{Context, Error, Exit};
+use clawk_machine::{Error, Exit};
+use clawk_message::Context;
 use kvm_bindings::{KVMIO, kvm_signal_mask};
 use kvm_ioctls::{VcpuExit, VcpuFd};
 use vmm_sys_util::ioctl::ioctl_with_ref;

@@ -1,7 +1,8 @@
 //! A KVM virtual machine together with the RAM that it maps.
 
 use clawk_devices::Memory;
-use clawk_machine::{Context, Error};
+use clawk_machine::Error;
+use clawk_message::Context;
 use kvm_bindings::kvm_userspace_memory_region;
 use kvm_ioctls::VmFd;
 use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
@@ -19,7 +20,7 @@ pub enum Speed {
 
 /// Opens `/dev/kvm`.
 pub fn open() -> Result<kvm_ioctls::Kvm, Error> {
-    kvm_ioctls::Kvm::new().context("open /dev/kvm")
+    Ok(kvm_ioctls::Kvm::new().context("open /dev/kvm")?)
 }
 
 /// vCPUs must be dropped before this is, since they keep the VM alive but not its RAM.

@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use clawk_devices::{Device, StateError};
 use clawk_jail::Jail;
+use clawk_message::HostError;
 
 use crate::Ram;
 
@@ -93,23 +94,6 @@ pub enum Error {
     #[error(transparent)]
     Device(#[from] StateError),
     /// A call to the host failed.
-    #[error("cannot {action}: {cause}")]
-    Host {
-        /// What was being done.
-        action: &'static str,
-        /// What the host said.
-        cause: io::Error,
-    },
-}
-
-/// Turns a failed host call into an [`Error`] that says what it was for.
-pub trait Context<T> {
-    /// `action` completes the sentence "cannot ...".
-    fn context(self, action: &'static str) -> Result<T, Error>;
-}
-
-impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
-    fn context(self, action: &'static str) -> Result<T, Error> {
-        self.map_err(|cause| Error::Host { action, cause: cause.into() })
-    }
+    #[error(transparent)]
+    Host(#[from] HostError),
 }

@@ -15,7 +15,7 @@ pub mod x86_64;
 /// The machine of the host's architecture.
 #[cfg(target_arch = "aarch64")]
 pub use aarch64 as native;
-pub use backend::{Backend, Config, Context, Error, Exit};
+pub use backend::{Backend, Config, Error, Exit};
 pub use ram::Ram;
 pub use slot::Slot;
 pub use uart::{Uart, UartState};

@@ -10,11 +10,12 @@ use std::os::unix::fs::FileExt;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use clawk_devices::Memory;
+use clawk_message::Context;
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous};
 use vm_memory::{Bytes, FileOffset, GuestAddress, GuestMemoryBackend, GuestMemoryRegion};
 
 use crate::native::layout;
-use crate::{Context, Error, sys};
+use crate::{Error, sys};
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 const IN_PLACE: MapFlags = MapFlags::PRIVATE.union(MapFlags::FIXED).union(MapFlags::NORESERVE);
@@ -63,7 +64,7 @@ impl Ram {
             let memory = Memory::from_ranges_with_files(ranges).map_err(io::Error::other)?;
             Ok(Self { memory, backing: Backing::Shared(file), remap: OnceLock::new() })
         };
-        create().context("reserve the guest's memory")
+        Ok(create().context("reserve the guest's memory")?)
     }
 
     /// The same, by guest address.

@@ -81,8 +81,9 @@ fn is_number(label: &str) -> bool {
     }
 }
 
-/// Bytes that the guest offered as a name, as short text that cannot act on a terminal or a shell.
-pub(crate) fn inert(claim: &[u8]) -> String {
+/// Bytes that the guest offered as a name, with `?` for each that no name has. Escapes would not
+/// do, since the result is offered as an argument for a shell command.
+pub(crate) fn mask(claim: &[u8]) -> String {
     let keep = |c: char| if is_label_character(c) || c == '.' { c } else { '?' };
     claim.iter().take(MAX_NAME).map(|byte| keep(byte.to_ascii_lowercase().into())).collect()
 }

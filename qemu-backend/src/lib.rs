@@ -19,7 +19,8 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use clawk_devices::{Kind, SavedState, VhostUserDevice};
-use clawk_machine::{Backend, Config, Context, Error, Exit, saved};
+use clawk_machine::{Backend, Config, Error, Exit, saved};
+use clawk_message::Context;
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
@@ -116,11 +117,11 @@ impl Qemu {
 
 impl Backend for Qemu {
     fn pause(&mut self) -> Result<(), Error> {
-        self.monitor.run("stop").context("pause QEMU")
+        Ok(self.monitor.run("stop").context("pause QEMU")?)
     }
 
     fn resume(&mut self) -> Result<(), Error> {
-        self.monitor.run("cont").context("resume QEMU")
+        Ok(self.monitor.run("cont").context("resume QEMU")?)
     }
 
     fn save(&mut self) -> Result<Vec<u8>, Error> {

@@ -76,7 +76,7 @@ impl Monitor {
         loop {
             let message = self.next_message()?;
             if let Some(error) = message["error"]["desc"].as_str() {
-                return Err(io::Error::other(error.replace(char::is_control, "?")));
+                return Err(io::Error::other(clawk_message::sanitize(error)));
             }
             if message.get("return").is_some() {
                 return Ok(());

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use clawk_fs::Export;
 use clawk_jail::{Access, Need};
+use clawk_message::Context;
 
-use crate::error::Context;
 use crate::undo::Journal;
 use crate::{Error, sys};
 
@@ -38,5 +38,5 @@ pub(crate) fn paths(
 }
 
 pub(crate) fn this_thread(paths: &[(PathBuf, Access)]) -> Result<(), Error> {
-    clawk_jail::confine_thread(paths, CALLER).context("confine a thread")
+    Ok(clawk_jail::confine_thread(paths, CALLER).context("confine a thread")?)
 }

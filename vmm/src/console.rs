@@ -1,4 +1,4 @@
-//! The guest's boot log. It ends up on terminals, so it is made inert where it enters.
+//! The guest's boot log. It ends up on terminals, so only printable ASCII is kept.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
@@ -9,8 +9,8 @@ const TAIL_LINES: usize = 30;
 const MAX_MESSAGE: usize = 1024;
 
 /// A message from the guest, shortened, and with nothing that a terminal would act on.
-pub(crate) fn inert(message: &str) -> String {
-    message.chars().take(MAX_MESSAGE).map(|c| if c.is_control() { '?' } else { c }).collect()
+pub(crate) fn sanitize_message(message: &str) -> String {
+    clawk_message::sanitize(format_args!("{message:.MAX_MESSAGE$}"))
 }
 
 /// What the UART writes to. Clones share everything.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::thread;
 
 use clawk_broker::{Authority, Broker, Secret};
+use clawk_message::Context;
 
-use crate::error::Context;
 use crate::{Error, GuestStream, Intercepted, Rule, Vm};
 
 const AGENT_SOCKET: &str = "/run/clawk/ssh-agent.sock";

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use clawk_message::HostError;
+
 /// What went wrong. The text gives the cause and, where there is one, the fix.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -24,7 +26,7 @@ pub enum Error {
     Boot {
         /// Why not.
         reason: String,
-        /// The end of its console, as inert text.
+        /// The end of its console, as printable ASCII.
         console: String,
     },
     /// A snapshot cannot be taken, or used.
@@ -70,9 +72,7 @@ fn quote(console: &str) -> String {
 impl From<clawk_machine::Error> for Error {
     fn from(error: clawk_machine::Error) -> Self {
         match error {
-            clawk_machine::Error::Host { action, cause } => {
-                Error::Host { action: action.into(), cause }
-            }
+            clawk_machine::Error::Host(error) => error.into(),
             clawk_machine::Error::State(_) | clawk_machine::Error::Device(_) => {
                 Error::Snapshot(error.to_string())
             }
@@ -81,13 +81,8 @@ impl From<clawk_machine::Error> for Error {
     }
 }
 
-pub(crate) trait Context<T> {
-    /// `action` completes the sentence "cannot ...".
-    fn context(self, action: impl ToString) -> Result<T, Error>;
-}
-
-impl<T> Context<T> for io::Result<T> {
-    fn context(self, action: impl ToString) -> Result<T, Error> {
-        self.map_err(|cause| Error::Host { action: action.to_string(), cause })
+impl From<HostError> for Error {
+    fn from(HostError { action, cause }: HostError) -> Self {
+        Error::Host { action, cause }
     }
 }

@@ -6,9 +6,9 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use clawk_guest::protocol::Open;
+use clawk_message::Context;
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::error::Context;
 use crate::{Error, GuestStream, Vm};
 
 /// How long to wait when the process is out of descriptors.

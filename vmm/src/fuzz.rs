@@ -4,10 +4,10 @@ use std::fs::File;
 use std::path::Path;
 
 use clawk_machine::Ram;
+use clawk_message::Context;
 
 use crate::Error;
 use crate::control::Control;
-use crate::error::Context;
 use crate::snapshot::{Shape, Snapshot};
 
 /// Takes `stream` as all that a guest says, while the host has a few channels open.
@@ -22,7 +22,7 @@ pub fn load_snapshot(path: &Path, overlay: &File) -> Result<(), Error> {
     [
         snapshot.check(&Shape::default()),
         disk.check(overlay),
-        disk.write_to(overlay).context("write the disk"),
+        Ok(disk.write_to(overlay).context("write the disk")?),
         snapshot.copy_into(&ram, true),
         snapshot.lend_to(&ram),
     ]

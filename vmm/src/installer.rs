@@ -50,7 +50,7 @@ impl Guest for Scratch {
             let copy = scope.spawn(move || io::copy(&mut stdout, output));
             let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
             while io::Read::take(&mut stderr, MAX_LINE).read_until(b'\n', &mut line)? > 0 {
-                log(&crate::console::inert(String::from_utf8_lossy(&line).trim()));
+                log(&crate::console::sanitize_message(String::from_utf8_lossy(&line).trim()));
                 line.clear();
             }
             copy.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))

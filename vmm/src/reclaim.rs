@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering;
 
 use clawk_guest::protocol::{Answer, Question, ToGuest};
 use clawk_machine::Ram;
+use clawk_message::Context;
 
-use crate::error::Context;
 use crate::{Error, Vm};
 
 /// Less than this is not worth the guest's work.

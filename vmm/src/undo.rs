@@ -13,13 +13,15 @@ pub use clawk_fs::Journal;
 pub use clawk_fs::{Change, History, Obstacle, RollbackOptions, Unrestored, Version};
 use clawk_fs::{DiskJournal, Export};
 
-use crate::error::Context;
 use crate::{Error, Image, Vm};
+use clawk_message::Context;
 
 /// Sees to it that there is a checkpoint to record under.
 pub(crate) fn begin(journal: Journal) -> Result<Journal, Error> {
-    let first = |found: Vec<u64>| found.is_empty().then(|| journal.checkpoint()).transpose();
-    journal.checkpoints().and_then(first).context("open the journal").map(|_| journal)
+    if journal.checkpoints().context("open the journal")?.is_empty() {
+        journal.checkpoint().context("open the journal")?;
+    }
+    Ok(journal)
 }
 
 impl Vm {
@@ -27,7 +29,7 @@ impl Vm {
     pub fn checkpoint(&self) -> Result<u64, Error> {
         let none = || Error::Invalid("a checkpoint needs a journal; see `Builder::journal`".into());
         let journal = self.parts.journal.as_ref().ok_or_else(none)?;
-        self.while_still(|| journal.checkpoint().context("take a checkpoint"))
+        self.while_still(|| Ok(journal.checkpoint().context("take a checkpoint")?))
     }
 }
 
@@ -35,7 +37,7 @@ impl Vm {
 /// be free of symlinks, as those from [`Share::host_folders`](crate::Share::host_folders) are.
 pub fn history(journal: &Journal, folders: &[PathBuf], since: u64) -> Result<History, Error> {
     let exports = Export::of_real_folders(folders).context("read the journal")?;
-    History::read(journal, exports, since).context("read the journal")
+    Ok(History::read(journal, exports, since).context("read the journal")?)
 }
 
 fn open_disk(image: &Image, disk: &Path) -> io::Result<Disk> {
@@ -53,7 +55,7 @@ pub fn roll_back_disk(
 ) -> Result<(), Error> {
     let outcome = open_disk(image, disk)
         .and_then(|mut disk| DiskJournal::roll_back(journal, &mut disk, since));
-    outcome.context(format_args!("roll back the disk {}", disk.display()))
+    Ok(outcome.context(format_args!("roll back the disk {}", disk.display()))?)
 }
 
 /// Like [`roll_back_disk`], but saves nothing, so it needs no room and cannot be undone. Later
@@ -66,5 +68,5 @@ pub fn roll_back_disk_for_good(
 ) -> Result<(), Error> {
     let outcome = open_disk(image, disk)
         .and_then(|mut disk| DiskJournal::roll_back_for_good(journal, &mut disk, since));
-    outcome.context(format_args!("roll back the disk {}", disk.display()))
+    Ok(outcome.context(format_args!("roll back the disk {}", disk.display()))?)
 }

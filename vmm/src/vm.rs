@@ -9,12 +9,12 @@ use std::{fmt, io, thread};
 
 use clawk_guest::protocol::ToGuest;
 use clawk_machine::{Backend, Exit, Ram};
+use clawk_message::Context;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use crate::control::Control;
 use crate::credentials::AgentHandler;
-use crate::error::Context;
 use crate::process::Defaults;
 use crate::snapshot::{Contents, DiskState, Shape, Snapshot};
 use crate::undo::Journal;

@@ -6,7 +6,7 @@ use hyper::header::{CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use hyper::{HeaderMap, Request};
 
 use crate::broker::Shared;
-use crate::observer::inert;
+use crate::observer::sanitize_bytes;
 use crate::secret::canonical;
 use crate::{Notice, Problem};
 
@@ -54,7 +54,7 @@ fn check<B>(host: &str, request: &Request<B>) -> Result<(), Problem> {
     let mut claims = in_target.into_iter().chain(in_headers).peekable();
     let foreign =
         if claims.peek().is_none() { Some(&[][..]) } else { claims.find(|c| !names(c, host)) };
-    foreign.map_or(Ok(()), |claim| Err(Problem::HostDiffers(inert(claim))))
+    foreign.map_or(Ok(()), |claim| Err(Problem::HostDiffers(sanitize_bytes(claim))))
 }
 
 /// A server that ends a body elsewhere than we do could take the next request, secrets and all, for

@@ -18,7 +18,7 @@ use self::gate::Gate;
 use self::tls::{Ends, Trust};
 use crate::Problem;
 use crate::broker::Shared;
-use crate::observer::inert;
+use crate::observer::sanitize_bytes;
 use crate::secret::canonical;
 
 /// How many connections one broker serves at once. More are closed. Each takes two descriptors.
@@ -49,7 +49,7 @@ impl Default for Service {
 
 impl Service {
     pub(crate) fn serve(&self, shared: Arc<Shared>, host: &str, guest: OwnedFd, server: OwnedFd) {
-        let gate = Gate { shared, host: inert(canonical(host).as_bytes()).into() };
+        let gate = Gate { shared, host: sanitize_bytes(canonical(host).as_bytes()).into() };
         let Ok(slot) = Arc::clone(&self.slots).try_acquire_owned() else {
             gate.notify(Problem::Busy);
             return;

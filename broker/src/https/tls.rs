@@ -18,7 +18,7 @@ use tokio_rustls::server::StartHandshake;
 use tokio_rustls::{TlsConnector, TlsStream};
 
 use super::{Failure, Gate};
-use crate::observer::inert;
+use crate::observer::sanitize_bytes;
 use crate::{Notice, Problem};
 
 /// For each of three steps: the guest's hello, the server's handshake and the rest of the guest's.
@@ -158,9 +158,9 @@ fn tls_error(error: &io::Error) -> Option<&rustls::Error> {
 fn server_problem(error: &io::Error) -> Problem {
     match tls_error(error) {
         Some(rustls::Error::InvalidCertificate(reason)) => {
-            Problem::Unverified(inert(reason.to_string().as_bytes()))
+            Problem::Unverified(sanitize_bytes(reason.to_string().as_bytes()))
         }
-        _ => Problem::Server(inert(error.to_string().as_bytes())),
+        _ => Problem::Server(sanitize_bytes(error.to_string().as_bytes())),
     }
 }
 

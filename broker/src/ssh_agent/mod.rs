@@ -17,7 +17,7 @@ use self::keys::Identity;
 pub use self::keys::Keys;
 pub use self::signature::{Outcome, Purpose, Signature};
 use self::wire::{FAILURE, REQUEST_IDENTITIES, Request, SIGN_RESPONSE, SUCCESS};
-use crate::observer::{Observer, inert};
+use crate::observer::{Observer, sanitize_bytes};
 
 /// An agent may wait for its user to unlock it, confirm, or touch a key.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -85,7 +85,9 @@ impl SshAgent {
                 let answer = is_offered.then(|| agent.ask(message, SIGN_RESPONSE));
                 self.observer.tell(Signature {
                     fingerprint: keys::fingerprint(key),
-                    comment: inert(&identity.map(|identity| identity.comment).unwrap_or_default()),
+                    comment: sanitize_bytes(
+                        &identity.map(|identity| identity.comment).unwrap_or_default(),
+                    ),
                     purpose: Purpose::of(data),
                     outcome: match answer {
                         Some(Some(_)) => Outcome::Signed,

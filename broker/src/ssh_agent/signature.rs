@@ -5,11 +5,11 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::wire::Reader;
-use crate::observer::inert;
+use crate::observer::sanitize_bytes;
 
 const USERAUTH_REQUEST: u8 = 50;
 
-/// The guest asked for a signature. It prints as one line, and all of its text is inert.
+/// The guest asked for a signature. It prints as one line, and all of its text is sanitized.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Signature {
@@ -57,11 +57,11 @@ impl Purpose {
     /// OpenSSH's PROTOCOL.sshsig, section 3; RFC 4252, section 7.
     fn parse(data: &[u8]) -> Option<Self> {
         if let Some(fields) = data.strip_prefix(b"SSHSIG") {
-            return Some(Self::Namespace(inert(Reader(fields).string()?)));
+            return Some(Self::Namespace(sanitize_bytes(Reader(fields).string()?)));
         }
         let mut fields = Reader(data);
         let (_session, kind, user) = (fields.string()?, fields.byte()?, fields.string()?);
-        (kind == USERAUTH_REQUEST).then(|| Self::Login(inert(user)))
+        (kind == USERAUTH_REQUEST).then(|| Self::Login(sanitize_bytes(user)))
     }
 }
 

@@ -6,10 +6,9 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::time::{Duration, Instant};
 
 use clawk_guest::{CONTROL_PORT, MODULE_FOLDER, SERIAL_CONTROL};
+use clawk_message::Context;
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount};
-
-use crate::init::context::Context;
 
 const PORT_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -18,10 +17,10 @@ pub fn connect() -> io::Result<File> {
     load_modules()?;
     let (name, value) = SERIAL_CONTROL;
     if std::env::var_os(name).is_some_and(|found| found == value) {
-        open_serial_port()
-            .context("open the virtio-serial port (the kernel needs CONFIG_VIRTIO_CONSOLE)")
+        Ok(open_serial_port()
+            .context("open the virtio-serial port (the kernel needs CONFIG_VIRTIO_CONSOLE)")?)
     } else {
-        connect_vsock().context("reach the host (the kernel needs CONFIG_VIRTIO_VSOCKETS)")
+        Ok(connect_vsock().context("reach the host (the kernel needs CONFIG_VIRTIO_VSOCKETS)")?)
     }
 }
 
@@ -34,7 +33,7 @@ fn load_modules() -> io::Result<()> {
         match rustix::system::finit_module(File::open(&path)?, c"", 0) {
             // A module for a CPU feature that is absent declines, and its generic twin serves.
             Ok(()) | Err(Errno::EXIST | Errno::NODEV | Errno::OPNOTSUPP) => fs::remove_file(&path)?,
-            Err(error) => return Err(error).context(format_args!("load {}", path.display())),
+            Err(error) => Err(error).context(format_args!("load {}", path.display()))?,
         }
     }
     Ok(())

@@ -4,7 +4,6 @@
 //! Started under any other name, the same binary is `sudo` for images that have none.
 
 mod channel;
-mod context;
 mod early;
 mod loan;
 mod output;

@@ -8,13 +8,13 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use clawk_guest::protocol::{Refusal, Spawn, TerminalSize};
+use clawk_message::Context;
 use rustix::io::ioctl_fionbio;
 use rustix::process::{Gid, Pid, Uid, ioctl_tiocsctty, setsid};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{InputModes, OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
 use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
 
-use crate::init::context::Context;
 use crate::init::setup::accounts;
 
 /// A process and init's ends of its streams, which never block.

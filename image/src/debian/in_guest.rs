@@ -8,6 +8,8 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitStatus;
 
+use url::{Position, Url};
+
 use super::mirror::Mirror;
 use super::{HAS_DEBIANS_TOOLS, SUITE};
 use crate::error::At;
@@ -28,7 +30,7 @@ pub trait Guest {
     /// Lets it reach these hosts, each perhaps with a port.
     fn allow(&self, hosts: &[&str]) -> io::Result<()>;
 
-    /// Runs `env` with these `words` as root. `log` gets each line of its stderr, as inert text.
+    /// Runs `env` with these `words` as root. `log` gets each line of its stderr, as sanitized text.
     fn run(
         &self,
         words: &[&str],
@@ -70,7 +72,8 @@ pub(super) fn install(
 
     let sources =
         ask(&["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"])?;
-    guest.allow(&sources.lines().filter_map(authority).collect::<Vec<_>>()).map_err(failed)?;
+    let hosts: Vec<_> = sources.lines().filter_map(authority).collect();
+    guest.allow(&hosts.iter().map(String::as_str).collect::<Vec<_>>()).map_err(failed)?;
     ask(&["apt-get", "update", "--error-on=any"])?;
     ask(&["apt-get", "install", "--yes", "--no-install-recommends", "mmdebstrap"])?;
 
@@ -104,7 +107,7 @@ fn failed(cause: io::Error) -> Error {
 }
 
 /// The host and port of a web address.
-fn authority(address: &str) -> Option<&str> {
-    let rest = address.strip_prefix("http://").or_else(|| address.strip_prefix("https://"))?;
-    rest.split('/').next()?.rsplit('@').next()
+fn authority(address: &str) -> Option<String> {
+    let url = Url::parse(address).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+    Some(url[Position::BeforeHost..Position::AfterPort].into())
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, Read};
 
+use clawk_message::sanitize;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -82,8 +83,8 @@ impl Platform {
 
 impl fmt::Display for Platform {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.os.escape_debug(), self.architecture.escape_debug())?;
-        self.variant.iter().try_for_each(|variant| write!(f, "/{}", variant.escape_debug()))
+        write!(f, "{}/{}", sanitize(&self.os), sanitize(&self.architecture))?;
+        self.variant.iter().try_for_each(|variant| write!(f, "/{}", sanitize(variant)))
     }
 }
 

@@ -3,9 +3,10 @@
 
 use std::io;
 
+use clawk_machine::Error;
 use clawk_machine::aarch64::cpu_interface;
 use clawk_machine::aarch64::layout::{self, FIRST_SHARED_INTERRUPT};
-use clawk_machine::{Context, Error};
+use clawk_message::Context;
 use kvm_bindings::{
     KVM_DEV_ARM_VGIC_CTRL_INIT, KVM_DEV_ARM_VGIC_GRP_ADDR, KVM_DEV_ARM_VGIC_GRP_CPU_SYSREGS,
     KVM_DEV_ARM_VGIC_GRP_CTRL, KVM_DEV_ARM_VGIC_GRP_DIST_REGS, KVM_DEV_ARM_VGIC_GRP_NR_IRQS,

@@ -8,7 +8,8 @@ use std::io;
 
 use clawk_devices::Memory;
 use clawk_machine::aarch64::Bus;
-use clawk_machine::{Context, Error, Exit, saved};
+use clawk_machine::{Error, Exit, saved};
+use clawk_message::Context;
 use kvm_bindings::{KVM_ARM_VCPU_POWER_OFF, KVM_ARM_VCPU_PSCI_0_2, kvm_vcpu_init};
 use kvm_ioctls::{Kvm, VcpuExit, VcpuFd, VmFd};
 use serde::{Deserialize, Serialize};
@@ -82,7 +83,7 @@ impl Chipset {
     /// All vCPUs share the one counter.
     fn rewind(&self, vcpus: &[VcpuFd]) -> Result<(), Error> {
         let Some((count, first)) = self.stopped_at.zip(vcpus.first()) else { return Ok(()) };
-        registers::set(first, COUNTER, count).context("set the clock")
+        Ok(registers::set(first, COUNTER, count).context("set the clock")?)
     }
 
     pub(crate) fn capture(&self, _: &Vm, vcpus: &[VcpuFd]) -> Result<State, Error> {
@@ -100,7 +101,7 @@ impl Chipset {
             return Err(Error::State("it has another number of vCPUs".into()));
         }
         state.vcpus.iter().zip(vcpus).try_for_each(|(saved, vcpu)| saved.restore(vcpu))?;
-        self.gic.restore(&state.gic).context("set the GIC's state")
+        Ok(self.gic.restore(&state.gic).context("set the GIC's state")?)
     }
 }
 
@@ -115,7 +116,7 @@ fn create_vcpus(vm: &Vm, count: u8) -> Result<Vec<VcpuFd>, Error> {
         let vcpu = vm.fd.create_vcpu(index.into())?;
         vcpu.vcpu_init(&model).map(|()| vcpu)
     };
-    (0..count).map(create).collect::<Result<_, _>>().context("create a vCPU")
+    Ok((0..count).map(create).collect::<Result<_, _>>().context("create a vCPU")?)
 }
 
 /// This architecture has no exits of its own.

@@ -4,7 +4,8 @@
 use std::io;
 
 use clawk_machine::aarch64::{Entry, layout};
-use clawk_machine::{Context, Error, Ram};
+use clawk_machine::{Error, Ram};
+use clawk_message::Context;
 use kvm_ioctls::VcpuExit;
 use vm_memory::{Bytes, GuestAddress};
 
@@ -28,8 +29,8 @@ pub fn probe(kvm: &kvm_ioctls::Kvm) -> Result<Speed, Error> {
         match vcpu.run() {
             Ok(VcpuExit::SystemEvent(..)) => return Ok(Speed::Native),
             Err(error) if error.errno() == libc::EINTR => {}
-            Ok(exit) => return Err(unexpected(&exit)).context("run a guest"),
-            Err(error) => return Err(error).context("run a guest"),
+            Ok(exit) => Err(unexpected(&exit)).context("run a guest")?,
+            Err(error) => Err(error).context("run a guest")?,
         }
     }
 }

@@ -3,8 +3,9 @@
 use std::io;
 use std::mem::offset_of;
 
+use clawk_machine::Error;
 use clawk_machine::aarch64::{Entry, SystemRegister};
-use clawk_machine::{Context, Error};
+use clawk_message::Context;
 use kvm_bindings::{
     KVM_REG_ARM_CORE, KVM_REG_ARM64, KVM_REG_ARM64_SYSREG, KVM_REG_SIZE_U64, RegList, kvm_mp_state,
     kvm_regs,
@@ -41,7 +42,8 @@ pub(crate) fn enter(vcpu: &VcpuFd, entry: Entry) -> Result<(), Error> {
     ]
     .into_iter()
     .try_for_each(|(offset, value)| set(vcpu, core(offset), value))
-    .context("set a vCPU's registers")
+    .context("set a vCPU's registers")?;
+    Ok(())
 }
 
 /// Every register that KVM lists, and whether the vCPU is on.
@@ -72,6 +74,6 @@ impl VcpuState {
                 ))
             })?;
         }
-        vcpu.set_mp_state(self.run_state).context("set the vCPUs' state")
+        Ok(vcpu.set_mp_state(self.run_state).context("set the vCPUs' state")?)
     }
 }

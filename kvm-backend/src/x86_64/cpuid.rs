@@ -2,7 +2,8 @@
 
 use std::io;
 
-use clawk_machine::{Context, Error};
+use clawk_machine::Error;
+use clawk_message::Context;
 use kvm_bindings::{
     CpuId, KVM_CPUID_FLAG_SIGNIFCANT_INDEX, KVM_MAX_CPUID_ENTRIES, kvm_cpuid_entry2 as Leaf,
 };
@@ -65,9 +66,9 @@ impl Model {
     }
 
     pub(super) fn for_vcpu(&self, index: u8) -> Result<CpuId, Error> {
-        CpuId::from_entries(&self.leaves_for(index.into()))
+        Ok(CpuId::from_entries(&self.leaves_for(index.into()))
             .map_err(io::Error::other)
-            .context("list a vCPU's features")
+            .context("list a vCPU's features")?)
     }
 
     fn leaves_for(&self, apic_id: u32) -> Vec<Leaf> {

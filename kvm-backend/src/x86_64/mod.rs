@@ -9,7 +9,8 @@ use std::io;
 
 use clawk_devices::Memory;
 use clawk_machine::x86_64::{Bus, Power, layout};
-use clawk_machine::{Context, Error, Exit, saved};
+use clawk_machine::{Error, Exit, saved};
+use clawk_message::Context;
 use kvm_ioctls::{Kvm, VcpuExit, VcpuFd, VmFd};
 
 pub(crate) use self::persist::State;

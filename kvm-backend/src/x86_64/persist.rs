@@ -2,7 +2,8 @@
 
 use std::io;
 
-use clawk_machine::{Context, Error};
+use clawk_machine::Error;
+use clawk_message::Context;
 use kvm_bindings::nested::KvmNestedStateBuffer;
 use kvm_bindings::{
     KVM_IRQCHIP_IOAPIC, KVM_IRQCHIP_PIC_MASTER, KVM_IRQCHIP_PIC_SLAVE, KVM_MAX_CPUID_ENTRIES, Msrs,
@@ -80,7 +81,7 @@ impl State {
                 clock: vm.fd.get_clock()?.clock,
             })
         };
-        capture().context("read the vCPUs' state")
+        Ok(capture().context("read the vCPUs' state")?)
     }
 
     /// The guest's monotonic clock goes on from where it stopped.
@@ -101,7 +102,7 @@ impl State {
             self.controllers.iter().try_for_each(|chip| vm.fd.set_irqchip(chip))?;
             Ok(vm.fd.set_clock(&kvm_clock_data { clock: self.clock, ..Default::default() })?)
         };
-        restore().context("set the vCPUs' state")
+        Ok(restore().context("set the vCPUs' state")?)
     }
 }
 

@@ -7,7 +7,8 @@ use std::io;
 use std::time::Duration;
 
 use clawk_machine::x86_64::{Entry, layout};
-use clawk_machine::{Context, Error, Ram};
+use clawk_machine::{Error, Ram};
+use clawk_message::Context;
 use kvm_ioctls::{VcpuExit, VcpuFd};
 use rustix::time::{ClockId, clock_gettime};
 use vm_memory::{Bytes, GuestAddress};
@@ -46,8 +47,8 @@ fn count_down(vcpu: &mut VcpuFd, rounds: u64) -> Result<Duration, Error> {
         match vcpu.run() {
             Ok(VcpuExit::IoOut(..)) => return Ok(cpu_time().saturating_sub(start)),
             Err(error) if error.errno() == libc::EINTR => {}
-            Ok(exit) => return Err(unexpected(&exit)).context("run a guest"),
-            Err(error) => return Err(error).context("run a guest"),
+            Ok(exit) => Err(unexpected(&exit)).context("run a guest")?,
+            Err(error) => Err(error).context("run a guest")?,
         }
     }
 }

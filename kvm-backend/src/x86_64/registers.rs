@@ -2,8 +2,9 @@
 
 use std::io;
 
+use clawk_machine::Error;
 use clawk_machine::x86_64::Entry;
-use clawk_machine::{Context, Error};
+use clawk_message::Context;
 use kvm_bindings::{Msrs, kvm_msr_entry, kvm_regs, kvm_segment};
 use kvm_ioctls::VcpuFd;
 
@@ -28,7 +29,7 @@ pub(super) fn set_firmware_msrs(vcpu: &VcpuFd) -> Result<(), Error> {
         count if count == entries.len() => Ok(()),
         _ => Err(io::Error::from(io::ErrorKind::Unsupported)),
     };
-    set().context("set a vCPU's model-specific registers")
+    Ok(set().context("set a vCPU's model-specific registers")?)
 }
 
 /// Flat 32-bit segments with paging off, which is what PVH boot asks for.
@@ -56,7 +57,8 @@ pub(crate) fn enter_protected_mode(vcpu: &VcpuFd, entry: Entry) -> Result<(), Er
     (special.cr0, special.cr4) = (CR0_PROTECTED_MODE, 0);
     let general =
         kvm_regs { rip: entry.eip, rbx: entry.ebx, rflags: RFLAGS_RESERVED, ..Default::default() };
-    vcpu.set_sregs(&special)
+    Ok(vcpu
+        .set_sregs(&special)
         .and_then(|()| vcpu.set_regs(&general))
-        .context("set a vCPU's registers")
+        .context("set a vCPU's registers")?)
 }

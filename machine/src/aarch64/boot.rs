@@ -5,10 +5,11 @@ use std::io::Seek;
 use std::os::unix::fs::FileExt;
 
 use clawk_devices::Memory;
+use clawk_message::Context;
 use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend, ReadVolatile};
 
 use super::{fdt, layout};
-use crate::{Context, Error, command_line};
+use crate::{Error, command_line};
 
 const MAGIC: &[u8] = b"ARM\x64";
 const BIG_ENDIAN: u64 = 1;

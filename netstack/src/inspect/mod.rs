@@ -23,7 +23,7 @@ pub(crate) enum Violation {
 
 impl Violation {
     fn unless_named(name: &Name, claim: &[u8]) -> Result<(), Self> {
-        if name.is(claim) { Ok(()) } else { Err(Self::Foreign(crate::name::inert(claim))) }
+        if name.is(claim) { Ok(()) } else { Err(Self::Foreign(crate::name::mask(claim))) }
     }
 }
 

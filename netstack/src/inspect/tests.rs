@@ -57,7 +57,7 @@ fn nothing_of_a_foreign_hello_reaches_the_server() {
 }
 
 #[test]
-fn a_foreign_name_is_reported_as_inert_text() {
+fn a_foreign_name_is_reported_with_odd_bytes_masked() {
     assert_eq!(verdict(443, hello(&["\x1b[2J$(x)\n.test"], 999)), foreign("??2j??x??.test"));
 }
 

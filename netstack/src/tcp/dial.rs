@@ -147,7 +147,7 @@ impl Tunnel {
         match self.reply.split(|&byte| byte == b' ').nth(1) {
             Some([b'2', _, _, ..]) => Ok(()),
             status => {
-                let status = crate::name::inert(status.unwrap_or_default());
+                let status = crate::name::mask(status.unwrap_or_default());
                 Err(io::Error::other(format!("the proxy refused with status {status}")))
             }
         }

@@ -12,13 +12,13 @@ use std::time::{Instant, SystemTime};
 use clawk_guest::protocol::{
     FromGuest, Mount, Prepare, Renewal, Setup, ToGuest, UserFile, VERSION,
 };
+use clawk_message::Context;
 
 use self::powered::{COMMAND_LINE, Powered};
 use self::recipe::{Devices, Recipe};
 use crate::confine::{self, Paths};
-use crate::console::inert;
+use crate::console::sanitize_message;
 use crate::control::Control;
-use crate::error::Context;
 use crate::process::Defaults;
 use crate::snapshot::{Contents, DiskState, Shape, Snapshot, Template};
 use crate::vm::Parts;
@@ -180,7 +180,7 @@ impl Boot<'_> {
         };
         let (mut powered, shell) =
             powered.exchange(recipe, Some(&ToGuest::Prepare(common)), |answer| match answer {
-                FromGuest::Prepared { shell } => Some(inert(&shell)),
+                FromGuest::Prepared { shell } => Some(sanitize_message(&shell)),
                 _ => None,
             })?;
         // So far the guest knows nothing of this sandbox, and has run none of its image's code.
@@ -237,7 +237,8 @@ fn random<const N: usize>() -> Result<[u8; N], Error> {
     let mut bytes = [0; N];
     let filled =
         getrandom::getrandom(&mut bytes).map_err(|error| std::io::Error::other(error.to_string()));
-    filled.context("get random bytes").map(|()| bytes)
+    filled.context("get random bytes")?;
+    Ok(bytes)
 }
 
 fn renewal() -> Result<Renewal, Error> {

@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use clawk_guest::framing;
 use clawk_guest::protocol::{FromGuest, ToGuest};
 use clawk_machine::{Backend, Config, Exit, Ram};
+use clawk_message::Context;
 
 use super::recipe::{Devices, Recipe};
-use crate::console::inert;
-use crate::error::Context;
+use crate::console::sanitize_message;
 use crate::{Error, initramfs, sys};
 
 pub(super) const COMMAND_LINE: &[&str] = &[
@@ -100,7 +100,7 @@ impl Powered {
     ) -> Result<(Self, T), Error> {
         let sent = message.map_or(Ok(()), |message| framing::write(&self.stream, message));
         let error = match sent.and_then(|()| framing::read(&self.stream)) {
-            Ok(FromGuest::Failed(message)) => io::Error::other(inert(&message)),
+            Ok(FromGuest::Failed(message)) => io::Error::other(sanitize_message(&message)),
             Ok(answer) => match expected(answer) {
                 Some(value) => return Ok((self, value)),
                 None => io::Error::other("its init does not speak this version of the protocol"),

@@ -14,13 +14,13 @@ use clawk_fs::{DiskJournal, Fs, Hider, Owner};
 use clawk_guest::protocol::Mount;
 use clawk_jail::Jail;
 use clawk_machine::Ram;
+use clawk_message::Context;
 use clawk_netstack::{Resolver, SystemResolver};
 use rustix::fs::OFlags;
 use tempfile::TempDir;
 
 use crate::builder::Source;
 use crate::console::Console;
-use crate::error::Context;
 use crate::snapshot::Shape;
 use crate::undo::{self, Journal};
 use crate::{
@@ -243,9 +243,9 @@ fn resolver(builder: &mut Builder) -> io::Result<Arc<dyn Resolver>> {
 fn open_overlay(path: Option<&Path>, cache: &Cache, is_confined: bool) -> Result<File, Error> {
     let Some(path) = path else {
         // The temporary folder is the second choice, because it is often in memory.
-        return tempfile::tempfile_in(cache.path())
+        return Ok(tempfile::tempfile_in(cache.path())
             .or_else(|_| tempfile::tempfile())
-            .context("create a scratch disk");
+            .context("create a scratch disk")?);
     };
     let open = || {
         let file = File::options()
@@ -261,5 +261,5 @@ fn open_overlay(path: Option<&Path>, cache: &Cache, is_confined: bool) -> Result
             locked => locked.map(|()| file).map_err(io::Error::from),
         }
     };
-    open().context(format_args!("open the disk {}", path.display()))
+    Ok(open().context(format_args!("open the disk {}", path.display()))?)
 }

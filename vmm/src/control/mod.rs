@@ -24,7 +24,7 @@ use clawk_jail::Jail;
 pub(crate) use self::channel::Channel;
 use self::channel::Mailbox;
 use crate::Error;
-use crate::console::inert;
+use crate::console::sanitize_message;
 
 /// Writing out the disk is the slowest thing that a guest is asked for.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -214,11 +214,11 @@ fn explanation(open: &Open) -> impl FnOnce(Refusal) -> Error + use<> {
     move |refusal| match refusal {
         Refusal::NotFound => Error::NotFound(subject),
         Refusal::NotExecutable(cause) => {
-            Error::NotExecutable(format!("{subject}: {}", inert(&cause)))
+            Error::NotExecutable(format!("{subject}: {}", sanitize_message(&cause)))
         }
-        Refusal::Other(cause) if is_command => Error::Spawn(inert(&cause)),
+        Refusal::Other(cause) if is_command => Error::Spawn(sanitize_message(&cause)),
         Refusal::Other(cause) => {
-            Error::Host { action: subject, cause: io::Error::other(inert(&cause)) }
+            Error::Host { action: subject, cause: io::Error::other(sanitize_message(&cause)) }
         }
     }
 }

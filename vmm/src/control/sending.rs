@@ -5,13 +5,13 @@ use std::time::Instant;
 
 use clawk_guest::framing;
 use clawk_guest::protocol::ToGuest;
+use clawk_message::Context;
 use parking_lot::MutexGuard;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 
 use super::Control;
 use crate::Error;
-use crate::error::Context;
 
 impl Control {
     /// Waits for as long as the guest does not read, since it may only be paused.
@@ -35,7 +35,7 @@ impl Control {
             let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now()));
             poll(&mut [PollFd::new(&self.stream, PollFlags::OUT)], left.ok().as_ref())
         });
-        let has_room = ready.map_err(io::Error::from).context("wait for the guest")? > 0;
+        let has_room = ready.context("wait for the guest")? > 0;
         has_room.then_some(turn).ok_or(Error::Silent)
     }
 

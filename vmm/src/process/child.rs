@@ -6,12 +6,12 @@ use std::process::{ExitStatus, Output};
 use std::thread::{self, JoinHandle};
 
 use clawk_guest::protocol::{Request, Stream, TerminalSize};
+use clawk_message::Context;
 use serde::{Deserialize, Serialize};
 
 use super::{ChildOutput, ChildStdin, Stdio};
 use crate::Error;
 use crate::control::Channel;
-use crate::error::Context;
 
 /// A signal, numbered as in the guest whatever the host's numbers are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,13 +81,13 @@ impl Child {
         stderr: Stdio,
     ) -> Result<Self, Error> {
         let mut drains = Vec::new();
-        let connect = || {
+        let connect = || -> io::Result<Self> {
             let stdin = stdin.connect_input(&channel)?;
             let stdout = stdout.connect_output(&channel, Stream::Stdout, &mut drains)?;
             let stderr = stderr.connect_output(&channel, Stream::Stderr, &mut drains)?;
             Ok(Self { stdin, stdout, stderr, channel, drains })
         };
-        connect().context("start a thread")
+        Ok(connect().context("start a thread")?)
     }
 
     /// A handle that signals or resizes this process.

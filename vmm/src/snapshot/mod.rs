@@ -25,8 +25,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::disk::DiskState;
 pub(crate) use self::template::Template;
-use crate::error::Context;
 use crate::{Error, sys};
+use clawk_message::Context;
 
 const MAGIC: [u8; 8] = *b"CLAWKSNP";
 const VERSION: u32 = 1;
@@ -118,7 +118,7 @@ impl Snapshot {
                 .and_then(|()| fs::rename(&draft, path))
                 .inspect_err(|_| drop(fs::remove_file(&draft)))
         };
-        store().context(format_args!("write {}", path.display()))
+        Ok(store().context(format_args!("write {}", path.display()))?)
     }
 
     pub(crate) fn open(path: &Path) -> Result<Self, Error> {
@@ -183,7 +183,7 @@ impl Snapshot {
             return self.copy_into(ram, false);
         }
         let blocks = self.index.extents.iter().flat_map(Ram::blocks_of).collect();
-        ram.map(&blocks, &self.file, RAM_START).context("map the template")
+        Ok(ram.map(&blocks, &self.file, RAM_START).context("map the template")?)
     }
 }
 

@@ -6,6 +6,7 @@ use std::{fs, io};
 use clawk_image::Cache;
 use clawk_kvm_backend::{Kvm, Speed};
 use clawk_machine::{Backend, Config};
+use clawk_message::HostError;
 use clawk_qemu_backend::Qemu;
 
 use crate::{Error, Provider};
@@ -45,7 +46,7 @@ pub(crate) fn check_native(cache: &Cache) -> Result<(), String> {
         "turn on virtualisation in the firmware, or nested virtualisation for a cloud VM";
     // Access is checked every time: it is cheap, and users mend it without a reboot.
     let kvm = clawk_kvm_backend::open().map_err(|error| match &error {
-        clawk_machine::Error::Host { cause, .. }
+        clawk_machine::Error::Host(HostError { cause, .. })
             if cause.kind() == io::ErrorKind::PermissionDenied =>
         {
             "you may not use /dev/kvm; run `sudo usermod -aG kvm $USER` and log in again".into()

@@ -7,8 +7,7 @@ use std::path::Path;
 
 use clawk_guest::HOME;
 use clawk_guest::protocol::UserFile;
-
-use crate::init::context::Context;
+use clawk_message::Context;
 
 /// A file's text, or nothing if the image lacks it.
 pub fn read(path: &str) -> String {
@@ -26,10 +25,10 @@ pub fn edit(path: &str, mode: u32, change: impl FnOnce(&str) -> String) -> io::R
     // Replacing a file makes ext4 write it out at once, which a new one can be spared.
     let is_new = fs::symlink_metadata(path).is_err();
     let draft = if is_new { path.into() } else { format!("{path}.clawk") };
-    (File::options().write(true).create(true).truncate(true).mode(mode).open(&draft))
+    Ok((File::options().write(true).create(true).truncate(true).mode(mode).open(&draft))
         .and_then(|mut file| file.write_all(new.as_bytes()))
         .and_then(|()| if is_new { Ok(()) } else { fs::rename(&draft, path) })
-        .context(format_args!("write {path}"))
+        .context(format_args!("write {path}"))?)
 }
 
 /// Gives a file that is ours alone this text. Unlike a rename, that makes ext4 wait for no write.
@@ -38,7 +37,7 @@ pub fn overwrite(path: &str, text: &str) -> io::Result<()> {
         return Ok(());
     }
     let _ = fs::remove_file(path);
-    fs::write(path, text).context(format_args!("write {path}"))
+    Ok(fs::write(path, text).context(format_args!("write {path}"))?)
 }
 
 /// Adds `line` to a file, unless it has that line already.
@@ -49,8 +48,9 @@ pub fn append_line(path: &str, line: &str) -> io::Result<()> {
     }
     let gap = if old.is_empty() || old.ends_with('\n') { "" } else { "\n" };
     let file = File::options().append(true).create(true).open(path);
-    file.and_then(|mut file| file.write_all(format!("{gap}{line}\n").as_bytes()))
-        .context(format_args!("write {path}"))
+    Ok(file
+        .and_then(|mut file| file.write_all(format!("{gap}{line}\n").as_bytes()))
+        .context(format_args!("write {path}"))?)
 }
 
 /// `text` with `line` at its end, unless it has that line already.

@@ -6,11 +6,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use clawk_guest::protocol::Renewal;
+use clawk_message::Context;
 use rustix::ioctl::{Setter, ioctl, opcode};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::time::{ClockId, Timespec, clock_settime};
-
-use crate::init::context::Context;
 
 const SYSCTLS: [(&str, &str); 4] = [
     // From here on, errors such as an out-of-memory kill are worth logging.
@@ -23,7 +22,7 @@ const SYSCTLS: [(&str, &str); 4] = [
 
 pub fn renew(renewal: &Renewal) -> io::Result<()> {
     set_clock(renewal.now).context("set the clock")?;
-    add_entropy(&renewal.entropy).context("seed the random number generator")
+    Ok(add_entropy(&renewal.entropy).context("seed the random number generator")?)
 }
 
 pub fn set_clock(now: Duration) -> io::Result<()> {

@@ -14,8 +14,8 @@ use std::{io, thread};
 
 use clawk_guest::protocol::{Prepare, Setup};
 use clawk_guest::replay::Replayer;
+use clawk_message::Context;
 
-use crate::init::context::Context;
 use crate::init::private::Folders;
 
 pub struct Machine {

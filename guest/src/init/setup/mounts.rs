@@ -5,10 +5,9 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{PermissionsExt, chroot, symlink};
 
+use clawk_message::Context;
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount, mount_move};
-
-use crate::init::context::Context;
 
 pub const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 const KERNEL_FILESYSTEMS: [(&str, &str, MountFlags, &CStr); 7] = [
@@ -49,8 +48,8 @@ pub fn enter_root() -> io::Result<()> {
         match fs::create_dir_all(path).map(|()| mount(kind, path, kind, flags, options)) {
             Ok(Ok(()) | Err(Errno::NODEV)) => {}
             Err(_) if path.starts_with("/sys/") => {}
-            Ok(Err(error)) => return Err(error).context(format_args!("mount {path}")),
-            Err(error) => return Err(error).context(format_args!("create {path}")),
+            Ok(Err(error)) => Err(error).context(format_args!("mount {path}"))?,
+            Err(error) => Err(error).context(format_args!("create {path}"))?,
         }
     }
     LINKS.into_iter().try_for_each(|(path, target)| symlink(target, path))?;

@@ -7,11 +7,11 @@ use std::path::Path;
 
 use clawk_guest::protocol::Mount;
 use clawk_guest::replay::Replayer;
+use clawk_message::Context;
 use rustix::mount::{MountFlags, mount, mount_bind, mount_remount};
 
 use super::files;
 use super::mounts::INERT;
-use crate::init::context::Context;
 use crate::init::private::Folders;
 
 /// The fs device's root. Only root may look at it.

@@ -5,9 +5,9 @@ use std::io;
 use std::path::Path;
 
 use clawk_guest::{ALL_CERTIFICATES, EXTRA_CERTIFICATES};
+use clawk_message::Context;
 
 use super::files;
-use crate::init::context::Context;
 
 /// Where Red Hat, Alpine and SUSE keep their bundles.
 const OTHER_BUNDLES: [&str; 3] =

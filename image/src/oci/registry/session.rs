@@ -5,7 +5,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use serde::Deserialize;
 use ureq::ResponseExt;
-use ureq::http::{StatusCode, Uri};
+use ureq::http::StatusCode;
 
 use super::credentials::{self, Login};
 use super::name::{DOCKER_HUB, Name};
@@ -62,8 +62,8 @@ impl<'a> Session<'a> {
         let known = current().clone();
         let mut response = send(known.as_deref())?;
         // A host that we were only redirected to has no claim to the login.
-        let is_registry = |uri: &Uri| url.parse().is_ok_and(|url| http::same_origin(&url, uri));
-        if response.status() == StatusCode::UNAUTHORIZED && is_registry(response.get_uri()) {
+        let is_registry = http::same_origin(url, &response.get_uri().to_string());
+        if response.status() == StatusCode::UNAUTHORIZED && is_registry {
             let fresh = self.answer(http::header(&response, "WWW-Authenticate").unwrap_or(""))?;
             *current() = Some(fresh.clone());
             response = send(Some(&fresh))?;
@@ -119,12 +119,12 @@ impl<'a> Session<'a> {
         let scope = format!("repository:{}:pull", self.name.repository);
         let mut fields = vec![("scope", &*scope)];
         fields.extend(service.map(|service| ("service", &**service)));
-        let separator = if realm.contains('?') { '&' } else { '?' };
-        let url = format!("{realm}{separator}{}", http::encode_form(&fields));
+        let mut url = http::parse(realm)?;
+        url.query_pairs_mut().extend_pairs(&fields);
         let response = match login {
-            None => self.client.get(&url, &[]),
+            None => self.client.get(url.as_str(), &[]),
             Some(Login::Basic(secret)) => {
-                self.client.get(&url, &[("Authorization", &format!("Basic {secret}"))])
+                self.client.get(url.as_str(), &[("Authorization", &format!("Basic {secret}"))])
             }
             Some(Login::IdentityToken(token)) => {
                 fields.extend([("grant_type", "refresh_token"), ("client_id", "clawk")]);
