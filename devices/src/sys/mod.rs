@@ -4,6 +4,8 @@ mod hole;
 #[cfg(target_os = "linux")]
 mod linux;
 mod polled;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use hole::punch_hole;
 #[cfg(target_os = "linux")]

@@ -1,4 +1,7 @@
 //! A virtio-mmio device on its own thread, with an eventfd for each of its two wires.
+//!
+//! The thread is an `event-manager` loop. Each device has its own, so that its seccomp filter can
+//! be its own, and so that one device's slow I/O never delays another.
 
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
@@ -11,7 +14,7 @@ use clawk_jail::Jail;
 use event_manager::{EventManager, EventOps, EventSet, Events, MutEventSubscriber, SubscriberOps};
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
-use super::{HOST_EVENTS, needs};
+use super::{SIGNALLED, Timer, needs, sources};
 use crate::mmio::{Transport, Wires};
 use crate::{Device, Memory};
 
@@ -48,23 +51,23 @@ impl MmioDevice {
             interrupt: event()?,
             stopping: AtomicBool::new(false),
         });
-        let (name, needs) = (device.kind().name(), needs(device.kind()));
-        let sources = Sources {
-            kick: signals.kick.as_raw_fd(),
-            host: device.host_events().map(|fd| fd.as_raw_fd()),
-            outcome: Ok(()),
-        };
-        let mut events = EventManager::new_with_capacity(2).map_err(io::Error::other)?;
-        let id = events.add_subscriber(sources);
-        let registered = &mut events.subscriber_mut(id).map_err(io::Error::other)?.outcome;
-        std::mem::replace(registered, Ok(())).map_err(io::Error::other)?;
-
+        let kind = device.kind();
+        let timer = Timer::new()?;
+        let mut sources = sources(&*device, &timer);
+        sources.push((signals.kick.as_raw_fd(), SIGNALLED));
         let transport = Arc::new(Transport::new(device, memory, Box::new(signals.clone())));
-        let thread = jail.spawn(name, needs, {
-            let (transport, signals) = (transport.clone(), signals.clone());
-            move || {
-                if let Err(error) = serve(events, &transport, &signals) {
-                    tracing::error!("the {name} device cannot wait for events: {error}");
+        let subscriber =
+            Subscriber { transport: transport.clone(), signals: signals.clone(), timer };
+        let mut events = event_loop(subscriber, &sources).map_err(io::Error::other)?;
+
+        let shared = signals.clone();
+        let thread = jail.spawn(kind.name(), needs(kind), move || {
+            while !shared.stopping.load(Ordering::SeqCst) {
+                if let Err(error) = events.run() {
+                    return tracing::error!(
+                        "the {} device cannot wait for events: {error}",
+                        kind.name()
+                    );
                 }
             }
         })?;
@@ -98,39 +101,39 @@ impl Drop for MmioDevice {
     }
 }
 
-fn serve(
-    mut events: EventManager<Sources>,
-    transport: &Transport,
-    signals: &Signals,
-) -> event_manager::Result<()> {
-    let mut deadline: Option<Instant> = None;
-    loop {
-        let timeout = deadline.map_or(-1, |deadline| {
-            let micros = deadline.saturating_duration_since(Instant::now()).as_micros();
-            micros.div_ceil(1000).try_into().unwrap_or(i32::MAX)
-        });
-        events.run_with_timeout(timeout)?;
-        if signals.stopping.load(Ordering::SeqCst) {
-            return Ok(());
+fn event_loop(
+    subscriber: Subscriber,
+    sources: &[(RawFd, EventSet)],
+) -> event_manager::Result<EventManager<Subscriber>> {
+    let mut events = EventManager::new_with_capacity(sources.len())?;
+    let id = events.add_subscriber(subscriber);
+    let mut ops = events.event_ops(id)?;
+    for &(fd, interest) in sources {
+        ops.add(Events::new_raw(fd, interest))?;
+    }
+    Ok(events)
+}
+
+/// Runs the device for a kick, for work from the host, and at its deadline.
+struct Subscriber {
+    transport: Arc<Transport>,
+    signals: Arc<Signals>,
+    timer: Timer,
+}
+
+impl MutEventSubscriber for Subscriber {
+    /// [`event_loop`] adds the sources, because a failure could not be returned from here.
+    fn init(&mut self, _: &mut EventOps<'_>) {}
+
+    fn process(&mut self, _: Events, _: &mut EventOps<'_>) {
+        if self.signals.stopping.load(Ordering::SeqCst) {
+            return;
         }
-        deadline = transport.run();
+        // A kick costs less than a timer that is due at once, and stands in for one that fails.
+        if let Some(deadline) = self.transport.run()
+            && (deadline <= Instant::now() || self.timer.wake_by(deadline).is_err())
+        {
+            self.signals.kick();
+        }
     }
-}
-
-/// What wakes the thread. A device does all its work whatever the cause, and both sources are
-/// edge-triggered, so there is nothing to do for an event, not even reading the eventfd.
-struct Sources {
-    kick: RawFd,
-    host: Option<RawFd>,
-    outcome: event_manager::Result<()>,
-}
-
-impl MutEventSubscriber for Sources {
-    fn init(&mut self, ops: &mut EventOps<'_>) {
-        let kick = Events::new_raw(self.kick, EventSet::IN | EventSet::EDGE_TRIGGERED);
-        let host = self.host.map(|fd| Events::new_raw(fd, HOST_EVENTS));
-        self.outcome = [kick].into_iter().chain(host).try_for_each(|events| ops.add(events));
-    }
-
-    fn process(&mut self, _: Events, _: &mut EventOps<'_>) {}
 }

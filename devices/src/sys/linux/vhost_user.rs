@@ -6,7 +6,6 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::panic::resume_unwind;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
 
 use clawk_jail::{Jail, Need};
 use event_manager::EventSet;
@@ -21,9 +20,8 @@ use vm_memory::{GuestAddressSpace, GuestMemoryAtomic};
 use vmm_sys_util::event::{
     EventConsumer, EventFlag, EventNotifier, new_event_consumer_and_notifier,
 };
-use vmm_sys_util::timerfd::TimerFd;
 
-use super::{HOST_EVENTS, needs};
+use super::{Timer, needs, sources};
 use crate::engine::Engine;
 use crate::{Device, Kind, Memory, Queue, SavedState, StateError};
 
@@ -39,7 +37,7 @@ pub struct VhostUserDevice {
 impl VhostUserDevice {
     /// Starts serving `device`, and returns the socket that the front end is to speak on.
     pub fn spawn(device: Box<dyn Device>, jail: &Jail) -> io::Result<(Self, UnixStream)> {
-        let ((listener, mut front_end), timer) = (private_connection()?, TimerFd::new()?);
+        let ((listener, mut front_end), timer) = (private_connection()?, Timer::new()?);
         let (name, transport) =
             (device.kind().name(), [Need::Accept, Need::Descriptors, Need::Threads]);
         let needs = [needs(device.kind()), &transport].concat();
@@ -49,17 +47,15 @@ impl VhostUserDevice {
         enable_protocol_features(&mut front_end).map(|()| (device, front_end))
     }
 
-    fn start(device: Box<dyn Device>, listener: UnixListener, timer: TimerFd) -> io::Result<Self> {
+    fn start(device: Box<dyn Device>, listener: UnixListener, timer: Timer) -> io::Result<Self> {
         let failed = |error: vhost_user_backend::Error| io::Error::other(error.to_string());
         let memory = GuestMemoryAtomic::new(Memory::new());
         let name = device.kind().name();
         // The library keeps the numbers up to the count of queues for itself.
         let token = device.queue_count() as u64 + 1;
-        let host = device.host_events().map(|fd| (fd.as_raw_fd(), HOST_EVENTS));
-        let sources =
-            [(timer.as_raw_fd(), EventSet::IN | EventSet::EDGE_TRIGGERED)].into_iter().chain(host);
+        let sources = sources(&*device, &timer);
 
-        let state = State { engine: Engine::new(device), timer, deadline: None };
+        let state = State { engine: Engine::new(device), timer };
         let backend = Arc::new(Backend { memory: memory.clone(), state: Mutex::new(state) });
         let mut daemon =
             VhostUserDaemon::new(name.into(), backend.clone(), memory).map_err(failed)?;
@@ -124,25 +120,7 @@ struct Backend {
 
 struct State {
     engine: Engine,
-    timer: TimerFd,
-    /// When `timer` fires.
-    deadline: Option<Instant>,
-}
-
-impl State {
-    /// Waking early is harmless, so a running timer is never put off.
-    fn wake_by(&mut self, deadline: Instant) -> io::Result<()> {
-        let now = Instant::now();
-        if self.deadline.is_none_or(|armed| armed <= now || deadline < armed) {
-            // A duration of zero would disarm it.
-            self.timer.reset(
-                deadline.saturating_duration_since(now).max(Duration::from_nanos(1)),
-                None,
-            )?;
-            self.deadline = Some(deadline);
-        }
-        Ok(())
-    }
+    timer: Timer,
 }
 
 impl Backend {
@@ -237,6 +215,6 @@ impl VhostUserBackend for Backend {
             })
         });
         let deadline = state.engine.run(&mut queues.collect::<Vec<_>>());
-        deadline.map_or(Ok(()), |deadline| state.wake_by(deadline))
+        deadline.map_or(Ok(()), |deadline| state.timer.wake_by(deadline))
     }
 }
