@@ -13,6 +13,7 @@ use ureq::{Agent, Body};
 use url::{Host, Url};
 
 use crate::compression::BUFFER;
+use crate::download::PlainHttp;
 use crate::progress::Task;
 use crate::{Error, Result};
 
@@ -101,11 +102,11 @@ pub(crate) struct Client {
     /// Honours `HTTPS_PROXY` and `NO_PROXY`.
     remote: Agent,
     local: Agent,
-    allows_plain_http: bool,
+    plain: PlainHttp,
 }
 
 impl Client {
-    pub fn new() -> Self {
+    pub fn new(plain: PlainHttp) -> Self {
         let roots = rustls_native_certs::load_native_certs().certs;
         let roots: Vec<_> = roots.iter().map(|der| Certificate::from_der(der).to_owned()).collect();
         #[allow(deprecated, reason = "the other provider is a far larger C build")]
@@ -123,23 +124,14 @@ impl Client {
                 .timeout_connect(Some(Duration::from_secs(15)))
                 .timeout_per_read(Some(Duration::from_secs(60)))
         };
-        Self {
-            remote: config().build().into(),
-            local: config().proxy(None).build().into(),
-            allows_plain_http: false,
-        }
-    }
-
-    /// For a URL that the user has chosen, which may be plain HTTP. HTTPS is never downgraded.
-    pub fn for_chosen(url: &str) -> Self {
-        Self { allows_plain_http: url.starts_with("http://"), ..Self::new() }
+        Self { remote: config().build().into(), local: config().proxy(None).build().into(), plain }
     }
 
     fn agent(&self, url: &str) -> Result<&Agent, Failure> {
         match parse(url)?.scheme() {
             "http" | "https" if is_loopback(url) => Ok(&self.local),
             "https" => Ok(&self.remote),
-            "http" if self.allows_plain_http => Ok(&self.remote),
+            "http" if self.plain == PlainHttp::Anywhere => Ok(&self.remote),
             _ => Err(Failure::Lasting("only loopback may be reached without https".into())),
         }
     }
@@ -228,7 +220,7 @@ mod tests {
 
     #[test]
     fn plain_http_is_for_loopback_alone() {
-        let client = Client::new();
+        let client = Client::new(PlainHttp::LoopbackOnly);
         for url in ["http://localhost:1/", "http://127.0.0.2/", "http://[::1]/", "https://a.test/"]
         {
             assert!(client.agent(url).is_ok(), "{url}");

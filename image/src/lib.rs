@@ -20,12 +20,14 @@ mod compression;
 mod debian;
 mod digest;
 mod disk;
+mod download;
 mod error;
 mod folder;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub mod fuzz;
 mod hold;
+#[cfg(feature = "registry")]
 mod http;
 mod image;
 mod kernel;
@@ -38,8 +40,9 @@ mod scratch;
 mod store;
 mod watchdog;
 
-pub use cache::{Cache, Upkeep, download, report, with_installer};
+pub use cache::{Cache, Upkeep, report, with_installer};
 pub use debian::in_guest::{Guest, Installer};
+pub use download::download;
 pub use error::{Error, Result};
 pub use image::Image;
 pub use kernel::Kernel;

@@ -32,6 +32,7 @@ impl<'a> Task<'a> {
         Self(progress)
     }
 
+    #[cfg(feature = "registry")]
     pub fn advance(&self, bytes: u64) {
         self.0.advance(bytes);
     }

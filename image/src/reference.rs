@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use crate::oci::registry::Name;
+use crate::oci::Name;
 use crate::{Error, Result};
 
 /// Names an image.

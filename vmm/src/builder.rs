@@ -8,12 +8,11 @@ use std::time::Duration;
 use clawk_jail::Access;
 
 use crate::confine::Paths;
-use crate::credentials::SecretSetting;
 use crate::dns::Resolver;
 use crate::undo::Journal;
 use crate::{
     ByteSize, Cache, CredentialProxy, Error, GuestFile, Image, Kernel, KernelRef, Policy, Provider,
-    Share, SshAgent, Vm, boot,
+    Share, Vm, boot,
 };
 
 /// An image or a kernel: a reference to fetch, or one that is on disk already.
@@ -45,7 +44,8 @@ pub struct Builder {
     pub(crate) host_locale: bool,
     pub(crate) allowed: Vec<String>,
     pub(crate) policy: Option<Policy>,
-    pub(crate) secrets: Vec<SecretSetting>,
+    #[cfg(feature = "broker")]
+    pub(crate) secrets: Vec<crate::secrets::SecretSetting>,
     pub(crate) proxy: CredentialProxy,
     pub(crate) is_confined: bool,
     /// If the thread that boots is to be confined too, what else it may use.
@@ -93,6 +93,7 @@ impl Builder {
             host_locale: false,
             allowed: Vec::new(),
             policy: None,
+            #[cfg(feature = "broker")]
             secrets: Vec::new(),
             proxy: CredentialProxy::default(),
             is_confined: false,
@@ -251,26 +252,6 @@ impl Builder {
     /// come on the network's threads, so in a [confined](Self::confine) VM they can open no file.
     pub fn resolver(mut self, resolver: impl Resolver + 'static) -> Self {
         self.resolver = Some(Arc::new(resolver));
-        self
-    }
-
-    /// Sets the variable `name` to a placeholder. The host puts `value` in its place in the
-    /// authentication headers of HTTPS requests to `hosts`, so the value never enters the guest.
-    /// The hosts must also be [allowed](Self::allow).
-    pub fn secret(
-        mut self,
-        name: &str,
-        value: impl Into<String>,
-        hosts: impl IntoIterator<Item = impl AsRef<str>>,
-    ) -> Self {
-        let hosts = hosts.into_iter().map(|host| host.as_ref().into()).collect();
-        self.secrets.push(SecretSetting { name: name.into(), value: value.into(), hosts });
-        self
-    }
-
-    /// Lets the guest list and use the keys that `agent` offers. They stay on the host.
-    pub fn ssh_agent(mut self, agent: SshAgent) -> Self {
-        self.proxy = self.proxy.ssh_agent(move |client| drop(agent.serve(client)));
         self
     }
 

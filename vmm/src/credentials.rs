@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::thread;
 
-use clawk_broker::{Authority, Broker, Secret};
 use clawk_message::Context;
 
 use crate::{Error, GuestStream, Intercepted, Rule, Vm};
@@ -15,7 +14,7 @@ pub(crate) type AgentHandler = Arc<dyn Fn(GuestStream) + Send + Sync>;
 
 /// Handlers that use credentials on the guest's behalf, for [`Vm::set_credential_proxy`].
 ///
-/// [`Builder::secret`](crate::Builder::secret) and `Builder::ssh_agent` make one for you. Make
+/// `Builder::secret` and `Builder::ssh_agent` make one for you. Make
 /// your own to keep the credentials in another process, or to add some while the VM runs.
 #[derive(Default)]
 #[must_use]
@@ -94,33 +93,5 @@ impl Vm {
         }
         *current = Some(handler);
         Ok(())
-    }
-}
-
-/// What [`Builder::secret`](crate::Builder::secret) was given.
-pub(crate) struct SecretSetting {
-    pub(crate) name: String,
-    pub(crate) value: String,
-    pub(crate) hosts: Vec<String>,
-}
-
-impl CredentialProxy {
-    /// Puts `secrets` into the guest's requests, with a broker in this process.
-    pub(crate) fn with_broker(mut self, secrets: Vec<SecretSetting>) -> Result<Self, Error> {
-        if secrets.is_empty() {
-            return Ok(self);
-        }
-        let broker = Broker::new(Authority::generate()?);
-        let mut declared = Vec::new();
-        for SecretSetting { name, value, hosts } in secrets {
-            declared.push(Secret::new(&name, hosts)?);
-            broker.set_value(&name, Some(&value))?;
-            self = self.env(&name, broker.placeholder(&name));
-        }
-        broker.declare(&declared);
-        broker.on_notice(|notice| tracing::warn!("{notice}"));
-        self.certificates.get_or_insert_default().extend(broker.certificate());
-        let hosts = declared.iter().flat_map(Secret::hosts).filter_map(|host| host.parse().ok());
-        Ok(self.intercept(hosts, move |taken| broker.serve(&taken.host, taken.guest, taken.server)))
     }
 }

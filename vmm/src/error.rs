@@ -15,6 +15,7 @@ pub enum Error {
     #[error(transparent)]
     Image(#[from] clawk_image::Error),
     /// A secret cannot be used.
+    #[cfg(feature = "broker")]
     #[error(transparent)]
     Credential(#[from] clawk_broker::Error),
     /// The provider does not work on this host.

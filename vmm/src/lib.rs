@@ -20,6 +20,14 @@
 //! never prints, and installs no signal handler. It does send `SIGURG` to its own vCPU threads,
 //! which keep it blocked. With [`Provider::Qemu`] it also has one child process.
 //! [`Builder::confine`] puts those threads, and that process, under seccomp and Landlock.
+//!
+//! # Features
+//!
+//! Both are on by default.
+//!
+//! - `registry` pulls images from registries, and downloads kernels. Without it, those must be
+//!   files, or be in the cache already.
+//! - `broker` adds `Builder::secret` and `Builder::ssh_agent`.
 
 mod boot;
 mod builder;
@@ -43,6 +51,8 @@ mod network;
 mod process;
 mod provider;
 mod reclaim;
+#[cfg(feature = "broker")]
+mod secrets;
 mod share;
 mod size;
 mod snapshot;
@@ -53,6 +63,7 @@ mod usage;
 mod vm;
 
 pub use builder::Builder;
+#[cfg(feature = "broker")]
 pub use clawk_broker::{Error as CredentialError, Keys, Outcome, Purpose, Signature, SshAgent};
 pub use clawk_image::{Cache, Error as ImageError, Image, ImageRef, Kernel, KernelRef, Progress};
 pub use clawk_netstack::{

@@ -1,19 +1,17 @@
 //! Finding an image or a kernel by its reference, or else making it.
 
-mod errands;
 mod upkeep;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fmt, fs};
 
-pub use self::errands::{download, report};
 pub use self::upkeep::Upkeep;
 use crate::debian::{HAS_DEBIANS_TOOLS, bootstrap};
 use crate::error::At;
 use crate::kernel::{custom, fast, kata, stock};
-use crate::oci::{self, Layout, registry};
-use crate::progress::Silent;
+use crate::oci::{self, Layout};
+use crate::progress::{Silent, Task};
 use crate::store::{Key, Store};
 use crate::{Error, Image, ImageRef, Installer, Kernel, KernelRef, Progress, Result};
 
@@ -29,7 +27,7 @@ pub struct Cache {
     store: Store,
     /// Where a package would have put its `fast` kernel.
     packaged: Option<PathBuf>,
-    progress: Arc<dyn Progress>,
+    pub(crate) progress: Arc<dyn Progress>,
     installer: Option<Arc<dyn Installer>>,
 }
 
@@ -85,9 +83,12 @@ impl Cache {
             ImageRef::Path(path) => {
                 oci::convert(&Layout::open(path, shelf, progress)?.resolve()?, shelf, progress)
             }
+            #[cfg(feature = "registry")]
             ImageRef::Registry(name) => {
-                registry::pull(&name.parse()?, shelf, &self.store.layers(), progress)
+                oci::registry::pull(&name.parse()?, shelf, &self.store.layers(), progress)
             }
+            #[cfg(not(feature = "registry"))]
+            ImageRef::Registry(name) => Err(crate::download::left_out(name)),
         }
     }
 
@@ -141,6 +142,12 @@ impl Cache {
     }
 }
 
+/// Shows `task` as in progress while `work` runs.
+pub fn report<T>(cache: &Cache, task: &str, work: impl FnOnce() -> T) -> T {
+    let _task = Task::start(&*cache.progress, task, None);
+    work()
+}
+
 /// Has `installer` boot the VM in which the default image is made, on a host that needs one.
 #[must_use]
 pub fn with_installer(cache: Cache, installer: impl Installer + 'static) -> Cache {
@@ -168,7 +175,7 @@ fn image_key(image: &ImageRef) -> Result<Key> {
         ImageRef::Default => Ok(bootstrap::key()),
         ImageRef::Path(path) => Layout::key(path),
         ImageRef::Registry(name) => {
-            Ok(Key::named("registry", &name.parse::<registry::Name>()?.to_string()))
+            Ok(Key::named("registry", &name.parse::<oci::Name>()?.to_string()))
         }
     }
 }

@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use super::{Kernel, modules, vmlinux};
+use crate::download::{self, PlainHttp};
 use crate::error::At;
 use crate::folder::Draft;
 use crate::progress::Task;
 use crate::region::Region;
-use crate::{Progress, Result, http};
+use crate::{Progress, Result};
 
 pub(crate) fn import(path: &Path, shelf: &Path) -> Result<Kernel> {
     let elf = vmlinux::unpack(vmlinux::read_bounded(Region::open(path)?).at("read", path)?)?;
@@ -22,8 +23,7 @@ pub(crate) fn download(url: &str, shelf: &Path, progress: &dyn Progress) -> Resu
     let task = Task::start(progress, "Downloading the kernel", None);
     let draft = Draft::new(shelf)?;
     let file = tempfile::tempfile_in(draft.scratch()).at("write to", shelf)?;
-    let client = http::Client::new();
-    http::download(url, &file, vmlinux::MAX_SIZE, &task, |headers| client.get(url, headers))?;
+    download::fetch(url, PlainHttp::LoopbackOnly, &file, vmlinux::MAX_SIZE, &task)?;
     let elf =
         vmlinux::unpack(Region::new(file).and_then(vmlinux::read_bounded).at("read", shelf)?)?;
     Kernel::create(draft, "custom", &elf, Vec::new())

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use super::arch::GUEST;
 use crate::debian::apt::{self, Apt};
 use crate::digest::{Digest, Hashing, Kind};
+use crate::download::{self, PlainHttp};
 use crate::error::At;
 use crate::program::{self, Program};
 use crate::progress::Task;
 use crate::region::Region;
-use crate::{Error, Progress, Result, folder, http};
+use crate::{Error, Progress, Result, folder};
 
 pub(super) const PACKAGE: &str = "linux-source-6.12";
 pub(super) const TAR: Program = Program { name: "tar", package: "tar" };
@@ -77,8 +78,7 @@ fn digest(path: &Path) -> Result<Digest> {
 pub(super) fn download(url: &str, sha256: &str, scratch: &Path, task: &Task) -> Result<PathBuf> {
     let path = scratch.join("archive");
     let file = File::create(&path).at("create", &path)?;
-    let client = http::Client::new();
-    http::download(url, &file, MAX_TARBALL, task, |headers| client.get(url, headers))?;
+    download::fetch(url, PlainHttp::LoopbackOnly, &file, MAX_TARBALL, task)?;
     let actual = digest(&path)?;
     if actual.hex() != sha256 {
         let reason = format!("its digest is {actual}, not sha256:{sha256}");

@@ -1,6 +1,8 @@
 //! Container images: where they come from, and which of their builds to take.
 
 mod layout;
+mod name;
+#[cfg(feature = "registry")]
 pub(crate) mod registry;
 mod resolve;
 mod spec;
@@ -11,6 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 pub(crate) use layout::Layout;
+pub(crate) use name::Name;
 pub(crate) use spec::ARCHITECTURE;
 
 use crate::digest::{Digest, Hashing};

@@ -33,6 +33,7 @@ pub(super) fn parse<T: DeserializeOwned>(what: impl fmt::Display, json: &[u8]) -
 #[derive(Clone, Deserialize)]
 pub(super) struct Descriptor {
     pub digest: Digest,
+    #[cfg_attr(not(feature = "registry"), allow(dead_code))]
     pub size: u64,
     pub platform: Option<Platform>,
     annotations: Option<BTreeMap<String, String>>,

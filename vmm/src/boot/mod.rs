@@ -41,8 +41,9 @@ type Ready = (Powered, String, Start);
 
 pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
     let files = file::check(std::mem::take(&mut builder.files))?;
-    let proxy =
-        std::mem::take(&mut builder.proxy).with_broker(std::mem::take(&mut builder.secrets))?;
+    let proxy = std::mem::take(&mut builder.proxy);
+    #[cfg(feature = "broker")]
+    let proxy = proxy.with_broker(std::mem::take(&mut builder.secrets))?;
     let recipe = Recipe::take(&mut builder)?;
     let (began, language) = (Instant::now(), builder.host_locale.then(locale::language).flatten());
     let (time_zone, caller) =

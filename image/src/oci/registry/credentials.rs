@@ -9,8 +9,8 @@ use std::{env, fs};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
-use super::name::{DOCKER_HUB, canonical_host};
 use crate::find_program;
+use crate::oci::name::{DOCKER_HUB, canonical_host};
 
 pub(super) enum Login {
     /// `user:password` in Base64.

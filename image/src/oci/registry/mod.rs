@@ -1,16 +1,12 @@
 //! Pulls images (OCI distribution specification, "Pull").
 
 mod credentials;
-mod name;
 mod session;
 
 use std::fs::{self, File};
 use std::path::Path;
 
-pub(crate) use name::Name;
-use name::Version;
-use session::Session;
-
+use super::name::{Name, Version};
 use super::resolve::{Resolver, Source};
 use super::spec::{self, Descriptor};
 use super::{Blob, Unpacked, convert, in_parallel};
@@ -20,6 +16,7 @@ use crate::progress::Task;
 use crate::region::Region;
 use crate::scratch::Scratch;
 use crate::{Image, Progress, Result, http};
+use session::Session;
 
 const PARALLEL_DOWNLOADS: usize = 4;
 /// More than a disk holds.

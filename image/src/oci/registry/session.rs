@@ -8,8 +8,9 @@ use ureq::ResponseExt;
 use ureq::http::StatusCode;
 
 use super::credentials::{self, Login};
-use super::name::{DOCKER_HUB, Name};
+use crate::download::PlainHttp;
 use crate::http::{self, Client, Failure, Response};
+use crate::oci::name::{DOCKER_HUB, Name};
 use crate::oci::spec;
 
 pub(super) struct Session<'a> {
@@ -29,7 +30,7 @@ struct TokenReply {
 
 impl<'a> Session<'a> {
     pub fn new(name: &'a Name) -> Self {
-        let client = Client::new();
+        let client = Client::new(PlainHttp::LoopbackOnly);
         let host = &name.host;
         let plain = format!("http://{host}");
         // A TLS server answers plain HTTP with 400, or not at all.

@@ -1,0 +1,46 @@
+//! Fetching one file by its URL.
+
+use std::fs::File;
+
+use crate::progress::Task;
+use crate::{Cache, Result};
+
+/// Where a download may use plain HTTP. HTTPS is never downgraded.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum PlainHttp {
+    LoopbackOnly,
+    Anywhere,
+}
+
+/// Fills the empty `file` from `url`, with the host's proxies and certificates, and with retries.
+/// `what` names it in the progress. More than `limit` bytes is an error.
+pub fn download(cache: &Cache, what: &str, url: &str, limit: u64, file: &File) -> Result<()> {
+    let task = Task::start(&*cache.progress, &format!("Fetching {what}"), None);
+    // The user has chosen this URL.
+    let plain =
+        if url.starts_with("http://") { PlainHttp::Anywhere } else { PlainHttp::LoopbackOnly };
+    fetch(url, plain, file, limit, &task)
+}
+
+#[cfg(feature = "registry")]
+pub(crate) fn fetch(
+    url: &str,
+    plain: PlainHttp,
+    file: &File,
+    limit: u64,
+    task: &Task,
+) -> Result<()> {
+    let client = crate::http::Client::new(plain);
+    crate::http::download(url, file, limit, task, |headers| client.get(url, headers))
+}
+
+#[cfg(not(feature = "registry"))]
+pub(crate) fn fetch(url: &str, _: PlainHttp, _: &File, _: u64, _: &Task) -> Result<()> {
+    Err(left_out(url))
+}
+
+#[cfg(not(feature = "registry"))]
+pub(crate) fn left_out(url: &str) -> crate::Error {
+    let reason = "this program was built without the `registry` feature; give it a path instead";
+    crate::Error::Download { url: url.into(), reason: reason.into() }
+}
