@@ -33,7 +33,8 @@ fn is_entitled() -> bool {
         |raw: CFTypeRef| (!raw.is_null()).then(|| unsafe { CFType::wrap_under_create_rule(raw) });
     // SAFETY: null stands for the default allocator.
     let Some(task) = own(unsafe { SecTaskCreateFromSelf(ptr::null()) }) else { return false };
-    let (task_ref, name_ref) = (task.as_CFTypeRef(), name.as_concrete_TypeRef());
+    let task_ref = task.as_CFTypeRef();
+    let name_ref = name.as_concrete_TypeRef();
     // SAFETY: the task and the name are live, and the error may be null.
     let value = own(unsafe { SecTaskCopyValueForEntitlement(task_ref, name_ref, ptr::null_mut()) });
     value.and_then(|value| value.downcast::<CFBoolean>()).is_some_and(bool::from)

@@ -11,7 +11,8 @@ pub fn sign(codesign: &Path, program: &Path) -> io::Result<()> {
     let (folder, name) =
         program.parent().zip(program.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     let scratch = tempfile::Builder::new().prefix(".clawk-signing").tempdir_in(folder)?;
-    let (copy, list) = (scratch.path().join(name), scratch.path().join("entitlements.plist"));
+    let copy = scratch.path().join(name);
+    let list = scratch.path().join("entitlements.plist");
     fs::copy(program, &copy)?;
     fs::write(&list, ENTITLEMENTS)?;
     let mut command = Command::new(codesign);

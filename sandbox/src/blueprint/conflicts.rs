@@ -20,7 +20,8 @@ fn clash<'a, V: PartialEq, E: Iterator<Item = (String, V)>>(
     all.find_map(|(source, (thing, value))| {
         let earlier = seen.get(&thing).filter(|(_, other)| *other != value);
         let sentence = earlier.map(|(first, _): &(&Source, V)| {
-            let (first, second) = (first.file.display(), source.file.display());
+            let first = first.file.display();
+            let second = source.file.display();
             sanitize(format_args!("{thing} is set one way in {first} and another in {second}"))
         });
         seen.insert(thing, (source, value));

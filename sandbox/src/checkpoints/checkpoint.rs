@@ -55,7 +55,8 @@ impl fmt::Display for Checkpoint {
 /// Copies those of the [`COMPANIONS`] that are in `from`.
 pub(super) fn copy_companions(from: &Path, to: &Path) -> io::Result<()> {
     for name in COMPANIONS {
-        let (from, to) = (from.join(name), to.join(name));
+        let from = from.join(name);
+        let to = to.join(name);
         match from.symlink_metadata() {
             Ok(found) if found.is_dir() => {
                 fs::create_dir_all(&to)?;

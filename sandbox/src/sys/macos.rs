@@ -21,7 +21,8 @@ pub(crate) const CONFINES: bool = false;
 pub(crate) const LOSES_SOCKETS_IN_FLIGHT: bool = true;
 
 pub(crate) fn peer_uid(socket: &UnixStream) -> io::Result<Uid> {
-    let (mut uid, mut gid) = (0, 0);
+    let mut uid = 0;
+    let mut gid = 0;
     // SAFETY: it writes the two numbers.
     match unsafe { libc::getpeereid(socket.as_raw_fd(), &raw mut uid, &raw mut gid) } {
         0 => Ok(Uid::from_raw(uid)),
@@ -47,8 +48,10 @@ pub(crate) unsafe fn close_inherited() {
 
 /// A sysctl that is a number of 32 or 64 bits.
 fn sysctl(name: &CStr) -> Option<u64> {
-    let (mut value, mut len) = ([0; 8], 8);
-    let (output, no_input) = (value.as_mut_ptr().cast(), std::ptr::null_mut());
+    let mut value = [0; 8];
+    let mut len = 8;
+    let output = value.as_mut_ptr().cast();
+    let no_input = std::ptr::null_mut();
     // SAFETY: at most `len` bytes are written.
     let status = unsafe { libc::sysctlbyname(name.as_ptr(), output, &raw mut len, no_input, 0) };
     (status == 0).then(|| u64::from_le_bytes(value))

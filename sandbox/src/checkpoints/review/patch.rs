@@ -144,7 +144,8 @@ fn write_file(
     if header.is_empty() && old == new {
         return Ok(());
     }
-    let (a, b) = (quote("a/", from), quote("b/", to));
+    let a = quote("a/", from);
+    let b = quote("b/", to);
     write!(out, "diff --git {a} {b}\n{header}")?;
     if old == new {
         return Ok(());
