@@ -115,7 +115,8 @@ impl<'a> Filler<'a> {
 
     /// `None` if nothing changes. It makes one pass, so a value is never searched for placeholders.
     fn fill_text(&mut self, mut text: &[u8]) -> Result<Option<Vec<u8>>, Problem> {
-        let (mut filled, room) = (Vec::new(), self.room);
+        let mut filled = Vec::new();
+        let room = self.room;
         while !text.is_empty() {
             match self.take_placeholder(&mut text)? {
                 Some(value) => {

@@ -23,12 +23,14 @@ struct Bed {
 
 impl Bed {
     fn new() -> Self {
-        let (agent, filter) = (KeyAgent::start(), SshAgent::new());
+        let agent = KeyAgent::start();
+        let filter = SshAgent::new();
         filter.set_socket(Some(agent.socket()));
         let (tell, signatures) = mpsc::channel();
         filter.on_signature(move |signature| drop(tell.send(signature)));
         let folder = tempfile::tempdir().unwrap();
-        let (listener, served) = (UnixListener::bind(folder.path().join("sock")), filter.clone());
+        let listener = UnixListener::bind(folder.path().join("sock"));
+        let served = filter.clone();
         let listener = listener.unwrap();
         thread::spawn(move || {
             for guest in listener.incoming().flatten() {
@@ -73,7 +75,8 @@ impl Bed {
 
 #[test]
 fn git_pushes_to_sshd_and_the_login_is_logged() {
-    let (lab, bed) = (Lab::enter(), Bed::new());
+    let lab = Lab::enter();
+    let bed = Bed::new();
     let key = bed.agent.add("work");
     let sshd = Sshd::start(lab.name("git.test"), &key.public);
     fs::write(bed.folder.path().join("known_hosts"), sshd.known_host("git.test")).unwrap();
@@ -85,7 +88,8 @@ fn git_pushes_to_sshd_and_the_login_is_logged() {
 
 #[test]
 fn a_key_that_is_limited_to_a_destination_works_there_alone() {
-    let (lab, bed) = (Lab::enter(), Bed::new());
+    let lab = Lab::enter();
+    let bed = Bed::new();
     let key = SshKey::generate("ed25519", "limited");
     let sshd = Sshd::start(lab.name("git.test"), &key.public);
     let known = bed.folder.path().join("known_hosts");
@@ -133,10 +137,12 @@ fn hidden_keys_are_neither_listed_nor_usable() {
 
 #[test]
 fn a_fingerprint_also_selects_the_keys_certificate() {
-    let (bed, signer) = (Bed::new(), SshKey::generate("ed25519", ""));
+    let bed = Bed::new();
+    let signer = SshKey::generate("ed25519", "");
     for kind in ["ed25519", "ecdsa", "rsa"] {
         let key = SshKey::generate(kind, kind);
-        let (signer, path) = (signer.path.display(), key.path.display());
+        let signer = signer.path.display();
+        let path = key.path.display();
         assert!(bed.run(&format!("ssh-keygen -s {signer} -I lab {path}.pub")).0);
         bed.agent.ssh_add([&key.path]);
         bed.filter.set_keys(Keys::Only(vec![key.fingerprint.clone()]));
@@ -148,9 +154,11 @@ fn a_fingerprint_also_selects_the_keys_certificate() {
 #[test]
 fn the_guest_cannot_add_remove_or_lock() {
     let bed = Bed::new();
-    let (held, other) = (bed.agent.add("held"), SshKey::generate("ed25519", "other"));
+    let held = bed.agent.add("held");
+    let other = SshKey::generate("ed25519", "other");
     let before = bed.agent.ssh_add(["-l"]);
-    let (held, other) = (held.path.display(), other.path.display());
+    let held = held.path.display();
+    let other = other.path.display();
     for args in [
         format!("{other}"),
         format!("-t 60 {other}"),
@@ -167,8 +175,10 @@ fn the_guest_cannot_add_remove_or_lock() {
 
 #[test]
 fn it_follows_the_socket_and_a_dead_agent_has_no_keys() {
-    let (bed, next) = (Bed::new(), KeyAgent::start());
-    let (_first, second) = (bed.agent.add("first"), next.add("second"));
+    let bed = Bed::new();
+    let next = KeyAgent::start();
+    let _first = bed.agent.add("first");
+    let second = next.add("second");
     bed.filter.set_socket(Some(next.socket()));
     assert_eq!(bed.list(), next.ssh_add(["-l"]));
     drop(next);

@@ -22,7 +22,7 @@ pub struct Request<'a> {
     pub output: Writer<'a>,
 }
 
-/// A virtqueue, lent to a device for one [`run`](crate::Device::run).
+/// A virtqueue, handed to a device for one [`run`](crate::Device::run).
 pub struct Queue<'a> {
     ring: &'a mut virtio_queue::Queue,
     memory: &'a Memory,
@@ -74,7 +74,8 @@ impl<'a> Queue<'a> {
 
     fn resolve(&self, chain: DescriptorChain<&Memory>) -> Result<Request<'a>, Fault> {
         let head = chain.head_index();
-        let (mut input, mut output) = (Scatter::default(), Scatter::default());
+        let mut input = Scatter::default();
+        let mut output = Scatter::default();
         // virtio-queue ends the walk at the queue's size and at 4 GiB, so loops are harmless.
         for descriptor in chain.filter(|descriptor| descriptor.len() > 0) {
             let side = if descriptor.is_write_only() { &mut output } else { &mut input };

@@ -28,7 +28,7 @@ pub fn ring_addresses(index: usize) -> [u32; 3] {
 }
 
 #[derive(Default)]
-struct Progress {
+struct RingState {
     next_descriptor: u16,
     offered: u16,
     collected: u16,
@@ -38,7 +38,7 @@ struct Progress {
 pub struct Driver {
     pub memory: Memory,
     rings: Vec<virtio_queue::Queue>,
-    progress: Vec<Progress>,
+    states: Vec<RingState>,
     next_buffer: u64,
 }
 
@@ -55,8 +55,8 @@ impl Driver {
             ring.set_ready(true);
             ring
         });
-        let progress = (0..queue_count).map(|_| Progress::default()).collect();
-        Self { memory, rings: rings.collect(), progress, next_buffer: BUFFERS.start }
+        let states = (0..queue_count).map(|_| RingState::default()).collect();
+        Self { memory, rings: rings.collect(), states, next_buffer: BUFFERS.start }
     }
 
     /// Buffers are handed out round-robin, so an old one is reused after 63 MiB.
@@ -85,22 +85,23 @@ impl Driver {
     /// Offers a chain of (address, length, flags), which need not make sense.
     pub fn offer_raw(&mut self, queue: usize, parts: &[(u64, usize, u32)]) {
         let [table, available, _] = ring_addresses(queue).map(u64::from);
-        let progress = &mut self.progress[queue];
-        let head = progress.next_descriptor;
+        let state = &mut self.states[queue];
+        let head = state.next_descriptor;
         for (position, &(address, len, flags)) in parts.iter().enumerate() {
-            let slot = progress.next_descriptor;
-            progress.next_descriptor = (slot + 1) % RING_SIZE;
+            let slot = state.next_descriptor;
+            state.next_descriptor = (slot + 1) % RING_SIZE;
             let link = if position + 1 < parts.len() { VRING_DESC_F_NEXT } else { 0 };
-            let (len, flags) = (len.try_into().unwrap(), (flags | link).try_into().unwrap());
-            let descriptor = Descriptor::new(address, len, flags, progress.next_descriptor);
+            let len = len.try_into().unwrap();
+            let flags = (flags | link).try_into().unwrap();
+            let descriptor = Descriptor::new(address, len, flags, state.next_descriptor);
             self.memory.write_obj(descriptor, GuestAddress(table + 16 * u64::from(slot))).unwrap();
         }
         let writable = parts.iter().filter(|part| part.2 & VRING_DESC_F_WRITE != 0);
-        progress.outputs.insert(head, writable.map(|part| (part.0, part.1)).collect());
-        let entry = available + 4 + 2 * u64::from(progress.offered % RING_SIZE);
-        progress.offered = progress.offered.wrapping_add(1);
+        state.outputs.insert(head, writable.map(|part| (part.0, part.1)).collect());
+        let entry = available + 4 + 2 * u64::from(state.offered % RING_SIZE);
+        state.offered = state.offered.wrapping_add(1);
         self.memory.write_obj(head, GuestAddress(entry)).unwrap();
-        self.memory.write_obj(progress.offered, GuestAddress(available + 2)).unwrap();
+        self.memory.write_obj(state.offered, GuestAddress(available + 2)).unwrap();
     }
 
     /// Runs `device` as a transport would, until it has seen all that is on offer.
@@ -115,15 +116,15 @@ impl Driver {
     /// What the device wrote into the next completed chain.
     pub fn collect(&mut self, queue: usize) -> Option<Vec<u8>> {
         let used = u64::from(ring_addresses(queue)[2]);
-        let progress = &mut self.progress[queue];
-        if self.memory.read_obj::<u16>(GuestAddress(used + 2)).unwrap() == progress.collected {
+        let state = &mut self.states[queue];
+        if self.memory.read_obj::<u16>(GuestAddress(used + 2)).unwrap() == state.collected {
             return None;
         }
-        let entry = used + 4 + 8 * u64::from(progress.collected % RING_SIZE);
-        progress.collected = progress.collected.wrapping_add(1);
+        let entry = used + 4 + 8 * u64::from(state.collected % RING_SIZE);
+        state.collected = state.collected.wrapping_add(1);
         let [head, written]: [u32; 2] = self.memory.read_obj(GuestAddress(entry)).unwrap();
         let mut bytes = Vec::new();
-        for (address, len) in progress.outputs.remove(&head.try_into().unwrap()).unwrap() {
+        for (address, len) in state.outputs.remove(&head.try_into().unwrap()).unwrap() {
             let start = bytes.len();
             bytes.resize(start + len.min(written as usize - start), 0);
             self.memory.read_slice(&mut bytes[start..], GuestAddress(address)).unwrap();

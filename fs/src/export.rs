@@ -62,7 +62,9 @@ impl Export {
                     "other folders have a second path there; use their first".into(),
                 ));
             }
-            let (root, hidden, mount_points) = (Pinned::root(&path)?, Vec::new(), Vec::new());
+            let root = Pinned::root(&path)?;
+            let hidden = Vec::new();
+            let mount_points = Vec::new();
             Ok(Self {
                 name,
                 guest_path: path.clone(),
@@ -157,15 +159,15 @@ impl Export {
     /// Those of the relative `paths` at which a guest could not put a file on the host: what is
     /// hidden or private, and what the host's git would run or trust.
     pub fn off_limits(&self, paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
-        let (mut guard, mut hidden) =
-            (Guard::new([self.host_folder()].into_iter()), Hidden::default());
+        let mut guard = Guard::new([self.host_folder()].into_iter());
+        let mut hidden = Hidden::default();
         hidden.extend(self.hidden.clone());
         let is_off_limits = |path: &PathBuf| {
-            let step = |progress, name: &OsStr| hidden.step(&progress, name.as_encoded_bytes());
+            let step = |state, name: &OsStr| hidden.step(&state, name.as_encoded_bytes());
             let host_path = self.path.join(path);
             guard.survey(host_path.parent().unwrap_or(&host_path));
             path.iter().try_fold(hidden.start(&self.path), step).is_none()
-                || guard.spot(&host_path).is_guarded(FILE)
+                || guard.role(&host_path).is_guarded(FILE)
         };
         paths.into_iter().filter(is_off_limits).collect()
     }

@@ -104,9 +104,9 @@ impl Pattern {
 }
 
 /// How far each pattern has got in one folder, as sorted pairs of pattern and part. Two folders
-/// with equal progress hide the same paths below them.
+/// with equal state hide the same paths below them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Progress(Vec<(usize, usize)>);
+pub struct MatchState(Vec<(usize, usize)>);
 
 #[derive(Default)]
 pub struct Hidden(Vec<Pattern>);
@@ -116,16 +116,16 @@ impl Hidden {
         self.0.extend(patterns);
     }
 
-    /// The progress at the top of an export, which is visible because the user chose to share it.
-    pub fn start(&self, folder: &Path) -> Progress {
-        let mut progress = Progress::default();
-        (0..self.0.len()).for_each(|pattern| _ = self.reach(&mut progress, pattern, 0));
-        components(folder).fold(progress, |progress, name| self.advance(&progress, name).0)
+    /// The state at the top of an export, which is visible because the user chose to share it.
+    pub fn start(&self, folder: &Path) -> MatchState {
+        let mut state = MatchState::default();
+        (0..self.0.len()).for_each(|pattern| _ = self.reach(&mut state, pattern, 0));
+        components(folder).fold(state, |state, name| self.advance(&state, name).0)
     }
 
-    /// The progress inside the entry `name`, or `None` if that is hidden.
-    pub fn step(&self, progress: &Progress, name: &[u8]) -> Option<Progress> {
-        let (next, matched) = self.advance(progress, name);
+    /// The state inside the entry `name`, or `None` if that is hidden.
+    pub fn step(&self, state: &MatchState, name: &[u8]) -> Option<MatchState> {
+        let (next, matched) = self.advance(state, name);
         (!matched).then_some(next)
     }
 
@@ -133,10 +133,11 @@ impl Hidden {
         self.0.get(pattern)?.0.get(part)
     }
 
-    fn advance(&self, progress: &Progress, name: &[u8]) -> (Progress, bool) {
-        let (mut next, mut matched) = (Progress::default(), false);
-        let folded = if progress.0.is_empty() { String::new() } else { fold(name) };
-        for &(pattern, part) in &progress.0 {
+    fn advance(&self, state: &MatchState, name: &[u8]) -> (MatchState, bool) {
+        let mut next = MatchState::default();
+        let mut matched = false;
+        let folded = if state.0.is_empty() { String::new() } else { fold(name) };
+        for &(pattern, part) in &state.0 {
             let reached = match self.part(pattern, part) {
                 Some(Part::AnyDepth) => part,
                 Some(Part::Exact(exact)) if *exact == folded => part + 1,
@@ -151,9 +152,9 @@ impl Hidden {
     }
 
     /// Adds a position and those that `**` skips to. Returns whether the pattern is complete.
-    fn reach(&self, progress: &mut Progress, pattern: usize, mut part: usize) -> bool {
+    fn reach(&self, state: &mut MatchState, pattern: usize, mut part: usize) -> bool {
         while let Some(next) = self.part(pattern, part) {
-            progress.0.push((pattern, part));
+            state.0.push((pattern, part));
             if !matches!(next, Part::AnyDepth) {
                 return false;
             }

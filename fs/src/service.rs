@@ -40,11 +40,11 @@ impl Fs {
         self.server.record_in(journal).map(|()| self)
     }
 
-    /// Calls `bell`, on the device's thread, when the host has changed something that the guest
+    /// Calls `on_change`, on the device's thread, when the host has changed something that the guest
     /// should replay. It is not called again until the guest has caught up, and must not block.
     #[must_use]
-    pub fn on_host_change(mut self, bell: impl Fn() + Send + 'static) -> Self {
-        self.server.replay.bell = Some(Box::new(bell));
+    pub fn on_host_change(mut self, on_change: impl Fn() + Send + 'static) -> Self {
+        self.server.replay.on_change = Some(Box::new(on_change));
         self
     }
 

@@ -128,7 +128,8 @@ impl Driver {
             self.put(ring_part(queue, 0) + 16 * u32::from(slot), words.as_flattened());
             slot = following;
         }
-        let (available, count) = (ring_part(queue, 1), chains.wrapping_add(1));
+        let available = ring_part(queue, 1);
+        let count = chains.wrapping_add(1);
         self.put(available + 4 + 2 * u32::from(chains % RING_SIZE), &head.to_le_bytes());
         self.put(available + 2, &count.to_le_bytes());
         self.offered[usize::from(queue)] = (slot, count);

@@ -94,7 +94,8 @@ enum Step<'a> {
 }
 
 pub(crate) fn frames(input: &[u8]) {
-    let (mut stack, mut cable) = (stack(b""), Cable::default());
+    let mut stack = stack(b"");
+    let mut cable = Cable::default();
     for step in crate::steps(input) {
         let frame = match step {
             Step::Frame(bytes) => bytes.to_vec(),
@@ -125,7 +126,8 @@ pub(crate) fn frames(input: &[u8]) {
 pub(crate) fn dns(input: &[u8]) {
     let Some((&len, rest)) = input.split_first() else { return };
     let (query, response) = rest.split_at(rest.len().min(len.into()));
-    let (mut stack, mut cable) = (stack(response), Cable::default());
+    let mut stack = stack(response);
+    let mut cable = Cable::default();
     let [high, low] = u16::try_from(8 + query.len()).unwrap().to_be_bytes();
     let datagram = [&PORTS, &[high, low, 0, 0], query].concat();
     feed(&mut stack, &mut cable, packet(GATEWAY_IP, UDP, &datagram));

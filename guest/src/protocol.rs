@@ -24,7 +24,7 @@ pub const WINDOW: usize = 256 << 10;
 /// The most data in one message.
 pub const CHUNK: usize = 64 << 10;
 
-/// The unit in which memory is lent: a huge page.
+/// The unit in which memory is set aside: a huge page.
 pub const BLOCK: u64 = 2 << 20;
 
 /// Names a channel. The host picks it.
@@ -56,8 +56,8 @@ pub enum ToGuest {
     /// After [`Question::Quiesce`]: this is a restored snapshot, and all its channels are gone.
     /// Answered with [`FromGuest::Ready`].
     Restored(Renewal),
-    /// Free what was [lent](Question::Lend).
-    TakeBack,
+    /// Free what was [set aside](Question::SetAside).
+    FreeSetAside,
     /// End every process, make the disk clean and stop the machine.
     Shutdown,
 }
@@ -92,9 +92,9 @@ pub enum Question {
     Quiesce,
     /// How much has been going on?
     Usage,
-    /// Set some more free memory aside. It stays where it is until the next `Lend` or `TakeBack`,
-    /// so the host may put zeroes in its place.
-    Lend,
+    /// Set some more free memory aside. It stays where it is until the next `SetAside` or
+    /// `FreeSetAside`, so the host may put zeroes in its place.
+    SetAside,
 }
 
 /// One for each kind of [`Question`].
@@ -105,7 +105,7 @@ pub enum Answer {
     /// So much.
     Usage(Usage),
     /// The physical addresses of whole [`BLOCK`]s, or `None` if no more can be spared.
-    Lent(Option<Vec<u64>>),
+    SetAside(Option<Vec<u64>>),
 }
 
 /// What the guest has done since it booted, and what it holds now.

@@ -165,7 +165,8 @@ impl Replayer {
     /// change would be made in earnest.
     fn locate<'a>(&self, path: Option<&'a [u8]>) -> Result<(OwnedFd, &'a [u8])> {
         let mut parts = path.ok_or(Errno::INVAL)?.rsplitn(2, |&byte| byte == b'/');
-        let (name, folder) = (parts.next().ok_or(Errno::INVAL)?, parts.next().unwrap_or(b"."));
+        let name = parts.next().ok_or(Errno::INVAL)?;
+        let folder = parts.next().unwrap_or(b".");
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
         Ok((fs::openat2(&self.root, folder, flags, Mode::empty(), resolve)?, name))

@@ -56,7 +56,9 @@ impl<H: Hypervisor> Machine<H> {
         let hangup = config.control.try_clone().context("share the control stream")?;
         let vsock = Vsock::new(config.control_port, config.control).context("set up vsock")?;
         config.devices.push(Box::new(vsock));
-        let (cpus, slots, memory) = (config.cpus, config.devices.len(), config.ram.memory());
+        let cpus = config.cpus;
+        let slots = config.devices.len();
+        let memory = config.ram.memory();
 
         let saved: Option<Saved> =
             config.saved.map(|bytes| saved::decode(FORMAT, &bytes)).transpose()?;
@@ -64,7 +66,8 @@ impl<H: Hypervisor> Machine<H> {
             Some(saved) if saved.fits(cpus, slots) => Psci::new(saved.power.clone()),
             Some(_) => return Err(Error::State("it has other vCPUs or devices".into())),
             None => {
-                let (kernel, line) = (&mut config.kernel, &config.command_line);
+                let kernel = &mut config.kernel;
+                let line = &config.command_line;
                 Psci::at_boot(cpus, load(memory, kernel, &config.initrd, line, cpus, slots)?)
             }
         };
@@ -77,7 +80,8 @@ impl<H: Hypervisor> Machine<H> {
         };
         let devices = config.devices.into_iter().zip(layout::slots()).map(plug);
         let devices = devices.collect::<Result<Vec<_>, _>>().context("start a device")?;
-        let (at_reset, interrupt) = (UartState::default(), line(&vm, layout::UART_IRQ));
+        let at_reset = UartState::default();
+        let interrupt = line(&vm, layout::UART_IRQ);
         let uart = saved.as_ref().map_or(&at_reset, |saved| &saved.uart);
         let uart = Uart::new(uart, config.console, interrupt)?;
         let bus = Bus::new(uart, devices.iter().map(|device| device.transport().clone()).collect());

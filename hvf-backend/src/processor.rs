@@ -22,7 +22,7 @@ const CONTROL_AT_RESET: u64 = 0x30d0_0800;
 
 /// The framework has no state for these: the debugger's locks `OSLAR_EL1` and `OSDLR_EL1`,
 /// `LORC_EL1` and `PMUSERENR_EL0`. Linux clears them on each CPU that it starts.
-const INERT: [SystemRegister; 4] = [
+const IGNORED: [SystemRegister; 4] = [
     SystemRegister::new(2, 0, 1, 0, 4),
     SystemRegister::new(2, 0, 1, 3, 4),
     SystemRegister::new(3, 0, 10, 4, 3),
@@ -65,11 +65,13 @@ pub(crate) struct Processor<V> {
 impl<V: Vcpu> Processor<V> {
     pub(crate) fn new(mut vcpu: V, index: u8, cpus: u8) -> io::Result<Self> {
         vcpu.set(system(Sys::MPIDR_EL1), layout::affinity(index))?;
-        let (first, second) = (system(Sys::ID_AA64PFR0_EL1), system(Sys::ID_AA64PFR1_EL1));
+        let first = system(Sys::ID_AA64PFR0_EL1);
+        let second = system(Sys::ID_AA64PFR1_EL1);
         vcpu.set(first, vcpu.get(first)? | HAS_GIC)?;
         vcpu.set(second, vcpu.get(second)? & !HAS_MATRICES)?;
 
-        let (address, room) = (vcpu.redistributor()?, layout::REDISTRIBUTOR_SIZE * u64::from(cpus));
+        let address = vcpu.redistributor()?;
+        let room = layout::REDISTRIBUTOR_SIZE * u64::from(cpus);
         if !(layout::REDISTRIBUTORS..layout::REDISTRIBUTORS + room).contains(&address) {
             let problem = format!("its redistributor is at {address:#x}, where no guest looks");
             return Err(io::Error::other(problem));
@@ -131,7 +133,7 @@ impl<V: Vcpu> Processor<V> {
                 let value = match register {
                     DEBUG_CHANNEL => self.vcpu.get(Register::System(register))?,
                     LOCK_STATUS => UNLOCKED,
-                    _ if INERT.contains(&register) || FEATURES.contains(&register.0) => 0,
+                    _ if IGNORED.contains(&register) || FEATURES.contains(&register.0) => 0,
                     _ => return self.raise_undefined(),
                 };
                 self.write(into, value)?;
@@ -139,7 +141,7 @@ impl<V: Vcpu> Processor<V> {
             Trap::WriteSystem(DEBUG_CHANNEL, from) => {
                 self.vcpu.set(Register::System(DEBUG_CHANNEL), self.read(from)?)?;
             }
-            Trap::WriteSystem(register, _) if INERT.contains(&register) => {}
+            Trap::WriteSystem(register, _) if IGNORED.contains(&register) => {}
             Trap::WriteSystem(..) => return self.raise_undefined(),
             Trap::Unknown => {
                 return Err(self.unexpected(&format!("an exception with syndrome {syndrome:#x}")));
@@ -178,7 +180,8 @@ impl<V: Vcpu> Processor<V> {
         const SPAN: u64 = 1 << 23;
         const DSSBS: u64 = 1 << 44;
 
-        let (state, control) = (self.vcpu.get(PSTATE)?, self.vcpu.get(system(Sys::SCTLR_EL1))?);
+        let state = self.vcpu.get(PSTATE)?;
+        let control = self.vcpu.get(system(Sys::SCTLR_EL1))?;
         let vector = match state & 0b1111 {
             0b0100 => 0,
             0b0101 => 0x200,

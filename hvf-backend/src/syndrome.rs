@@ -72,15 +72,21 @@ pub(crate) fn decode(syndrome: u64) -> Trap {
         HVC => Trap::HypervisorCall { immediate: field(0, 16) },
         SMC => Trap::MonitorCall,
         SYSTEM_REGISTER => {
-            let (op0, op2, op1) = (field(20, 2), field(17, 3), field(14, 3));
+            let op0 = field(20, 2);
+            let op2 = field(17, 3);
+            let op1 = field(14, 3);
             let register = SystemRegister::new(op0, op1, field(10, 4), field(1, 4), op2);
             let access = if flag(0) { Trap::ReadSystem } else { Trap::WriteSystem };
             access(register, operand(5))
         }
         DATA_ABORT => {
-            let (is_described, is_maintenance) = (flag(24), flag(8));
-            let (is_table_walk, is_write) = (flag(7), flag(6));
-            let (size, is_signed, is_wide) = (1 << field(22, 2), flag(21), flag(15));
+            let is_described = flag(24);
+            let is_maintenance = flag(8);
+            let is_table_walk = flag(7);
+            let is_write = flag(6);
+            let size = 1 << field(22, 2);
+            let is_signed = flag(21);
+            let is_wide = flag(15);
             Trap::Abort(match (is_table_walk, is_maintenance, is_described, is_write) {
                 (false, true, ..) => Access::CacheMaintenance,
                 (false, _, true, true) => Access::Store { size, from: operand(16) },

@@ -1,5 +1,5 @@
 //! The vCPU threads. The framework ties a vCPU to the thread that made it, so a thread lasts as
-//! long as the machine, and whatever touches its vCPU is sent to it as a job.
+//! long as the machine, and whatever touches its vCPU is sent to it as a task.
 
 use std::io;
 use std::net::Shutdown;
@@ -15,13 +15,13 @@ use crate::hypervisor::{Hypervisor, Vcpu};
 use crate::processor::{Board, Next, Processor};
 
 /// What a thread has to itself.
-struct Seat<V> {
+struct VcpuThread<V> {
     index: u8,
     processor: Processor<V>,
     is_paused: bool,
 }
 
-type Job<V> = Box<dyn FnOnce(&mut Seat<V>) + Send>;
+type Task<V> = Box<dyn FnOnce(&mut VcpuThread<V>) + Send>;
 
 struct Shared {
     board: Board,
@@ -43,7 +43,7 @@ impl Shared {
 
 struct Handle<V> {
     id: u64,
-    jobs: Sender<Job<V>>,
+    tasks: Sender<Task<V>>,
     thread: JoinHandle<()>,
 }
 
@@ -75,20 +75,22 @@ impl<H: Hypervisor> Vcpus<H> {
     }
 
     fn spawn(&self, index: u8, cpus: u8) -> io::Result<Handle<H::Vcpu>> {
-        let (vm, shared) = (self.vm.clone(), self.shared.clone());
-        let ((jobs, inbox), (report, created)) = (mpsc::channel(), mpsc::channel());
+        let vm = self.vm.clone();
+        let shared = self.shared.clone();
+        let (tasks, inbox) = mpsc::channel();
+        let (report, created) = mpsc::channel();
         let thread = thread::Builder::new().name(format!("vcpu{index}")).spawn(move || match vm
             .create_vcpu()
             .and_then(|vcpu| Processor::new(vcpu, index, cpus))
         {
             Ok(processor) => {
                 let _ = report.send(Ok(processor.vcpu.id()));
-                Seat { index, processor, is_paused: true }.serve(&inbox, &shared);
+                VcpuThread { index, processor, is_paused: true }.serve(&inbox, &shared);
             }
             Err(error) => drop(report.send(Err(error))),
         })?;
         match created.recv().map_err(io::Error::other).flatten() {
-            Ok(id) => Ok(Handle { id, jobs, thread }),
+            Ok(id) => Ok(Handle { id, tasks, thread }),
             Err(error) => {
                 // The VM, which it holds, must be gone before the process can have another.
                 let _ = thread.join();
@@ -104,13 +106,17 @@ impl<H: Hypervisor> Vcpus<H> {
     /// Has each thread do `work` between two steps, and waits for all.
     fn tell<T: Send + 'static>(
         &self,
-        work: impl Fn(&mut Seat<H::Vcpu>) -> Result<T, Error> + Send + Sync + 'static,
+        work: impl Fn(&mut VcpuThread<H::Vcpu>) -> Result<T, Error> + Send + Sync + 'static,
     ) -> Result<Vec<T>, Error> {
-        let (work, mut answers) = (Arc::new(work), Vec::new());
+        let work = Arc::new(work);
+        let mut answers = Vec::new();
         for handle in &self.handles {
-            let (work, (reply, answer)) = (work.clone(), mpsc::channel());
+            let work = work.clone();
+            let (reply, answer) = mpsc::channel();
             // If the thread has panicked, no answer comes.
-            let _ = handle.jobs.send(Box::new(move |seat| drop(reply.send(work(seat)))));
+            let _ = handle
+                .tasks
+                .send(Box::new(move |thread_state| drop(reply.send(work(thread_state)))));
             handle.thread.thread().unpark();
             answers.push(answer);
         }
@@ -127,12 +133,14 @@ impl<H: Hypervisor> Vcpus<H> {
         &self,
         work: impl Fn(&mut H::Vcpu, usize) -> Result<T, Error> + Send + Sync + 'static,
     ) -> Result<Vec<T>, Error> {
-        self.tell(move |seat| work(&mut seat.processor.vcpu, seat.index.into()))
+        self.tell(move |thread_state| {
+            work(&mut thread_state.processor.vcpu, thread_state.index.into())
+        })
     }
 
     pub(crate) fn set_paused(&self, is_paused: bool) -> Result<(), Error> {
-        let set = move |seat: &mut Seat<_>| {
-            seat.is_paused = is_paused;
+        let set = move |thread_state: &mut VcpuThread<_>| {
+            thread_state.is_paused = is_paused;
             Ok(())
         };
         self.tell(set).map(drop)
@@ -142,8 +150,8 @@ impl<H: Hypervisor> Vcpus<H> {
     pub(crate) fn stop(&mut self) -> Exit {
         let failure = self.set_paused(true).err().map(|error| Exit::Failed(error.to_string()));
         let exit = self.shared.end(failure.unwrap_or(Exit::Stopped));
-        for Handle { jobs, thread, .. } in self.handles.drain(..) {
-            drop(jobs);
+        for Handle { tasks, thread, .. } in self.handles.drain(..) {
+            drop(tasks);
             thread.thread().unpark();
             // A panic there has been reported already.
             let _ = thread.join();
@@ -158,11 +166,11 @@ impl<H: Hypervisor> Drop for Vcpus<H> {
     }
 }
 
-impl<V: Vcpu> Seat<V> {
-    fn serve(mut self, inbox: &Receiver<Job<V>>, shared: &Shared) {
+impl<V: Vcpu> VcpuThread<V> {
+    fn serve(mut self, inbox: &Receiver<Task<V>>, shared: &Shared) {
         loop {
             match inbox.try_recv() {
-                Ok(job) => job(&mut self),
+                Ok(task) => task(&mut self),
                 Err(TryRecvError::Disconnected) => return,
                 Err(_) if self.is_paused || shared.exit.get().is_some() => thread::park(),
                 Err(_) => self.step(shared),

@@ -140,7 +140,8 @@ pub(crate) fn keep<R>(
 fn link_tree(from: &Path, to: &Path) -> Result<()> {
     for entry in fs::read_dir(from).at("read", from)? {
         let entry = entry.at("read", from)?;
-        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        let from = entry.path();
+        let to = to.join(entry.file_name());
         if entry.file_type().at("read", &from)?.is_dir() {
             fs::create_dir(&to).at("create", &to)?;
             link_tree(&from, &to)?;

@@ -12,7 +12,8 @@ use crate::region::Region;
 
 /// Reads a layer, merges it with itself, and if asked writes the disk in `scratch`.
 pub fn unpack(layer: File, scratch: &Path, writes_disk: bool) -> Result<()> {
-    let (blob, task) = (Region::new(layer).at("read", scratch)?, Task::start(&Silent, "", None));
+    let blob = Region::new(layer).at("read", scratch)?;
+    let task = Task::start(&Silent, "", None);
     let read = || Layer::read(blob.clone(), Kind::Sha256, scratch, &Budget::new(), &task);
     let layers = [read()?, read()?];
     if writes_disk {

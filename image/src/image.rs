@@ -85,11 +85,12 @@ impl Image {
 }
 
 impl Stored for Image {
-    const SHELF: &str = "images";
+    const FOLDER: &str = "images";
     const NOUN: &str = "image";
 
     fn load(folder: PathBuf) -> Result<Self> {
-        let (hold, disk) = (Hold::take(&folder)?, folder.join(DISK));
+        let hold = Hold::take(&folder)?;
+        let disk = folder.join(DISK);
         Ok(Self { manifest: folder::read(&folder, &disk)?, folder, disk, hold })
     }
 

@@ -40,7 +40,7 @@ mod scratch;
 mod store;
 mod watchdog;
 
-pub use cache::{Cache, Upkeep, report, with_installer};
+pub use cache::{Cache, Maintenance, report, with_installer};
 pub use debian::in_guest::{Guest, Installer};
 pub use download::download;
 pub use error::{Error, Result};

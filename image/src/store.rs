@@ -24,7 +24,7 @@ const VERSION: u32 = 1;
 /// What the store holds.
 pub(crate) trait Stored: Sized {
     /// The folder that holds all of this kind.
-    const SHELF: &str;
+    const FOLDER: &str;
     const NOUN: &str;
 
     fn load(folder: PathBuf) -> Result<Self>;
@@ -78,8 +78,8 @@ impl Store {
         &self.root
     }
 
-    pub fn shelf<T: Stored>(&self) -> PathBuf {
-        self.root.join(T::SHELF)
+    pub fn folder_for<T: Stored>(&self) -> PathBuf {
+        self.root.join(T::FOLDER)
     }
 
     /// Layers as they were downloaded, named by their digests.
@@ -88,15 +88,15 @@ impl Store {
     }
 
     fn refs<T: Stored>(&self) -> PathBuf {
-        self.root.join("refs").join(T::SHELF)
+        self.root.join("refs").join(T::FOLDER)
     }
 
     /// Only reads, so it works in a read-only cache. Anything damaged counts as missing.
     pub fn find<T: Stored>(&self, key: &Key) -> Option<T> {
-        T::load(self.shelf::<T>().join(read_ref(&self.refs::<T>().join(&key.0))?.id)).ok()
+        T::load(self.folder_for::<T>().join(read_ref(&self.refs::<T>().join(&key.0))?.id)).ok()
     }
 
-    /// Returns what `key` leads to. If there is nothing, one process calls `make` on the shelf
+    /// Returns what `key` leads to. If there is nothing, one process calls `make` on the folder
     /// while the others wait for it.
     pub fn find_or_make<T: Stored>(
         &self,
@@ -112,7 +112,7 @@ impl Store {
         if let Some(found) = self.find(key) {
             return Ok(found);
         }
-        self.record(key, name, make(&self.shelf::<T>())?)
+        self.record(key, name, make(&self.folder_for::<T>())?)
     }
 
     /// Calls `make` whether or not `key` leads to something.
@@ -124,11 +124,11 @@ impl Store {
         make: impl FnOnce(&Path) -> Result<T>,
     ) -> Result<T> {
         let _lock = self.lock::<T>(key, name, progress)?;
-        self.record(key, name, make(&self.shelf::<T>())?)
+        self.record(key, name, make(&self.folder_for::<T>())?)
     }
 
     fn lock<T: Stored>(&self, key: &Key, name: &str, progress: &dyn Progress) -> Result<File> {
-        let folder = self.root.join("locks").join(T::SHELF);
+        let folder = self.root.join("locks").join(T::FOLDER);
         fs::create_dir_all(&folder).at("write to the cache at", &self.root)?;
         let path = folder.join(&key.0);
         let file = File::create(&path).at("write to the cache at", &self.root)?;
@@ -146,7 +146,8 @@ impl Store {
 
     fn record<T: Stored>(&self, key: &Key, name: &str, made: T) -> Result<T> {
         let scratch = Scratch::new(&self.refs::<T>())?;
-        let (draft, path) = (scratch.join("ref"), self.refs::<T>().join(&key.0));
+        let draft = scratch.join("ref");
+        let path = self.refs::<T>().join(&key.0);
         let entry = Ref { version: VERSION, id: made.stored_id().into(), name: name.into() };
         let json = serde_json::to_vec(&entry).map_err(io::Error::from).at("write", &path)?;
         folder::write_file(&draft, &json)?;
@@ -154,9 +155,9 @@ impl Store {
         Ok(made)
     }
 
-    /// Everything on a shelf, in the order of its ids.
+    /// Everything of one kind, in the order of its ids.
     pub fn list<T: Stored>(&self) -> Result<Vec<T>> {
-        Ok(children(&self.shelf::<T>())?.into_iter().filter_map(|p| T::load(p).ok()).collect())
+        Ok(children(&self.folder_for::<T>())?.into_iter().filter_map(|p| T::load(p).ok()).collect())
     }
 
     /// The refs that lead to `stored`, with their paths.
@@ -174,7 +175,7 @@ impl Store {
     /// Says whether it was removed, which it is not if it has another holder or is not ours.
     pub fn remove<T: Stored>(&self, stored: &T) -> Result<bool> {
         let (folder, hold) = stored.place();
-        if folder != self.shelf::<T>().join(stored.stored_id()) {
+        if folder != self.folder_for::<T>().join(stored.stored_id()) {
             return Ok(false);
         }
         if hold.alone(|| unless_gone(scratch::discard(folder))).at("remove", folder)?.is_none() {

@@ -52,16 +52,16 @@ pub enum Need {
 
 /// Where threads can be confined. The default confines nothing.
 #[derive(Clone, Default)]
-pub struct Jail(Option<Arc<sys::Walls>>);
+pub struct Jail(Option<Arc<sys::PathRules>>);
 
 /// A jail and a set of needs, ready to be entered.
-pub struct Cell(Option<(Arc<sys::Walls>, sys::Filter)>);
+pub struct Cell(Option<(Arc<sys::PathRules>, sys::Filter)>);
 
 impl Jail {
     /// A jail that holds these paths, but for those that do not exist. A path that may be written
     /// must not itself be a symlink.
     pub fn new(paths: &[(PathBuf, Access)]) -> io::Result<Self> {
-        sys::Walls::new(paths).map(|walls| Self(Some(walls.into())))
+        sys::PathRules::new(paths).map(|rules| Self(Some(rules.into())))
     }
 
     /// Whether it is more than the default.
@@ -76,7 +76,7 @@ impl Jail {
 
     /// Does all that entering takes but for the system calls.
     pub fn cell(&self, needs: &[Need]) -> io::Result<Cell> {
-        let prepare = |walls| sys::Filter::new(needs).map(|filter| (walls, filter));
+        let prepare = |rules| sys::Filter::new(needs).map(|filter| (rules, filter));
         self.0.clone().map(prepare).transpose().map(Cell)
     }
 
@@ -91,7 +91,8 @@ impl Jail {
         if !self.confines() {
             return builder.spawn(work);
         }
-        let (cell, (report, entered)) = (self.cell(needs)?, mpsc::sync_channel(1));
+        let cell = self.cell(needs)?;
+        let (report, entered) = mpsc::sync_channel(1);
         let thread = builder.spawn(move || {
             let outcome = cell.enter();
             let is_inside = outcome.is_ok();
@@ -113,6 +114,6 @@ pub fn confine_thread(paths: &[(PathBuf, Access)], needs: &[Need]) -> io::Result
 impl Cell {
     /// Confines the calling thread. This allocates nothing, so it may come between fork and exec.
     pub fn enter(&self) -> io::Result<()> {
-        self.0.as_ref().map_or(Ok(()), |(walls, filter)| sys::enter(walls, filter))
+        self.0.as_ref().map_or(Ok(()), |(rules, filter)| sys::enter(rules, filter))
     }
 }

@@ -84,8 +84,8 @@ fn a_folder_to_write_in_must_not_be_a_symlink() {
 
 #[test]
 fn no_need_of_a_worker_lets_it_run_code_or_reach_other_processes() {
-    let (top, jail) =
-        (tempfile::tempdir().unwrap(), Jail::new(&[("/".into(), Access::Run)]).unwrap());
+    let top = tempfile::tempdir().unwrap();
+    let jail = Jail::new(&[("/".into(), Access::Run)]).unwrap();
     let path = top.path().join("socket");
     let _daemon = UnixListener::bind(&path).unwrap();
     assert_eq!(failure(&jail, MOST, || UnixStream::connect(path)), NO_CALL);
@@ -137,9 +137,12 @@ fn a_thread_has_only_what_it_said_that_it_needs() {
 
 #[test]
 fn an_emulator_has_no_network_and_no_daemons_socket() {
-    let (top, jail) = (tempfile::tempdir().unwrap(), Jail::new(&[]).unwrap());
-    let (server, path) = (TcpListener::bind("127.0.0.1:0").unwrap(), top.path().join("socket"));
-    let (address, _daemon) = (server.local_addr().unwrap(), UnixListener::bind(&path).unwrap());
+    let top = tempfile::tempdir().unwrap();
+    let jail = Jail::new(&[]).unwrap();
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let path = top.path().join("socket");
+    let address = server.local_addr().unwrap();
+    let _daemon = UnixListener::bind(&path).unwrap();
     let needs = &[Need::Emulate, Need::Files, Need::Threads, Need::Descriptors];
     assert_eq!(failure(&jail, needs, move || TcpStream::connect(address)), NO_CALL);
     assert_eq!(failure(&jail, needs, || UdpSocket::bind("127.0.0.1:0")), NO_CALL);

@@ -55,7 +55,9 @@ impl Kvm {
         let saved: Option<Saved> = saved.map(|bytes| saved::decode(FORMAT, &bytes)).transpose()?;
         let hangup = control.try_clone().context("share the control stream")?;
         devices.push(Box::new(Vsock::new(control_port, control).context("set up vsock")?));
-        let (kvm, memory, slots) = (open()?, ram.memory(), devices.len());
+        let kvm = open()?;
+        let memory = ram.memory();
+        let slots = devices.len();
 
         // Copying the kernel takes as long as all of KVM's set-up, which mostly waits.
         thread::scope(|scope| {

@@ -55,7 +55,9 @@ impl Ram {
     /// RAM in a [`file`](Self::file), for a guest in QEMU.
     pub fn shared(size: u64) -> Result<Self, Error> {
         let create = || -> io::Result<Self> {
-            let (file, mut offset, mut ranges) = (sys::memory_file()?, 0, Vec::new());
+            let file = sys::memory_file()?;
+            let mut offset = 0;
+            let mut ranges = Vec::new();
             file.set_len(size)?;
             for (address, len) in layout::qemu_ram_ranges(size) {
                 ranges.push((address, len, Some(FileOffset::new(file.try_clone()?, offset))));
@@ -236,7 +238,8 @@ mod tests {
     fn only_touched_blocks_are_in_use_and_a_discarded_one_is_zero() {
         for ram in [Ram::private(4 << 30).unwrap(), Ram::shared(4 << 30).unwrap()] {
             // On x86-64 this is just above the gap.
-            let (first, high) = (ram.memory().iter().next().unwrap(), 4 << 30);
+            let first = ram.memory().iter().next().unwrap();
+            let high = 4 << 30;
             let block = ram.block_at(high).unwrap();
             assert_eq!(block, first.len().min(high - first.start_addr().0));
             let outside = [first.last_addr().0 + 1, first.start_addr().0 + 4096, u64::MAX];
@@ -252,7 +255,8 @@ mod tests {
 
     #[test]
     fn a_mapped_file_is_never_written_and_does_not_come_back() {
-        let (ram, file) = (Ram::private(8 << 20).unwrap(), tempfile::tempfile().unwrap());
+        let ram = Ram::private(8 << 20).unwrap();
+        let file = tempfile::tempfile().unwrap();
         file.set_len(8 << 20).unwrap();
         file.write_all_at(&[1, 2], Ram::BLOCK).unwrap();
         ram.map(&[Ram::BLOCK].into(), &file, 0).unwrap();

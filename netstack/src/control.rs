@@ -1,4 +1,4 @@
-//! Steering and watching a stack from other threads.
+//! Controlling and watching a stack from other threads.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -85,17 +85,17 @@ pub struct Control {
 #[derive(Default)]
 struct Shared {
     policy: Arc<Policy>,
-    patience: Option<Duration>,
+    hold_timeout: Option<Duration>,
     denials: Denials,
     held: BTreeMap<FlowId, FlowInfo>,
     observer: Option<Observer>,
     interposer: Option<Interposer>,
-    orders: Orders,
+    pending: PendingChanges,
 }
 
 /// What the stack has yet to act on.
 #[derive(Default)]
-pub(crate) struct Orders {
+pub(crate) struct PendingChanges {
     /// Every flow must be judged again.
     pub(crate) review: bool,
     pub(crate) decisions: Vec<(FlowId, Decision)>,
@@ -106,7 +106,7 @@ impl Control {
     pub fn set_policy(&self, policy: Policy) {
         // Freeing a large blocklist takes a while, so the old policy outlives the lock.
         let _old = self.order(|shared| {
-            shared.orders.review = true;
+            shared.pending.review = true;
             std::mem::replace(&mut shared.policy, Arc::new(policy))
         });
     }
@@ -135,12 +135,12 @@ impl Control {
         let _old = self.lock().interposer.replace(interposer);
     }
 
-    /// Makes TCP connections that no rule mentions wait up to `patience` for [`Self::decide`].
+    /// Makes TCP connections that no rule mentions wait up to `timeout` for [`Self::decide`].
     /// `None` refuses them at once again, along with those that wait.
-    pub fn hold_unlisted(&self, patience: Option<Duration>) {
+    pub fn hold_unlisted(&self, timeout: Option<Duration>) {
         self.order(|shared| {
-            shared.patience = patience;
-            shared.orders.review = true;
+            shared.hold_timeout = timeout;
+            shared.pending.review = true;
         });
     }
 
@@ -153,7 +153,7 @@ impl Control {
     pub fn decide(&self, id: FlowId, decision: Decision) -> bool {
         self.order(|shared| {
             let waits = shared.held.remove(&id).is_some();
-            shared.orders.decisions.extend(waits.then_some((id, decision)));
+            shared.pending.decisions.extend(waits.then_some((id, decision)));
             waits
         })
     }
@@ -167,16 +167,16 @@ impl Control {
         Arc::clone(&self.lock().policy)
     }
 
-    pub(crate) fn patience(&self) -> Option<Duration> {
-        self.lock().patience
+    pub(crate) fn hold_timeout(&self) -> Option<Duration> {
+        self.lock().hold_timeout
     }
 
     pub(crate) fn interposer_for(&self, name: &Name, port: u16) -> Option<Handler> {
         self.lock().interposer.as_ref()?.handler_for(name, port)
     }
 
-    pub(crate) fn take_orders(&self) -> Orders {
-        std::mem::take(&mut self.lock().orders)
+    pub(crate) fn take_pending(&self) -> PendingChanges {
+        std::mem::take(&mut self.lock().pending)
     }
 
     pub(crate) fn hold(&self, flow: FlowInfo) {

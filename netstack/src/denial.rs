@@ -134,7 +134,8 @@ impl Denials {
         {
             self.age_of.remove(&(oldest.host, oldest.port, oldest.protocol));
         }
-        let (cause, rule) = (refusal.cause, refusal.rule.map(String::from));
+        let cause = refusal.cause;
+        let rule = refusal.rule.map(String::from);
         let denial = Denial { host, port, protocol, count, last: SystemTime::now(), rule, cause };
         self.by_age.insert(self.clock, denial.clone());
         denial

@@ -16,7 +16,7 @@ use crate::gate::{Route, Target};
 use crate::inspect::{self, Inspector, Violation};
 use crate::packet::{FlowKey, Packet};
 use crate::resolve::{Answer, Question, Waiter};
-use crate::tcp::{Dial, Endpoint, Progress, Relay};
+use crate::tcp::{Dial, DialState, Endpoint, Relay};
 use crate::{Address, Cause, Control, Decision, Event, FlowId, FlowInfo, Protocol, dns};
 
 /// Bytes of datagrams that may wait for a lookup.
@@ -95,7 +95,7 @@ impl Flow {
 
     fn hold(&mut self, cx: &Context) -> Result<(), Stop> {
         let control = &cx.services.control;
-        let until = control.patience().and_then(|patience| cx.now.checked_add(patience));
+        let until = control.hold_timeout().and_then(|timeout| cx.now.checked_add(timeout));
         match (&self.stage, until) {
             (Stage::New, Some(until)) if self.key.protocol == Protocol::Tcp => {
                 self.stage = Stage::Held { until };
@@ -244,8 +244,8 @@ impl Flow {
             Stage::Held { until } if cx.now < *until => Ok(Next::Idle(Some(*until))),
             Stage::Held { .. } => Err(Cause::Unlisted.into()),
             Stage::Dialling(route, dial) => match dial.advance(self.id, cx) {
-                Ok(Progress::Pending(until)) => Ok(Next::Idle(Some(until))),
-                Ok(Progress::Connected(host)) => {
+                Ok(DialState::Pending(until)) => Ok(Next::Idle(Some(until))),
+                Ok(DialState::Connected(host)) => {
                     let route = route.clone();
                     self.relay(&route, host, cx)?;
                     self.advance(cx)

@@ -4,7 +4,7 @@
 //! address, so the first packet of a flow says which name the guest wants. The [`Policy`] judges
 //! that packet before any TCP state exists, and the host then dials by name, with ordinary
 //! unprivileged sockets. The stack runs on its caller's thread and never blocks; other threads
-//! steer it through a [`Control`].
+//! direct it through a [`Control`].
 //!
 //! ```
 //! use clawk_netstack::{Layer, Policy, Stack};

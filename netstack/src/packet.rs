@@ -109,7 +109,8 @@ impl<'a> Packet<'a> {
         if self.key.protocol != Protocol::Tcp {
             return None;
         }
-        let (from, to) = (GUEST_IP.into(), (*self.key.remote.ip()).into());
+        let from = GUEST_IP.into();
+        let to = (*self.key.remote.ip()).into();
         let tcp = TcpPacket::new_checked(self.transport).ok()?;
         TcpRepr::parse(&tcp, &from, &to, &ChecksumCapabilities::ignored()).ok()
     }
@@ -184,7 +185,8 @@ pub(crate) fn challenge(key: FlowKey) -> Option<Vec<u8>> {
 /// A frame to the guest with `len` zeroed bytes of payload.
 pub(crate) fn ethernet_frame(ethertype: EthernetProtocol, len: usize) -> Vec<u8> {
     let mut frame = vec![0; ETHERNET_HEADER_LEN + len];
-    let (src_addr, dst_addr) = (EthernetAddress(GATEWAY_MAC), EthernetAddress(GUEST_MAC));
+    let src_addr = EthernetAddress(GATEWAY_MAC);
+    let dst_addr = EthernetAddress(GUEST_MAC);
     EthernetRepr { src_addr, dst_addr, ethertype }
         .emit(&mut EthernetFrame::new_unchecked(&mut frame));
     frame

@@ -154,13 +154,13 @@ fn on_frame(frame: &[u8], flows: &mut Flows, cx: &mut Context) {
     }
 }
 
-/// Acts on what other threads have left: orders from a [`Control`], and finished lookups.
+/// Acts on what other threads have left: changes from a [`Control`], and finished lookups.
 fn on_wake(flows: &mut Flows, cx: &mut Context) {
-    let orders = cx.services.control.take_orders();
-    for (id, decision) in orders.decisions {
+    let pending = cx.services.control.take_pending();
+    for (id, decision) in pending.decisions {
         flows.update(id, cx, |flow, cx| flow.decide(decision, cx));
     }
-    if orders.review {
+    if pending.review {
         flows.review(cx);
     }
     while let Some((answer, waiters)) = cx.services.lookups.next_answer(cx.now) {

@@ -92,7 +92,8 @@ fn frame(to: Ipv4Addr, next_header: IpProtocol, payload: &[u8]) -> Vec<u8> {
 }
 
 fn segment(flags: u8, seq: u32, ack: u32, window: u16, len: usize) -> Vec<u8> {
-    let (ports, window_scale) = ([0x9c, 0x40, 0, 7], [3, 3, 7, 1]);
+    let ports = [0x9c, 0x40, 0, 7];
+    let window_scale = [3, 3, 7, 1];
     let [a, b] = window.to_be_bytes();
     let words =
         [ports, seq.to_be_bytes(), ack.to_be_bytes(), [0x60, flags, a, b], [0; 4], window_scale];
@@ -149,11 +150,13 @@ fn no_run_of_segments_upsets_a_connection_beyond_a_reset() {
     proptest!(config(1500), |(steps in vec(step, 1..24))| {
         let mut rig = Rig::new();
         let listener = lab.listen(7);
-        let (mut seq, ack) = (1u32, rig.handshake());
+        let mut seq = 1u32;
+        let ack = rig.handshake();
         let mut server = listener.accept().unwrap().0;
         std::io::Write::write_all(&mut server, &[0; 2000]).unwrap();
         for (flags, seq_offset, ack_offset, window, len, pace) in steps {
-            let (at, acked) = (seq.wrapping_add(seq_offset), ack.wrapping_add(ack_offset));
+            let at = seq.wrapping_add(seq_offset);
+            let acked = ack.wrapping_add(ack_offset);
             rig.cable.from_guest.push_back(segment(flags, at, acked, window, len));
             seq += if seq_offset == 0 { u32::try_from(len).unwrap() } else { 0 };
             if pace < 2 {

@@ -39,7 +39,8 @@ impl Invocation {
             .args(["-nodefaults", "-no-user-config", "-no-reboot", "-S"])
             .args(arch::machine(nested));
         let mut invocation = Self { command, inherited: Vec::new(), paths: installation(program) };
-        let (mebibytes, memory) = (size >> 20, invocation.inherit(memory));
+        let mebibytes = size >> 20;
+        let memory = invocation.inherit(memory);
         invocation
             .option("-accel", "tcg,thread=multi")
             .option("-smp", &cpus.to_string())
@@ -79,7 +80,8 @@ impl Invocation {
     ) -> io::Result<()> {
         let mut initrd_file = File::from(memfd_create("initrd", MemfdFlags::CLOEXEC)?);
         initrd_file.write_all(initrd)?;
-        let (kernel, initrd) = (self.inherit(kernel), self.inherit(initrd_file));
+        let kernel = self.inherit(kernel);
+        let initrd = self.inherit(initrd_file);
         self.paths.push((format!("/proc/self/fd/{kernel}").into(), Access::Read));
         // QEMU does not see our devices write to guest RAM, and would run code that it translated
         // from a page's earlier contents. With `init_on_alloc` the guest wipes the page first.
@@ -126,11 +128,12 @@ impl Invocation {
             .option("-device", &format!("vhost-user-fs-device,chardev=fs,tag={tag}"));
     }
 
-    /// Likewise for the address and the MTU in `space`. `door` is an abstract socket's name.
-    pub(crate) fn net(&mut self, door: &str, space: &[u8]) {
+    /// Likewise for the address and the MTU in `space`. `named_socket` is an abstract socket's name.
+    pub(crate) fn net(&mut self, named_socket: &str, space: &[u8]) {
         let mac: Vec<String> = space[..6].iter().map(|byte| format!("{byte:02x}")).collect();
-        let (mac, mtu) = (mac.join(":"), u16::from_le_bytes([space[10], space[11]]));
-        self.option("-chardev", &format!("socket,id=net,abstract=on,path={door}"))
+        let mac = mac.join(":");
+        let mtu = u16::from_le_bytes([space[10], space[11]]);
+        self.option("-chardev", &format!("socket,id=net,abstract=on,path={named_socket}"))
             .option("-netdev", "vhost-user,id=net,chardev=net")
             .option("-device", &format!("virtio-net-device,netdev=net,mac={mac},host_mtu={mtu}"));
     }

@@ -29,7 +29,7 @@ pub use crate::arch::{PACKAGE, PROGRAM};
 use crate::invocation::Invocation;
 use crate::monitor::Monitor;
 use crate::process::Process;
-use crate::relay::{Door, Relay};
+use crate::relay::{DeviceSocket, Relay};
 
 #[derive(Serialize, Deserialize)]
 struct Saved {
@@ -67,9 +67,11 @@ impl Qemu {
             .context("hand QEMU the kernel")?;
         invocation.control(config.control);
 
-        let (mut devices, mut doors) = (Vec::new(), Vec::new());
+        let mut devices = Vec::new();
+        let mut named_sockets = Vec::new();
         for device in config.devices {
-            let (kind, space) = (device.kind(), device.config());
+            let kind = device.kind();
+            let space = device.config();
             let (device, socket) =
                 VhostUserDevice::spawn(device, &config.jail).context("start a device")?;
             devices.push(device);
@@ -77,9 +79,9 @@ impl Qemu {
                 Kind::Blk => invocation.blk(socket),
                 Kind::Fs => invocation.fs(socket, &space),
                 Kind::Net => {
-                    let door = Door::new(socket).context("listen for QEMU")?;
-                    invocation.net(door.name(), &space);
-                    doors.push(door);
+                    let named_socket = DeviceSocket::new(socket).context("listen for QEMU")?;
+                    invocation.net(named_socket.name(), &space);
+                    named_sockets.push(named_socket);
                 }
                 Kind::Vsock => {
                     return Err(Error::Shape("the qemu backend has no vsock device".into()));
@@ -88,12 +90,12 @@ impl Qemu {
         }
         let process =
             Process::spawn(invocation, config.console, &config.jail).context("start QEMU")?;
-        let relays = doors
+        let relays = named_sockets
             .into_iter()
-            .map(|door| door.admit(process.id(), &config.jail))
+            .map(|named_socket| named_socket.admit(process.id(), &config.jail))
             .collect::<Result<_, _>>();
-        let (_relays, monitor) =
-            (relays.context("start a relay thread")?, Monitor::new(ours, state, path));
+        let _relays = relays.context("start a relay thread")?;
+        let monitor = Monitor::new(ours, state, path);
         let mut qemu = Self { process, monitor, _relays, devices };
         match saved.map(|saved| qemu.restore(&saved)) {
             // QEMU gives its reason as it ends.

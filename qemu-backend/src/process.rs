@@ -51,7 +51,8 @@ impl Process {
         // The death signal is tied to the thread that forks, so that must be one which lasts.
         let (sender, receiver) = mpsc::channel();
         let qemus = if jail.confines() { Jail::new(&invocation.paths)? } else { Jail::default() };
-        let (qemus, own) = (qemus.cell(NEEDS)?, jail.cell(&[])?);
+        let qemus = qemus.cell(NEEDS)?;
+        let own = jail.cell(&[])?;
         let console_thread =
             thread::Builder::new().name("qemu-console".into()).spawn(move || {
                 // A failure leaves QEMU to the death signal.

@@ -24,19 +24,19 @@ const MAX_PAYLOAD: usize = 4096;
 const MAX_FDS: usize = 32;
 
 /// A named socket in front of a device.
-pub(crate) struct Door {
+pub(crate) struct DeviceSocket {
     listener: UnixListener,
     name: String,
     device: UnixStream,
 }
 
-/// A door with a thread behind it. Drop it once QEMU has ended.
+/// A [`DeviceSocket`] with a thread behind it. Drop it once QEMU has ended.
 pub(crate) struct Relay {
-    door: Arc<Door>,
+    named_socket: Arc<DeviceSocket>,
     thread: Option<JoinHandle<io::Result<()>>>,
 }
 
-impl Door {
+impl DeviceSocket {
     pub(crate) fn new(device: UnixStream) -> io::Result<Self> {
         let socket =
             net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
@@ -56,11 +56,11 @@ impl Door {
 
     /// Relays for the process `pid`, once it connects.
     pub(crate) fn admit(self, pid: u32, jail: &Jail) -> io::Result<Relay> {
-        let door = Arc::new(self);
-        let served = door.clone();
+        let named_socket = Arc::new(self);
+        let served = named_socket.clone();
         let needs = [Need::Accept, Need::Descriptors, Need::Threads];
         let thread = jail.spawn("qemu-relay", &needs, move || served.serve(pid))?;
-        Ok(Relay { door, thread: Some(thread) })
+        Ok(Relay { named_socket, thread: Some(thread) })
     }
 
     fn serve(&self, pid: u32) -> io::Result<()> {
@@ -86,7 +86,7 @@ impl Door {
 impl Drop for Relay {
     fn drop(&mut self) {
         // Wakes the thread if QEMU never connected. Errors only say how the connection ended.
-        let _ = net::shutdown(&self.door.listener, net::Shutdown::Both);
+        let _ = net::shutdown(&self.named_socket.listener, net::Shutdown::Both);
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }

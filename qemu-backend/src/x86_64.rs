@@ -39,7 +39,9 @@ fn sample() -> (u64, Instant) {
     // SAFETY: every x86-64 CPU has the instruction, and it touches no memory.
     let ticks = || unsafe { _rdtsc() };
     let attempt = || {
-        let (before, now, after) = (ticks(), Instant::now(), ticks());
+        let before = ticks();
+        let now = Instant::now();
+        let after = ticks();
         (after.wrapping_sub(before), before, now)
     };
     let (_, before, now) = (0..16).map(|_| attempt()).fold(attempt(), Ord::min);

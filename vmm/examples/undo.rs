@@ -17,8 +17,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::create_dir(path("copy"))?;
     fs::write(path("work/notes"), "precious\n")?;
 
-    let (image, share) =
-        (Cache::from_env()?.image(&Default::default())?, Share::new(path("work"), "/src"));
+    let image = Cache::from_env()?.image(&Default::default())?;
+    let share = Share::new(path("work"), "/src");
     let journal = Journal::new(path("journal"), 1 << 30);
     let builder = || Vm::builder().prepared_image(image.clone());
     let original = || builder().mount(share.clone()).disk(path("disk")).journal(journal.clone());

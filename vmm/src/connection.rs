@@ -38,7 +38,8 @@ impl Vm {
 
     /// Creates a Unix socket at `path` in the guest, before any command that is started after this.
     pub(crate) fn listen(&self, path: impl Into<PathBuf>) -> Result<GuestListener, Error> {
-        let (control, path) = (self.parts.control.clone(), path.into().into_os_string());
+        let control = self.parts.control.clone();
+        let path = path.into().into_os_string();
         control.send(&ToGuest::Listen(path.clone()))?;
         Ok(GuestListener { control, path })
     }
@@ -75,7 +76,8 @@ impl GuestStream {
     /// Carries bytes both ways between this and the host's `socket`, half-closes included, until
     /// both directions have ended.
     pub fn relay(self, socket: impl Into<OwnedFd>) -> io::Result<()> {
-        let (Self { input, output }, socket) = (self, &File::from(socket.into()));
+        let Self { input, output } = self;
+        let socket = &File::from(socket.into());
         let channel = input.0.clone();
         thread::scope(|scope| {
             thread::Builder::new().name("relay".into()).spawn_scoped(scope, move || {

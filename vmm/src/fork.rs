@@ -20,7 +20,8 @@ impl Vm {
         snapshot: impl AsRef<Path>,
         copy_shares: impl FnOnce() -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let (own, disk) = (self.lasting_disk()?, disk.as_ref());
+        let own = self.lasting_disk()?;
+        let disk = disk.as_ref();
         let copy_disk = || {
             let mut copy = File::options().write(true).create_new(true).mode(0o600).open(disk)?;
             io::copy(&mut File::open(own)?, &mut copy).and_then(|_| DiskState::stamp_of(disk))

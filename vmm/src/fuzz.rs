@@ -17,14 +17,15 @@ pub fn hear_from_guest(stream: &[u8]) {
 
 /// Uses a snapshot in each way that a boot can, whatever comes of it.
 pub fn load_snapshot(path: &Path, overlay: &File) -> Result<(), Error> {
-    let (snapshot, ram) = (Snapshot::open(path)?, Ram::private(2 * Ram::BLOCK)?);
+    let snapshot = Snapshot::open(path)?;
+    let ram = Ram::private(2 * Ram::BLOCK)?;
     let disk = &snapshot.contents.disk;
     [
         snapshot.check(&Shape::default()),
         disk.check(overlay),
         Ok(disk.write_to(overlay).context("write the disk")?),
         snapshot.copy_into(&ram, true),
-        snapshot.lend_to(&ram),
+        snapshot.map_into(&ram),
     ]
     .into_iter()
     .collect()

@@ -48,7 +48,8 @@ impl Guest for Scratch {
             child.stdout.take().zip(child.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
         thread::scope(|scope| {
             let copy = scope.spawn(move || io::copy(&mut stdout, output));
-            let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
+            let mut stderr = BufReader::new(stderr);
+            let mut line = Vec::new();
             while io::Read::take(&mut stderr, MAX_LINE).read_until(b'\n', &mut line)? > 0 {
                 log(&crate::console::sanitize_message(String::from_utf8_lossy(&line).trim()));
                 line.clear();

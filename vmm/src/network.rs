@@ -18,12 +18,12 @@ pub(crate) const GUEST_SETTINGS: protocol::Network = protocol::Network {
     gateway: netstack::GATEWAY_IP,
 };
 
-/// A card with a stack behind it, and the handle that steers the stack.
+/// A card with a stack behind it, and the handle that controls the stack.
 pub(crate) fn device(policy: Policy, resolver: Arc<dyn Resolver>) -> io::Result<(Net, Control)> {
     let stack = Stack::new(policy, resolver)?;
     let control = stack.control();
     Ok((
-        Net::new(Card { mac: netstack::GUEST_MAC, mtu: netstack::MTU }, Box::new(Joint(stack))),
+        Net::new(Card { mac: netstack::GUEST_MAC, mtu: netstack::MTU }, Box::new(Adapter(stack))),
         control,
     ))
 }
@@ -45,10 +45,10 @@ impl Vm {
         self.parts.network.observe(observer);
     }
 
-    /// Makes TCP connections that no rule mentions wait up to `patience` for [`decide`](Self::decide).
+    /// Makes TCP connections that no rule mentions wait up to `timeout` for [`decide`](Self::decide).
     /// The observer hears of each as [`Event::Held`]. `None` refuses them at once again.
-    pub fn hold_unlisted(&self, patience: Option<Duration>) {
-        self.parts.network.hold_unlisted(patience);
+    pub fn hold_unlisted(&self, timeout: Option<Duration>) {
+        self.parts.network.hold_unlisted(timeout);
     }
 
     /// Settles a held connection. Returns `false` if it no longer waits.
@@ -58,15 +58,15 @@ impl Vm {
 }
 
 /// Makes the stack a device's network, and a device's port the stack's link.
-struct Joint<T>(T);
+struct Adapter<T>(T);
 
-impl Network for Joint<Stack> {
+impl Network for Adapter<Stack> {
     fn events(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
 
     fn poll(&mut self, port: &mut Port<'_, '_>) -> Option<Instant> {
-        self.0.poll(&mut Joint(port))
+        self.0.poll(&mut Adapter(port))
     }
 
     fn save(&mut self) -> Vec<u8> {
@@ -78,7 +78,7 @@ impl Network for Joint<Stack> {
     }
 }
 
-impl Link for Joint<&mut Port<'_, '_>> {
+impl Link for Adapter<&mut Port<'_, '_>> {
     fn receive(&mut self, buffer: &mut [u8]) -> Option<usize> {
         self.0.receive(buffer)
     }

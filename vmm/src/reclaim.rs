@@ -11,17 +11,18 @@ use crate::{Error, Vm};
 
 /// Less than this is not worth the guest's work.
 const SLACK: u64 = 64 << 20;
-/// The guest lends the memory that it freed last first, so after this many loans that free
+/// The guest first sets aside the memory that it freed last, so after this many rounds that free
 /// nothing, the rest has never been touched.
-const FRUITLESS_LOANS: u32 = 6;
+const MAX_EMPTY_ROUNDS: u32 = 6;
 
 impl Vm {
     /// Takes back the host memory that the guest has used and freed, and returns how many bytes
     /// that was. The guest keeps running, and has to wipe each of them once.
     pub fn release_memory(&self) -> Result<u64, Error> {
-        let (control, ram) = (&self.parts.control, self.parts.ram.upgrade().ok_or(Error::Stopped)?);
-        let mut interview = control.interview()?;
-        let Answer::Usage(usage) = interview.ask(Question::Usage)? else {
+        let control = &self.parts.control;
+        let ram = self.parts.ram.upgrade().ok_or(Error::Stopped)?;
+        let mut query = control.begin_query()?;
+        let Answer::Usage(usage) = query.ask(Question::Usage)? else {
             return Err(Error::Silent);
         };
         let mut resident = resident_by_block(&ram)?;
@@ -33,11 +34,12 @@ impl Vm {
             return Ok(0);
         }
 
-        let (mut freed, mut fruitless) = (0, 0);
+        let mut freed = 0;
+        let mut empty_rounds = 0;
         let mut collect = || {
             while freed < excess
-                && fruitless < FRUITLESS_LOANS
-                && let Answer::Lent(Some(addresses)) = interview.ask(Question::Lend)?
+                && empty_rounds < MAX_EMPTY_ROUNDS
+                && let Answer::SetAside(Some(addresses)) = query.ask(Question::SetAside)?
             {
                 let before = freed;
                 // A guest that lies wipes only its own memory.
@@ -45,7 +47,7 @@ impl Vm {
                     ram.discard(block).context("free the guest's memory")?;
                     freed += resident.remove(&block).unwrap_or(0);
                 }
-                fruitless = if freed == before { fruitless + 1 } else { 0 };
+                empty_rounds = if freed == before { empty_rounds + 1 } else { 0 };
             }
             Ok(freed)
         };
@@ -53,7 +55,7 @@ impl Vm {
         if freed < excess {
             self.parts.scattered.store(surplus - freed, Ordering::Relaxed);
         }
-        control.send(&ToGuest::TakeBack).and(outcome)
+        control.send(&ToGuest::FreeSetAside).and(outcome)
     }
 }
 

@@ -34,7 +34,8 @@ pub struct Share {
 impl Share {
     /// Shares the folder `host`, writable, at the absolute path `guest`.
     pub fn new(host: impl Into<PathBuf>, guest: impl Into<PathBuf>) -> Self {
-        let (host, guest) = (host.into(), guest.into());
+        let host = host.into();
+        let guest = guest.into();
         Self {
             host,
             guest,
@@ -120,7 +121,8 @@ impl Share {
 
     /// Each export's two halves: what the device serves, and what init mounts.
     fn open(&self, index: usize) -> io::Result<Vec<(Export, Mount)>> {
-        let (name, git_name) = (format!("share{index}"), format!("git{index}"));
+        let name = format!("share{index}");
+        let git_name = format!("git{index}");
         let export = self.open_export(&name)?;
         let mount = |export, path: &Path, private: &[PathBuf]| Mount {
             export,

@@ -55,11 +55,11 @@ pub fn host_certificates() -> String {
 /// Each certificate, and nothing else: a file may hold a private key too.
 fn certificates(pem: &str) -> impl Iterator<Item = String> {
     let bodies = pem.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0));
-    bodies.filter(|body| !body.contains('-')).map(armour)
+    bodies.filter(|body| !body.contains('-')).map(to_pem)
 }
 
 /// Makes PEM of a certificate's lines of base64.
-pub(crate) fn armour(body: &str) -> String {
+pub(crate) fn to_pem(body: &str) -> String {
     let lines: Vec<_> = body.split_whitespace().collect();
     format!("{BEGIN}\n{}\n{END}\n", lines.join("\n"))
 }

@@ -22,7 +22,7 @@ pub struct Usage {
 impl Vm {
     /// Asks the guest how much it has been doing.
     pub fn usage(&self) -> Result<Usage, Error> {
-        let Answer::Usage(usage) = self.parts.control.interview()?.ask(Question::Usage)? else {
+        let Answer::Usage(usage) = self.parts.control.begin_query()?.ask(Question::Usage)? else {
             return Err(Error::Silent);
         };
         Ok(Usage { busy: usage.busy, traffic: usage.traffic, sessions: usage.sessions })

@@ -171,14 +171,14 @@ impl Vm {
     pub fn hibernate(&self, snapshot: impl AsRef<Path>) -> Result<(), Error> {
         let disk = self.lasting_disk()?;
         self.resume()?;
-        let silence = self.parts.control.quiesce()?;
+        let quiesced = self.parts.control.quiesce()?;
         let saved =
             self.pause().and_then(|()| self.save(snapshot.as_ref(), || DiskState::stamp_of(disk)));
         if saved.is_ok() {
-            silence.for_good(|| self.kill());
+            quiesced.for_good(|| self.kill());
         } else {
             self.unfreeze()?;
-            drop(silence);
+            drop(quiesced);
             self.parts.control.set_clock()?;
         }
         saved
@@ -195,9 +195,11 @@ impl Vm {
         snapshot: &Path,
         disk: impl FnOnce() -> io::Result<DiskState>,
     ) -> Result<(), Error> {
-        let (shape, shell) = (self.parts.shape.clone(), self.defaults().shell.clone());
+        let shape = self.parts.shape.clone();
+        let shell = self.defaults().shell.clone();
         self.with_machine(|machine| {
-            let (state, disk) = (machine.backend.save()?, disk().context("save the disk")?);
+            let state = machine.backend.save()?;
+            let disk = disk().context("save the disk")?;
             Snapshot::store(
                 snapshot,
                 Contents { shape, shell, machine: state, disk },
@@ -211,10 +213,10 @@ impl Vm {
     /// shares that agree, but must not wait for the guest.
     pub fn while_still<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
         let was_paused = self.unfreeze()?;
-        let silence = self.parts.control.quiesce()?;
+        let quiesced = self.parts.control.quiesce()?;
         let outcome = self.pause().and_then(|()| work());
         self.unfreeze()?;
-        drop(silence);
+        drop(quiesced);
         if was_paused { self.pause() } else { self.parts.control.set_clock() }.and(outcome)
     }
 

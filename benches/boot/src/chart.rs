@@ -15,7 +15,8 @@ pub fn draw(report: &Report) -> String {
         "Spawn to first output: median and p95 of {} runs, test bed {}",
         report.runs, report.test_bed
     );
-    let (mut body, mut y) = (text(12.0, 24.0, &title), 44.0);
+    let mut body = text(12.0, 24.0, &title);
+    let mut y = 44.0;
     for (name, figures) in &report.contestants {
         body += &(text(12.0, y + 19.0, name) + &bar(figures, y, BAR_WIDTH / longest));
         y += ROW_HEIGHT;
@@ -33,12 +34,14 @@ pub fn draw(report: &Report) -> String {
 }
 
 fn bar(figures: &Figures, y: f64, scale: f64) -> String {
-    let (median, p95) = (figures.total.median_ms, figures.total.p95_ms);
+    let median = figures.total.median_ms;
+    let p95 = figures.total.p95_ms;
     let mut shapes = rectangle(LEFT, y + 13.5, p95 * scale, 1.0, "black")
         + &rectangle(LEFT + p95 * scale, y + 8.0, 1.0, 12.0, "black");
     shapes += &rectangle(LEFT, y, median * scale, 28.0, PLAIN);
     // Medians of parts do not add up to the median of the whole, so they are drawn as shares.
-    let (sum, mut x) = (figures.phases.iter().map(|phase| phase.time.median_ms).sum::<f64>(), LEFT);
+    let sum = figures.phases.iter().map(|phase| phase.time.median_ms).sum::<f64>();
+    let mut x = LEFT;
     for (phase, colour) in figures.phases.iter().zip(COLOURS) {
         let width = phase.time.median_ms / sum * median * scale;
         shapes += &rectangle(x, y, width, 28.0, colour);

@@ -43,7 +43,8 @@ pub fn measure(count: u16) -> Result<Value> {
         let daemon = daemon(first).into_iter().map(|pid| work_ms(pid, false));
         daemon.chain([work_ms(std::process::id().into(), true)]).sum()
     };
-    let (before, start) = (work()?, Instant::now());
+    let before = work()?;
+    let start = Instant::now();
     for _ in 0..COMMANDS {
         let mut run = clawk.program();
         run.args(["run", "--name", first["name"].as_str().ok_or("no name")?, "--", "/hello"]);
@@ -52,8 +53,8 @@ pub fn measure(count: u16) -> Result<Value> {
         }
     }
     let per_command = |total: f64| total / f64::from(COMMANDS);
-    let (command_ms, command_host_work_ms) =
-        (per_command(start.elapsed().as_secs_f64() * 1e3), per_command(work()? - before));
+    let command_ms = per_command(start.elapsed().as_secs_f64() * 1e3);
+    let command_host_work_ms = per_command(work()? - before);
     children.into_iter().try_for_each(|child| clawk.stop(child))?;
     Ok(json!({
         "schema": "1",

@@ -25,8 +25,8 @@ impl Stage {
         let folder = tempfile::Builder::new().prefix("clawk-bench").tempdir_in("/var/tmp")?;
         fs::create_dir(folder.path().join("repo"))?;
         let kernel = Cache::from_env()?.kernel(&KernelRef::Fast)?.image().into();
-        let (cache, image) =
-            (Cache::new(folder.path().join("cache")), folder.path().join("image.tar"));
+        let cache = Cache::new(folder.path().join("cache"));
+        let image = folder.path().join("image.tar");
         SmallImage::default().layer([("hello", HELLO)])?.save_as_docker_tar(&image)?;
         let disk = cache.image(&ImageRef::Path(image.clone()))?.disk().into();
         Ok(Self { folder, cache, kernel, image, disk })

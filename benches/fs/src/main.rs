@@ -28,7 +28,9 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<()> {
-    let (mut json, mut rounds, mut with_scale) = (false, 5, true);
+    let mut json = false;
+    let mut rounds = 5;
+    let mut with_scale = true;
     let mut only_churn = false;
     let mut args = std::env::args().skip(1);
     while let Some(arg) = args.next() {
@@ -61,7 +63,7 @@ fn run() -> Result<()> {
 fn compare(rounds: usize) -> Result<BTreeMap<&'static str, Figures>> {
     eprintln!("making repositories of {FILES} files");
     let bed = Bed::with_peer()?;
-    workload::furnish(&bed)?;
+    workload::populate(&bed)?;
     let mut order = [Contestant::Clawk, Contestant::Virtiofsd, Contestant::Disk];
     let mut times = BTreeMap::<_, BTreeMap<_, Vec<f64>>>::new();
     for round in 1..=rounds {

@@ -45,8 +45,8 @@ impl Report {
             let [ours, theirs] = OURS_AND_THEIRS.map(|who| figures.seconds[who.name()]);
             (name, ours / theirs)
         };
-        let (bed, ratios) =
-            ("one emulated guest on the qemu backend", workloads.iter().map(ratio).collect());
+        let bed = "one emulated guest on the qemu backend";
+        let ratios = workloads.iter().map(ratio).collect();
         Self { schema: SCHEMA, bed, rounds, ratios, workloads, scale, churn }
     }
 }
@@ -60,7 +60,8 @@ impl fmt::Display for Report {
         )?;
         for (name, figures) in &self.workloads {
             let [ours, theirs] = OURS_AND_THEIRS.map(|who| figures.seconds[who.name()]);
-            let (ratio, disk) = (self.ratios[name], figures.seconds[Contestant::Disk.name()]);
+            let ratio = self.ratios[name];
+            let disk = figures.seconds[Contestant::Disk.name()];
             write!(f, "{name:<12}{ours:>8.2}{theirs:>11.2}{ratio:>7.2}{disk:>14.2}")?;
             let [ours, theirs] = OURS_AND_THEIRS.map(|who| figures.requests_per_unit[who.name()]);
             writeln!(f, "  {ours:.2} / {theirs:.2} per {}", figures.unit)?;

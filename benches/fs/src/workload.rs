@@ -91,7 +91,7 @@ pub fn grow_tree(top: &Path, files: u32) -> Result<()> {
 }
 
 /// Gives each contestant the same repository and the same large file.
-pub fn furnish(bed: &Bed) -> Result<()> {
+pub fn populate(bed: &Bed) -> Result<()> {
     grow_tree(&bed.path("repo/tree"), FILES)?;
     let commit = "cd repo; head -c 256M /dev/urandom > large; cd tree; git init -q; git add .
         git -c user.name=bench -c user.email=bench@test -c commit.gpgsign=false commit -qm all

@@ -23,7 +23,8 @@ pub struct Bed {
 impl Bed {
     pub fn new(tar: Option<&Path>) -> Result<Self> {
         let folder = TempDir::with_prefix_in("clawk-bench", "/var/tmp")?;
-        let (here, layer) = (folder.path(), folder.path().join("layer.tar"));
+        let here = folder.path();
+        let layer = folder.path().join("layer.tar");
         match tar {
             Some(tar) => drop(fs::copy(tar, &layer)?),
             None => {

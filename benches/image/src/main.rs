@@ -33,15 +33,18 @@ fn main() -> Result<()> {
     let Args { tar, rounds, json } = Args::parse();
     eprintln!("packing the image");
     let bed = Bed::new(tar.as_deref())?;
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    let mut ours = Vec::new();
+    let mut theirs = Vec::new();
     for round in 1..=rounds {
         eprintln!("round {round} of {rounds}");
         for is_ours in [round % 2 == 0, round % 2 == 1] {
             if is_ours { ours.push(bed.clawk()?) } else { theirs.push(bed.tar_and_mkfs()?) }
         }
     }
-    let (clawk, peer) = (median(&ours), median(&theirs));
-    let (ratio, Bed { entries, bytes, .. }) = (clawk / peer, &bed);
+    let clawk = median(&ours);
+    let peer = median(&theirs);
+    let ratio = clawk / peer;
+    let Bed { entries, bytes, .. } = &bed;
     if json {
         let report = json!({
             "schema": SCHEMA,

@@ -13,7 +13,7 @@ pub const SERVER_NAME: &str = "bench.test";
 /// No ports are forwarded, since pasta would splice those past its TAP device.
 const PASTA_OPTIONS: &str = "--foreground --quiet --ipv4-only --runas 0 --config-net --no-map-gw \
     --no-netns-quit -t none -u none -T none -U none";
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -67,7 +67,7 @@ impl Contestant {
         let contestant = Self { client, address: listener.local_addr()?, listener };
         let start = Instant::now();
         while let Err(error) = contestant.run(|| contestant.connect()) {
-            if start.elapsed() > PATIENCE {
+            if start.elapsed() > TIMEOUT {
                 return Err(io::Error::other(format!("{} did not come up: {error}", kind.name())));
             }
             std::thread::sleep(Duration::from_millis(20));
@@ -81,7 +81,8 @@ impl Contestant {
         allowed.allow(SERVER_NAME.parse().map_err(io::Error::other)?);
         let policy = Policy::new([allowed, blocklist]);
         let stack = Stack::with_upstream(policy, Arc::new(SystemResolver), Proxies::default())?;
-        let (guest, listener) = (Guest::attach(stack), lab.listen(0));
+        let guest = Guest::attach(stack);
+        let listener = lab.listen(0);
         let server = (SERVER_NAME, listener.local_addr()?.port());
         let address = guest.machine().run(|| server.to_socket_addrs())?.next();
         let address = address.ok_or(io::ErrorKind::NotFound)?;
@@ -98,11 +99,11 @@ impl Contestant {
 
     /// The client's and the server's end of a new connection. Call it within [`Self::run`].
     pub fn connect(&self) -> io::Result<[TcpStream; 2]> {
-        let client = TcpStream::connect_timeout(&self.address, PATIENCE)?;
+        let client = TcpStream::connect_timeout(&self.address, TIMEOUT)?;
         let ends = [client, self.listener.accept()?.0];
         for end in &ends {
             end.set_nodelay(true)?;
-            end.set_read_timeout(Some(PATIENCE))?;
+            end.set_read_timeout(Some(TIMEOUT))?;
         }
         Ok(ends)
     }
@@ -111,7 +112,8 @@ impl Contestant {
 fn start_peer(kind: Kind, mtu: u16, lab: &Lab) -> io::Result<Client> {
     let machine = Machine::new(HOST_IP);
     // pasta drops the right to open another process's descriptors, so each peer inherits its own.
-    let (namespace, path) = (std::fs::File::open(machine.network_path())?, "/proc/self/fd/0");
+    let namespace = std::fs::File::open(machine.network_path())?;
+    let path = "/proc/self/fd/0";
     let (package, arguments) = match kind {
         Kind::Pasta => ("passt", format!("{PASTA_OPTIONS} -m {mtu} --netns {path}")),
         _ => ("slirp4netns", format!("--configure -m {mtu} --netns-type=path {path} tap0")),

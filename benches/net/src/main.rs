@@ -44,7 +44,8 @@ fn main() -> ExitCode {
 }
 
 fn options(mut arguments: impl Iterator<Item = String>) -> Option<(bool, usize)> {
-    let (mut json, mut rounds) = (false, 5);
+    let mut json = false;
+    let mut rounds = 5;
     while let Some(argument) = arguments.next() {
         match argument.as_str() {
             "--json" => json = true,
@@ -172,7 +173,8 @@ fn memory_of_connections(lab: &Lab) -> io::Result<f64> {
 
 fn blocklist(rounds: usize, lab: &Lab) -> io::Result<Blocklist> {
     let entries = 1_000_000;
-    let (mut loads, mut ratios) = (Vec::new(), Vec::new());
+    let mut loads = Vec::new();
+    let mut ratios = Vec::new();
     for _ in 0..rounds {
         let (layer, seconds) = measure::load_blocklist(entries)?;
         let rate = |layer| measure::connection_rate(&Contestant::clawk(layer, lab)?, SHORT);

@@ -31,7 +31,9 @@ pub fn throughput(via: &Contestant, direction: Direction, period: Duration) -> i
             let block = vec![0; BLOCK];
             while sender.write_all(&block).is_ok() {}
         });
-        let (start, mut block, mut bytes) = (Instant::now(), vec![0; BLOCK], 0);
+        let start = Instant::now();
+        let mut block = vec![0; BLOCK];
+        let mut bytes = 0;
         while start.elapsed() < period
             && let Ok(len @ 1..) = receiver.read(&mut block)
         {
@@ -52,7 +54,8 @@ pub fn round_trip(via: &Contestant, period: Duration) -> io::Result<f64> {
             server.write_all(&[0])?;
         }
     });
-    let (start, mut times) = (Instant::now(), Vec::new());
+    let start = Instant::now();
+    let mut times = Vec::new();
     while start.elapsed() < period {
         let sent = Instant::now();
         client.write_all(&[0])?;
@@ -65,7 +68,8 @@ pub fn round_trip(via: &Contestant, period: Duration) -> io::Result<f64> {
 /// Connections a second, one after another, each carrying a byte either way.
 pub fn connection_rate(via: &Contestant, period: Duration) -> io::Result<f64> {
     via.run(|| {
-        let (start, mut count) = (Instant::now(), 0);
+        let start = Instant::now();
+        let mut count = 0;
         while start.elapsed() < period {
             used_connection(via)?;
             count += 1;
@@ -95,7 +99,8 @@ pub fn load_blocklist(entries: u32) -> io::Result<(Layer, f64)> {
     for n in 0..entries {
         writeln!(text, "0.0.0.0 ads{n}.tracker{}.test", n % 50_021).map_err(io::Error::other)?;
     }
-    let (start, mut layer) = (Instant::now(), Layer::default());
+    let start = Instant::now();
+    let mut layer = Layer::default();
     layer.deny_blocklist(&text).map_err(io::Error::other)?;
     Ok((layer, start.elapsed().as_secs_f64()))
 }

@@ -22,7 +22,7 @@ use super::tls::Tls;
 use super::{Failure, Gate, MAX_HEAD};
 
 /// How long a server has to answer `Expect: 100-continue`, which it may also ignore.
-const CONTINUE_PATIENCE: Duration = Duration::from_secs(1);
+const CONTINUE_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_HEADERS: usize = 256;
 
 struct Upstream {
@@ -63,7 +63,8 @@ pub(super) async fn relay(gate: &Gate, guest: Tls, server: Tls) -> Result<(), Fa
     }
     let upgrade = upstream.lock().await.upgrade.take();
     if let Some((guest, server)) = upgrade {
-        let (mut guest, mut server) = (TokioIo::new(guest.await?), TokioIo::new(server.await?));
+        let mut guest = TokioIo::new(guest.await?);
+        let mut server = TokioIo::new(server.await?);
         tokio::io::copy_bidirectional(&mut guest, &mut server).await?;
     }
     Ok(())
@@ -105,7 +106,7 @@ impl Upload {
                     word.notify_one();
                 }
             });
-            let go_ahead = async { timeout(CONTINUE_PATIENCE, heard).await.unwrap_or(()) };
+            let go_ahead = async { timeout(CONTINUE_TIMEOUT, heard).await.unwrap_or(()) };
             request.body_mut().go_ahead = Some(Box::pin(go_ahead));
         }
         request

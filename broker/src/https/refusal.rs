@@ -15,8 +15,8 @@ use super::tls::Tls;
 use super::{Failure, http1, http2};
 use crate::{Notice, Problem};
 
-const UPLOAD_PATIENCE: Duration = Duration::from_secs(2);
-const REQUEST_PATIENCE: Duration = Duration::from_secs(20);
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(2);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The server's answer, or ours.
 pub(super) type Answer = Response<Either<Incoming, Full<Bytes>>>;
@@ -26,7 +26,7 @@ pub(super) async fn refuse(request: Request<Incoming>, notice: &Notice) -> Answe
     if !request.headers().contains_key(EXPECT) {
         let mut body = request.into_body();
         let drain = async { while let Some(Ok(_)) = body.frame().await {} };
-        let _ = timeout(UPLOAD_PATIENCE, drain).await;
+        let _ = timeout(UPLOAD_TIMEOUT, drain).await;
     }
     let mut answer = Response::new(Either::Right(format!("clawk: {notice}\n").into()));
     *answer.status_mut() = match notice.problem {
@@ -50,10 +50,10 @@ pub(super) async fn explain(guest: Tls, is_http2: bool, notice: Notice) -> Resul
         async move { Ok::<_, Infallible>(refuse(request, &notice).await) }
     });
     if is_http2 {
-        timeout(REQUEST_PATIENCE, http2::guest_side().serve_connection(guest, service)).await??;
+        timeout(REQUEST_TIMEOUT, http2::guest_side().serve_connection(guest, service)).await??;
     } else {
         let connection = http1::guest_side().keep_alive(false).serve_connection(guest, service);
-        timeout(REQUEST_PATIENCE, connection).await??;
+        timeout(REQUEST_TIMEOUT, connection).await??;
     }
     Ok(())
 }

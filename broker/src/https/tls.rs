@@ -22,7 +22,7 @@ use crate::observer::sanitize_bytes;
 use crate::{Notice, Problem};
 
 /// For each of three steps: the guest's hello, the server's handshake and the rest of the guest's.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_HELLO: usize = 64 << 10;
 const HTTP2: &[u8] = b"h2";
 const HTTP: [&[u8]; 3] = [HTTP2, b"http/1.1", b"http/1.0"];
@@ -62,7 +62,7 @@ pub(super) async fn open(
     mut guest: UnixStream,
     mut server: UnixStream,
 ) -> Result<Ends, Failure> {
-    let (hello, bytes) = timeout(PATIENCE, read_hello(&mut guest)).await??;
+    let (hello, bytes) = timeout(TIMEOUT, read_hello(&mut guest)).await??;
     let Some((protocols, hello)) =
         hello.filter(|_| gate.has_secrets()).and_then(|hello| Some((http_offer(&hello)?, hello)))
     else {
@@ -84,7 +84,8 @@ pub(super) async fn open(
 
 /// The hello, if rustls can make sense of it, and the bytes that were read.
 async fn read_hello(guest: &mut UnixStream) -> io::Result<(Option<Accepted>, Vec<u8>)> {
-    let (mut acceptor, mut bytes) = (Acceptor::default(), Vec::new());
+    let mut acceptor = Acceptor::default();
+    let mut bytes = Vec::new();
     let mut buffer = [0; 1024];
     while bytes.len() < MAX_HELLO {
         let len = guest.read(&mut buffer).await?;
@@ -121,7 +122,7 @@ async fn connect(
     config.resumption = Resumption::disabled();
     let name = ServerName::DnsName(host.to_owned().try_into().map_err(io::Error::other)?);
     let handshake = TlsConnector::from(Arc::new(config)).connect(name, server);
-    let server = timeout(PATIENCE, handshake).await??;
+    let server = timeout(TIMEOUT, handshake).await??;
     let protocol = server.get_ref().1.alpn_protocol().map(Vec::from);
     Ok((Tls(Box::new(server.into())), protocol))
 }
@@ -139,7 +140,7 @@ async fn accept(
     config.alpn_protocols = protocol.into_iter().collect();
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
-    let guest = timeout(PATIENCE, handshake.into_stream(Arc::new(config))).await?;
+    let guest = timeout(TIMEOUT, handshake.into_stream(Arc::new(config))).await?;
     if guest.as_ref().is_err_and(is_distrust) {
         gate.notify(Problem::Distrusted);
     }

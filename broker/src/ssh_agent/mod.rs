@@ -20,7 +20,7 @@ use self::wire::{FAILURE, REQUEST_IDENTITIES, Request, SIGN_RESPONSE, SUCCESS};
 use crate::observer::{Observer, sanitize_bytes};
 
 /// An agent may wait for its user to unlock it, confirm, or touch a key.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Lets a guest list the keys in the host's ssh-agent and sign with them, and nothing else.
 ///
@@ -149,8 +149,8 @@ impl Agent {
 
     fn connect(&self) -> io::Result<UnixStream> {
         let stream = UnixStream::connect(self.socket.as_ref().ok_or(io::ErrorKind::NotFound)?)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
+        stream.set_write_timeout(Some(TIMEOUT))?;
         Ok(stream)
     }
 }

@@ -60,7 +60,9 @@ impl Purpose {
             return Some(Self::Namespace(sanitize_bytes(Reader(fields).string()?)));
         }
         let mut fields = Reader(data);
-        let (_session, kind, user) = (fields.string()?, fields.byte()?, fields.string()?);
+        let _session = fields.string()?;
+        let kind = fields.byte()?;
+        let user = fields.string()?;
         (kind == USERAUTH_REQUEST).then(|| Self::Login(sanitize_bytes(user)))
     }
 }

@@ -76,7 +76,9 @@ impl<'a> Request<'a> {
         let request = match fields.byte()? {
             REQUEST_IDENTITIES => Self::List,
             SIGN_REQUEST => {
-                let (key, data, _flags) = (fields.string()?, fields.string()?, fields.number()?);
+                let key = fields.string()?;
+                let data = fields.string()?;
+                let _flags = fields.number()?;
                 Self::Sign { key, data }
             }
             // A binding names the server that this one connection logs in to, and the agent checks

@@ -15,7 +15,7 @@ use rustls::{ServerConnection, StreamOwned};
 use tempfile::TempDir;
 
 /// Long enough for a loaded machine. It bounds a hang, and is no speed target.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 pub const VALUE: &str = "the-real-value";
 pub const NAMES: &[&str] = &["api.test", "a.cdn.test", "other.test", "plain.test"];
 /// curl's flag for each version of HTTP.
@@ -60,7 +60,8 @@ impl Bed {
         });
         let mut layer = Layer::default();
         layer.allow("*.test".parse().unwrap());
-        let (policy, resolver) = (Policy::new([layer]), Arc::new(SystemResolver));
+        let policy = Policy::new([layer]);
+        let resolver = Arc::new(SystemResolver);
         let stack = Stack::with_upstream(policy, resolver, Proxies::default()).unwrap();
         let served = broker.clone();
         let rules = ["*.test".parse().unwrap()];
@@ -89,7 +90,8 @@ impl Bed {
         let config = Arc::new(CA.server_config(NAMES));
         Server::start(self.lab.listen(443), move |stream: TcpStream| {
             let connection = ServerConnection::new(Arc::clone(&config)).unwrap();
-            let (mut tls, mut head) = (StreamOwned::new(connection, stream), Vec::new());
+            let mut tls = StreamOwned::new(connection, stream);
+            let mut head = Vec::new();
             while !head.ends_with(b"\r\n\r\n") && (&mut tls).take(1).read_to_end(&mut head)? > 0 {}
             tls.write_all(reply.as_bytes()).and_then(|()| tls.flush())
         })
@@ -126,7 +128,7 @@ impl Bed {
     }
 
     pub fn next_problem(&self) -> Problem {
-        self.notices.recv_timeout(PATIENCE).unwrap().problem
+        self.notices.recv_timeout(TIMEOUT).unwrap().problem
     }
 }
 

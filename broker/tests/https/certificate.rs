@@ -40,7 +40,8 @@ fn even_with_the_key_no_other_name_or_address_can_be_certified() {
 #[test]
 fn an_older_certificate_stays_good_for_its_hosts() {
     let bed = Bed::new();
-    let (_server, first) = (bed.serve_ok(), bed.broker.certificate());
+    let _server = bed.serve_ok();
+    let first = bed.broker.certificate();
     let declare = |hosts: &[&str]| bed.broker.declare(&[Secret::new("TOKEN", hosts).unwrap()]);
     declare(&["other.test", "*.cdn.test", "api.test"]);
     assert_eq!(bed.broker.certificate(), first);

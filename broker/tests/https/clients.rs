@@ -10,7 +10,8 @@ const BEARER: &str = "-H \"Authorization: Bearer $TOKEN\"";
 #[test]
 fn curl_gets_the_value_into_authentication_headers_alone() {
     let bed = Bed::new();
-    let (server, placeholder) = (bed.serve_ok(), bed.broker.placeholder("TOKEN"));
+    let server = bed.serve_ok();
+    let placeholder = bed.broker.placeholder("TOKEN");
     for (version, host) in VERSIONS.into_iter().zip(["api.test", "A.cdn.test"]) {
         let headers = ["X-Api-Key", "Private-Token", "User-Agent", "Proxy-Authorization", "Cookie"];
         let headers = headers.map(|name| format!("-H {name}:$TOKEN")).join(" ");
@@ -104,7 +105,8 @@ fn node_fetches_with_the_value() {
 #[test]
 fn a_host_gets_no_secret_of_another_host_nor_one_that_was_withdrawn() {
     let bed = Bed::new();
-    let (server, placeholder) = (bed.serve_ok(), bed.broker.placeholder("TOKEN"));
+    let server = bed.serve_ok();
+    let placeholder = bed.broker.placeholder("TOKEN");
     assert_eq!(bed.curl("-u $TOKEN:$OTHER https://other.test/"), "ok200");
     assert_eq!(last(&server).login(), Some(format!("{placeholder}:another-value")));
     assert_eq!(bed.problems(), [Problem::NotForHost("TOKEN".into())]);
@@ -117,7 +119,8 @@ fn a_host_gets_no_secret_of_another_host_nor_one_that_was_withdrawn() {
 #[test]
 fn other_hosts_and_other_protocols_see_the_servers_own_certificate() {
     let bed = Bed::new();
-    let (server, ca) = (bed.serve_ok(), CA.path().display());
+    let server = bed.serve_ok();
+    let ca = CA.path().display();
     assert_eq!(bed.curl(&format!("--cacert {ca} -u $TOKEN: https://plain.test/")), "ok200");
     assert_eq!(last(&server).login(), Some(bed.broker.placeholder("TOKEN") + ":"));
 

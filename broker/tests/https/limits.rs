@@ -5,13 +5,13 @@ use std::os::unix::net::UnixStream;
 
 use clawk_broker::{Broker, MAX_CONNECTIONS, Problem};
 
-use crate::bed::{self, Bed, PATIENCE};
+use crate::bed::{self, Bed, TIMEOUT};
 
 /// The far ends of a connection that the broker serves: the guest's and the server's.
 fn connect(broker: &Broker) -> [UnixStream; 2] {
     let [(guest, for_guest), (server, for_server)] = [(); 2].map(|()| UnixStream::pair().unwrap());
     broker.serve("api.test", for_guest.into(), for_server.into());
-    guest.set_read_timeout(Some(PATIENCE)).and(server.set_read_timeout(Some(PATIENCE))).unwrap();
+    guest.set_read_timeout(Some(TIMEOUT)).and(server.set_read_timeout(Some(TIMEOUT))).unwrap();
     [guest, server]
 }
 

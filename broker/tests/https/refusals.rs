@@ -43,8 +43,8 @@ for key in [os.environ['TOKEN'], 'no placeholder']:
 
 #[test]
 fn a_request_for_another_host_is_misdirected() {
-    let (args, problem) =
-        ("-u $TOKEN: -H Host:a.cdn.test", Problem::HostDiffers("a.cdn.test".into()));
+    let args = "-u $TOKEN: -H Host:a.cdn.test";
+    let problem = Problem::HostDiffers("a.cdn.test".into());
     assert_refused(&Bed::new(), args, "421", "its Host is \"a.cdn.test\"", &problem);
 }
 

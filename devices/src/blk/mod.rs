@@ -209,7 +209,8 @@ impl Device for Blk {
     }
 
     fn config(&self) -> Vec<u8> {
-        let (capacity, size_max) = (self.disk.size() / SECTOR_SIZE, 0u32);
+        let capacity = self.disk.size() / SECTOR_SIZE;
+        let size_max = 0u32;
         let mut config = capacity.to_le_bytes().to_vec();
         config.extend([size_max, MAX_SEGMENTS].map(u32::to_le_bytes).concat());
         config.resize(DISCARD_CONFIG_OFFSET, 0);

@@ -10,7 +10,8 @@ use crate::test_driver::{Driver, seeded};
 
 #[test]
 fn writes_outlive_the_device_and_leave_the_base_alone() {
-    let (folder, mut driver) = (folder(), Driver::new(1));
+    let folder = folder();
+    let mut driver = Driver::new(1);
     let mut blk = open(&folder).unwrap();
     assert_eq!(driver.call(&mut blk, 0, &[&header(VIRTIO_BLK_T_OUT, 3), &[7; 512]], &[1]), [0]);
     assert_eq!(driver.call(&mut blk, 0, &[&header(VIRTIO_BLK_T_FLUSH, 0)], &[1]), [0]);
@@ -33,7 +34,8 @@ fn an_overlay_serves_one_vm_at_a_time() {
 
 #[test]
 fn requests_outside_the_disk_fail_and_unknown_ones_are_unsupported() {
-    let (folder, mut driver) = (folder(), Driver::new(1));
+    let folder = folder();
+    let mut driver = Driver::new(1);
     let mut blk = open(&folder).unwrap();
     for sector in [SECTORS as u64, u64::MAX / 512, u64::MAX] {
         assert_eq!(
@@ -47,7 +49,8 @@ fn requests_outside_the_disk_fail_and_unknown_ones_are_unsupported() {
 
 #[test]
 fn a_buffer_outside_guest_memory_is_a_fault() {
-    let (folder, mut driver) = (folder(), Driver::new(1));
+    let folder = folder();
+    let mut driver = Driver::new(1);
     driver.offer_raw(0, &[(0x10_0000, 16, 0), (u64::MAX - 8, 513, VRING_DESC_F_WRITE)]);
     assert!(matches!(driver.run(&mut open(&folder).unwrap()), Err(Fault::Malformed(_))));
 }
@@ -59,7 +62,9 @@ proptest! {
     fn the_disk_reads_back_as_a_plain_array_would(
         writes in prop::collection::vec((0..SECTORS - 300, 1..300usize, any::<u8>(), 0..512usize), 1..12),
     ) {
-        let (folder, mut driver, mut model) = (folder(), Driver::new(1), base_bytes());
+        let folder = folder();
+        let mut driver = Driver::new(1);
+        let mut model = base_bytes();
         let mut blk = open(&folder).unwrap();
         for (sector, count, byte, split) in writes {
             let data = vec![byte; count * 512];

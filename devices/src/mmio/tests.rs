@@ -108,7 +108,8 @@ fn a_ring_that_feeds_itself_does_not_keep_the_device_for_good() {
         base.write_all_at(&bytes, 512 * u64::from(sector)).unwrap();
     }
     let mut driver = Driver::new(1);
-    let (rig, header) = (Rig::on(base, &driver), u64::from(ring_addresses(0)[1]) - 16);
+    let rig = Rig::on(base, &driver);
+    let header = u64::from(ring_addresses(0)[1]) - 16;
     rig.bring_up();
     let reply = [(header, 512, VRING_DESC_F_WRITE), (0, 1, VRING_DESC_F_WRITE)];
     driver.offer_raw(0, &[(header, 16, 0), reply[0], reply[1]]);
@@ -147,7 +148,8 @@ fn a_fault_stops_the_device_until_it_is_reset() {
 #[test]
 fn a_restored_transport_carries_on_where_the_saved_one_stopped() {
     let mut driver = Driver::new(1);
-    let (first, second) = (Rig::new(&driver), Rig::new(&driver));
+    let first = Rig::new(&driver);
+    let second = Rig::new(&driver);
     first.bring_up();
     assert!(first.serves(&mut driver));
     second.transport.restore(&first.transport.save().unwrap()).unwrap();

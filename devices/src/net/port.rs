@@ -12,7 +12,7 @@ const HEADER_LEN: usize = 12;
 /// Several times what Linux needs for the largest frame; a bound on a driver's tiny buffers.
 const MAX_BUFFERS_PER_FRAME: u16 = 256;
 
-/// The card's socket, lent to the [`Network`](super::Network) for one poll.
+/// The card's socket, handed to the [`Network`](super::Network) for one poll.
 pub struct Port<'p, 'q> {
     rx: &'p mut Queue<'q>,
     tx: &'p mut Queue<'q>,
@@ -79,7 +79,9 @@ impl<'p, 'q> Port<'p, 'q> {
     /// Spreads `frame` over receive buffers, or returns `false` if there are too few.
     fn deliver(&mut self, frame: &[u8]) -> Result<bool, Fault> {
         let limit = if self.reception.mergeable { MAX_BUFFERS_PER_FRAME } else { 1 };
-        let (mut buffers, mut count, mut room) = (Vec::new(), 0, 0);
+        let mut buffers = Vec::new();
+        let mut count = 0;
+        let mut room = 0;
         while room < HEADER_LEN + frame.len() {
             if count == limit {
                 return Err(Fault::Malformed("receive buffers are too small for the MTU"));

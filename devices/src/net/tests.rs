@@ -55,7 +55,8 @@ fn next_frame(driver: &mut Driver) -> Option<Vec<u8>> {
 
 #[test]
 fn a_frame_that_waits_for_room_survives_a_snapshot() {
-    let (mut driver, mut net) = (Driver::new(2), net());
+    let mut driver = Driver::new(2);
+    let mut net = net();
     driver.offer(RX, &[], &[1000]);
     driver.call(&mut net, TX, &[&[0; 12], &[9; 1500]], &[]);
     assert_eq!(next_frame(&mut driver), None);
@@ -69,7 +70,8 @@ fn a_frame_that_waits_for_room_survives_a_snapshot() {
 
 #[test]
 fn oversized_and_headerless_frames_are_dropped() {
-    let (mut driver, mut net) = (Driver::new(2), net());
+    let mut driver = Driver::new(2);
+    let mut net = net();
     driver.offer(RX, &[], &[100_000]);
     driver.offer(TX, &[&[1; 5]], &[]);
     driver.offer(TX, &[&[0; 12], &vec![2; 70_000]], &[]);
@@ -86,7 +88,8 @@ proptest! {
         lengths in prop::collection::vec(14..65534usize, 1..8),
         buffer in 1500..9000usize,
     ) {
-        let (mut driver, mut net) = (Driver::new(2), net());
+        let mut driver = Driver::new(2);
+        let mut net = net();
         let sent: Vec<Vec<u8>> = lengths.iter().map(|&len| (0..=250).cycle().skip(len).take(len).collect()).collect();
         for frame in &sent {
             driver.offer(TX, &[&[0; 12], frame], &[]);

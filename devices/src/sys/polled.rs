@@ -52,7 +52,8 @@ impl PolledDevice {
         memory: Memory,
         interrupt: impl Fn() + Send + Sync + 'static,
     ) -> io::Result<Self> {
-        let (poll, name) = (Poll::new()?, device.kind().name());
+        let poll = Poll::new()?;
+        let name = device.kind().name();
         if let Some(host) = device.host_events() {
             poll.registry().register(&mut SourceFd(&host.as_raw_fd()), HOST, interest_in(host)?)?;
         }
@@ -63,7 +64,8 @@ impl PolledDevice {
         });
         let transport = Arc::new(Transport::new(device, memory, Box::new(signals.clone())));
         let thread = thread::Builder::new().name(name.into()).spawn({
-            let (transport, signals) = (transport.clone(), signals.clone());
+            let transport = transport.clone();
+            let signals = signals.clone();
             move || {
                 if let Err(error) = serve(poll, &transport, &signals) {
                     tracing::error!("the {name} device cannot wait for events: {error}");
@@ -100,7 +102,8 @@ fn interest_in(host: BorrowedFd<'_>) -> io::Result<Interest> {
 
 /// A device does all its work whatever the cause, and mio is edge-triggered, so no event is read.
 fn serve(mut poll: Poll, transport: &Transport, signals: &Signals) -> io::Result<()> {
-    let (mut events, mut deadline) = (Events::with_capacity(MAX_EVENTS), None::<Instant>);
+    let mut events = Events::with_capacity(MAX_EVENTS);
+    let mut deadline = None::<Instant>;
     loop {
         let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         match poll.poll(&mut events, timeout) {

@@ -15,7 +15,7 @@ use crate::mmio::Transport;
 use crate::test_driver::Driver;
 use crate::{Device, Fault, Kind, Queue, SavedState, StateError};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const QUIET: Duration = Duration::from_millis(200);
 
 /// Reports each run, and asks once to be run again after `delay`.
@@ -100,7 +100,7 @@ fn live(
 /// Expects a run, and then that the runs come to an end.
 #[track_caller]
 fn wakes_and_settles(runs: &Receiver<Instant>) {
-    runs.recv_timeout(PATIENCE).unwrap();
+    runs.recv_timeout(TIMEOUT).unwrap();
     assert!((0..8).any(|_| runs.recv_timeout(QUIET).is_err()), "the device spins");
 }
 
@@ -108,7 +108,7 @@ fn wakes_and_settles(runs: &Receiver<Instant>) {
 fn a_deadline_and_a_kick_each_run_the_device_until_it_is_dropped() {
     for &spawn in LOOPS {
         let (device, runs) = live(spawn, None, Some(QUIET));
-        let [first, second] = [(); 2].map(|()| runs.recv_timeout(PATIENCE).unwrap());
+        let [first, second] = [(); 2].map(|()| runs.recv_timeout(TIMEOUT).unwrap());
         assert!(second - first >= QUIET);
         set(&device, VIRTIO_MMIO_QUEUE_NOTIFY, 0);
         wakes_and_settles(&runs);

@@ -81,7 +81,8 @@ impl Vsock {
             state.replies.extend((op != OP_RST).then_some((ports, OP_RST)));
             return Ok(());
         } else {
-            let (start, len) = (state.to_host.len(), header.len.get() as usize);
+            let start = state.to_host.len();
+            let len = header.len.get() as usize;
             match op {
                 OP_RW if len <= input.remaining() && start + len <= BUFFER_SIZE as usize => {
                     state.to_host.resize(start + len, 0);

@@ -135,7 +135,8 @@ proptest! {
     ) {
         let mut rig = Rig::connected();
         for (op, port, len, [buf_alloc, fwd_cnt]) in packets {
-            let (dst_port, len) = (port.into(), len.into());
+            let dst_port = port.into();
+            let len = len.into();
             let header = Header { dst_port, len, buf_alloc: buf_alloc.into(), fwd_cnt: fwd_cnt.into(), ..header(op) };
             rig.driver.offer(TX, &[header.as_bytes(), &[0; 100_000]], &[]);
             rig.driver.run(&mut rig.vsock).unwrap();

@@ -33,7 +33,8 @@ impl Config {
     /// `None` for text that git would refuse.
     pub fn parse(text: &[u8]) -> Option<Self> {
         let mut cursor = Cursor(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text));
-        let (mut blocks, mut block) = (Vec::new(), Block::default());
+        let mut blocks = Vec::new();
+        let mut block = Block::default();
         while !cursor.0.is_empty() {
             let start = cursor.0;
             let read = |cursor: &Cursor<'_>| start[..start.len() - cursor.0.len()].to_vec();
@@ -69,7 +70,8 @@ impl Config {
 
     /// The keys that `new` sets differently, each with its new values, or with none.
     pub fn changes_to(&self, new: &Self) -> Vec<(Key, Values)> {
-        let (old, mut new) = (self.settings(), new.settings());
+        let old = self.settings();
+        let mut new = new.settings();
         old.keys().for_each(|key| _ = new.entry(key.clone()).or_default());
         new.into_iter().filter(|(key, values)| old.get(key) != Some(values)).collect()
     }
@@ -213,7 +215,9 @@ impl<'a> Cursor<'a> {
     }
 
     fn value(&mut self) -> Option<Vec<u8>> {
-        let (mut value, mut blanks, mut quoted) = (Vec::new(), Vec::new(), false);
+        let mut value = Vec::new();
+        let mut blanks = Vec::new();
+        let mut quoted = false;
         loop {
             match self.next() {
                 b'\n' => return (!quoted).then_some(value),

@@ -100,26 +100,27 @@ impl Copies {
         Self { store: Some(store), temporary: None, keys }
     }
 
-    fn shelf(&self, folder: &Pinned) -> Option<PathBuf> {
-        let (store, key) = (self.store.as_ref()?, key(folder));
+    fn store_folder(&self, folder: &Pinned) -> Option<PathBuf> {
+        let store = self.store.as_ref()?;
+        let key = key(folder);
         self.keys.contains(&key).then(|| store.join(key))
     }
 
-    fn make_shelf(&mut self, folder: &Pinned) -> Result<PathBuf> {
+    fn make_store_folder(&mut self, folder: &Pinned) -> Result<PathBuf> {
         if self.store.is_none() {
             let temporary = Self::temporary_folder().map_err(errno)?;
             self.store = Some(self.temporary.insert(temporary).path().join(VERSION));
         }
         self.keys.insert(key(folder));
-        let shelf = self.shelf(folder).ok_or(Errno::IO)?;
+        let store_folder = self.store_folder(folder).ok_or(Errno::IO)?;
         for part in ["own", "base"] {
             DirBuilder::new()
                 .recursive(true)
                 .mode(0o700)
-                .create(shelf.join(part))
+                .create(store_folder.join(part))
                 .map_err(errno)?;
         }
-        Ok(shelf)
+        Ok(store_folder)
     }
 
     /// Notes the `path` of the folder that has this `key`, if anything is kept for that.
@@ -156,9 +157,9 @@ impl Copies {
     /// The names in `folder` at which the guest does not see the host's file, each with the folder
     /// that would hold its own. Unlike [`view`](Self::view), this changes nothing.
     pub(super) fn standing(&self, folder: &Pinned) -> Result<Vec<(Name, Pinned)>> {
-        let Some(shelf) = self.shelf(folder) else { return Ok(Vec::new()) };
+        let Some(store_folder) = self.store_folder(folder) else { return Ok(Vec::new()) };
         let mut standing = Vec::new();
-        for name in Pinned::root(&shelf.join("base"))?.names()? {
+        for name in Pinned::root(&store_folder.join("base"))?.names()? {
             let host = folder.find(&name)?;
             if self.base(folder, &name).is_some_and(|base| base.describes(host)) {
                 standing.push((name, self.own_folder(folder)?));
@@ -168,7 +169,7 @@ impl Copies {
     }
 
     fn base_path(&self, folder: &Pinned, name: &Name) -> Option<PathBuf> {
-        Some(self.shelf(folder)?.join("base").join(OsStr::from_bytes(name.as_bytes())))
+        Some(self.store_folder(folder)?.join("base").join(OsStr::from_bytes(name.as_bytes())))
     }
 
     fn base(&self, folder: &Pinned, name: &Name) -> Option<Base> {
@@ -183,21 +184,23 @@ impl Copies {
         let text = file.as_ref().filter(|_| has_text).and_then(|file| file.contents(MAX_TEXT).ok());
         let stamp = stamp(file.map(|file| file.stat));
         let base = Base { stamp, text: text.unwrap_or_default(), published };
-        let (shelf, path) =
-            self.shelf(folder).zip(self.base_path(folder, name)).ok_or(Errno::IO)?;
-        let (draft, bytes) = (shelf.join("draft"), postcard::to_stdvec(&base).or(Err(Errno::IO))?);
+        let (store_folder, path) =
+            self.store_folder(folder).zip(self.base_path(folder, name)).ok_or(Errno::IO)?;
+        let draft = store_folder.join("draft");
+        let bytes = postcard::to_stdvec(&base).or(Err(Errno::IO))?;
         fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, path)).map_err(errno)?;
         Ok(base)
     }
 
     fn own_folder(&self, folder: &Pinned) -> Result<Pinned> {
-        Pinned::root(&self.shelf(folder).ok_or(Errno::NOENT)?.join("own"))
+        Pinned::root(&self.store_folder(folder).ok_or(Errno::NOENT)?.join("own"))
     }
 
     /// If the host has changed its file, that wins: key by key in a config, and otherwise whole.
     pub fn view(&self, folder: &Pinned, name: &Name) -> Result<View> {
         let Some(base) = self.base(folder, name) else { return Ok(View::Host) };
-        let (own, host) = (self.own_folder(folder)?, folder.find(name)?);
+        let own = self.own_folder(folder)?;
+        let host = folder.find(name)?;
         if !base.describes(host) {
             let mergeable = is_config(name) && host.is_some_and(|stat| stat.kind() == FILE);
             if !mergeable || self.merge(folder, &own, name, &base).is_none() {
@@ -225,12 +228,12 @@ impl Copies {
 
     /// The names of the guest's own files in `folder`.
     pub fn names(&self, folder: &Pinned) -> Result<Vec<Name>> {
-        self.shelf(folder).map_or(Ok(Vec::new()), |_| self.own_folder(folder)?.names())
+        self.store_folder(folder).map_or(Ok(Vec::new()), |_| self.own_folder(folder)?.names())
     }
 
     /// Hides whatever the host has under `name`, and returns the folder for the guest's own.
     pub fn cover(&mut self, folder: &Pinned, name: &Name) -> Result<Pinned> {
-        self.make_shelf(folder)?;
+        self.make_store_folder(folder)?;
         if self.base(folder, name).is_none() {
             self.set_base(folder, name, false)?;
         }
@@ -239,17 +242,18 @@ impl Copies {
 
     /// Makes a copy of `source` the guest's own `name` in `folder`.
     pub fn put(&mut self, folder: &Pinned, name: &Name, source: &Pinned) -> Result<Stat> {
-        let (shelf, draft) = (Pinned::root(&self.make_shelf(folder)?)?, Name::new(b"copy")?);
-        let _ = shelf.remove(&draft, false);
+        let store_folder = Pinned::root(&self.make_store_folder(folder)?)?;
+        let draft = Name::new(b"copy")?;
+        let _ = store_folder.remove(&draft, false);
         if source.stat.kind() == SYMLINK {
-            symlinkat(sys::read_link(&source.fd)?, &shelf.fd, draft.as_bytes())?;
+            symlinkat(sys::read_link(&source.fd)?, &store_folder.fd, draft.as_bytes())?;
         } else {
             let contents = source.contents(MAX_COPY)?;
-            fill(shelf.create(&draft, 0o600)?, &contents)?;
+            fill(store_folder.create(&draft, 0o600)?, &contents)?;
         }
-        shelf.pin(&draft)?.copy_metadata_of(&source.stat)?;
+        store_folder.pin(&draft)?.copy_metadata_of(&source.stat)?;
         let own = self.cover(folder, name)?;
-        renameat(&shelf.fd, draft.as_bytes(), &own.fd, name.as_bytes())?;
+        renameat(&store_folder.fd, draft.as_bytes(), &own.fd, name.as_bytes())?;
         own.stat_of(name)
     }
 
@@ -272,10 +276,10 @@ impl Copies {
 
     /// Drops what was kept for `folder`, which is gone.
     pub fn discard_all(&mut self, folder: &Pinned) {
-        if let Some(shelf) = self.shelf(folder) {
+        if let Some(store_folder) = self.store_folder(folder) {
             self.keys.remove(&key(folder));
             // What is left over is out of the guest's sight, and only takes up room.
-            let _ = fs::remove_dir_all(shelf);
+            let _ = fs::remove_dir_all(store_folder);
         }
     }
 

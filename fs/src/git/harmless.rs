@@ -10,7 +10,7 @@ use std::path::{Component, Path, PathBuf};
 use super::config::{Config, Key, Values};
 use super::repository::{normalise, pointer_target};
 use super::url::{Reach, reach};
-use super::{Guard, Repository, Spot};
+use super::{Guard, PathRole, Repository};
 
 /// Bounds the work of one update. The rest follows with the next.
 const MAX_CHANGES: usize = 256;
@@ -24,9 +24,9 @@ pub struct HostFile<'a> {
     pub is_new: bool,
 }
 
-pub fn may_reach_host(spot: &Spot) -> bool {
-    matches!(spot.name.as_str(), "config" | "config.worktree" | ".git" | "commondir" | "gitdir")
-        && spot.can_be_git_folder()
+pub fn may_reach_host(role: &PathRole) -> bool {
+    matches!(role.name.as_str(), "config" | "config.worktree" | ".git" | "commondir" | "gitdir")
+        && role.can_be_git_folder()
 }
 
 /// What the host's file at `path` should hold, now that the guest's copy holds `guest`. `tops` are
@@ -38,7 +38,8 @@ pub fn update(
     host: &HostFile<'_>,
     guest: &[u8],
 ) -> Option<Vec<u8>> {
-    let (folder, name) = (path.parent()?, path.file_name()?);
+    let folder = path.parent()?;
+    let name = path.file_name()?;
     if name == "config" || name == "config.worktree" {
         return config(host, guest, folder.iter().any(|name| name == "modules"));
     }
@@ -48,7 +49,7 @@ pub fn update(
         full.parent().is_some_and(|worktree| tops.contains(&worktree))
     };
     let may_move = match name.as_bytes() {
-        b".git" => !tops.contains(&folder) && !guard.spot(path).waypoint,
+        b".git" => !tops.contains(&folder) && !guard.role(path).waypoint,
         b"gitdir" => !pointer_target(host.text, "").is_none_or(holds_a_top),
         _ => false,
     };
@@ -62,11 +63,11 @@ pub fn update(
     let full = resolve_plainly(folder, &target).filter(is_shared)?;
     let allowed = match name.as_bytes() {
         b".git" => {
-            guard.spot(&full).can_be_git_folder()
+            guard.role(&full).can_be_git_folder()
                 && !guard.would_adopt_hooks(&Repository::at(full), folder)
         }
         b"commondir" => {
-            in_worktrees && target == Path::new("../..") && guard.spot(&full).can_be_git_folder()
+            in_worktrees && target == Path::new("../..") && guard.role(&full).can_be_git_folder()
         }
         b"gitdir" => in_worktrees && full.ends_with(".git"),
         _ => false,
@@ -76,7 +77,8 @@ pub fn update(
 
 /// Where `target` leads from `folder`, unless it has a `..` that a symlink could bend.
 fn resolve_plainly(folder: &Path, target: &Path) -> Option<PathBuf> {
-    let (mut full, mut descended) = (folder.to_owned(), false);
+    let mut full = folder.to_owned();
+    let mut descended = false;
     for component in target.components() {
         match component {
             Component::ParentDir if descended || !full.pop() => return None,

@@ -69,7 +69,9 @@ impl<'a> Index<'a> {
         let is_as_long = name_len.min(NAME_MASK.into()) == usize::from(flags & NAME_MASK);
         (self.version == PACKED || is_as_long).then_some(())?;
         let end = name_at + name_len + 1;
-        let (bytes, tail, added) = (&rest[..end], &rest[tail_at..end], &rest[name_at..end - 1]);
+        let bytes = &rest[..end];
+        let tail = &rest[tail_at..end];
+        let added = &rest[name_at..end - 1];
         self.entries.push(Entry { bytes, flags, extended, tail, dropped, added });
         self.rest =
             rest.get(if self.version == PACKED { end } else { end.next_multiple_of(8) }..)?;

@@ -20,7 +20,7 @@ pub use copies::{Copies, View};
 pub use held::{Blob, Held};
 pub use repository::{Repository, normalise, pointer_target};
 pub use survey::Guard;
-pub use zone::{Spot, Zone};
+pub use zone::{PathRole, Zone};
 
 /// No config or pointer that git wrote is longer.
 pub const MAX_TEXT: u64 = 4 << 20;

@@ -19,7 +19,8 @@ const MAX_CONFIG_FILES: usize = 256;
 fn read(path: &Path) -> Option<Vec<u8>> {
     path.is_file().then_some(())?;
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let (file, mut text) = (File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?), vec![]);
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
+    let mut text = vec![];
     file.take(MAX_TEXT).read_to_end(&mut text).ok().map(|_| text)
 }
 

@@ -7,12 +7,12 @@ use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::repository::References;
-use super::{Repository, Spot, Zone};
+use super::{PathRole, Repository, Zone};
 use crate::name::fold;
 use crate::stat::Identity;
 
 /// How long a survey stands while one command runs. Each new command gets a new one.
-const SHELF_LIFE: Duration = Duration::from_secs(1);
+const MAX_AGE: Duration = Duration::from_secs(1);
 /// Linux's limit on the symlinks in one path.
 const MAX_SYMLINKS: usize = 40;
 
@@ -56,7 +56,8 @@ impl Guard {
     /// Takes the tops of the writable exports.
     pub fn new<'a>(tops: impl Iterator<Item = &'a Path>) -> Self {
         let (marks, hard_linked, surveyed) = Default::default();
-        let (global, surveyed_at) = (References::global(), Instant::now());
+        let global = References::global();
+        let surveyed_at = Instant::now();
         let mut guard = Self { global, marks, room: ROOM, hard_linked, surveyed, surveyed_at };
         guard.global.includes.clone().iter().for_each(|file| guard.mark(file, Mark::Guarded));
         for top in tops {
@@ -72,26 +73,27 @@ impl Guard {
         guard
     }
 
-    pub fn spot(&self, path: &Path) -> Spot {
-        let (mut spot, mut key) = (Spot::default(), String::new());
+    pub fn role(&self, path: &Path) -> PathRole {
+        let mut role = PathRole::default();
+        let mut key = String::new();
         for name in folded(path) {
             key.extend(["/", &name]);
-            spot = spot.child(name);
+            role = role.child(name);
             if let Some(mark) = self.marks.get(&key) {
-                spot.waypoint = true;
+                role.waypoint = true;
                 match mark {
-                    Mark::Guarded => spot.zone = Zone::Hooks,
-                    Mark::GitFolder if !spot.can_be_git_folder() && spot.zone != Zone::Hooks => {
-                        spot.zone = Zone::Top;
+                    Mark::Guarded => role.zone = Zone::Hooks,
+                    Mark::GitFolder if !role.can_be_git_folder() && role.zone != Zone::Hooks => {
+                        role.zone = Zone::Top;
                     }
                     _ => {}
                 }
             }
         }
-        spot.waypoint |= spot.zone == Zone::Tree
+        role.waypoint |= role.zone == Zone::Tree
             && path.ends_with("HEAD")
             && self.marks.contains_key(&(key + EXACT));
-        spot
+        role
     }
 
     /// Whether this file is also a guarded one, under another name.
@@ -124,7 +126,7 @@ impl Guard {
 
     /// Reads the config of each repository that `folder` is in.
     pub fn survey(&mut self, folder: &Path) {
-        if self.surveyed_at.elapsed() > SHELF_LIFE {
+        if self.surveyed_at.elapsed() > MAX_AGE {
             self.expire();
         }
         for folder in folder.ancestors() {
@@ -203,7 +205,9 @@ impl Guard {
 
     /// Where `path` leads, which need not exist, each step on the way, and whether one is a link.
     fn trace(&mut self, path: &Path) -> (PathBuf, Vec<PathBuf>, bool) {
-        let (mut end, mut steps, mut symlinks) = (PathBuf::new(), Vec::new(), 0);
+        let mut end = PathBuf::new();
+        let mut steps = Vec::new();
+        let mut symlinks = 0;
         let mut rest = path.to_owned();
         loop {
             let mut components = rest.components();
@@ -240,7 +244,7 @@ impl Guard {
     /// Marks only what its names do not already guard, so that a plain repository can be moved.
     fn mark_if_elsewhere(&mut self, path: &Path, mark: Mark) {
         let (end, _, linked) = self.trace(path);
-        if linked || (mark == Mark::GitFolder && !self.spot(&end).can_be_git_folder()) {
+        if linked || (mark == Mark::GitFolder && !self.role(&end).can_be_git_folder()) {
             self.mark(path, mark);
         }
     }

@@ -37,7 +37,7 @@ pub enum Zone {
 
 /// What git makes of one path.
 #[derive(Clone, Debug, Default)]
-pub struct Spot {
+pub struct PathRole {
     /// The last name of the path, folded.
     pub name: String,
 
@@ -47,7 +47,7 @@ pub struct Spot {
     pub waypoint: bool,
 }
 
-impl Spot {
+impl PathRole {
     pub fn child(&self, name: String) -> Self {
         let zone = match (self.zone, name.as_str()) {
             (Zone::Hooks, _) | (Zone::Top | Zone::Inner, "hooks") => Zone::Hooks,
@@ -61,7 +61,7 @@ impl Spot {
         Self { name, zone, waypoint: false }
     }
 
-    /// Whether a file of this kind, in this spot, is the guest's own.
+    /// Whether a file of this kind, in this role, is the guest's own.
     pub fn is_guarded(&self, kind: u32) -> bool {
         // The host's git renames a lock over the file that it locks.
         let name = self.name.strip_suffix(".lock").unwrap_or(&self.name);
@@ -83,7 +83,7 @@ impl Spot {
             && !(self.waypoint || other.waypoint)
     }
 
-    /// Whether a git folder in this spot would have its config and hooks guarded.
+    /// Whether a git folder in this role would have its config and hooks guarded.
     pub fn can_be_git_folder(&self) -> bool {
         matches!(self.zone, Zone::Top | Zone::Inner)
     }

@@ -36,7 +36,8 @@ impl Stream {
     }
 
     pub(super) fn logs(self, journal: &Journal, checkpoint: u64) -> io::Result<Vec<PathBuf>> {
-        let (folder, prefix) = (journal.folder_of(checkpoint), self.prefix());
+        let folder = journal.folder_of(checkpoint);
+        let prefix = self.prefix();
         Ok(numbers_in(&folder, prefix)?
             .iter()
             .map(|n| folder.join(format!("{prefix}{n}")))

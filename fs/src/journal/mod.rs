@@ -60,17 +60,18 @@ impl Journal {
         self.checkpoint_with(|_| Ok(()))
     }
 
-    /// Likewise. `furnish` may add files to its folder first.
+    /// Likewise. `add_files` may add files to its folder first.
     #[doc(hidden)]
     pub fn checkpoint_with(
         &self,
-        furnish: impl FnOnce(&Path) -> io::Result<()>,
+        add_files: impl FnOnce(&Path) -> io::Result<()>,
     ) -> io::Result<u64> {
-        let (last, draft) = (self.checkpoints()?.pop(), self.folder.join("draft"));
+        let last = self.checkpoints()?.pop();
+        let draft = self.folder.join("draft");
         unless_absent(fs::remove_dir_all(&draft))?;
         DirBuilder::new().recursive(true).mode(0o700).create(&draft)?;
         File::create(draft.join(NEWEST))?;
-        furnish(&draft)?;
+        add_files(&draft)?;
         if let Some(last) = last {
             unless_absent(fs::remove_file(self.folder_of(last).join(NEWEST)))?;
         }

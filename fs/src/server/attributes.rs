@@ -65,8 +65,8 @@ impl Server {
             return Ok(abi::AttrOut { attr, valid: FOR_GOOD, ..Default::default() });
         }
         let node = self.nodes.get(id)?;
-        let (known, is_mount_point) =
-            (node.stat, node.stat.is_imaginary() && !node.links().is_empty());
+        let known = node.stat;
+        let is_mount_point = node.stat.is_imaginary() && !node.links().is_empty();
         let stat = match self.pin(id) {
             Ok(file) => Stat { identity: known.identity, ..file.stat },
             // What the guest has removed may still be its working folder, or an open FIFO.
@@ -98,8 +98,8 @@ impl Server {
             sys::set_permissions(&file.fd, safe_permissions(new.mode, file.stat.is_folder()))?;
         }
         if new.valid & (set::ATIME | set::MTIME) != 0 {
-            let (access, modification) =
-                ((set::ATIME, set::ATIME_NOW), (set::MTIME, set::MTIME_NOW));
+            let access = (set::ATIME, set::ATIME_NOW);
+            let modification = (set::MTIME, set::MTIME_NOW);
             let times = Timestamps {
                 last_access: time(new.valid, access, new.atime, new.atime_nanos),
                 last_modification: time(new.valid, modification, new.mtime, new.mtime_nanos),

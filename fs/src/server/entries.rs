@@ -41,7 +41,7 @@ fn finish(file: Pinned, kind: u32, permissions: u32) -> Result<Stat> {
 /// `EXDEV` makes `mv` copy and remove instead, and each of those steps passes the rules.
 fn moves_freely(stat: &Stat, from: &Entry, to: &Entry) -> bool {
     let unguarded = !from.is_guarded(stat.kind()) && !to.is_guarded(stat.kind());
-    unguarded && (!stat.is_folder() || from.hiding == to.hiding && from.spot.is_like(&to.spot))
+    unguarded && (!stat.is_folder() || from.hiding == to.hiding && from.role.is_like(&to.role))
 }
 
 impl Server {
@@ -51,10 +51,12 @@ impl Server {
         {
             return outcome;
         }
-        let (entry, name) = (self.admit_entry(link, Act::Write)?, &link.name);
+        let entry = self.admit_entry(link, Act::Write)?;
+        let name = &link.name;
         let stat = match new {
             New::Node { mode } => {
-                let (kind, permissions) = (mode & KIND_MASK, safe_permissions(mode, false));
+                let kind = mode & KIND_MASK;
+                let permissions = safe_permissions(mode, false);
                 if !matches!(kind, FILE | FIFO | SOCKET) {
                     return Err(Errno::PERM);
                 }
@@ -63,7 +65,8 @@ impl Server {
                 finish(host.pin(name)?, kind, permissions)?
             }
             New::Folder { mode } => {
-                let (host, permissions) = (&entry.folder.host, safe_permissions(mode, true));
+                let host = &entry.folder.host;
+                let permissions = safe_permissions(mode, true);
                 if !self.prepare_folder(&entry)? {
                     let mode = sys::mode(permissions);
                     host.insist(|| fs::mkdirat(&host.fd, name.as_bytes(), mode))?;
@@ -81,11 +84,13 @@ impl Server {
     }
 
     pub fn link(&mut self, id: NodeId, link: &Link) -> Result<EntryOut> {
-        let (entry, node) = (self.admit_entry(link, Act::Write)?, self.nodes.get(id)?);
+        let entry = self.admit_entry(link, Act::Write)?;
+        let node = self.nodes.get(id)?;
         if node.export != entry.folder.export || entry.is_guarded(node.stat.kind()) {
             return Err(Errno::XDEV);
         }
-        let (file, host) = (self.admit_hard_link(id)?, &entry.folder.host);
+        let file = self.admit_hard_link(id)?;
+        let host = &entry.folder.host;
         host.insist(|| sys::link(&file.fd, &host.fd, &link.name))?;
         let stat = file.restat()?;
         self.nodes.rebind(id, stat);
@@ -128,7 +133,8 @@ impl Server {
         if source.folder.export != target.folder.export {
             return Err(Errno::XDEV);
         }
-        let (moving, replaced) = (source.current()?.ok_or(Errno::NOENT)?, target.current()?);
+        let moving = source.current()?.ok_or(Errno::NOENT)?;
+        let replaced = target.current()?;
         let doomed = match replaced {
             Some(_) if flags == RenameFlags::NOREPLACE => return Err(Errno::EXIST),
             Some(replaced) if replaced.identity == moving.identity => None,
@@ -138,7 +144,8 @@ impl Server {
         let index = if moving.is_file() { self.unmask_index(&source, &target)? } else { None };
         self.move_file(&source, &target, (moving, replaced), flags)?;
 
-        let (moved, displaced) = (self.nodes.child(from), self.nodes.child(to));
+        let moved = self.nodes.child(from);
+        let displaced = self.nodes.child(to);
         // Two hard links to one file both stay.
         if moved == displaced && (moved.is_none() || source.current()?.is_some()) {
             return Ok(());
@@ -193,8 +200,10 @@ impl Server {
             Some(old) if old.identity != moving.identity => self.record_loss(target, old.kind())?,
             _ => {}
         }
-        let (from, to) = (&source.folder.host, &target.folder.host);
-        let (old, new) = (source.link.name.as_bytes(), target.link.name.as_bytes());
+        let from = &source.folder.host;
+        let to = &target.folder.host;
+        let old = source.link.name.as_bytes();
+        let new = target.link.name.as_bytes();
         from.insist(|| to.insist(|| fs::renameat_with(&from.fd, old, &to.fd, new, flags)))?;
         if moving.is_folder() || exchange {
             self.guard.expire_below(&[&source.host_path, &target.host_path]);

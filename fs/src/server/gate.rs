@@ -10,8 +10,8 @@ use rustix::io::Errno;
 
 use super::Server;
 use super::resolve::Folder;
-use crate::git::{Spot, View};
-use crate::hidden::Progress;
+use crate::git::{PathRole, View};
+use crate::hidden::MatchState;
 use crate::name::Name;
 use crate::nodes::{Link, NodeId, ROOT};
 use crate::pinned::Pinned;
@@ -38,8 +38,8 @@ pub struct Entry {
     pub link: Link,
     pub folder: Folder,
     pub host_path: PathBuf,
-    pub hiding: Progress,
-    pub spot: Spot,
+    pub hiding: MatchState,
+    pub role: PathRole,
     pub view: View,
 }
 
@@ -64,18 +64,22 @@ impl Entry {
 
     /// Whether a file of this kind, under this name, is the guest's own and not the host's.
     pub fn is_guarded(&self, kind: u32) -> bool {
-        self.spot.is_guarded(kind) || !matches!(self.view, View::Host)
+        self.role.is_guarded(kind) || !matches!(self.view, View::Host)
     }
 }
 
 impl Server {
     /// Checks the rules that go by the path alone, and says what git makes of it.
-    pub(super) fn judge(&mut self, link: &Link, act: Act) -> Result<(PathBuf, Progress, Spot)> {
+    pub(super) fn judge(
+        &mut self,
+        link: &Link,
+        act: Act,
+    ) -> Result<(PathBuf, MatchState, PathRole)> {
         if link.folder == ROOT {
             return Err(Errno::ROFS);
         }
-        let (index, mut path) =
-            (self.nodes.get(link.folder)?.export, self.nodes.path(link.folder)?);
+        let index = self.nodes.get(link.folder)?.export;
+        let mut path = self.nodes.path(link.folder)?;
         path.push(link.name.clone());
         let export = self.export(index)?;
         if export.read_only || self.harms_a_worktree(export, &path, act) {
@@ -90,17 +94,17 @@ impl Server {
             return Err(Errno::NOSPC);
         }
         self.guard.survey(host_path.parent().unwrap_or(&host_path));
-        let spot = self.guard.spot(&host_path);
-        Ok((host_path, hiding, spot))
+        let role = self.guard.role(&host_path);
+        Ok((host_path, hiding, role))
     }
 
     /// Admits making, replacing or removing `link`.
     pub(super) fn admit_entry(&mut self, link: &Link, act: Act) -> Result<Entry> {
         let folder = if link.folder == ROOT { Err(Errno::ROFS) } else { self.folder(link.folder) }?;
-        let (host_path, hiding, spot) = self.judge(link, act)?;
+        let (host_path, hiding, role) = self.judge(link, act)?;
         let view = self.copies.view(&folder.host, &link.name)?;
         self.own_changes.links.push(link.clone());
-        let entry = Entry { link: link.clone(), folder, host_path, hiding, spot, view };
+        let entry = Entry { link: link.clone(), folder, host_path, hiding, role, view };
         if let Some(path) = entry.host_path.parent().filter(|_| entry.is_guarded(SYMLINK)) {
             self.own_changes.guarded_folders.push((entry.folder.host.clone(), path.into()));
         }
@@ -113,12 +117,13 @@ impl Server {
             return Err(Errno::ROFS);
         }
         let node = self.nodes.get(id)?;
-        let (stat, links) = (node.stat, node.links().to_vec());
+        let stat = node.stat;
+        let links = node.links().to_vec();
         self.own_changes.nodes.push(id);
         let mut judged = links.iter().any(|link| link.folder == ROOT);
         for link in links.iter().filter(|link| link.folder != ROOT) {
             match self.judge(link, Act::Write) {
-                Ok((.., spot)) if spot.is_guarded(stat.kind()) => {
+                Ok((.., role)) if role.is_guarded(stat.kind()) => {
                     return self.admit_entry(link, Act::Write).map(Some);
                 }
                 Ok(_) => judged = true,

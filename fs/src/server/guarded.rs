@@ -28,8 +28,9 @@ impl Server {
 
     /// Clears the way for a new folder. Returns whether the host still has one to serve as that.
     pub(super) fn prepare_folder(&mut self, entry: &Entry) -> Result<bool> {
-        let (host, name) = (&entry.folder.host, &entry.link.name);
-        let is_dot_git = entry.spot.name == ".git";
+        let host = &entry.folder.host;
+        let name = &entry.link.name;
+        let is_dot_git = entry.role.name == ".git";
         let remains = match entry.view {
             View::Own(_) => return Err(Errno::EXIST),
             View::Removed if host.stat_of(name)?.is_folder() => true,
@@ -91,7 +92,9 @@ impl Server {
     /// Removes a folder that looks empty to the guest, though the host's guarded files may remain
     /// in it. Those outlast their folder and their `.git`, and go only with what holds that.
     pub(super) fn remove_folder(&mut self, entry: &Entry) -> Result<()> {
-        let (host, name, folder) = (&entry.folder.host, &entry.link.name, entry.pin()?);
+        let host = &entry.folder.host;
+        let name = &entry.link.name;
+        let folder = entry.pin()?;
         if !self.copies.names(&folder)?.is_empty() {
             return Err(Errno::NOTEMPTY);
         }
@@ -101,9 +104,9 @@ impl Server {
         }
         let is_checkout = self.guard.has_been_checkout(&entry.host_path);
         // Git takes what is left of a worktree's entry for a broken worktree.
-        let is_worktree_entry = matches!(entry.spot.zone, Zone::Inner)
+        let is_worktree_entry = matches!(entry.role.zone, Zone::Inner)
             && entry.host_path.parent().is_some_and(|folder| folder.ends_with("worktrees"));
-        let is_kept = entry.spot.waypoint || matches!(entry.spot.zone, Zone::Top | Zone::Hooks);
+        let is_kept = entry.role.waypoint || matches!(entry.role.zone, Zone::Top | Zone::Hooks);
         if is_kept && !is_checkout && !is_worktree_entry {
             self.note_removed_folder(&entry.link);
             return self.copies.remove(host, name);
@@ -137,7 +140,7 @@ impl Server {
     /// Passes on to the host what is harmless in the guest's copy at `link`.
     pub(super) fn publish(&mut self, link: &Link) -> Result<()> {
         let entry = self.admit_entry(link, Act::Write)?;
-        if !harmless::may_reach_host(&entry.spot) {
+        if !harmless::may_reach_host(&entry.role) {
             return Ok(());
         }
         self.record_loss(&entry, FILE)?;

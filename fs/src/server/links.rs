@@ -89,7 +89,7 @@ impl Server {
                 let way = [&way[..], &[name]].concat();
                 if stat.is_folder() {
                     pending.push((way, below));
-                } else if !self.guard.spot(&export.host_path(&way)).is_guarded(FILE) {
+                } else if !self.guard.role(&export.host_path(&way)).is_guarded(FILE) {
                     let new = || Found { names: Vec::new(), elsewhere: stat.links as usize };
                     let found = all.entry(stat.identity).or_insert_with(new);
                     found.elsewhere = found.elsewhere.saturating_sub(1);

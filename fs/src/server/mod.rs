@@ -42,7 +42,7 @@ use self::substitutes::Substitutes;
 use super::abi::{self, feature};
 use super::descriptors::Descriptors;
 use super::git::{Copies, Guard};
-use super::hidden::{Hidden, Pattern, Progress};
+use super::hidden::{Hidden, MatchState, Pattern};
 use super::nodes::{NodeId, Nodes, ROOT};
 use super::undo::Recorder;
 use super::{Export, Owner, Result};
@@ -77,7 +77,7 @@ pub struct Server {
     listings: Listings,
     hidden: Hidden,
     /// For each export.
-    hiding_at_top: Vec<Progress>,
+    hiding_at_top: Vec<MatchState>,
     /// Beside the server's own folders.
     has_hidden_paths: bool,
     pub hider: Hider,

@@ -122,10 +122,10 @@ impl Server {
             return Err(Errno::NOTEMPTY);
         }
         if !self.is_private(&target) {
-            let (.., spot) = self.judge(to, Act::Replace)?;
+            let (.., role) = self.judge(to, Act::Replace)?;
             let is_free = self.stat_in(&self.folder(to.folder)?, &to.name) == Err(Errno::NOENT);
             let has_room = self.mount_points.0.len() < MAX_RENAMED;
-            if !is_free || !has_room || spot.zone != Zone::Tree || spot.waypoint {
+            if !is_free || !has_room || role.zone != Zone::Tree || role.waypoint {
                 return Err(Errno::XDEV);
             }
         }

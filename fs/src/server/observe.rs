@@ -16,7 +16,7 @@ use crate::stat::{Stat, Time};
 use crate::sys::{Event, EventKind};
 
 /// How long the second half of a rename may take to follow the first.
-const RENAME_PATIENCE: Duration = Duration::from_millis(20);
+const RENAME_TIMEOUT: Duration = Duration::from_millis(20);
 /// How far a file's times may lag behind the clock, on the coarsest filesystem.
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
 /// With more changes waiting than this, a file that is saved by a rename is replayed as written.
@@ -73,12 +73,13 @@ impl Server {
     /// Returns whether that was all.
     fn observe_batch(&mut self) -> bool {
         let Some(watcher) = self.watches.watcher() else { return true };
-        let (mut events, started) = (Vec::new(), just_before_now());
+        let mut events = Vec::new();
+        let started = just_before_now();
         let mut complete = watcher.read(&mut events);
         if let Some(last @ Event { kind: EventKind::MovedFrom(_), .. }) = events.last()
             && !self.own_changes.links.iter().any(|link| Some(&link.name) == last.name.as_ref())
         {
-            watcher.wait(RENAME_PATIENCE);
+            watcher.wait(RENAME_TIMEOUT);
             complete = watcher.read(&mut events);
         }
         let mut arrivals = HashMap::new();
@@ -138,7 +139,8 @@ impl Server {
     }
 
     fn happened(&mut self, link: Link, event: &Event) {
-        let (is_folder, known) = (event.is_folder, self.nodes.child(&link));
+        let is_folder = event.is_folder;
+        let known = self.nodes.child(&link);
         match event.kind {
             EventKind::Unsure => self.compare(link, None),
             // These have just been looked at.
@@ -173,7 +175,8 @@ impl Server {
             self.compare(from, None);
             return self.compare(to, None);
         }
-        let (was, replaced) = (self.review(&from).gone, self.review(&to).gone);
+        let was = self.review(&from).gone;
+        let replaced = self.review(&to).gone;
         replaced.into_iter().for_each(|id| self.write_off(id));
         self.guard.expire();
         self.move_owners(&from, &to, false);

@@ -153,7 +153,8 @@ impl Server {
     }
 
     fn adopt(&mut self, id: NodeId) -> crate::Result<()> {
-        let (export, path) = (self.export_of(id)?, self.nodes.path(id)?);
+        let export = self.export_of(id)?;
+        let path = self.nodes.path(id)?;
         let stat = match path.split_last() {
             None => export.root.restat()?,
             Some((name, above)) => export.root.descend(above)?.stat_of(name)?,

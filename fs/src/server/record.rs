@@ -14,14 +14,15 @@ use crate::undo::{Loss, Place, Recorder};
 use crate::{Result, errno};
 
 /// After this process is killed, what changed within so many seconds counts as the guest's doing.
-const PATIENCE: i64 = 2;
+const BUSY_SECONDS: i64 = 2;
 /// The weight of the largest tree that one request may move: about half a million files.
 const MAX_TREE: usize = 192 << 20;
 
 impl Entry {
     /// The host's side of it, whatever the guest sees there.
     fn place(&self) -> Place {
-        let (base, names) = (self.folder.host.clone(), vec![self.link.name.clone()]);
+        let base = self.folder.host.clone();
+        let names = vec![self.link.name.clone()];
         Place { path: self.host_path.clone(), base, names }
     }
 }
@@ -30,7 +31,7 @@ impl Server {
     /// The journal is hidden in case it lies in an export.
     pub fn record_in(&mut self, journal: Journal) -> io::Result<()> {
         self.hide(vec![Pattern::exact(&journal.path().canonicalize()?)]);
-        self.recorder = Some(Recorder::new(journal, PATIENCE));
+        self.recorder = Some(Recorder::new(journal, BUSY_SECONDS));
         Ok(())
     }
 
@@ -75,7 +76,8 @@ impl Server {
     pub(super) fn record_loss(&mut self, entry: &Entry, kind: u32) -> Result<()> {
         let node = self.nodes.child(&entry.link).and_then(|id| self.nodes.get(id).ok());
         let is_closed = !entry.is_guarded(kind) && node.is_some_and(|node| node.opens == 0);
-        let (export, place) = (entry.folder.export, entry.place());
+        let export = entry.folder.export;
+        let place = entry.place();
         self.record_other_names(export, &place)?;
         self.record(export, |recorder| recorder.keep(&place, &Loss::Name { is_closed }))
     }
@@ -109,7 +111,8 @@ impl Server {
         if self.recorder.is_none() || !self.export(export)?.is_recorded {
             return Ok(());
         }
-        let (from, to) = (from.place(), to.place());
+        let from = from.place();
+        let to = to.place();
         for way in from.descendants(MAX_TREE)?.iter().chain([&Vec::new()]) {
             let source = from.join(way);
             self.record(export, |recorder| {

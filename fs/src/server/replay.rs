@@ -48,8 +48,8 @@ pub struct Replay {
     complete_until: Time,
     lost_track: bool,
     impostors: u64,
-    pub bell: Option<Box<dyn Fn() + Send>>,
-    rung: bool,
+    pub on_change: Option<Box<dyn Fn() + Send>>,
+    is_announced: bool,
     scanning: bool,
     /// The guest has been given a change, and will ask for the next at once.
     is_mid_round: bool,
@@ -64,7 +64,7 @@ impl Replay {
     }
 
     pub fn reset(&mut self) {
-        *self = Self { bell: self.bell.take(), ..Self::default() };
+        *self = Self { on_change: self.on_change.take(), ..Self::default() };
     }
 
     pub(super) fn save(&self) -> SavedReplay {
@@ -118,8 +118,10 @@ impl Replay {
 
     /// Asks the guest to come for its changes, once. It then goes on until there are none.
     pub fn ring(&mut self) {
-        if (self.lost_track || self.backlog.len() > 0) && !std::mem::replace(&mut self.rung, true) {
-            self.bell.iter().for_each(|bell| bell());
+        if (self.lost_track || self.backlog.len() > 0)
+            && !std::mem::replace(&mut self.is_announced, true)
+        {
+            self.on_change.iter().for_each(|on_change| on_change());
         }
     }
 
@@ -170,7 +172,7 @@ impl Server {
         self.replay.pause();
         self.replay.active = true;
         // The guest asks before each command, which must see all that the host has done so far.
-        self.replay.rung = true;
+        self.replay.is_announced = true;
         self.hide_more();
         self.catch_up();
         self.guard.expire();
@@ -201,7 +203,7 @@ impl Server {
                 self.replay.backlog.insert(turn, Pending { change, is_last_try: false });
             }
         }
-        self.replay.rung = false;
+        self.replay.is_announced = false;
         Vec::new()
     }
 

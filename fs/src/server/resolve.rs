@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use super::Server;
 use crate::abi::EntryOut;
 use crate::git::View;
-use crate::hidden::Progress;
+use crate::hidden::MatchState;
 use crate::name::Name;
 use crate::nodes::{Link, NodeId, ROOT};
 use crate::pinned::Pinned;
@@ -22,7 +22,7 @@ pub struct Folder {
     pub export: usize,
     /// From the top of the export.
     pub path: Vec<Name>,
-    pub hiding: Progress,
+    pub hiding: MatchState,
     pub host: Pinned,
 }
 
@@ -46,9 +46,9 @@ fn stale_if_moved(error: Errno) -> Errno {
 
 impl Server {
     /// What is hidden below `path`, or `None` if `path` itself is.
-    pub(super) fn hiding(&self, export: usize, path: &[Name]) -> Option<Progress> {
+    pub(super) fn hiding(&self, export: usize, path: &[Name]) -> Option<MatchState> {
         let start = self.hiding_at_top.get(export)?.clone();
-        path.iter().try_fold(start, |progress, name| self.hidden.step(&progress, name.as_bytes()))
+        path.iter().try_fold(start, |state, name| self.hidden.step(&state, name.as_bytes()))
     }
 
     pub(super) fn folder(&self, id: NodeId) -> Result<Folder> {

@@ -15,7 +15,7 @@ use crate::pinned::Pinned;
 /// Each may hold a descriptor.
 const MAX_RETRIES: usize = 32;
 /// Only a try that ends in an `open` is known to be over. The others are given this long.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 struct Retry {
     pid: u32,
@@ -43,7 +43,7 @@ impl Retries {
     }
 
     pub fn expire(&mut self) {
-        self.0.retain(|retry| retry.since.elapsed() < PATIENCE);
+        self.0.retain(|retry| retry.since.elapsed() < TIMEOUT);
     }
 
     pub fn found(&self, id: NodeId) -> Option<&Pinned> {

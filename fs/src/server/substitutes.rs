@@ -20,7 +20,7 @@ use super::resolve::Folder;
 use crate::git::config::Config;
 use crate::git::index::{MAX_INDEX, with_skip_bits};
 use crate::git::{Copies, MAX_TEXT, Repository};
-use crate::hidden::{Hidden, Progress};
+use crate::hidden::{Hidden, MatchState};
 use crate::name::Name;
 use crate::pinned::{Pinned, fill};
 use crate::stat::{Identity, Stat};
@@ -116,8 +116,8 @@ impl Substitutes {
 /// Says which of a worktree's paths are hidden. They come in order, so one folder is remembered.
 struct HiddenPaths<'a> {
     hidden: &'a Hidden,
-    top: Progress,
-    last: Option<(Vec<u8>, Option<Progress>)>,
+    top: MatchState,
+    last: Option<(Vec<u8>, Option<MatchState>)>,
 }
 
 impl HiddenPaths<'_> {
@@ -126,12 +126,12 @@ impl HiddenPaths<'_> {
         let start = path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
         let (folder, name) = path.split_at(start);
         self.last.take_if(|(last, _)| last != folder);
-        let (_, progress) = self.last.get_or_insert_with(|| {
+        let (_, state) = self.last.get_or_insert_with(|| {
             let mut names = folder.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
-            let step = |progress, name| self.hidden.step(&progress, name);
+            let step = |state, name| self.hidden.step(&state, name);
             (folder.into(), names.try_fold(self.top.clone(), step))
         });
-        progress.as_ref().and_then(|progress| self.hidden.step(progress, name)).is_none()
+        state.as_ref().and_then(|state| self.hidden.step(state, name)).is_none()
     }
 }
 
@@ -142,7 +142,7 @@ impl Server {
             return Ok(None);
         }
         let path = self.export(folder.export)?.host_path(&folder.path);
-        if !self.guard.spot(&path).can_be_git_folder() {
+        if !self.guard.role(&path).can_be_git_folder() {
             return Ok(None);
         }
         let source = folder.host.find(name)?;
@@ -178,7 +178,7 @@ impl Server {
     ) -> Result<Option<Vec<u8>>> {
         let name = &target.link.name;
         let git_folder = target.host_path.parent().filter(|folder| {
-            name.as_bytes() == b"index" && self.guard.spot(folder).can_be_git_folder()
+            name.as_bytes() == b"index" && self.guard.role(folder).can_be_git_folder()
         });
         let Some(mut hidden) = git_folder.and_then(|it| self.hidden_in_worktree_of(it)) else {
             return Ok(None);

@@ -32,7 +32,7 @@ impl Server {
     fn location(&self, export: &Export, entry: &[Name]) -> Option<PathBuf> {
         let [git_folder @ .., list, _] = entry else { return None };
         (fold(list.as_bytes()) == "worktrees").then_some(())?;
-        self.guard.spot(&export.host_path(git_folder)).can_be_git_folder().then_some(())?;
+        self.guard.role(&export.host_path(git_folder)).can_be_git_folder().then_some(())?;
         pointer_target(&read(export, entry, b"gitdir", MAX_TEXT).ok()?, "")
     }
 

@@ -235,7 +235,8 @@ impl Client {
     pub fn list_after(&mut self, folder: u64, offset: u64) -> Result<Vec<(u64, String)>> {
         let read = abi::IoIn { offset, size: 4096, ..Default::default() };
         let reply = self.call(opcode::READDIRPLUS, folder, &[read.as_bytes()])?;
-        let (mut rest, mut entries) = (&reply[..], Vec::new());
+        let mut rest = &reply[..];
+        let mut entries = Vec::new();
         while !rest.is_empty() {
             let (dirent, tail) =
                 abi::Dirent::read_from_prefix(&rest[size_of::<abi::EntryOut>()..]).unwrap();
@@ -248,7 +249,8 @@ impl Client {
 
     /// The sorted names in `folder`, without `.` and `..`.
     pub fn list(&mut self, folder: u64) -> Vec<String> {
-        let (mut names, mut offset) = (Vec::new(), 2);
+        let mut names = Vec::new();
+        let mut offset = 2;
         loop {
             let batch = self.list_after(folder, offset).unwrap();
             let Some(last) = batch.last() else { break };

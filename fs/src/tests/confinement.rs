@@ -17,7 +17,8 @@ fn names_that_are_not_one_component_are_refused() {
     host.write("file", "");
     let before = fingerprint(&host.outside());
     let mut guest = host.client();
-    let (top, file) = (guest.top, guest.walk("file").unwrap());
+    let top = guest.top;
+    let file = guest.walk("file").unwrap();
     let absolute = host.outside().join("secret");
     for name in ["", ".", "..", "../outside/secret", "../outside/new", absolute.to_str().unwrap()] {
         let outcomes = [
@@ -67,7 +68,8 @@ fn a_folder_that_was_swapped_for_a_symlink_leads_nowhere() {
     let host = Host::new();
     host.write("a/secret", "mine");
     let mut guest = host.client();
-    let (folder, file) = (guest.walk("a").unwrap(), guest.walk("a/secret").unwrap());
+    let folder = guest.walk("a").unwrap();
+    let file = guest.walk("a/secret").unwrap();
     fs::rename(host.path("a"), host.outside().join("a")).unwrap();
     symlink(host.outside(), host.path("a")).unwrap();
     let before = fingerprint(&host.outside());
@@ -115,14 +117,17 @@ fn a_fifo_is_never_opened() {
 
 #[test]
 fn a_read_only_export_refuses_every_change() {
-    let (host, other) = (Host::new(), Host::new());
+    let host = Host::new();
+    let other = Host::new();
     host.write("folder/file", "text");
     other.write("mine", "");
     let before = fingerprint(&host.share());
     let writable = Export::new("other", &other.share()).unwrap();
     let mut guest = Client::new(vec![host.export().read_only(true), writable]);
-    let (top, folder) = (guest.top, guest.walk("folder").unwrap());
-    let (file, other) = (guest.walk("folder/file").unwrap(), guest.lookup(ROOT, "other").unwrap());
+    let top = guest.top;
+    let folder = guest.walk("folder").unwrap();
+    let file = guest.walk("folder/file").unwrap();
+    let other = guest.lookup(ROOT, "other").unwrap();
     let outcomes = [
         guest.create(top, "new", 0o644).map(drop),
         guest.mkdir(top, "new", 0o755).map(drop),

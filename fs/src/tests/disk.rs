@@ -104,11 +104,12 @@ fn after_a_power_cut_the_disk_opens_clean_has_what_was_flushed_and_rolls_back() 
 
 #[test]
 fn any_checkpoint_can_be_returned_to_even_after_a_rollback() {
-    let (folder, mut driver) = (folder(), Driver::new(1));
+    let folder = folder();
+    let mut driver = Driver::new(1);
     let journal = Journal::new(folder.path().join("journal"), 0);
     let checkpoint = || journal.checkpoint().unwrap();
-    let (mut blk, mut model) =
-        (open(&folder).unwrap().record_in(DiskJournal::new(journal.clone())), base_bytes());
+    let mut blk = open(&folder).unwrap().record_in(DiskJournal::new(journal.clone()));
+    let mut model = base_bytes();
     let mut states = Vec::new();
     for (fill, sector) in [(1, 127), (2, 128), (3, 2046), (4, 127)] {
         states.push((checkpoint(), model.clone()));

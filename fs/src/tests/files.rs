@@ -22,7 +22,8 @@ fn as_host_user(uid: u32, test: impl FnOnce(&Host) + Send) {
     }
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            let (user, group) = (Uid::from_raw(uid), Gid::from_raw(uid));
+            let user = Uid::from_raw(uid);
+            let group = Gid::from_raw(uid);
             set_thread_res_gid(group, group, group).unwrap();
             set_thread_res_uid(user, user, user).unwrap();
             test(&host);
@@ -40,7 +41,8 @@ fn as_host_user(_uid: u32, test: impl FnOnce(&Host) + Send) {
 fn guest_user_and_guest_root_make_files_that_the_host_user_owns() {
     for host_uid in [501, 1000, 1001] {
         as_host_user(host_uid, |host| {
-            let (mut guest, host_uid) = (host.client(), rustix::process::geteuid().as_raw());
+            let mut guest = host.client();
+            let host_uid = rustix::process::geteuid().as_raw();
             for (uid, name) in [(AGENT.uid, "user"), (0, "root")] {
                 guest.uid = uid;
                 let folder = guest.mkdir(guest.top, name, 0o777).unwrap();
@@ -103,7 +105,8 @@ fn hard_links_share_a_node_that_follows_renames() {
     host.write("a/one", "text");
     std::fs::hard_link(host.path("a/one"), host.path("two")).unwrap();
     let mut guest = host.client();
-    let (top, file) = (guest.top, guest.walk("a/one").unwrap());
+    let top = guest.top;
+    let file = guest.walk("a/one").unwrap();
     assert_eq!(guest.walk("two").unwrap(), file);
     guest.unlink(top, "two").unwrap();
     guest.rename((top, "a"), (top, "b"), 0).unwrap();
@@ -115,7 +118,8 @@ fn a_forgotten_folder_lasts_as_long_as_a_file_in_it() {
     let host = Host::new();
     host.write("folder/file", "text");
     let mut guest = host.client();
-    let (folder, file) = (guest.walk("folder").unwrap(), guest.walk("folder/file").unwrap());
+    let folder = guest.walk("folder").unwrap();
+    let file = guest.walk("folder/file").unwrap();
     guest.forget(folder, 2);
     assert_eq!(guest.read(file).unwrap(), "text");
     guest.forget(file, 1);
@@ -128,7 +132,8 @@ fn a_listing_misses_nothing_while_its_entries_are_removed() {
     let host = Host::new();
     (0..300).for_each(|index| host.write(&format!("file-{index}"), ""));
     let mut guest = host.client();
-    let (top, mut offset) = (guest.top, 2);
+    let top = guest.top;
+    let mut offset = 2;
     assert_eq!(guest.list(top).len(), 300);
     while let batch @ [.., last] = &guest.list_after(top, offset).unwrap()[..] {
         batch.iter().for_each(|(_, name)| guest.unlink(top, name).unwrap());

@@ -21,7 +21,8 @@ fn a_hook_that_the_guest_has_open_and_removes_stays_out_of_reach() {
     host.write(".git/hooks/pre-commit", "host");
     let before = fingerprint(&host.path(".git"));
     let mut guest = host.client();
-    let (top, hooks) = (guest.top, guest.walk(".git/hooks").unwrap());
+    let top = guest.top;
+    let hooks = guest.walk(".git/hooks").unwrap();
     let hook = guest.walk(".git/hooks/pre-commit").unwrap();
     guest.open(hook, 0).unwrap();
     guest.unlink(hooks, "pre-commit").unwrap();
@@ -48,7 +49,8 @@ fn folders_cannot_be_exchanged_into_a_git_folder() {
     host.write(".git/hooks/pre-commit", "host");
     host.write("decoy/pre-commit", "evil");
     let mut guest = host.client();
-    let (decoy, hooks) = ((guest.top, "decoy"), (guest.walk(".git").unwrap(), "hooks"));
+    let decoy = (guest.top, "decoy");
+    let hooks = (guest.walk(".git").unwrap(), "hooks");
     for (from, to) in [(decoy, hooks), (hooks, decoy)] {
         assert_eq!(guest.rename(from, to, abi::RENAME_EXCHANGE), Err(Errno::XDEV));
     }
@@ -161,7 +163,8 @@ fn play(guest: &mut Client, (verb, from, to): (u8, &str, &str)) -> crate::Result
         Some((folder, name)) => guest.walk(folder).map(|folder| (folder, name.to_owned())),
         None => Ok((guest.top, path.to_owned())),
     };
-    let (source, (folder, name)) = (place(from), place(to)?);
+    let source = place(from);
+    let (folder, name) = place(to)?;
     match verb {
         0 => guest.mkdir(folder, &name, 0o755).map(drop),
         1 => {
@@ -220,7 +223,8 @@ fn a_repository_that_keeps_moving_ends_all_changes_and_not_the_hosts_memory() {
     let host = Host::new();
     host.write("0/.git/HEAD", "");
     let mut guest = host.client();
-    let (top, repository) = (guest.top, guest.walk("0").unwrap());
+    let top = guest.top;
+    let repository = guest.walk("0").unwrap();
     guest.fs.server.guard.room = 4096;
     let moves = (0..100).try_for_each(|n: u32| {
         guest.rename((top, &n.to_string()), (top, &(n + 1).to_string()), 0)?;

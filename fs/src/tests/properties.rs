@@ -141,7 +141,8 @@ proptest! {
 
     #[test]
     fn the_tree_changes_as_it_would_on_the_host(steps in vec(step(), 80)) {
-        let (host, model) = (Host::new(), Host::new());
+        let host = Host::new();
+        let model = Host::new();
         let mut guest = host.client();
         for step in &steps {
             let expected = on_host(&model.share(), step).is_ok();

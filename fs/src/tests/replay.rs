@@ -38,7 +38,8 @@ fn nothing_is_leased_in_a_folder_for_which_no_watch_is_left() {
     host.write("second/file", "");
     let mut guest = caching(&host);
     guest.fs.server.watches.budget = 2;
-    let (first, second) = (guest.walk("first").unwrap(), guest.walk("second").unwrap());
+    let first = guest.walk("first").unwrap();
+    let second = guest.walk("second").unwrap();
     assert_eq!(leases(&mut guest, second, "file"), [false; 2]);
     guest.forget(first, 1);
     guest.walk("second").unwrap();
@@ -46,11 +47,11 @@ fn nothing_is_leased_in_a_folder_for_which_no_watch_is_left() {
 }
 
 #[test]
-fn the_bell_rings_once_until_the_guest_has_caught_up() {
+fn the_callback_runs_once_until_the_guest_has_caught_up() {
     let host = Host::new();
     let mut guest = caching(&host);
-    let (bell, rings) = mpsc::channel();
-    guest.fs.server.replay.bell = Some(Box::new(move || bell.send(()).unwrap()));
+    let (on_change, rings) = mpsc::channel();
+    guest.fs.server.replay.on_change = Some(Box::new(move || on_change.send(()).unwrap()));
     for _ in 0..2 {
         for name in ["a", "b"] {
             host.write(name, "text");

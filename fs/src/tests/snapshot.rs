@@ -35,7 +35,8 @@ fn nodes_and_unlinked_open_files_survive() {
 
 #[test]
 fn a_restored_guest_follows_its_export_to_a_copy() {
-    let (host, copy) = (Host::new(), Host::new());
+    let host = Host::new();
+    let copy = Host::new();
     host.write("a/file", "original");
     copy.write("a/file", "copy");
     let mut guest = host.client();
@@ -46,7 +47,8 @@ fn a_restored_guest_follows_its_export_to_a_copy() {
 
 #[test]
 fn exports_may_come_and_go_across_a_restore() {
-    let (host, other) = (Host::new(), Host::new());
+    let host = Host::new();
+    let other = Host::new();
     host.write("file", "text");
     other.write("file", "other");
     let mut guest = host.client();

@@ -22,9 +22,11 @@ use crate::{Export, sys};
 pub fn copy_export(export: &Export, to: &Path) -> io::Result<()> {
     let mut hidden = Hidden::default();
     hidden.extend(export.hidden.clone());
-    let (mut pending, mut folders) = (vec![(Vec::new(), hidden.start(&export.path))], Vec::new());
+    let mut pending = vec![(Vec::new(), hidden.start(&export.path))];
+    let mut folders = Vec::new();
     while let Some((way, hiding)) = pending.pop() {
-        let (folder, mut target) = (export.root.descend(&way)?, to.to_owned());
+        let folder = export.root.descend(&way)?;
+        let mut target = to.to_owned();
         target.extend(way.iter().map(Name::as_os_str));
         for name in folder.names()? {
             let Some(below) = hidden.step(&hiding, name.as_bytes()) else { continue };
@@ -32,8 +34,8 @@ pub fn copy_export(export: &Export, to: &Path) -> io::Result<()> {
                 Err(Errno::NOENT) => continue,
                 file => file?,
             };
-            let (way, target) =
-                ([&way[..], std::slice::from_ref(&name)].concat(), target.join(name.as_os_str()));
+            let way = [&way[..], std::slice::from_ref(&name)].concat();
+            let target = target.join(name.as_os_str());
             copy(&file, &target)
                 .map_err(|error| failure("copy", &export.host_path(&way), error))?;
             pending.extend(file.stat.is_folder().then_some((way, below)));

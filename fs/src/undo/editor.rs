@@ -19,7 +19,7 @@ use crate::stat::{FILE, FOLDER, SET_ID, SYMLINK};
 use crate::{Export, sys};
 
 /// How many seconds one file may take to copy.
-const PATIENCE: i64 = 3600;
+const BUSY_SECONDS: i64 = 3600;
 /// A file is written under this name, so that it appears whole.
 const DRAFT: &[u8] = b".clawk-draft";
 
@@ -33,7 +33,7 @@ impl Editor {
     /// The journal's limit does not hold for it.
     pub fn new(journal: &Journal, exports: Vec<Export>) -> Self {
         let unlimited = Journal::new(journal.path().into(), u64::MAX);
-        Self { exports, recorder: Recorder::new(unlimited, PATIENCE) }
+        Self { exports, recorder: Recorder::new(unlimited, BUSY_SECONDS) }
     }
 
     pub(super) fn keep_contents(&mut self, keeps_contents: bool) {

@@ -41,13 +41,13 @@ pub struct Change {
 }
 
 /// A state, and the position of the record that tells of it.
-type Sighting = (Option<State>, usize);
+type Observation = (Option<State>, usize);
 
 /// What has happened to one path.
-struct Trail {
-    first: Sighting,
+struct PathHistory {
+    first: Observation,
     /// The last thing that the host put there, and the guest then changed.
-    mine: Option<Sighting>,
+    mine: Option<Observation>,
     left: Option<State>,
     busy_until: Option<i64>,
 }
@@ -57,7 +57,7 @@ pub struct History {
     pub(super) journal: Journal,
     pub(super) exports: Vec<Export>,
     pub(super) since: u64,
-    trails: BTreeMap<PathBuf, Trail>,
+    path_histories: BTreeMap<PathBuf, PathHistory>,
     saved: Saved,
     /// How each file was last seen, by any of its names.
     latest: HashMap<FileId, State>,
@@ -79,7 +79,7 @@ impl History {
             journal: journal.clone(),
             exports,
             since,
-            trails: BTreeMap::new(),
+            path_histories: BTreeMap::new(),
             saved: Saved::default(),
             latest: HashMap::new(),
             hosts: HashMap::new(),
@@ -117,8 +117,8 @@ impl History {
                 return Ok(());
             }
             Record::Busy { path, until } => {
-                match self.trails.get_mut(Path::new(&path)) {
-                    Some(trail) => trail.busy_until = Some(until),
+                match self.path_histories.get_mut(Path::new(&path)) {
+                    Some(path_history) => path_history.busy_until = Some(until),
                     None => _ = self.untraceable.insert(path.into()),
                 }
                 return Ok(());
@@ -145,15 +145,17 @@ impl History {
         Ok(())
     }
 
-    fn found(&mut self, path: PathBuf, found: Sighting, changed: i64) {
+    fn found(&mut self, path: PathBuf, found: Observation, changed: i64) {
         let (state, position) = found.clone();
-        let trail = self.trails.remove(&path);
+        let path_history = self.path_histories.remove(&path);
         let is_guests =
-            trail.as_ref().is_some_and(|it| self.is_guests(it, state.as_ref(), changed));
-        let mut trail = match trail {
-            Some(trail) if is_guests => trail,
-            Some(trail) if !self.is_idle(&trail) => Trail { mine: Some(found), ..trail },
-            _ => Trail { first: found, mine: None, left: None, busy_until: None },
+            path_history.as_ref().is_some_and(|it| self.is_guests(it, state.as_ref(), changed));
+        let mut path_history = match path_history {
+            Some(path_history) if is_guests => path_history,
+            Some(path_history) if !self.is_idle(&path_history) => {
+                PathHistory { mine: Some(found), ..path_history }
+            }
+            _ => PathHistory { first: found, mine: None, left: None, busy_until: None },
         };
         if let Some(file) = state.as_ref().filter(|state| state.is_file()) {
             if !is_guests && self.is_edited(file) {
@@ -162,17 +164,17 @@ impl History {
             }
             self.latest.insert(file.id, file.clone());
         }
-        trail.left = state;
-        self.trails.insert(path, trail);
+        path_history.left = state;
+        self.path_histories.insert(path, path_history);
     }
 
     fn left(&mut self, path: &Path, state: Option<State>) {
         if let Some(file) = state.as_ref().filter(|state| state.is_file()) {
             self.latest.insert(file.id, file.clone());
         }
-        if let Some(trail) = self.trails.get_mut(path) {
-            trail.left = state;
-            trail.busy_until = None;
+        if let Some(path_history) = self.path_histories.get_mut(path) {
+            path_history.left = state;
+            path_history.busy_until = None;
         }
     }
 
@@ -182,28 +184,28 @@ impl History {
     }
 
     /// Whether it was the guest that left `state`, at the second `changed`.
-    fn is_guests(&self, trail: &Trail, state: Option<&State>, changed: i64) -> bool {
+    fn is_guests(&self, path_history: &PathHistory, state: Option<&State>, changed: i64) -> bool {
         let by_another_name = |state: &State| {
-            trail.left.as_ref().is_some_and(|left| left.is_file() && left.id == state.id)
+            path_history.left.as_ref().is_some_and(|left| left.is_file() && left.id == state.id)
                 && self.latest.get(&state.id) == Some(state)
                 && !self.hosts.get(&state.id).is_some_and(|hosts| state.has_contents_of(hosts))
         };
-        trail.busy_until.is_some_and(|until| changed <= until)
-            || are_alike(trail.left.as_ref(), state)
+        path_history.busy_until.is_some_and(|until| changed <= until)
+            || are_alike(path_history.left.as_ref(), state)
             || state.is_some_and(by_another_name)
     }
 
     /// Whether the guest has left the path as it found it. It can forge sizes and times.
-    fn is_idle(&self, trail: &Trail) -> bool {
-        let (first, position) = &trail.first;
+    fn is_idle(&self, path_history: &PathHistory) -> bool {
+        let (first, position) = &path_history.first;
         let is_intact = |state: &State| {
             state.is_index()
                 || !state.is_file()
                 || !self.saved.is_altered_after(state.id, *position)
         };
-        trail.busy_until.is_none()
-            && trail.mine.is_none()
-            && are_alike(first.as_ref(), trail.left.as_ref())
+        path_history.busy_until.is_none()
+            && path_history.mine.is_none()
+            && are_alike(first.as_ref(), path_history.left.as_ref())
             && first.as_ref().is_none_or(is_intact)
     }
 
@@ -215,10 +217,14 @@ impl History {
     /// Whether the host has changed any path after the guest did, even if only to put it back.
     #[doc(hidden)]
     pub fn is_overwritten_by_host(&self) -> bool {
-        self.trails.iter().filter(|(_, trail)| !self.is_idle(trail)).any(|(path, trail)| {
-            let now = Place::within(&self.exports, path).and_then(|place| place.look().ok());
-            now.is_some_and(|(state, changed)| !self.is_guests(trail, state.as_ref(), changed))
-        })
+        self.path_histories.iter().filter(|(_, path_history)| !self.is_idle(path_history)).any(
+            |(path, path_history)| {
+                let now = Place::within(&self.exports, path).and_then(|place| place.look().ok());
+                now.is_some_and(|(state, changed)| {
+                    !self.is_guests(path_history, state.as_ref(), changed)
+                })
+            },
+        )
     }
 
     pub(super) fn compare(&self) -> io::Result<(Vec<Change>, LiveFiles)> {
@@ -226,20 +232,20 @@ impl History {
         let mut live = LiveFiles::new();
         let mut edited = HashMap::new();
         let mut guests_names = HashMap::<FileId, Vec<Place>>::new();
-        for (path, trail) in &self.trails {
+        for (path, path_history) in &self.path_histories {
             let Some(place) = Place::within(&self.exports, path) else { continue };
             let (state, changed) = place.look().map_err(|error| failure("read", path, error))?;
-            let is_guests = self.is_guests(trail, state.as_ref(), changed);
+            let is_guests = self.is_guests(path_history, state.as_ref(), changed);
             if let Some(file) = state.as_ref().filter(|state| state.is_file()) {
                 live.entry(file.id).or_insert_with(|| (place.clone(), file.clone()));
                 guests_names.entry(file.id).or_default().extend(is_guests.then(|| place.clone()));
                 *edited.entry(file.id).or_insert(true) &= !is_guests && self.is_edited(file);
             }
-            if !self.is_idle(trail) {
-                touched.push((is_guests, trail, place, state));
+            if !self.is_idle(path_history) {
+                touched.push((is_guests, path_history, place, state));
             }
         }
-        let past = |(state, position): &Sighting| {
+        let past = |(state, position): &Observation| {
             let state = state.clone()?;
             let place = live.get(&state.id).map(|(place, _)| place);
             let contents = state.is_file().then(|| self.saved.contents(&state, *position, place));
@@ -250,8 +256,8 @@ impl History {
             Some(Version { contents: contents.flatten().filter(|it| !is_spoilt(it)), state })
         };
         let mut changes = Vec::new();
-        for (is_guests, trail, place, state) in touched {
-            let before = past(&trail.first);
+        for (is_guests, path_history, place, state) in touched {
+            let before = past(&path_history.first);
             let after = state.map(|state| {
                 let place = live.get(&state.id).map(|(place, _)| place.clone());
                 Version { contents: place.map(|place| Contents::live(place, state.size)), state }
@@ -260,7 +266,7 @@ impl History {
                 continue;
             }
             let is_only_moved = |before: &&Version| {
-                !self.saved.is_altered_after(before.state.id, trail.first.1)
+                !self.saved.is_altered_after(before.state.id, path_history.first.1)
                     && edited.get(&before.state.id) == Some(&false)
             };
             let now = before.as_ref().filter(is_only_moved).and_then(|it| live.get(&it.state.id));
@@ -271,9 +277,9 @@ impl History {
                 names: known.filter(|_| links > 1).cloned().unwrap_or_default(),
                 path: place.path.clone(),
                 moved_to: now.map(|(to, _)| to.path.clone()).filter(|to| *to != place.path),
-                is_conflict: !is_guests || trail.mine.is_some(),
-                mine: trail.mine.as_ref().filter(|_| is_guests).map_or(after.clone(), past),
-                left: trail.left.as_ref().filter(|left| left.is_file()).map(|left| left.id),
+                is_conflict: !is_guests || path_history.mine.is_some(),
+                mine: path_history.mine.as_ref().filter(|_| is_guests).map_or(after.clone(), past),
+                left: path_history.left.as_ref().filter(|left| left.is_file()).map(|left| left.id),
                 before,
                 after,
                 place,
@@ -284,7 +290,8 @@ impl History {
 
     /// The paths at which the guest made a file, and the host has removed that.
     pub(super) fn made_and_gone(&self) -> impl Iterator<Item = Place> {
-        let made = self.trails.iter().filter(|(_, it)| it.first.0.is_none() && it.left.is_some());
+        let made =
+            self.path_histories.iter().filter(|(_, it)| it.first.0.is_none() && it.left.is_some());
         let places = made.filter_map(|(path, _)| Place::within(&self.exports, path));
         places.filter(|place| place.stat() == Ok(None))
     }

@@ -105,7 +105,8 @@ impl Place {
     /// The way to everything below it, if it is a folder. If all that weighs more than `room`, the
     /// error is the one on which `mv` copies instead.
     pub fn descendants(&self, mut room: usize) -> Result<Vec<Vec<Name>>> {
-        let (mut found, mut pending) = (Vec::new(), vec![Vec::new()]);
+        let mut found = Vec::new();
+        let mut pending = vec![Vec::new()];
         while let Some(way) = pending.pop() {
             let place = self.join(&way);
             if place.stat()?.is_some_and(|stat| stat.is_folder()) {
@@ -123,7 +124,8 @@ impl Place {
 
 /// Makes `to` a copy of `from`, holes included.
 pub fn copy_contents(from: &Pinned, mut to: &File) -> io::Result<()> {
-    let (mut from, mut end) = (File::from(from.open(false)?), 0);
+    let mut from = File::from(from.open(false)?);
+    let mut end = 0;
     to.set_len(0)?;
     loop {
         let start = match fs::seek(&from, SeekFrom::Data(end)) {

@@ -52,7 +52,7 @@ impl Loss {
 pub struct Recorder {
     journal: Journal,
     /// For how many seconds a change may go on after it was announced.
-    patience: i64,
+    busy_seconds: i64,
     max_weight: usize,
     /// Without this, paths are recorded and contents are lost.
     pub keeps_contents: bool,
@@ -64,7 +64,7 @@ pub struct Recorder {
 
 /// How far a file that a record refers to is from being saved.
 #[derive(Default)]
-struct Debt {
+struct PendingSave {
     /// As it was found. What lies beyond is new.
     size: u64,
     is_saved: bool,
@@ -86,7 +86,7 @@ struct Page {
     states: HashMap<OsString, Option<State>>,
     /// Paths whose last record is `Busy`, with the second at which that was written.
     busy: HashMap<OsString, i64>,
-    debts: HashMap<FileId, Debt>,
+    pending_saves: HashMap<FileId, PendingSave>,
 }
 
 impl Page {
@@ -102,7 +102,7 @@ impl Page {
             weight: 0,
             states: HashMap::new(),
             busy: HashMap::new(),
-            debts: HashMap::new(),
+            pending_saves: HashMap::new(),
         })
     }
 
@@ -141,42 +141,47 @@ impl Page {
         Ok(())
     }
 
-    /// Saves what `loss` would destroy of `file`, as far as `debt` has not seen to that.
-    fn save(&mut self, file: &Pinned, debt: &mut Debt, loss: &Loss) -> io::Result<()> {
+    /// Saves what `loss` would destroy of `file`, as far as `pending_save` has not seen to that.
+    fn save(
+        &mut self,
+        file: &Pinned,
+        pending_save: &mut PendingSave,
+        loss: &Loss,
+    ) -> io::Result<()> {
         let size = file.stat.size;
         match loss {
             Loss::Nothing if size > SMALL || size >= self.spare_room => {}
             Loss::Nothing => {
                 self.spare_room = self.spare_room.saturating_sub(size + SECTOR);
                 // The change itself destroys nothing, so it goes ahead either way.
-                debt.is_saved = self.save_whole(file, false).is_ok();
+                pending_save.is_saved = self.save_whole(file, false).is_ok();
             }
             Loss::Name { is_closed } => {
                 if *is_closed
                     && file.stat.links == 1
                     && let Ok(name) = self.store.link(file)
                 {
-                    // Should the removal fail, a link is no copy, so the debt stands.
+                    // Should the removal fail, a link is no copy, so the file is still to be saved.
                     return self.log_file(file, name, MAX_SUMMED_AT_REMOVAL, false);
                 }
                 self.save_whole(file, false)?;
-                debt.is_saved = true;
+                pending_save.is_saved = true;
             }
             Loss::Bytes(range) => {
-                let lost = range.start.min(debt.size)..range.end.min(debt.size);
+                let lost = range.start.min(pending_save.size)..range.end.min(pending_save.size);
                 if size <= SMALL || lost.end - lost.start > size / 2 {
                     self.make_sure_of_room(size.min(file.stat.blocks.saturating_mul(SECTOR)))?;
                     self.save_whole(file, true)?;
-                    debt.is_saved = true;
-                } else if debt.blocks.is_none()
+                    pending_save.is_saved = true;
+                } else if pending_save.blocks.is_none()
                     && let Ok(name) = self.store.reflink(file)
                 {
                     let checksum = checksum(file, MAX_SUMMED)?;
                     self.log.count(lost.end - lost.start, false)?;
                     self.append(Record::Copied { id: FileId::of(&file.stat), name, checksum })?;
-                    debt.is_saved = true;
+                    pending_save.is_saved = true;
                 } else {
-                    self.save_blocks(file, debt, lost)?;
+                    self.save_blocks(file, pending_save, lost)?;
                 }
             }
         }
@@ -207,9 +212,14 @@ impl Page {
         counted.and_then(|()| self.append(record)).inspect_err(|_| self.store.remove(&name))
     }
 
-    fn save_blocks(&mut self, file: &Pinned, debt: &mut Debt, lost: Range<u64>) -> io::Result<()> {
+    fn save_blocks(
+        &mut self,
+        file: &Pinned,
+        pending_save: &mut PendingSave,
+        lost: Range<u64>,
+    ) -> io::Result<()> {
         let id = FileId::of(&file.stat);
-        let saved = match &mut debt.blocks {
+        let saved = match &mut pending_save.blocks {
             Some(saved) => saved,
             none => {
                 self.append(Record::Summed { id, checksum: checksum(file, MAX_SUMMED)? })?;
@@ -247,10 +257,10 @@ impl Drop for Page {
 }
 
 impl Recorder {
-    pub fn new(journal: Journal, patience: i64) -> Self {
+    pub fn new(journal: Journal, busy_seconds: i64) -> Self {
         Self {
             journal,
-            patience,
+            busy_seconds,
             max_weight: MAX_WEIGHT,
             keeps_contents: true,
             page: None,
@@ -272,7 +282,8 @@ impl Recorder {
             Some(page) => page,
             none => none.insert(Page::start(&self.journal)?),
         };
-        let (path, (state, changed)) = (place.path.as_os_str(), place.look()?);
+        let path = place.path.as_os_str();
+        let (state, changed) = place.look()?;
         let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs().cast_signed());
         let is_known = page.states.get(path) == Some(&state);
         if !is_known || page.busy.get(path) != Some(&now) {
@@ -288,14 +299,15 @@ impl Recorder {
                 records.push(Record::Found { path: path.into(), state: state.clone(), changed });
                 page.needs_sync = true;
             }
-            records.push(Record::Busy { path: path.into(), until: now + self.patience });
+            records.push(Record::Busy { path: path.into(), until: now + self.busy_seconds });
             page.log.append(&records)?;
             page.busy.insert(path.into(), now);
         }
         if !is_known {
             page.weight += place.weight();
             if let Some(file) = state.as_ref().filter(|state| state.is_file()) {
-                page.debts.insert(file.id, Debt { size: file.size, ..Debt::default() });
+                page.pending_saves
+                    .insert(file.id, PendingSave { size: file.size, ..PendingSave::default() });
             }
             page.states.insert(path.into(), state);
         }
@@ -307,32 +319,33 @@ impl Recorder {
     pub fn is_old(&self, place: &Place) -> bool {
         let Some(page) = &self.page else { return false };
         let state = page.states.get(place.path.as_os_str()).and_then(Option::as_ref);
-        state.is_some_and(|state| page.debts.contains_key(&state.id))
+        state.is_some_and(|state| page.pending_saves.contains_key(&state.id))
     }
 
     /// Saves what a record needs of the file at `place`, which was touched, before its `loss`.
     pub fn keep(&mut self, place: &Place, loss: &Loss) -> io::Result<()> {
         let Some(page) = &mut self.page else { return Ok(()) };
         let state = page.states.get(place.path.as_os_str()).and_then(Option::as_ref);
-        let Some((id, mut debt)) = state.and_then(|state| page.debts.remove_entry(&state.id))
+        let Some((id, mut pending_save)) =
+            state.and_then(|state| page.pending_saves.remove_entry(&state.id))
         else {
             return Ok(());
         };
         let mut pay = || {
-            if !debt.is_saved && self.keeps_contents {
+            if !pending_save.is_saved && self.keeps_contents {
                 let file = place.pin()?;
                 if file.stat.is_file() {
-                    page.save(&file, &mut debt, loss)?;
+                    page.save(&file, &mut pending_save, loss)?;
                 }
             }
-            if !debt.is_altered && !matches!(loss, Loss::Nothing) {
+            if !pending_save.is_altered && !matches!(loss, Loss::Nothing) {
                 page.append(Record::Altered { id })?;
-                debt.is_altered = true;
+                pending_save.is_altered = true;
             }
             Ok(())
         };
         let outcome = pay();
-        page.debts.insert(id, debt);
+        page.pending_saves.insert(id, pending_save);
         outcome
     }
 
@@ -375,7 +388,8 @@ mod tests {
 
     #[test]
     fn paths_that_are_forgotten_for_room_still_roll_back() {
-        let (share, store) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let share = tempfile::tempdir().unwrap();
+        let store = tempfile::tempdir().unwrap();
         let export = Export::new("share", share.path()).unwrap();
         let top = Place { path: export.path.clone(), base: export.root.clone(), names: Vec::new() };
         let files: Vec<_> = (b'a'..=b'z').map(|n| top.join(&[Name::new(&[n]).unwrap()])).collect();

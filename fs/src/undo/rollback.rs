@@ -152,12 +152,12 @@ impl History {
         let history = Self::read(&self.journal, self.exports.clone(), self.since)?;
         let (mut steps, live) = history.steps(options.keep_mine)?;
         steps.retain(|(change, _)| !obstacles.contains_key(&change.path));
-        let mut twins = twins(&steps, live);
+        let mut link_targets = link_targets(&steps, live);
         // A version may be made from a file that is to be mended, so that comes last.
         steps.sort_by_key(|(change, _)| change.after.as_ref().is_some_and(Version::is_file));
         for (change, wanted) in steps {
             let Some(wanted) = wanted else { continue };
-            if let Err(obstacle) = restore(&mut editor, &change, &wanted, &mut twins) {
+            if let Err(obstacle) = restore(&mut editor, &change, &wanted, &mut link_targets) {
                 obstacles.insert(change.path, obstacle);
             }
         }
@@ -257,30 +257,30 @@ fn losses(steps: &[Step]) -> BTreeMap<PathBuf, Obstacle> {
 }
 
 /// For each file that is to stay, one of its names and what that will hold.
-type Twins = HashMap<FileId, (Place, Version)>;
+type LinkTargets = HashMap<FileId, (Place, Version)>;
 
-fn twins(steps: &[Step], live: LiveFiles) -> Twins {
-    let mut twins = Twins::new();
+fn link_targets(steps: &[Step], live: LiveFiles) -> LinkTargets {
+    let mut link_targets = LinkTargets::new();
     for (id, (place, state)) in live {
         let contents = Some(Contents::live(place.clone(), state.size));
-        twins.insert(id, (place, Version { state, contents }));
+        link_targets.insert(id, (place, Version { state, contents }));
     }
     for (change, wanted) in steps {
         if let Some((now, wanted)) = change.after.as_ref().zip(wanted.as_ref())
             && now.is_file()
             && can_mend(change, wanted)
         {
-            twins.insert(now.state.id, (change.place.clone(), wanted.clone()));
+            link_targets.insert(now.state.id, (change.place.clone(), wanted.clone()));
         }
     }
-    twins
+    link_targets
 }
 
 fn restore(
     editor: &mut Editor,
     change: &Change,
     wanted: &Version,
-    twins: &mut Twins,
+    link_targets: &mut LinkTargets,
 ) -> Result<(), Obstacle> {
     let place = &change.place;
     if wanted.is_file() && wanted.contents.is_none() {
@@ -292,12 +292,12 @@ fn restore(
         None if !editor.make_way(place).map_err(Obstacle::Failed)? => {
             return Err(Obstacle::InTheWay);
         }
-        None => match twins.get(&wanted.state.id) {
+        None => match link_targets.get(&wanted.state.id) {
             Some((twin, version)) if wanted.is_file() && version.equals(wanted) => {
                 editor.link(twin, place)
             }
             _ => editor.make(place, wanted).map(|()| {
-                twins.insert(wanted.state.id, (place.clone(), wanted.clone()));
+                link_targets.insert(wanted.state.id, (place.clone(), wanted.clone()));
             }),
         },
     };

@@ -26,7 +26,8 @@ impl Listener {
 
     fn so_far(&self) -> Vec<(ReadFlags, String)> {
         let mut buffer = [MaybeUninit::uninit(); 4096];
-        let (mut reader, mut events) = (inotify::Reader::new(&self.0, &mut buffer), Vec::new());
+        let mut reader = inotify::Reader::new(&self.0, &mut buffer);
+        let mut events = Vec::new();
         while let Ok(event) = reader.next() {
             let name = event.file_name().unwrap_or_default().to_string_lossy().into_owned();
             events.push((event.events(), name));
@@ -37,10 +38,11 @@ impl Listener {
     /// Waits for these events, in this order, with nothing but the doorbell to bring them.
     #[track_caller]
     fn expect(&self, wanted: &[(ReadFlags, &str)]) {
-        let (mut wanted, mut seen) = (wanted, Vec::new());
+        let mut wanted = wanted;
+        let mut seen = Vec::new();
         while !wanted.is_empty() {
-            let patience = Timespec { tv_sec: 10, tv_nsec: 0 };
-            let ready = poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&patience));
+            let timeout = Timespec { tv_sec: 10, tv_nsec: 0 };
+            let ready = poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&timeout));
             assert_ne!(ready, Ok(0), "{wanted:?} did not follow {seen:?}");
             for (flags, name) in self.so_far() {
                 wanted = wanted
@@ -87,9 +89,11 @@ fn a_watched_file_hears_that_it_was_replaced() {
 #[test]
 fn the_guests_own_changes_do_not_come_back() {
     let script = "echo 1 > a; echo 2 >> a; chmod +x a; mv a b; ln b c; rm b c; mkdir d; rmdir d";
-    let (host, local) = (Host::new(), Host::new());
+    let host = Host::new();
+    let local = Host::new();
     let guest = host.guest();
-    let (ours, theirs) = (Listener::on(&guest.path("")), Listener::on(&local.path("")));
+    let ours = Listener::on(&guest.path(""));
+    let theirs = Listener::on(&local.path(""));
     guest.sh(script);
     guest.settle();
     local.sh(script);

@@ -164,7 +164,8 @@ fn nested_repositories_are_guarded_too() {
 #[test]
 fn commit_and_push_work_and_tracking_reaches_the_host() {
     let host = repository("echo '# mine' >> .git/config");
-    let (guest, before) = (host.guest(), host.sh("cat .git/config"));
+    let guest = host.guest();
+    let before = host.sh("cat .git/config");
     guest.sh("git config user.name guest; git checkout -qb topic; echo 2 > file
         git commit -qam two; git push -qu origin topic");
     assert_eq!(host.sh("git log -1 --format=%s @{upstream}; git status -s; git fsck"), "two");

@@ -127,7 +127,8 @@ fn a_lock_keeps_another_process_out() {
 #[test]
 fn user_xattrs_reach_the_host() {
     let host = Host::with("touch file");
-    let (guest, mut buffer) = (host.guest(), [0; 64]);
+    let guest = host.guest();
+    let mut buffer = [0; 64];
     rustix::fs::setxattr(guest.path("file"), "user.key", b"a\0b", XattrFlags::CREATE).unwrap();
     assert_eq!(rustix::fs::getxattr(host.path("file"), "user.key", &mut buffer), Ok(3));
     assert_eq!(rustix::fs::listxattr(guest.path("file"), &mut buffer), Ok(9));
@@ -166,7 +167,8 @@ fn appends_from_both_sides_are_all_kept() {
     let host = Host::with("echo 1 > log");
     let guest = host.guest();
     let open = |path| File::options().append(true).open(path).unwrap();
-    let (mut ours, mut theirs) = (open(guest.path("log")), open(host.path("log")));
+    let mut ours = open(guest.path("log"));
+    let mut theirs = open(host.path("log"));
     for _ in 0..50 {
         theirs.write_all(b"host\n").and_then(|()| ours.write_all(b"guest\n")).unwrap();
     }
@@ -177,7 +179,8 @@ fn appends_from_both_sides_are_all_kept() {
 fn fifty_thousand_files_need_no_more_than_1024_descriptors() {
     // The limit holds for a whole process, so the test starts itself again under it.
     if getrlimit(Resource::Nofile).current > Some(1024) {
-        let (program, test) = (std::env::current_exe().unwrap(), std::thread::current());
+        let program = std::env::current_exe().unwrap();
+        let test = std::thread::current();
         let again =
             format!("ulimit -n 1024; '{}' --exact {}", program.display(), test.name().unwrap());
         return assert!(Host::new().sh(&again).contains("1 passed"));

@@ -44,7 +44,8 @@ impl Scene {
     }
 
     fn paths(&self, since: u64, wanted: fn(&Change) -> bool) -> Vec<String> {
-        let (changes, top) = (self.history(since).changes().unwrap(), self.host.path(""));
+        let changes = self.history(since).changes().unwrap();
+        let top = self.host.path("");
         let name = |change: Change| change.path.strip_prefix(&top).unwrap().display().to_string();
         changes.into_iter().filter(wanted).map(name).collect()
     }
@@ -52,8 +53,8 @@ impl Scene {
     #[track_caller]
     fn looks_like(&self, picture: &str, context: &str) {
         let now = self.host.sh(PICTURE);
-        let (now, then): (BTreeSet<_>, BTreeSet<_>) =
-            (now.lines().collect(), picture.lines().collect());
+        let now: BTreeSet<_> = now.lines().collect();
+        let then: BTreeSet<_> = picture.lines().collect();
         assert_eq!(now.symmetric_difference(&then).collect::<Vec<_>>(), [&""; 0], "{context}");
     }
 

@@ -5,7 +5,7 @@
 
 mod channel;
 mod early;
-mod loan;
+mod free_pages;
 mod output;
 mod power;
 mod private;

@@ -17,7 +17,7 @@ use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 /// Loopback answers at once, unless the server's backlog is full.
-const CONNECT_PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+const CONNECT_TIMEOUT: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
 /// A server that is told to listen on `localhost` may have taken either family.
 pub fn connect(port: u16) -> io::Result<OwnedFd> {
@@ -28,7 +28,7 @@ pub fn connect(port: u16) -> io::Result<OwnedFd> {
             Ok(()) | Err(Errno::INPROGRESS) => {}
             Err(error) => return Err(error),
         }
-        poll(&mut [PollFd::new(&socket, PollFlags::OUT)], Some(&CONNECT_PATIENCE))?;
+        poll(&mut [PollFd::new(&socket, PollFlags::OUT)], Some(&CONNECT_TIMEOUT))?;
         sockopt::socket_error(&socket)?.map(|()| socket)
     };
     let first = attempt(AddressFamily::INET, Ipv4Addr::LOCALHOST.into());

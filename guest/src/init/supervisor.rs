@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use rustix::process::{WaitOptions, wait};
 
 use crate::init::channel::Channel;
-use crate::init::loan::Loan;
+use crate::init::free_pages::FreePages;
 use crate::init::private::{Folders, Spawner};
 use crate::init::setup::{kernel, trust};
 use crate::init::sockets::{self, Listeners};
@@ -39,7 +39,7 @@ pub struct Supervisor<'a> {
     changes_wait: bool,
     /// Bytes through connections.
     carried: u64,
-    loan: Loan,
+    free_pages: FreePages,
 }
 
 /// Which of the supervisor's own descriptors have work.
@@ -71,7 +71,7 @@ impl<'a> Supervisor<'a> {
             replayer,
             changes_wait: false,
             carried: 0,
-            loan: Loan::default(),
+            free_pages: FreePages::default(),
         })
     }
 
@@ -86,7 +86,7 @@ impl<'a> Supervisor<'a> {
             if ready.message {
                 match framing::read(self.control)? {
                     ToGuest::Shutdown => return Ok(()),
-                    message => self.obey(message)?,
+                    message => self.handle(message)?,
                 }
             }
             if ready.connection
@@ -114,7 +114,7 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn obey(&mut self, message: ToGuest) -> io::Result<()> {
+    fn handle(&mut self, message: ToGuest) -> io::Result<()> {
         match message {
             ToGuest::SharesChanged => self.changes_wait = true,
             ToGuest::Open(id, open) => self.open(id, open)?,
@@ -135,7 +135,7 @@ impl<'a> Supervisor<'a> {
             }
             ToGuest::Clock(now) => kernel::set_clock(now)?,
             ToGuest::Ask(number, question) => self.answer(number, question)?,
-            ToGuest::TakeBack => self.loan = Loan::default(),
+            ToGuest::FreeSetAside => self.free_pages = FreePages::default(),
             ToGuest::Prepare(_)
             | ToGuest::Proceed
             | ToGuest::Restored(_)
@@ -158,9 +158,9 @@ impl<'a> Supervisor<'a> {
                     ..kernels
                 })
             }
-            Question::Lend => Answer::Lent(self.loan.extend()),
+            Question::SetAside => Answer::SetAside(self.free_pages.extend()),
             Question::Quiesce => {
-                self.loan = Loan::default();
+                self.free_pages = FreePages::default();
                 rustix::fs::sync();
                 Answer::Quiesced
             }

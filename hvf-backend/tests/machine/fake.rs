@@ -56,8 +56,8 @@ impl World {
 
     #[track_caller]
     pub fn when(&self, holds: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
-        let patience = Duration::from_secs(60);
-        let waited = self.0.1.wait_timeout_while(self.state(), patience, |state| !holds(state));
+        let timeout = Duration::from_secs(60);
+        let waited = self.0.1.wait_timeout_while(self.state(), timeout, |state| !holds(state));
         let outcome = Some(waited.unwrap()).filter(|(_, wait)| !wait.timed_out());
         outcome.expect("gave up waiting").0
     }

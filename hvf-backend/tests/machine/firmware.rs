@@ -16,7 +16,8 @@ const SMCCC_VERSION: u64 = 0x8000_0000;
 
 #[test]
 fn only_the_first_vcpu_boots_with_a_gic_and_without_matrices() {
-    let (world, features) = (World::default(), [Sys::ID_AA64PFR0_EL1, Sys::ID_AA64PFR1_EL1]);
+    let world = World::default();
+    let features = [Sys::ID_AA64PFR0_EL1, Sys::ID_AA64PFR1_EL1];
     world.state().model.extend(features.map(system).into_iter().zip([0x11, 0x200_0020]));
     let guest = Guest::start(world, |_| {}).unwrap();
     assert_eq!([guest.get(0, PC), guest.get(0, PSTATE)], [layout::RAM, 0x3c5]);

@@ -50,7 +50,8 @@ impl Guest {
         let mut kernel = tempfile::tempfile().unwrap();
         let header = [0, 0, 4096, 0, 0, 0, 0, 0x644d_5241].map(u64::to_le_bytes);
         kernel.write_all(header.as_flattened()).unwrap();
-        let (ram, console) = (Arc::new(layout::ram(8 << 20)?), NamedTempFile::new().unwrap());
+        let ram = Arc::new(layout::ram(8 << 20)?);
+        let console = NamedTempFile::new().unwrap();
         let (control, theirs) = UnixStream::pair().unwrap();
         let mut config = Config {
             jail: Default::default(),

@@ -113,7 +113,8 @@ fn a_machine_that_cannot_start_says_why_and_leaves_no_vm() {
 #[test]
 fn discarded_ram_is_remapped_while_there_is_a_vm() {
     let guest = Guest::boot(1);
-    let (ram, world) = (guest.ram.clone(), guest.world.clone());
+    let ram = guest.ram.clone();
+    let world = guest.world.clone();
     ram.discard(Ram::BLOCK).unwrap();
     guest.stop();
     ram.discard(0).unwrap();

@@ -61,7 +61,8 @@ fn the_uart_logs_bytes_and_raises_its_line() {
 #[test]
 fn a_virtio_device_is_in_the_first_slot() {
     const STATUS: u64 = 0x70;
-    let (guest, window) = (Guest::boot(1), u64::from(layout::slots().next().unwrap().address));
+    let guest = Guest::boot(1);
+    let window = u64::from(layout::slots().next().unwrap().address);
     guest.execute(0, "ldr w4, [x1]", window);
     assert_eq!(guest.get(0, x(4)).to_le_bytes(), *b"virt\0\0\0\0");
     guest.set(0, x(30), 0xffff_ffff_0000_0003);

@@ -1,12 +1,12 @@
 //! Finding an image or a kernel by its reference, or else making it.
 
-mod upkeep;
+mod maintenance;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fmt, fs};
 
-pub use self::upkeep::Upkeep;
+pub use self::maintenance::Maintenance;
 use crate::debian::{HAS_DEBIANS_TOOLS, bootstrap};
 use crate::error::At;
 use crate::kernel::{custom, fast, kata, stock};
@@ -72,20 +72,20 @@ impl Cache {
     /// Returns an image, fetching or converting it first if the cache lacks it. A cached tag is
     /// not looked up again, so it works offline.
     pub fn image(&self, image: &ImageRef) -> Result<Image> {
-        let make = |shelf: &Path| self.make_image(image, shelf);
+        let make = |parent: &Path| self.make_image(image, parent);
         self.store.find_or_make(&image_key(image)?, &image_name(image), &*self.progress, make)
     }
 
-    fn make_image(&self, image: &ImageRef, shelf: &Path) -> Result<Image> {
+    fn make_image(&self, image: &ImageRef, parent: &Path) -> Result<Image> {
         let progress = &*self.progress;
         match image {
-            ImageRef::Default => bootstrap::build(self, shelf, progress),
+            ImageRef::Default => bootstrap::build(self, parent, progress),
             ImageRef::Path(path) => {
-                oci::convert(&Layout::open(path, shelf, progress)?.resolve()?, shelf, progress)
+                oci::convert(&Layout::open(path, parent, progress)?.resolve()?, parent, progress)
             }
             #[cfg(feature = "registry")]
             ImageRef::Registry(name) => {
-                oci::registry::pull(&name.parse()?, shelf, &self.store.layers(), progress)
+                oci::registry::pull(&name.parse()?, parent, &self.store.layers(), progress)
             }
             #[cfg(not(feature = "registry"))]
             ImageRef::Registry(name) => Err(crate::download::left_out(name)),
@@ -111,11 +111,11 @@ impl Cache {
             KernelRef::Fast => return Err(Error::KernelNotBuilt),
             _ => kernel.to_string(),
         };
-        self.store.find_or_make(&kernel_key(kernel)?, &name, progress, |shelf| match kernel {
-            KernelRef::Path(path) => custom::import(path, shelf),
-            KernelRef::Url(url) => custom::download(url, shelf, progress),
-            KernelRef::Kata => kata::fetch(shelf, progress),
-            _ => stock::fetch(shelf, progress),
+        self.store.find_or_make(&kernel_key(kernel)?, &name, progress, |parent| match kernel {
+            KernelRef::Path(path) => custom::import(path, parent),
+            KernelRef::Url(url) => custom::download(url, parent, progress),
+            KernelRef::Kata => kata::fetch(parent, progress),
+            _ => stock::fetch(parent, progress),
         })
     }
 
@@ -138,7 +138,7 @@ impl Cache {
         }
         let progress = &*self.progress;
         self.store
-            .find_or_make(&fast::key(), "fast", progress, |shelf| fast::build(shelf, progress))
+            .find_or_make(&fast::key(), "fast", progress, |parent| fast::build(parent, progress))
     }
 }
 

@@ -19,14 +19,14 @@ use crate::store::Key;
 use crate::{Cache, Error, Image, Progress, Result};
 
 /// What decides the image's content. A change here gives every user a new image.
-const RECIPE: &[&str] = &[
+const PACKAGE_OPTIONS: &[&str] = &[
     "--variant=minbase",
     "--include=ca-certificates,curl,git,openssh-client,sudo,jq,ripgrep",
     "--include=python3,python3-pip,python3-venv,python-is-python3,nodejs,npm",
     "--include=gcc,g++,libc6-dev,make,patch,pkgconf",
     "--include=file,iproute2,iputils-ping,kmod,less,nano,ncurses-term,netbase,procps,tzdata",
     "--include=unzip,xz-utils",
-    // A Linux host lends its own to any image.
+    // A Linux host shares its own with any image.
     #[cfg(target_os = "macos")]
     "--include=git-lfs",
     "--dpkgopt=path-exclude=/usr/share/doc/*",
@@ -44,8 +44,9 @@ const ENV: [&str; 2] =
     ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8"];
 
 pub(crate) fn key() -> Key {
-    let (recipe, env) = (RECIPE.join("\n"), ENV.join("\n"));
-    Key::named("default", &format!("{} {SUITE} {recipe} {env}", disk::FORMAT))
+    let package_options = PACKAGE_OPTIONS.join("\n");
+    let env = ENV.join("\n");
+    Key::named("default", &format!("{} {SUITE} {package_options} {env}", disk::FORMAT))
 }
 
 pub(crate) fn missing() -> Vec<Error> {
@@ -56,12 +57,12 @@ pub(crate) fn missing() -> Vec<Error> {
     mmdebstrap.err().into_iter().chain(mirror::missing_keyring()).collect()
 }
 
-pub(crate) fn build(cache: &Cache, shelf: &Path, progress: &dyn Progress) -> Result<Image> {
+pub(crate) fn build(cache: &Cache, parent: &Path, progress: &dyn Progress) -> Result<Image> {
     missing().into_iter().next().map_or(Ok(()), Err)?;
-    let draft = Draft::new(shelf)?;
+    let draft = Draft::new(parent)?;
     let tar = draft.scratch().join("root.tar");
     match in_guest::base() {
-        Some(base) => in_guest::install(cache, &base, RECIPE, &tar, progress)?,
+        Some(base) => in_guest::install(cache, &base, PACKAGE_OPTIONS, &tar, progress)?,
         None => {
             install(&tar, &Task::start(progress, "Installing Debian for the default image", None))?
         }
@@ -81,7 +82,7 @@ fn install(tar: &Path, task: &Task) -> Result<()> {
     let settings = scratch.join("apt.conf");
     fs::write(&settings, mirror::apt_settings()?).at("write", &settings)?;
     let mut command = privilege.mmdebstrap(&scratch)?;
-    command.args(["--verbose", "--format=tar"]).args(RECIPE);
+    command.args(["--verbose", "--format=tar"]).args(PACKAGE_OPTIONS);
     command.arg(format!("--architectures={ARCHITECTURE}"));
     command.arg("--aptopt").arg(settings).arg(SUITE).arg(tar).args(Mirror::find()?.sources());
     program::run(command, task)

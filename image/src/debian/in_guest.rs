@@ -1,5 +1,5 @@
 //! The default image on a host that cannot run mmdebstrap. Debian's public image is booted, and
-//! mmdebstrap follows the same recipe in there, so the result bears no trace of that VM.
+//! mmdebstrap gets the same options in there, so the result bears no trace of that VM.
 
 use std::collections::VecDeque;
 use std::env;
@@ -48,7 +48,7 @@ pub(super) fn base() -> Option<String> {
 pub(super) fn install(
     cache: &Cache,
     base: &str,
-    recipe: &[&str],
+    package_options: &[&str],
     tar: &Path,
     progress: &dyn Progress,
 ) -> Result<()> {
@@ -61,7 +61,8 @@ pub(super) fn install(
         }
         base => base,
     };
-    let (image, kernel) = (cache.image(&base)?, cache.kernel(&KernelRef::Default)?);
+    let image = cache.image(&base)?;
+    let kernel = cache.kernel(&KernelRef::Default)?;
     let task = Task::start(progress, "Installing Debian for the default image, in a VM", None);
     let guest = installer.boot(cache, image, kernel).map_err(failed)?;
     let run = |words: &[&str], output: &mut (dyn Write + Send)| run(&*guest, words, output, &task);
@@ -84,7 +85,7 @@ pub(super) fn install(
         .ok_or_else(|| Error::Host(format!("the apt of {base} has no Debian mirror")))?;
     let sources = mirror.sources();
     let options = ["mmdebstrap", "--mode=root", "--verbose", "--format=tar"];
-    let mut words = [&options, recipe, &[SUITE, "-"]].concat();
+    let mut words = [&options, package_options, &[SUITE, "-"]].concat();
     words.extend(sources.iter().map(String::as_str));
     run(&words, &mut File::create(tar).at("create", tar)?)
 }

@@ -48,9 +48,9 @@ pub(crate) fn packaged() -> Option<PathBuf> {
     Some(program.canonicalize().unwrap_or(program).ancestors().nth(2)?.join("lib/clawk/kernel"))
 }
 
-pub(crate) fn build(shelf: &Path, progress: &dyn Progress) -> Result<Kernel> {
+pub(crate) fn build(parent: &Path, progress: &dyn Progress) -> Result<Kernel> {
     check_host()?;
-    let draft = Draft::new(shelf)?;
+    let draft = Draft::new(parent)?;
     let scratch = Scratch::for_programs()?;
     let source = source::fetch(scratch.path(), progress)?;
     let tree = &source.tree;

@@ -30,12 +30,12 @@ pub(crate) fn key() -> Key {
     Key::named("kata", &format!("{} {}", RELEASE.sha256, RELEASE.member))
 }
 
-pub(crate) fn fetch(shelf: &Path, progress: &dyn Progress) -> Result<Kernel> {
+pub(crate) fn fetch(parent: &Path, progress: &dyn Progress) -> Result<Kernel> {
     if !cfg!(target_arch = "aarch64") {
         return Err(Error::InvalidKernel("`kata` is only for arm64; use `stock`".into()));
     }
     let task = Task::start(progress, "Fetching the kernel of Kata Containers (570 MiB)", None);
-    let draft = Draft::new(shelf)?;
+    let draft = Draft::new(parent)?;
     let kernel = vmlinux::unpack(RELEASE.fetch(draft.scratch(), &task)?)?;
     Kernel::create(draft, "kata", &kernel, Vec::new())
 }
@@ -79,8 +79,8 @@ mod tests {
             tar.append_data(&mut header, name, content.as_bytes()).unwrap();
         }
         let body = zstd::encode_all(&*tar.into_inner().unwrap(), 1).unwrap();
-        let (listener, digest) =
-            (TcpListener::bind("127.0.0.1:0").unwrap(), Digest::of(Kind::Sha256, &body));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let digest = Digest::of(Kind::Sha256, &body);
         let url = format!("http://{}/kata.tar.zst", listener.local_addr().unwrap());
         std::thread::spawn(move || {
             let (mut client, _) = listener.accept().unwrap();
@@ -92,7 +92,8 @@ mod tests {
     }
 
     fn fetch(member: &str, sha256: Option<&str>) -> Result<Vec<u8>> {
-        let ((url, digest), scratch) = (published(), tempfile::tempdir().unwrap());
+        let (url, digest) = published();
+        let scratch = tempfile::tempdir().unwrap();
         let release = Release { url: &url, sha256: sha256.unwrap_or(digest.hex()), member };
         release.fetch(scratch.path(), &Task::start(&Silent, "", None))
     }

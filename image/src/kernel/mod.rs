@@ -130,11 +130,12 @@ impl Kernel {
 }
 
 impl Stored for Kernel {
-    const SHELF: &str = "kernels";
+    const FOLDER: &str = "kernels";
     const NOUN: &str = "kernel";
 
     fn load(folder: PathBuf) -> Result<Self> {
-        let (hold, image) = (Hold::take(&folder)?, folder.join(VMLINUX));
+        let hold = Hold::take(&folder)?;
+        let image = folder.join(VMLINUX);
         Ok(Self { manifest: folder::read(&folder, &image)?, folder, image, hold })
     }
 

@@ -28,10 +28,10 @@ pub(crate) fn missing() -> Vec<Error> {
     apt::missing().into_iter().chain(modules::DEPMOD.find().err()).collect()
 }
 
-pub(crate) fn fetch(shelf: &Path, progress: &dyn Progress) -> Result<Kernel> {
+pub(crate) fn fetch(parent: &Path, progress: &dyn Progress) -> Result<Kernel> {
     missing().into_iter().next().map_or(Ok(()), Err)?;
     let task = Task::start(progress, "Fetching the stock kernel", None);
-    let draft = Draft::new(shelf)?;
+    let draft = Draft::new(parent)?;
     let root = draft.scratch().join("package");
     let apt = apt::Apt::update(&task)?;
     let package = apt.dependency(&metapackage(), PREFIX)?;

@@ -84,7 +84,8 @@ impl Layout {
     fn resolve_oci(&self, mut entries: Vec<Descriptor>) -> Result<Unpacked> {
         entries.sort_by_key(|entry| entry.platform.as_ref().is_some_and(|p| !p.is_baseline()));
         let mut resolver = Resolver::new(self);
-        let (mut digests, mut tags) = (HashSet::new(), HashSet::new());
+        let mut digests = HashSet::new();
+        let mut tags = HashSet::new();
         let mut found = Vec::new();
         for entry in &entries {
             // Entries with one tag are builds of one image; with one digest, names of one.

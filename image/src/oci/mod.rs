@@ -39,17 +39,19 @@ struct Blob {
     digest: Option<Digest>,
 }
 
-/// Verifies an image and makes it a folder on `shelf`.
-pub(crate) fn convert(image: &Unpacked, shelf: &Path, progress: &dyn Progress) -> Result<Image> {
+/// Verifies an image and makes it a folder in `parent`.
+pub(crate) fn convert(image: &Unpacked, parent: &Path, progress: &dyn Progress) -> Result<Image> {
     let diff_ids = image.config.diff_ids();
     if diff_ids.len() != image.layers.len() {
-        let (listed, found) = (diff_ids.len(), image.layers.len());
+        let listed = diff_ids.len();
+        let found = image.layers.len();
         return Err(invalid_image(format!("it has {found} layers, but its config lists {listed}")));
     }
-    let draft = Draft::new(shelf)?;
+    let draft = Draft::new(parent)?;
     let total = image.layers.iter().fold(0, |sum, blob| blob.content.len().saturating_add(sum));
     let task = Task::start(progress, "Reading the layers", Some(total));
-    let (budget, jobs) = (Budget::new(), image.layers.iter().zip(diff_ids).collect::<Vec<_>>());
+    let budget = Budget::new();
+    let jobs = image.layers.iter().zip(diff_ids).collect::<Vec<_>>();
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
     let layers = in_parallel(&jobs, cores, |(blob, diff_id)| {
         // The digest of a plain layer is its diff id, and is not worth computing twice.

@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::sync::{Arc, Barrier};
 use std::{fs, thread};
 
-use clawk_image::{Cache, Image, Upkeep};
+use clawk_image::{Cache, Image, Maintenance};
 
 use crate::fixture::{ARCH, Bench, Tar, Tasks, assert_fails, gzip, noise, program, run};
 use crate::{child, disk};
@@ -16,7 +16,8 @@ fn bench() -> Bench {
 
 #[test]
 fn first_runs_at_once_do_the_work_once() {
-    let (bench, start) = (bench(), Barrier::new(4));
+    let bench = bench();
+    let start = Barrier::new(4);
     let fetch = || {
         let tasks = Arc::new(Tasks::default());
         start.wait();
@@ -30,7 +31,8 @@ fn first_runs_at_once_do_the_work_once() {
 
 #[test]
 fn progress_adds_up_to_its_totals() {
-    let (bench, tasks) = (bench(), Arc::new(Tasks::default()));
+    let bench = bench();
+    let tasks = Arc::new(Tasks::default());
     bench.cache().with_progress(tasks.clone()).image(&bench.reference("oci")).unwrap();
     let tasks = tasks.0.lock().unwrap();
     assert_eq!(tasks.len(), 2);
@@ -74,12 +76,12 @@ fn a_killed_run_leaves_nothing_once_the_next_has_run() {
     let mut command = child::command(&bench, &bench.reference("oci").to_string());
     let status = command.env(child::DIE_IN, "Writing the disk").output().unwrap().status;
     assert_eq!(status.signal(), Some(9));
-    let shelf = || Vec::from_iter(fs::read_dir(bench.path("cache/images")).unwrap().flatten());
-    assert_eq!(shelf().len(), 1);
-    assert!(Upkeep(&bench.cache()).images().unwrap().is_empty());
+    let images = || Vec::from_iter(fs::read_dir(bench.path("cache/images")).unwrap().flatten());
+    assert_eq!(images().len(), 1);
+    assert!(Maintenance(&bench.cache()).images().unwrap().is_empty());
 
     let image = bench.convert().unwrap();
-    assert_eq!(Vec::from_iter(shelf().iter().map(|entry| entry.path())), [image.folder()]);
+    assert_eq!(Vec::from_iter(images().iter().map(|entry| entry.path())), [image.folder()]);
 }
 
 #[test]
@@ -115,31 +117,34 @@ fn a_kept_image_outlives_the_cache_also_on_another_filesystem() {
 
 #[test]
 fn images_are_listed_by_name_and_can_be_removed() {
-    let (bench, name) = (bench(), "oci");
-    let (cache, image) = (bench.cache(), bench.convert().unwrap());
+    let bench = bench();
+    let name = "oci";
+    let cache = bench.cache();
+    let image = bench.convert().unwrap();
     let kept = image.keep_in(bench.path("home")).unwrap();
     assert_eq!(
-        Upkeep(&cache).images().unwrap(),
+        Maintenance(&cache).images().unwrap(),
         [(image.clone(), vec![bench.reference(name).to_string()])]
     );
     assert!(
-        !Upkeep(&cache).remove_image(&kept).unwrap()
-            && Upkeep(&cache).remove_image(&image).unwrap()
+        !Maintenance(&cache).remove_image(&kept).unwrap()
+            && Maintenance(&cache).remove_image(&image).unwrap()
     );
-    assert!(Upkeep(&cache).images().unwrap().is_empty() && !image.folder().exists());
+    assert!(Maintenance(&cache).images().unwrap().is_empty() && !image.folder().exists());
     assert_eq!(disk::paths(&kept), ["f"]);
 }
 
 #[test]
 fn an_image_that_someone_else_has_in_hand_is_not_removed() {
     let bench = bench();
-    let (ours, theirs) = (bench.convert().unwrap(), bench.convert().unwrap());
+    let ours = bench.convert().unwrap();
+    let theirs = bench.convert().unwrap();
     // Each attempt must leave its own hold in place.
     for image in [&ours, &theirs, &ours] {
-        assert!(image.is_in_use() && !Upkeep(&bench.cache()).remove_image(image).unwrap());
+        assert!(image.is_in_use() && !Maintenance(&bench.cache()).remove_image(image).unwrap());
     }
     drop(theirs);
-    assert!(!ours.is_in_use() && Upkeep(&bench.cache()).remove_image(&ours).unwrap());
+    assert!(!ours.is_in_use() && Maintenance(&bench.cache()).remove_image(&ours).unwrap());
     assert_eq!(fs::read_dir(bench.path("cache/images")).unwrap().count(), 0);
 }
 
@@ -154,8 +159,8 @@ fn lookups_always_get_a_whole_image_while_another_thread_removes_them() {
             }
         });
         while !user.is_finished() {
-            for (image, _) in Upkeep(&bench.cache()).images().unwrap() {
-                Upkeep(&bench.cache()).remove_image(&image).unwrap();
+            for (image, _) in Maintenance(&bench.cache()).images().unwrap() {
+                Maintenance(&bench.cache()).remove_image(&image).unwrap();
             }
         }
     });
@@ -176,6 +181,6 @@ fn the_cache_follows_the_environment() {
     child::fetch(&mut command).unwrap();
     child::fetch(command.env("XDG_CACHE_HOME", bench.path("xdg"))).unwrap();
     for path in ["home/.cache/clawk", "xdg/clawk"] {
-        assert_eq!(Upkeep(&Cache::new(bench.path(path))).images().unwrap().len(), 1, "{path}");
+        assert_eq!(Maintenance(&Cache::new(bench.path(path))).images().unwrap().len(), 1, "{path}");
     }
 }

@@ -39,7 +39,8 @@ pub fn list(image: &Image) -> Listing {
             if [".", "..", "lost+found"].contains(&&*name) {
                 continue;
             }
-            let (path, inode) = (format!("{parent}{name}"), disk.inode(child.inode).unwrap());
+            let path = format!("{parent}{name}");
+            let inode = disk.inode(child.inode).unwrap();
             let mode = u32::from(inode.mode);
             let content = match mode & TYPE {
                 FILE => disk.read_file(child.inode).unwrap(),

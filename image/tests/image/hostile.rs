@@ -91,7 +91,8 @@ fn every_blob_is_verified() {
 #[test]
 fn a_layer_cannot_pose_as_another() {
     let bench = Bench::new();
-    let (honest, forged) = (tar().file("f", "honest").finish(), tar().file("f", "forged").finish());
+    let honest = tar().file("f", "honest").finish();
+    let forged = tar().file("f", "forged").finish();
     bench.tag(&[("latest", bench.manifest(ARCH, &[(sha256(&honest), gzip(&forged))]))]);
     assert!(matches!(bench.convert(), Err(Error::DigestMismatch { .. })));
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use clawk_image::{Error, Kernel, KernelRef, Result, Upkeep};
+use clawk_image::{Error, Kernel, KernelRef, Maintenance, Result};
 
 use crate::fixture::{Bench, assert_fails, noise};
 use crate::server::serve;
@@ -48,7 +48,7 @@ mod x86_64 {
             let kernel = import(&bench, &form).unwrap();
             assert_eq!(fs::read(kernel.image()).unwrap(), elf());
             assert_eq!((kernel.name(), kernel.release()), ("custom", "6.1.2-test"));
-            assert_eq!(Upkeep(&bench.cache()).kernels().unwrap(), [kernel]);
+            assert_eq!(Maintenance(&bench.cache()).kernels().unwrap(), [kernel]);
         }
     }
 
@@ -75,8 +75,8 @@ fn a_kept_kernel_outlives_its_removal_from_the_cache() {
     let bench = Bench::new();
     let kernel = import(&bench, &elf()).unwrap();
     let kept = kernel.keep_in(bench.path("home")).unwrap();
-    assert!(Upkeep(&bench.cache()).remove_kernel(&kernel).unwrap());
-    assert!(Upkeep(&bench.cache()).kernels().unwrap().is_empty());
+    assert!(Maintenance(&bench.cache()).remove_kernel(&kernel).unwrap());
+    assert!(Maintenance(&bench.cache()).kernels().unwrap().is_empty());
     assert_eq!(fs::read(Kernel::open(kept.folder()).unwrap().image()).unwrap(), elf());
 }
 

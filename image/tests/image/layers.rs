@@ -104,7 +104,8 @@ fn owners_setuid_devices_long_names_and_large_files_survive() {
 
 #[test]
 fn gnu_long_names_are_read() {
-    let (name, target) = ("n".repeat(200), "t".repeat(200));
+    let name = "n".repeat(200);
+    let target = "t".repeat(200);
     let mut builder = tar::Builder::new(Vec::new());
     let mut header = tar::Header::new_gnu();
     header.set_entry_type(EntryType::Symlink);

@@ -40,7 +40,8 @@ impl Request {
 /// Serves until the tests end.
 pub fn serve(handler: impl Fn(Request) + Send + Sync + 'static) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (address, handler) = (listener.local_addr().unwrap(), Arc::new(handler));
+    let address = listener.local_addr().unwrap();
+    let handler = Arc::new(handler);
     thread::spawn(move || {
         for stream in listener.incoming().flatten() {
             let handler = Arc::clone(&handler);

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use crate::{Access, Need};
 
-pub(crate) struct Walls;
+pub(crate) struct PathRules;
 pub(crate) struct Filter;
 
-impl Walls {
+impl PathRules {
     pub(crate) fn new(_: &[(PathBuf, Access)]) -> io::Result<Self> {
         Ok(Self)
     }
@@ -24,6 +24,6 @@ impl Filter {
     }
 }
 
-pub(crate) fn enter(_: &Walls, _: &Filter) -> io::Result<()> {
+pub(crate) fn enter(_: &PathRules, _: &Filter) -> io::Result<()> {
     Ok(())
 }

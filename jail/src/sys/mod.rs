@@ -4,4 +4,4 @@
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 mod host;
 
-pub(crate) use host::{Filter, Walls, enter};
+pub(crate) use host::{Filter, PathRules, enter};

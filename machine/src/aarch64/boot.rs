@@ -100,7 +100,8 @@ mod tests {
     }
 
     fn boot(kernel: &[u8]) -> Result<(Memory, Entry), Error> {
-        let (ram, mut file) = (layout::ram(16 << 20)?, tempfile::tempfile().unwrap());
+        let ram = layout::ram(16 << 20)?;
+        let mut file = tempfile::tempfile().unwrap();
         file.write_all(kernel).unwrap();
         let entry = load(ram.memory(), &mut file, b"cpio", "quiet", 2, 4)?;
         Ok((ram.memory().clone(), entry))

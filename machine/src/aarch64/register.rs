@@ -16,9 +16,15 @@ impl SystemRegister {
 /// are restored. Five bits of priority, which is what virtual CPUs have, need one pair of
 /// active-priority registers.
 pub fn cpu_interface() -> [SystemRegister; 9] {
-    let (sre, ctlr, pmr) = ((12, 12, 5), (12, 12, 4), (4, 6, 0));
-    let (bpr0, bpr1, ap0r0, ap1r0) = ((12, 8, 3), (12, 12, 3), (12, 8, 4), (12, 9, 0));
-    let (igrpen0, igrpen1) = ((12, 12, 6), (12, 12, 7));
+    let sre = (12, 12, 5);
+    let ctlr = (12, 12, 4);
+    let pmr = (4, 6, 0);
+    let bpr0 = (12, 8, 3);
+    let bpr1 = (12, 12, 3);
+    let ap0r0 = (12, 8, 4);
+    let ap1r0 = (12, 9, 0);
+    let igrpen0 = (12, 12, 6);
+    let igrpen1 = (12, 12, 7);
     [sre, ctlr, pmr, bpr0, bpr1, ap0r0, ap1r0, igrpen0, igrpen1]
         .map(|(crn, crm, op2)| SystemRegister::new(3, 0, crn, crm, op2))
 }

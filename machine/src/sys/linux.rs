@@ -22,8 +22,10 @@ pub(crate) fn punch_hole(file: &File, offset: u64, len: u64) -> io::Result<()> {
 
 /// The parts of a mapping that have pages, counted from its start.
 pub(crate) fn touched(address: u64, len: u64) -> io::Result<Vec<Range<u64>>> {
-    let (map, page) = (File::open("/proc/self/pagemap")?, rustix::param::page_size() as u64);
-    let (mut ranges, mut buffer) = (Vec::<Range<u64>>::new(), vec![[0; 8]; ENTRIES_PER_READ]);
+    let map = File::open("/proc/self/pagemap")?;
+    let page = rustix::param::page_size() as u64;
+    let mut ranges = Vec::<Range<u64>>::new();
+    let mut buffer = vec![[0; 8]; ENTRIES_PER_READ];
     for first in (0..len / page).step_by(ENTRIES_PER_READ) {
         map.read_exact_at(buffer.as_flattened_mut(), (address / page + first) * 8)?;
         let entries = (first..len / page).zip(&buffer);

@@ -13,7 +13,8 @@ pub(crate) fn memory_file() -> io::Result<File> {
 }
 
 pub(crate) fn punch_hole(file: &File, offset: u64, len: u64) -> io::Result<()> {
-    let (fp_offset, fp_length) = (offset.cast_signed(), len.cast_signed());
+    let fp_offset = offset.cast_signed();
+    let fp_length = len.cast_signed();
     let hole = libc::fpunchhole_t { fp_flags: 0, reserved: 0, fp_offset, fp_length };
     // SAFETY: this command only reads the one structure.
     check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_PUNCHHOLE, &raw const hole) })
@@ -21,7 +22,8 @@ pub(crate) fn punch_hole(file: &File, offset: u64, len: u64) -> io::Result<()> {
 
 /// The parts of a mapping that have pages, counted from its start.
 pub(crate) fn touched(address: u64, len: u64) -> io::Result<Vec<Range<u64>>> {
-    let (page, len) = (rustix::param::page_size(), usize::try_from(len).map_err(io::Error::other)?);
+    let page = rustix::param::page_size();
+    let len = usize::try_from(len).map_err(io::Error::other)?;
     let mut states: Vec<libc::c_char> = vec![0; len.div_ceil(page)];
     // SAFETY: it writes one byte for each page, and does not touch the pages.
     check(unsafe { libc::mincore(address as *const _, len, states.as_mut_ptr()) })?;

@@ -92,7 +92,10 @@ fn describe(
     registers: &dyn Aml,
     irq: u32,
 ) {
-    let (consumer, edge, active_low, shared) = (true, true, false, false);
+    let consumer = true;
+    let edge = true;
+    let active_low = false;
+    let shared = false;
     let interrupt = aml::Interrupt::new(consumer, edge, active_low, shared, irq);
     aml::Device::new(
         format!("_SB_.{name}").as_str().into(),

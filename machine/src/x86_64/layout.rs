@@ -65,7 +65,8 @@ fn split(size: u64, low: u64) -> Vec<(GuestAddress, usize)> {
 /// The ranges that the kernel may use, as (start, length).
 pub(super) fn usable_ram(memory: &Memory) -> Vec<(u64, u64)> {
     let regions = memory.iter().map(|region| {
-        let (start, end) = (region.start_addr().0.max(HIGH_RAM.0), region.last_addr().0 + 1);
+        let start = region.start_addr().0.max(HIGH_RAM.0);
+        let end = region.last_addr().0 + 1;
         (start, end.saturating_sub(start))
     });
     [(0, LOW_RAM_END)].into_iter().chain(regions).collect()

@@ -162,7 +162,8 @@ impl Requests {
             }
             // The target is rebuilt, so the guest cannot steer the proxy to another port.
             Some(credentials) => {
-                let (name, minor) = (&self.name, u8::from(is_http11));
+                let name = &self.name;
+                let minor = u8::from(is_http11);
                 let line = format!("{method} http://{name}{path} HTTP/1.{minor}\r\n{credentials}");
                 let rest = self.text.splitn(2, |&byte| byte == b'\n').nth(1).unwrap_or_default();
                 self.text = [line.as_bytes(), rest].concat();
@@ -206,7 +207,8 @@ fn has_target(line: &[u8]) -> bool {
 /// servers let it name a host.
 fn is_request_line(line: &[u8]) -> bool {
     let mut words = words(line);
-    let (method, target) = (words.next(), words.next());
+    let method = words.next();
+    let target = words.next();
     match words.next_back() {
         Some(version) => starts_with_ignoring_case(version, b"HTTP/"),
         None => method == Some(b"GET") && target.is_some_and(is_url),

@@ -87,7 +87,8 @@ fn server_names(mut hello: Reader<'_>) -> Option<Vec<&[u8]>> {
     }
     let mut extensions = hello.vector(2)?;
     while !extensions.0.is_empty() {
-        let (kind, mut body) = (extensions.take(2)?, extensions.vector(2)?);
+        let kind = extensions.take(2)?;
+        let mut body = extensions.vector(2)?;
         if kind == SERVER_NAME {
             let mut list = body.vector(2).filter(|_| body.0.is_empty())?;
             while list.take(1).is_some() {

@@ -28,7 +28,7 @@ pub(crate) struct Dial {
     tunnel: Option<Tunnel>,
 }
 
-pub(crate) enum Progress {
+pub(crate) enum DialState {
     Connected(TcpStream),
     /// Look again when the socket is ready, or at this time.
     Pending(Instant),
@@ -49,27 +49,28 @@ impl Dial {
 
     /// Takes the addresses for those of `proxy`, and succeeds only once it has reached `name`.
     pub(crate) fn tunnel(&mut self, proxy: &Proxy, name: &Name, port: u16) {
-        let (to, credentials) = (format!("{name}:{port}"), &proxy.credentials);
+        let to = format!("{name}:{port}");
+        let credentials = &proxy.credentials;
         let request = format!("CONNECT {to} HTTP/1.1\r\nHost: {to}\r\n{credentials}\r\n");
         self.tunnel = Some(Tunnel { unsent: request.into_bytes(), reply: Vec::new() });
     }
 
-    pub(crate) fn advance(&mut self, id: FlowId, cx: &Context) -> io::Result<Progress> {
+    pub(crate) fn advance(&mut self, id: FlowId, cx: &Context) -> io::Result<DialState> {
         if cx.now >= self.deadline {
             return Err(ErrorKind::TimedOut.into());
         }
         let Some(mut stream) = self.connected.take().or_else(|| self.race(id, cx)) else {
             return match (self.attempts.len(), self.untried.len()) {
                 (0, _) => Err(std::mem::replace(&mut self.last_error, ErrorKind::Other.into())),
-                (_, 0) => Ok(Progress::Pending(self.deadline)),
-                _ => Ok(Progress::Pending(self.next_attempt)),
+                (_, 0) => Ok(DialState::Pending(self.deadline)),
+                _ => Ok(DialState::Pending(self.next_attempt)),
             };
         };
         match self.tunnel.as_mut().map_or(Ok(()), |tunnel| tunnel.negotiate(&mut stream)) {
-            Ok(()) => Ok(Progress::Connected(stream)),
+            Ok(()) => Ok(DialState::Connected(stream)),
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 self.connected = Some(stream);
-                Ok(Progress::Pending(self.deadline))
+                Ok(DialState::Pending(self.deadline))
             }
             Err(error) => Err(error),
         }

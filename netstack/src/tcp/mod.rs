@@ -7,6 +7,6 @@ mod host;
 mod relay;
 mod sockets;
 
-pub(crate) use self::dial::{Dial, Progress};
+pub(crate) use self::dial::{Dial, DialState};
 pub(crate) use self::endpoint::{Endpoint, Endpoints};
 pub(crate) use self::relay::Relay;

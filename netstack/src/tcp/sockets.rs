@@ -30,11 +30,11 @@ struct Tier {
 
 #[derive(Default)]
 pub(super) struct Sockets {
-    stocks: [Stock; TIERS.len()],
+    stocks: [Pool; TIERS.len()],
 }
 
 #[derive(Default)]
-struct Stock {
+struct Pool {
     in_use: usize,
     spare: Vec<Socket<'static>>,
 }
@@ -43,20 +43,20 @@ impl Sockets {
     /// A closed socket with the largest buffers that are left.
     pub(super) fn take(&mut self) -> Socket<'static> {
         let mut tiers = TIERS.iter().zip(&mut self.stocks);
-        let Some((tier, stock)) = tiers.find(|(tier, stock)| stock.in_use < tier.count) else {
+        let Some((tier, pool)) = tiers.find(|(tier, pool)| pool.in_use < tier.count) else {
             return new_socket(SMALLEST);
         };
-        stock.in_use += 1;
-        stock.spare.pop().unwrap_or_else(|| new_socket(tier.size))
+        pool.in_use += 1;
+        pool.spare.pop().unwrap_or_else(|| new_socket(tier.size))
     }
 
     pub(super) fn give_back(&mut self, mut socket: Socket<'static>) {
         let mut tiers = TIERS.iter().zip(&mut self.stocks);
-        if let Some((_, stock)) = tiers.find(|(tier, _)| tier.size == socket.recv_capacity()) {
-            stock.in_use -= 1;
-            if stock.spare.len() < MAX_SPARE {
+        if let Some((_, pool)) = tiers.find(|(tier, _)| tier.size == socket.recv_capacity()) {
+            pool.in_use -= 1;
+            if pool.spare.len() < MAX_SPARE {
                 socket.abort();
-                stock.spare.push(socket);
+                pool.spare.push(socket);
             }
         }
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use clawk_lab::Server;
 use clawk_netstack::{Cause, Decision, Event, FlowInfo, Protocol};
 
-use crate::bed::{Bed, PATIENCE, assert_echoes, assert_reset, policy};
+use crate::bed::{Bed, TIMEOUT, assert_echoes, assert_reset, policy};
 
 fn observe(bed: &Bed) -> Receiver<Event> {
     let (sender, events) = mpsc::channel();
@@ -22,7 +22,7 @@ fn connect_held(bed: &Bed, answer: impl FnOnce(FlowInfo)) -> Result<TcpStream, E
     let events = observe(bed);
     thread::scope(|scope| {
         let attempt = scope.spawn(|| bed.connect("evil.test:7"));
-        let Ok(Event::Held(flow)) = events.recv_timeout(PATIENCE) else { panic!("not held") };
+        let Ok(Event::Held(flow)) = events.recv_timeout(TIMEOUT) else { panic!("not held") };
         assert_eq!((flow.host.as_str(), flow.port), ("evil.test", 7));
         answer(flow);
         attempt.join().unwrap().map_err(|error| error.kind())
@@ -33,7 +33,7 @@ fn connect_held(bed: &Bed, answer: impl FnOnce(FlowInfo)) -> Result<TcpStream, E
 fn the_observer_gets_each_flow_with_its_byte_counts() {
     let bed = Bed::new("good.test");
     let events = observe(&bed);
-    let next = || events.recv_timeout(PATIENCE).unwrap();
+    let next = || events.recv_timeout(TIMEOUT).unwrap();
     let _server = bed.lab.serve_http(80, &"x".repeat(1_000_000));
     let sizes = "%{size_request},%{size_header}";
     let curl = bed.curl(&format!("-o /dev/null -w {sizes} http://good.test/")).stdout;
@@ -58,7 +58,7 @@ fn the_observer_gets_each_flow_with_its_byte_counts() {
 fn allowing_once_lets_one_connection_through_until_it_is_blocked() {
     let bed = Bed::new("");
     let server = Server::echo(bed.lab.listen(7));
-    bed.control.hold_unlisted(Some(PATIENCE));
+    bed.control.hold_unlisted(Some(TIMEOUT));
     let stream = connect_held(&bed, |flow| {
         assert_eq!(bed.control.held(), std::slice::from_ref(&flow));
         assert_eq!((server.connections(), bed.lab.queries().len()), (0, 0));
@@ -81,7 +81,7 @@ fn allowing_once_lets_one_connection_through_until_it_is_blocked() {
 fn a_rule_that_allows_a_held_connection_releases_it() {
     let bed = Bed::new("");
     let _server = Server::echo(bed.lab.listen(7));
-    bed.control.hold_unlisted(Some(PATIENCE));
+    bed.control.hold_unlisted(Some(TIMEOUT));
     let stream = connect_held(&bed, |_| bed.control.set_policy(policy("evil.test")));
     assert_echoes(&stream.unwrap(), b"hello");
     assert_eq!((bed.control.held(), bed.control.denials()), (vec![], vec![]));
@@ -93,7 +93,7 @@ fn a_held_connection_is_refused_when_time_runs_out_or_holding_ends() {
     bed.control.hold_unlisted(Some(Duration::from_millis(50)));
     assert_eq!(connect_held(&bed, drop).unwrap_err(), ErrorKind::ConnectionRefused);
 
-    bed.control.hold_unlisted(Some(2 * PATIENCE));
+    bed.control.hold_unlisted(Some(2 * TIMEOUT));
     let outcome = connect_held(&bed, |_| bed.control.hold_unlisted(None));
     assert_eq!(outcome.unwrap_err(), ErrorKind::ConnectionRefused);
     assert_eq!((bed.control.held(), bed.control.denials()[0].count), (vec![], 2));

@@ -9,7 +9,7 @@ use std::thread;
 use clawk_lab::Server;
 use clawk_netstack::{Event, Intercepted};
 
-use crate::bed::{Bed, PATIENCE, assert_echoes, assert_reset, policy};
+use crate::bed::{Bed, TIMEOUT, assert_echoes, assert_reset, policy};
 use crate::proxy::behind_proxy;
 use crate::tie::{TlsServer, real_hello};
 
@@ -22,17 +22,19 @@ fn intercept(bed: &Bed, rules: &str) -> Receiver<Intercepted> {
 
 /// The next connection, as its destination and two blocking sockets.
 fn take(taken: &Receiver<Intercepted>) -> (String, UnixStream, TcpStream) {
-    let Intercepted { host, port, guest, server, .. } = taken.recv_timeout(PATIENCE).unwrap();
-    let (guest, server) = (UnixStream::from(guest), TcpStream::from(server));
-    guest.set_nonblocking(false).and(guest.set_read_timeout(Some(PATIENCE))).unwrap();
-    server.set_nonblocking(false).and(server.set_read_timeout(Some(PATIENCE))).unwrap();
+    let Intercepted { host, port, guest, server, .. } = taken.recv_timeout(TIMEOUT).unwrap();
+    let guest = UnixStream::from(guest);
+    let server = TcpStream::from(server);
+    guest.set_nonblocking(false).and(guest.set_read_timeout(Some(TIMEOUT))).unwrap();
+    server.set_nonblocking(false).and(server.set_read_timeout(Some(TIMEOUT))).unwrap();
     (format!("{host}:{port}"), guest, server)
 }
 
 #[test]
 fn the_interposer_gets_the_guests_bytes_and_an_unused_server_and_the_bytes_are_counted() {
     let bed = Bed::new("good.test");
-    let (taken, hello) = (intercept(&bed, "*.test"), real_hello(&bed, "good.test"));
+    let taken = intercept(&bed, "*.test");
+    let hello = real_hello(&bed, "good.test");
     let (events, heard) = mpsc::channel();
     bed.control.observe(move |event| drop(events.send(event)));
     let _server = Server::echo(bed.lab.listen(8443));
@@ -53,7 +55,7 @@ fn the_interposer_gets_the_guests_bytes_and_an_unused_server_and_the_bytes_are_c
         assert!(seen == upload);
         guest.write_all(b"reply").unwrap();
     });
-    let counts = std::iter::from_fn(|| heard.recv_timeout(PATIENCE).ok()).find_map(|event| {
+    let counts = std::iter::from_fn(|| heard.recv_timeout(TIMEOUT).ok()).find_map(|event| {
         let Event::Closed { sent, received, .. } = event else { return None };
         Some((sent, received))
     });
@@ -97,7 +99,8 @@ fn intercepting_allows_nothing_and_a_block_ends_all_three_sockets() {
 #[test]
 fn behind_a_proxy_the_interposer_gets_the_finished_tunnel() {
     let (bed, proxy, _seen) = behind_proxy();
-    let (taken, tls) = (intercept(&bed, "far.test"), TlsServer::start(&bed.lab));
+    let taken = intercept(&bed, "far.test");
+    let tls = TlsServer::start(&bed.lab);
     thread::scope(|scope| {
         scope.spawn(|| assert_eq!(tls.curl(&bed, "https://far.test/"), Some(0)));
         let (_, guest, server) = take(&taken);

@@ -8,7 +8,7 @@ use clawk_lab::{HOST_IP, OWN_IP, Server};
 use clawk_netstack::{Cause, GATEWAY_IP, Protocol};
 use socket2::{Domain, Socket, Type};
 
-use crate::bed::{Bed, PATIENCE, assert_echoes, assert_reset, policy};
+use crate::bed::{Bed, TIMEOUT, assert_echoes, assert_reset, policy};
 
 const OPEN_PING: (&str, &str) = ("/proc/sys/net/ipv4/ping_group_range", "0 2147483647");
 
@@ -64,7 +64,8 @@ fn a_new_policy_acts_at_once_on_cached_answers_and_open_connections() {
     bed.assert_refused(&cached);
 
     bed.control.set_policy(policy("*.test"));
-    let (kept, cut) = (bed.connect("good.test:7").unwrap(), bed.connect(&cached).unwrap());
+    let kept = bed.connect("good.test:7").unwrap();
+    let cut = bed.connect(&cached).unwrap();
     bed.control.set_policy(policy("*.test !evil.test"));
     assert_reset(&cut);
     assert_echoes(&kept, b"still here");
@@ -102,7 +103,7 @@ fn the_hosts_loopback_opens_only_to_a_rule_that_names_it() {
 fn udp_obeys_the_same_rules() {
     let bed = Bed::new("good.test");
     let server = bed.lab.bind_udp(9);
-    server.set_read_timeout(Some(PATIENCE)).unwrap();
+    server.set_read_timeout(Some(TIMEOUT)).unwrap();
     let mut buffer = vec![0; 1 << 16];
     let refused =
         [("evil.test".to_owned(), 9), (HOST_IP.to_string(), 53), (GATEWAY_IP.to_string(), 9)];
@@ -133,7 +134,7 @@ fn ping(bed: &Bed, host: &str) -> Result<usize, ErrorKind> {
     bed.in_guest(|| {
         std::fs::write(OPEN_PING.0, OPEN_PING.1).unwrap();
         let socket = Socket::new(Domain::IPV4, Type::DGRAM, Some(socket2::Protocol::ICMPV4))?;
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
         socket.connect(&address.into())?;
         socket.send(b"\x08\0\0\0\0\0\0\x01ping")?;
         socket.recv(&mut [MaybeUninit::uninit(); 64])

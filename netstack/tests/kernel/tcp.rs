@@ -8,11 +8,11 @@ use std::time::Duration;
 use clawk_lab::{Guest, HOST_IP, SPARE_IP, Server};
 use clawk_netstack::{Cause, MAX_FLOWS, Proxies};
 
-use crate::bed::{self, Bed, PATIENCE, assert_echoes, assert_reset, eventually};
+use crate::bed::{self, Bed, TIMEOUT, assert_echoes, assert_reset, eventually};
 
 fn read_all(mut stream: &TcpStream) -> Vec<u8> {
     let mut all = Vec::new();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream.read_to_end(&mut all).unwrap();
     all
 }
@@ -125,7 +125,7 @@ fn a_reset_is_relayed_both_ways_after_the_data_before_it() {
         rude.write_all(b"bye\n").unwrap();
         socket2::SockRef::from(&rude).set_linger(Some(Duration::ZERO)).unwrap();
         drop(rude);
-        other.set_read_timeout(Some(PATIENCE)).unwrap();
+        other.set_read_timeout(Some(TIMEOUT)).unwrap();
         other.read_exact(&mut [0; 4]).unwrap();
         assert_reset(&other);
     }
@@ -161,14 +161,15 @@ fn over_four_thousand_connections_work_at_once_and_more_are_refused() {
     assert_eq!(bed.last_denial().3, Cause::Limit);
 
     for (guest, server) in &pairs {
-        server.set_read_timeout(Some(PATIENCE)).unwrap();
+        server.set_read_timeout(Some(TIMEOUT)).unwrap();
         for (mut from, mut to) in [(guest, server), (server, guest)] {
             from.write_all(b"x").unwrap();
             to.read_exact(&mut [0]).unwrap();
         }
     }
     // The last connections have small buffers, which this wraps many times.
-    let (data, (guest, server)) = (pattern(4 << 20), pairs.pop().unwrap());
+    let data = pattern(4 << 20);
+    let (guest, server) = pairs.pop().unwrap();
     for (mut from, to) in [(&guest, &server), (&server, &guest)] {
         thread::scope(|scope| {
             scope.spawn(|| from.write_all(&data).and_then(|()| from.shutdown(Shutdown::Write)));

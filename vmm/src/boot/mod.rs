@@ -1,8 +1,8 @@
 //! From a [`Builder`] to a running [`Vm`], by the quickest way that works: from its own snapshot,
 //! from a template, or from the kernel's first instruction.
 
-mod powered;
-mod recipe;
+mod config;
+mod handshake;
 
 use std::cell::Cell;
 use std::fs;
@@ -14,8 +14,8 @@ use clawk_guest::protocol::{
 };
 use clawk_message::Context;
 
-use self::powered::{COMMAND_LINE, Powered};
-use self::recipe::{Devices, Recipe};
+use self::config::{Devices, ResolvedConfig};
+use self::handshake::{Booting, COMMAND_LINE};
 use crate::confine::{self, Paths};
 use crate::console::sanitize_message;
 use crate::control::Control;
@@ -25,7 +25,7 @@ use crate::vm::Parts;
 use crate::{BootTimes, Builder, Error, Start, Vm, file, locale, network};
 
 struct Boot<'a> {
-    recipe: &'a Recipe,
+    config: &'a ResolvedConfig,
     builder: &'a Builder,
     files: Vec<UserFile>,
     language: Option<String>,
@@ -37,19 +37,20 @@ struct Boot<'a> {
 }
 
 /// A guest that can take commands, its user's shell, and how it came to be.
-type Ready = (Powered, String, Start);
+type Ready = (Booting, String, Start);
 
 pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
     let files = file::check(std::mem::take(&mut builder.files))?;
     let proxy = std::mem::take(&mut builder.proxy);
     #[cfg(feature = "broker")]
     let proxy = proxy.with_broker(std::mem::take(&mut builder.secrets))?;
-    let recipe = Recipe::take(&mut builder)?;
-    let (began, language) = (Instant::now(), builder.host_locale.then(locale::language).flatten());
-    let (time_zone, caller) =
-        (builder.host_locale.then(locale::time_zone).flatten(), builder.caller.take().into());
+    let config = ResolvedConfig::resolve(&mut builder)?;
+    let began = Instant::now();
+    let language = builder.host_locale.then(locale::language).flatten();
+    let time_zone = builder.host_locale.then(locale::time_zone).flatten();
+    let caller = builder.caller.take().into();
     let mut boot = Boot {
-        recipe: &recipe,
+        config: &config,
         builder: &builder,
         files,
         language,
@@ -57,17 +58,22 @@ pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
         caller,
         notice: None,
     };
-    let (powered, shell, start) = boot.run()?;
-    boot.confine_caller(&powered)?;
+    let (booting, shell, start) = boot.run()?;
+    boot.confine_caller(&booting)?;
 
-    let Powered { backend, ram, stream, devices, started, greeted } = powered;
-    let times =
-        BootTimes { machine: started - began, kernel: greeted - started, setup: greeted.elapsed() };
+    let Booting { backend, ram, stream, devices, started, init_started } = booting;
+    let times = BootTimes {
+        machine: started - began,
+        kernel: init_started - started,
+        setup: init_started.elapsed(),
+    };
     let control =
         stream.set_read_timeout(None).and_then(|()| Control::start(stream, &devices.jail));
     let control = control.context("start the control thread")?;
-    control.announce_changes(devices.rings, &devices.jail).context("start the doorbell thread")?;
-    let mut defaults = Defaults::new(recipe.image.env(), shell, builder.workspace.clone());
+    control
+        .announce_changes(devices.host_changes, &devices.jail)
+        .context("start the doorbell thread")?;
+    let mut defaults = Defaults::new(config.image.env(), shell, builder.workspace.clone());
     boot.language.iter().for_each(|language| defaults.set("LANG", language));
     let notices = boot.notice.into_iter().chain(devices.jail.shortfall().map(String::from));
     let parts = Parts {
@@ -78,14 +84,14 @@ pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
         ram: std::sync::Arc::downgrade(&ram),
         scattered: 0.into(),
         defaults: defaults.into(),
-        provider: recipe.provider,
-        shape: with_mounts(recipe.shape(), &devices.mounts),
-        disk: recipe.disk.clone(),
-        journal: recipe.journal.clone(),
+        provider: config.provider,
+        shape: with_mounts(config.shape(), &devices.mounts),
+        disk: config.disk.clone(),
+        journal: config.journal.clone(),
         times,
         start,
         notice: notices.reduce(|first, next| first + "\n" + &next),
-        _scratch: recipe.scratch,
+        _scratch: config.scratch,
     };
     let vm = Vm::new(backend, ram, parts);
     vm.set_credential_proxy(proxy)?;
@@ -94,11 +100,11 @@ pub(crate) fn boot(mut builder: Builder) -> Result<Vm, Error> {
 
 impl Boot<'_> {
     fn run(&mut self) -> Result<Ready, Error> {
-        let recipe = self.recipe;
+        let config = self.config;
         if let Some(path) = self.builder.snapshot.as_deref().filter(|path| path.exists()) {
-            let devices = recipe.open_devices()?;
+            let devices = config.open_devices()?;
             match self.restore(path, devices) {
-                Ok((powered, shell)) => return Ok((self.resume(powered)?, shell, Start::Resumed)),
+                Ok((booting, shell)) => return Ok((self.resume(booting)?, shell, Start::Resumed)),
                 Err(error) => {
                     self.notice = Some(format!(
                         "the snapshot cannot be used, so the VM boots afresh from its disk: {error}"
@@ -107,9 +113,9 @@ impl Boot<'_> {
             }
             let _ = fs::remove_file(path);
         }
-        let is_new = recipe.overlay.metadata().context("look at the disk")?.len() == 0;
+        let is_new = config.overlay.metadata().context("look at the disk")?.len() == 0;
         let template = (is_new && !self.builder.cold)
-            .then(|| Template::of(&recipe.cache, &recipe.shape(), COMMAND_LINE));
+            .then(|| Template::of(&config.cache, &config.shape(), COMMAND_LINE));
         if let Some(template) = template.as_ref().filter(|template| template.exists()) {
             match self.start_warm(template) {
                 Ok(ready) => return Ok(ready),
@@ -119,104 +125,108 @@ impl Boot<'_> {
                         Some(format!("the template cannot be used, so it is made again: {error}"))
                 }
             }
-            recipe.overlay.set_len(0).context("empty the disk")?;
+            config.overlay.set_len(0).context("empty the disk")?;
         }
         self.start_cold(is_new, template)
     }
 
     /// Once is enough. After that this thread can make no other machine.
-    fn confine_caller(&self, powered: &Powered) -> Result<(), Error> {
-        match (self.caller.take(), &powered.devices.jail_paths) {
+    fn confine_caller(&self, booting: &Booting) -> Result<(), Error> {
+        match (self.caller.take(), &booting.devices.jail_paths) {
             (Some(own), Some(vms)) => confine::this_thread(&[own, vms.clone()].concat()),
             _ => Ok(()),
         }
     }
 
     /// Returns the paused machine, and its user's shell.
-    fn restore(&self, path: &Path, devices: Devices) -> Result<(Powered, String), Error> {
-        let (recipe, snapshot) = (self.recipe, Snapshot::open(path)?);
-        snapshot.check(&with_mounts(recipe.shape(), &devices.mounts))?;
-        snapshot.contents.disk.check(&recipe.overlay)?;
-        let ram = recipe.reserve_ram()?;
+    fn restore(&self, path: &Path, devices: Devices) -> Result<(Booting, String), Error> {
+        let config = self.config;
+        let snapshot = Snapshot::open(path)?;
+        snapshot.check(&with_mounts(config.shape(), &devices.mounts))?;
+        snapshot.contents.disk.check(&config.overlay)?;
+        let ram = config.reserve_ram()?;
         snapshot.copy_into(&ram, true)?;
         // From the guest's first instruction on, the disk no longer fits it.
         fs::remove_file(path).context("remove the snapshot")?;
         let Contents { shell, machine, .. } = snapshot.contents;
-        Ok((Powered::on(recipe, devices, ram, Some(machine))?, shell))
+        Ok((Booting::start(config, devices, ram, Some(machine))?, shell))
     }
 
-    fn resume(&self, powered: Powered) -> Result<Powered, Error> {
-        self.confine_caller(&powered)?;
-        let (powered, news) = (powered.run(self.recipe)?, ToGuest::Restored(renewal()?));
-        Ok(powered.exchange(self.recipe, Some(&news), is_ready)?.0)
+    fn resume(&self, booting: Booting) -> Result<Booting, Error> {
+        self.confine_caller(&booting)?;
+        let booting = booting.run(self.config)?;
+        let news = ToGuest::Restored(renewal()?);
+        Ok(booting.exchange(self.config, Some(&news), is_ready)?.0)
     }
 
     fn start_warm(&self, template: &Template) -> Result<Ready, Error> {
-        let (recipe, snapshot) = (self.recipe, template.open()?);
-        snapshot.check(&recipe.shape())?;
-        snapshot.contents.disk.write_to(&recipe.overlay).context("write the disk")?;
-        let (devices, ram) = (recipe.open_devices()?, recipe.reserve_ram()?);
-        snapshot.lend_to(&ram)?;
+        let config = self.config;
+        let snapshot = template.open()?;
+        snapshot.check(&config.shape())?;
+        snapshot.contents.disk.write_to(&config.overlay).context("write the disk")?;
+        let devices = config.open_devices()?;
+        let ram = config.reserve_ram()?;
+        snapshot.map_into(&ram)?;
         let Contents { shell, machine, .. } = snapshot.contents;
-        let powered = Powered::on(recipe, devices, ram, Some(machine))?.run(recipe)?;
-        Ok((self.set_up(powered, true)?, shell, Start::Warm))
+        let booting = Booting::start(config, devices, ram, Some(machine))?.run(config)?;
+        Ok((self.set_up(booting, true)?, shell, Start::Warm))
     }
 
     fn start_cold(&self, is_new: bool, template: Option<Template>) -> Result<Ready, Error> {
-        let recipe = self.recipe;
-        let powered = Powered::on(recipe, recipe.open_devices()?, recipe.reserve_ram()?, None)?;
+        let config = self.config;
+        let booting = Booting::start(config, config.open_devices()?, config.reserve_ram()?, None)?;
         if !is_new {
-            self.confine_caller(&powered)?;
+            self.confine_caller(&booting)?;
         }
-        let (mut powered, ()) = powered.run(recipe)?.exchange(recipe, None, |answer| {
+        let (mut booting, ()) = booting.run(config)?.exchange(config, None, |answer| {
             (answer == FromGuest::Hello { version: VERSION }).then_some(())
         })?;
-        powered.greeted = Instant::now();
+        booting.init_started = Instant::now();
         let common = Prepare {
             renewal: renewal()?,
-            uid: recipe.uid,
+            uid: config.uid,
             network: network::GUEST_SETTINGS,
             fs_tag: clawk_devices::fs::TAG.into(),
-            nested: recipe.nested,
+            nested: config.nested,
         };
-        let (mut powered, shell) =
-            powered.exchange(recipe, Some(&ToGuest::Prepare(common)), |answer| match answer {
+        let (mut booting, shell) =
+            booting.exchange(config, Some(&ToGuest::Prepare(common)), |answer| match answer {
                 FromGuest::Prepared { shell } => Some(sanitize_message(&shell)),
                 _ => None,
             })?;
         // So far the guest knows nothing of this sandbox, and has run none of its image's code.
         if let Some(template) = template.filter(Template::make_room) {
             let mut save = || {
-                powered.backend.pause()?;
-                let machine = powered.backend.save()?;
-                let disk = DiskState::copy_of(&recipe.overlay).context("read the disk")?;
+                booting.backend.pause()?;
+                let machine = booting.backend.save()?;
+                let disk = DiskState::copy_of(&config.overlay).context("read the disk")?;
                 template.store(
-                    Contents { shape: recipe.shape(), shell: shell.clone(), machine, disk },
-                    &powered.ram,
+                    Contents { shape: config.shape(), shell: shell.clone(), machine, disk },
+                    &booting.ram,
                 )
             };
             if let Err(error) = save() {
                 tracing::warn!("the next start will be cold too: {error}");
             }
-            powered.backend.resume()?;
+            booting.backend.resume()?;
         }
-        Ok((self.set_up(powered, is_new)?, shell, Start::Cold))
+        Ok((self.set_up(booting, is_new)?, shell, Start::Cold))
     }
 
-    fn set_up(&self, powered: Powered, is_new: bool) -> Result<Powered, Error> {
+    fn set_up(&self, booting: Booting, is_new: bool) -> Result<Booting, Error> {
         let setup = Setup {
             hostname: self.builder.hostname.clone(),
             renewal: renewal()?,
             machine_id: is_new.then(random).transpose()?.map(u128::from_ne_bytes),
-            mounts: powered.devices.mounts.clone(),
+            mounts: booting.devices.mounts.clone(),
             workspace: self.builder.workspace.clone().map(Into::into),
             files: self.files.clone(),
             locale: self.language.clone(),
             time_zone: self.time_zone.clone(),
         };
-        powered
-            .exchange(self.recipe, Some(&ToGuest::Setup(setup)), is_ready)
-            .map(|(powered, ())| powered)
+        booting
+            .exchange(self.config, Some(&ToGuest::Setup(setup)), is_ready)
+            .map(|(booting, ())| booting)
     }
 }
 

@@ -38,9 +38,9 @@ impl State {
 }
 
 /// Whether more events are to come.
-pub(super) struct Progress(bool);
+pub(super) struct Delivery(bool);
 
-impl Progress {
+impl Delivery {
     pub(super) fn is_last(&self) -> bool {
         self.0
     }
@@ -71,7 +71,7 @@ impl Mailbox {
         }
     }
 
-    pub(super) fn deliver(&self, event: Event) -> Result<Progress, &'static str> {
+    pub(super) fn deliver(&self, event: Event) -> Result<Delivery, &'static str> {
         let mut state = self.state();
         match event {
             Event::Started => state.start = Some(Ok(())),
@@ -96,7 +96,7 @@ impl Mailbox {
         self.changed.notify_all();
         let finished = (state.status.is_some() || state.detached)
             && state.outputs.iter().all(|output| output.ended);
-        Ok(Progress(finished || state.start != Some(Ok(()))))
+        Ok(Delivery(finished || state.start != Some(Ok(()))))
     }
 
     /// The VM has stopped, or only `hibernated`.

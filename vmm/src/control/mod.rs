@@ -4,7 +4,7 @@
 //! and never waits for a consumer, so the guest can always make progress.
 
 mod channel;
-mod interview;
+mod query;
 mod sending;
 #[cfg(test)]
 mod tests;
@@ -27,7 +27,7 @@ use crate::Error;
 use crate::console::sanitize_message;
 
 /// Writing out the disk is the slowest thing that a guest is asked for.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_CLOCK_ERROR: Duration = Duration::from_millis(250);
 const CLOCK_CHECK: Duration = Duration::from_secs(2);
 
@@ -52,7 +52,7 @@ pub(crate) struct Control {
     /// The number of the last question. One thread at a time asks.
     asking: parking_lot::Mutex<u32>,
     /// The limit on each step of a question: its turn, room in the stream, and its answer.
-    patience: Duration,
+    timeout: Duration,
     /// When the guest's clock was last set, on two clocks of which only one runs during sleep.
     clock_set: Mutex<(SystemTime, Instant)>,
 }
@@ -65,7 +65,7 @@ impl Control {
             table: Mutex::default(),
             changed: Condvar::new(),
             asking: parking_lot::Mutex::default(),
-            patience: PATIENCE,
+            timeout: TIMEOUT,
             clock_set: Mutex::new((SystemTime::now(), Instant::now())),
         }
     }
@@ -84,18 +84,18 @@ impl Control {
         Ok(control)
     }
 
-    /// Tells the guest of each ring of the file server's bell. That takes a thread, because the
-    /// guest may be waiting for the file server before it reads on. It also sets the guest's clock
-    /// when the host has slept, for the sake of the commands that run already.
+    /// Tells the guest each time that the host has changed a shared file. That takes a thread,
+    /// because the guest may be waiting for the file server before it reads on. It also sets the
+    /// guest's clock when the host has slept, for the sake of the commands that run already.
     pub(crate) fn announce_changes(
         self: &Arc<Self>,
-        rings: Receiver<()>,
+        host_changes: Receiver<()>,
         jail: &Jail,
     ) -> io::Result<()> {
         let control = self.clone();
         let announce = move || -> Result<(), Error> {
             loop {
-                match rings.recv_timeout(CLOCK_CHECK) {
+                match host_changes.recv_timeout(CLOCK_CHECK) {
                     Ok(()) => control.send(&ToGuest::SharesChanged)?,
                     Err(RecvTimeoutError::Timeout) => {}
                     Err(RecvTimeoutError::Disconnected) => return Ok(()),

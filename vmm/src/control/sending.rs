@@ -29,7 +29,7 @@ impl Control {
     /// The turn to write, once a few short messages fit. Giving up in the middle of one would
     /// ruin the stream for a guest that comes back.
     pub(super) fn turn_with_room(&self) -> Result<MutexGuard<'_, ()>, Error> {
-        let deadline = Instant::now() + self.patience;
+        let deadline = Instant::now() + self.timeout;
         let turn = self.writing.try_lock_until(deadline).ok_or(Error::Silent)?;
         let ready = retry_on_intr(|| {
             let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now()));

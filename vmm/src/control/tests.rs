@@ -73,29 +73,29 @@ fn the_guests_clock_is_set_before_a_command_after_the_host_has_slept() {
 #[test]
 fn the_guests_clock_is_set_after_the_host_has_slept_though_no_command_starts() {
     let (host, guest) = UnixStream::pair().unwrap();
-    let (control, (_bell, rings)) =
-        (Control::start(host, &Jail::default()).unwrap(), std::sync::mpsc::channel());
-    control.announce_changes(rings, &Jail::default()).unwrap();
+    let control = Control::start(host, &Jail::default()).unwrap();
+    let (_notify, host_changes) = std::sync::mpsc::channel();
+    control.announce_changes(host_changes, &Jail::default()).unwrap();
     control.clock_set.lock().unwrap().0 -= Duration::from_secs(3600);
     guest.set_read_timeout(Some(CLOCK_CHECK * 30)).unwrap();
     assert!(matches!(framing::read(&guest).unwrap(), ToGuest::Clock(_)));
 }
 
 /// The host's end, which soon gives up, and the guest's.
-fn impatient() -> (Control, UnixStream) {
+fn with_short_timeout() -> (Control, UnixStream) {
     let (host, guest) = UnixStream::pair().unwrap();
-    (Control { patience: Duration::from_millis(20), ..Control::new(host) }, guest)
+    (Control { timeout: Duration::from_millis(20), ..Control::new(host) }, guest)
 }
 
 fn assert_gives_up(control: &Control) {
     assert!(matches!(control.quiesce(), Err(Error::Silent)));
-    assert!(matches!(control.interview().unwrap().ask(Question::Usage), Err(Error::Silent)));
+    assert!(matches!(control.begin_query().unwrap().ask(Question::Usage), Err(Error::Silent)));
     assert!(matches!(control.set_clock(), Err(Error::Silent)));
 }
 
 #[test]
 fn questions_give_up_behind_a_message_that_the_guest_does_not_read() {
-    let (control, guest) = impatient();
+    let (control, guest) = with_short_timeout();
     let input = ToGuest::Channel(0, Request::Input(vec![0; 2 << 20]));
     thread::scope(|scope| {
         scope.spawn(|| control.send(&input).unwrap());
@@ -111,7 +111,7 @@ fn questions_give_up_behind_a_message_that_the_guest_does_not_read() {
 
 #[test]
 fn questions_give_up_on_a_full_stream_and_leave_it_whole() {
-    let (control, guest) = impatient();
+    let (control, guest) = with_short_timeout();
     let sent = (0..).take_while(|_| control.tell(&ToGuest::SharesChanged).is_ok()).count();
     assert_gives_up(&control);
     for _ in 0..sent {
@@ -123,7 +123,7 @@ fn questions_give_up_on_a_full_stream_and_leave_it_whole() {
 
 #[test]
 fn a_question_gives_up_behind_an_interview_that_the_guest_drags_out() {
-    let (control, _guest) = impatient();
-    let _endless = control.interview().unwrap();
+    let (control, _guest) = with_short_timeout();
+    let _endless = control.begin_query().unwrap();
     assert!(matches!(control.quiesce(), Err(Error::Silent)));
 }

@@ -116,7 +116,8 @@ impl Child {
     /// Closes the process's input, collects its piped outputs, and waits for it to end.
     pub fn wait_with_output(mut self) -> Result<Output, Error> {
         self.stdin = None;
-        let (stdout, stderr) = (self.stdout.take(), self.stderr.take());
+        let stdout = self.stdout.take();
+        let stderr = self.stderr.take();
         let (stdout, stderr) = thread::scope(|scope| {
             let stderr = scope.spawn(|| collect(stderr));
             (

@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use crate::control::Channel;
 
 /// How often a thread that waits on our own stdin looks whether the command still runs.
-const STDIN_PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+const STDIN_TIMEOUT: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
 #[derive(Clone, Copy, Debug)]
 enum Kind {
@@ -81,10 +81,11 @@ fn unbuffered(stream: impl AsFd) -> io::Result<File> {
 
 /// Copies our stdin to the command, and takes nothing that comes after the command's end.
 fn feed(mut stdin: ChildStdin) -> io::Result<()> {
-    let (mut source, mut buffer) = (unbuffered(io::stdin())?, vec![0; CHUNK]);
+    let mut source = unbuffered(io::stdin())?;
+    let mut buffer = vec![0; CHUNK];
     loop {
         let readable =
-            poll(&mut [PollFd::new(&source, PollFlags::IN)], Some(&STDIN_PATIENCE)) == Ok(1);
+            poll(&mut [PollFd::new(&source, PollFlags::IN)], Some(&STDIN_TIMEOUT)) == Ok(1);
         if !matches!(stdin.0.try_wait(), Ok(None)) {
             return Ok(());
         }

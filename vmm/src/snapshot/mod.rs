@@ -132,7 +132,8 @@ impl Snapshot {
         if version != VERSION {
             return Err(unusable(format!("it has format version {version}, from a newer clawk")));
         }
-        let (offset, len) = (u64::from_le_bytes(offset), u64::from_le_bytes(len));
+        let offset = u64::from_le_bytes(offset);
+        let len = u64::from_le_bytes(len);
         let fits =
             |_: &usize| offset.checked_add(len) == file.metadata().ok().map(|file| file.len());
         let mut bytes = vec![0; usize::try_from(len).ok().filter(fits).ok_or_else(damaged)?];
@@ -158,7 +159,8 @@ impl Snapshot {
     }
 
     pub(crate) fn copy_into(&self, ram: &Ram, verify: bool) -> Result<(), Error> {
-        let (mut buffer, mut checksum) = (vec![0; BLOCK], 0);
+        let mut buffer = vec![0; BLOCK];
+        let mut checksum = 0;
         for extent in &self.index.extents {
             let len = usize::try_from(extent.end.saturating_sub(extent.start)).ok();
             let bytes = len.and_then(|len| buffer.get_mut(..len)).ok_or_else(damaged)?;
@@ -175,7 +177,7 @@ impl Snapshot {
 
     /// Like [`copy_into`](Self::copy_into), but copy-on-write where the RAM allows. Reading every
     /// page would undo that gain, so the file's time stands in for their checksum.
-    pub(crate) fn lend_to(&self, ram: &Ram) -> Result<(), Error> {
+    pub(crate) fn map_into(&self, ram: &Ram) -> Result<(), Error> {
         if self.file.metadata().and_then(|file| file.modified()).ok() != Some(self.index.sealed) {
             return Err(unusable("it has been changed"));
         }
@@ -208,10 +210,8 @@ fn write(file: &File, contents: &Contents, ram: &Ram) -> io::Result<()> {
             index.extents.push(extent);
         }
     }
-    let (bytes, offset) = (
-        postcard::to_stdvec(&(index, contents)).map_err(io::Error::other)?,
-        RAM_START + ram.size(),
-    );
+    let bytes = postcard::to_stdvec(&(index, contents)).map_err(io::Error::other)?;
+    let offset = RAM_START + ram.size();
     file.write_all_at(&bytes, offset)?;
     let header: [&[u8]; 5] = [
         &MAGIC,
@@ -237,8 +237,8 @@ mod tests {
     const PLACE: u64 = 5 * Ram::BLOCK + 8192;
 
     fn stored() -> tempfile::TempPath {
-        let (ram, path) =
-            (Ram::private(SIZE).unwrap(), tempfile::NamedTempFile::new().unwrap().into_temp_path());
+        let ram = Ram::private(SIZE).unwrap();
+        let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
         ram.write(PLACE, &[7; PAGE]).unwrap();
         let disk = DiskState::stamp_of(&path).unwrap();
         let contents = Contents {
@@ -256,9 +256,10 @@ mod tests {
         let path = stored();
         assert!(fs::metadata(&path).unwrap().blocks() * 512 < Ram::BLOCK);
         let snapshot = Snapshot::open(&path).unwrap();
-        let (copied, mapped) = (Ram::private(SIZE).unwrap(), Ram::private(SIZE).unwrap());
+        let copied = Ram::private(SIZE).unwrap();
+        let mapped = Ram::private(SIZE).unwrap();
         snapshot.copy_into(&copied, true).unwrap();
-        snapshot.lend_to(&mapped).unwrap();
+        snapshot.map_into(&mapped).unwrap();
         for ram in [copied, mapped] {
             let mut bytes = [9; 2];
             ram.read(PLACE - 1, &mut bytes).unwrap();
@@ -276,13 +277,14 @@ mod tests {
             let path = stored();
             let file = File::options().read(true).write(true).open(&path).unwrap();
             let parts = [0..32, RAM_START + PLACE..RAM_START + PLACE + 4096, RAM_START + SIZE..file.metadata().unwrap().len()];
-            let (at, mut byte) = (parts[part].clone().nth(at.index(parts[part].clone().count())).unwrap(), [0]);
+            let at = parts[part].clone().nth(at.index(parts[part].clone().count())).unwrap();
+            let mut byte = [0];
             file.read_exact_at(&mut byte, at).unwrap();
             file.write_all_at(&[byte[0] ^ flip], at).unwrap();
 
             let ram = Ram::private(SIZE).unwrap();
             prop_assert!(Snapshot::open(&path).and_then(|snapshot| snapshot.copy_into(&ram, true)).is_err());
-            prop_assert!(Snapshot::open(&path).and_then(|snapshot| snapshot.lend_to(&ram)).is_err());
+            prop_assert!(Snapshot::open(&path).and_then(|snapshot| snapshot.map_into(&ram)).is_err());
         }
     }
 }

@@ -35,7 +35,8 @@ fn hash(value: impl Hash) -> String {
 
 impl Template {
     pub(crate) fn of(cache: &Cache, shape: &Shape, command_line: &[&str]) -> Self {
-        let (folder, prefix) = (cache.path().join(FOLDER), hash(sys::boot_id()));
+        let folder = cache.path().join(FOLDER);
+        let prefix = hash(sys::boot_id());
         let key = hash((
             VERSION,
             env!("CARGO_PKG_VERSION"),

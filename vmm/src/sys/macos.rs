@@ -37,8 +37,10 @@ pub(crate) fn check_native(_: &Cache) -> Result<(), String> {
 
 /// Something that differs for each boot of the host.
 pub(crate) fn boot_id() -> String {
-    let (mut text, mut len) = ([0u8; 64], 64);
-    let (name, output) = (c"kern.bootsessionuuid".as_ptr(), text.as_mut_ptr().cast());
+    let mut text = [0u8; 64];
+    let mut len = 64;
+    let name = c"kern.bootsessionuuid".as_ptr();
+    let output = text.as_mut_ptr().cast();
     // SAFETY: at most `len` bytes are written.
     unsafe { libc::sysctlbyname(name, output, &raw mut len, std::ptr::null_mut(), 0) };
     String::from_utf8_lossy(&text).trim_end_matches('\0').into()
@@ -47,17 +49,18 @@ pub(crate) fn boot_id() -> String {
 /// The authorities that the user or an administrator trusts for TLS in a keychain, as PEM.
 pub(crate) fn added_certificates() -> String {
     use TrustSettingsForCertificate::{TrustAsRoot, TrustRoot};
-    let (mut seen, mut pem) = (Vec::new(), String::new());
+    let mut seen = Vec::new();
+    let mut pem = String::new();
     // The user's word on a certificate comes first.
     for settings in [Domain::User, Domain::Admin].map(TrustSettings::new) {
         for certificate in settings.iter().into_iter().flatten() {
-            let (der, trust) =
-                (certificate.to_der(), settings.tls_trust_settings_for_certificate(&certificate));
+            let der = certificate.to_der();
+            let trust = settings.tls_trust_settings_for_certificate(&certificate);
             // Empty settings mean that it is always trusted.
             if !seen.contains(&der) && matches!(trust, Ok(None | Some(TrustRoot | TrustAsRoot))) {
                 let lines: Vec<_> =
                     der.chunks(48).map(|part| BASE64_STANDARD.encode(part)).collect();
-                pem += &crate::trust::armour(&lines.join("\n"));
+                pem += &crate::trust::to_pem(&lines.join("\n"));
             }
             seen.push(der);
         }

@@ -18,7 +18,8 @@ pub struct Clawk<'a> {
 
 impl Clawk<'_> {
     pub fn program(&self) -> Command {
-        let (mut command, folder) = (Command::new("clawk"), self.stage.folder());
+        let mut command = Command::new("clawk");
+        let folder = self.stage.folder();
         command
             .current_dir(folder.join("repo"))
             .env("CLAWK_HOME", folder.join("home"))

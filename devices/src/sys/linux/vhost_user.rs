@@ -37,9 +37,10 @@ pub struct VhostUserDevice {
 impl VhostUserDevice {
     /// Starts serving `device`, and returns the socket that the front end is to speak on.
     pub fn spawn(device: Box<dyn Device>, jail: &Jail) -> io::Result<(Self, UnixStream)> {
-        let ((listener, mut front_end), timer) = (private_connection()?, Timer::new()?);
-        let (name, transport) =
-            (device.kind().name(), [Need::Accept, Need::Descriptors, Need::Threads]);
+        let (listener, mut front_end) = private_connection()?;
+        let timer = Timer::new()?;
+        let name = device.kind().name();
+        let transport = [Need::Accept, Need::Descriptors, Need::Threads];
         let needs = [needs(device.kind()), &transport].concat();
         // The library starts its threads itself, so it is called from within the jail.
         let started = jail.spawn(name, &needs, || Self::start(device, listener, timer))?.join();
@@ -92,8 +93,8 @@ impl Drop for VhostUserDevice {
 /// with a backlog of zero, our connect fails if a stranger got in first.
 fn private_connection() -> io::Result<(UnixListener, UnixStream)> {
     let socket = |flags| net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None);
-    let (listener, client) =
-        (socket(SocketFlags::CLOEXEC)?, socket(SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)?);
+    let listener = socket(SocketFlags::CLOEXEC)?;
+    let client = socket(SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)?;
     net::bind(&listener, &SocketAddrUnix::new_unnamed())?;
     net::listen(&listener, 0)?;
     net::connect(&client, &net::getsockname(&listener)?)?;
@@ -106,7 +107,9 @@ fn private_connection() -> io::Result<(UnixListener, UnixStream)> {
 /// up on it. So the message that it skips is sent on its behalf.
 fn enable_protocol_features(front_end: &mut UnixStream) -> io::Result<()> {
     let features = VhostUserVirtioFeatures::PROTOCOL_FEATURES.bits().to_ne_bytes();
-    let (request, version, size) = (u32::from(FrontendReq::SET_FEATURES), 1, 8);
+    let request = u32::from(FrontendReq::SET_FEATURES);
+    let version = 1;
+    let size = 8;
     front_end.write_all(
         &[[request, version, size].map(u32::to_ne_bytes).as_flattened(), &features].concat(),
     )
@@ -198,7 +201,8 @@ impl VhostUserBackend for Backend {
     }
 
     fn handle_event(&self, _: u16, _: EventSet, vrings: &[VringMutex], _: usize) -> io::Result<()> {
-        let (memory, mut state) = (self.memory.memory(), self.state());
+        let memory = self.memory.memory();
+        let mut state = self.state();
         let mut vrings: Vec<_> = vrings.iter().map(VringT::get_mut).collect();
         // The library raises another event as each ring starts.
         if !vrings.iter().all(|vring| vring.is_enabled() && vring.get_queue().ready()) {

@@ -102,8 +102,8 @@ pub fn pin_folder(root: impl AsFd, path: &[Name]) -> Result<OwnedFd> {
     let mut folder: Option<OwnedFd> = None;
     for part in path.chunks(PATH_MAX / (NAME_MAX + 1)) {
         let base = folder.as_ref().map_or(root.as_fd(), AsFd::as_fd);
-        let (flags, resolve) =
-            (PIN | OFlags::DIRECTORY, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
+        let flags = PIN | OFlags::DIRECTORY;
+        let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
         folder = Some(fs::openat2(base, name::join(part), flags, Mode::empty(), resolve)?);
     }
     folder.ok_or(Errno::INVAL)
@@ -138,7 +138,8 @@ pub fn link(pinned: impl AsFd, folder: impl AsFd, name: &Name) -> Result<()> {
 
 /// Makes a FIFO, a socket or an empty file.
 pub fn make_node(folder: impl AsFd, name: &Name, mode: u32) -> Result<()> {
-    let (kind, permissions) = (FileType::from_raw_mode(mode), Mode::from_raw_mode(mode));
+    let kind = FileType::from_raw_mode(mode);
+    let permissions = Mode::from_raw_mode(mode);
     fs::mknodat(folder, name.as_bytes(), kind, permissions, 0)
 }
 
@@ -158,7 +159,8 @@ pub fn allocate(file: impl AsFd, mode: u32, offset: u64, length: u64) -> Result<
 }
 
 pub fn copy_range(from: (impl AsFd, u64), to: (impl AsFd, u64), length: usize) -> Result<usize> {
-    let ((from, mut from_offset), (to, mut to_offset)) = (from, to);
+    let (from, mut from_offset) = from;
+    let (to, mut to_offset) = to;
     fs::copy_file_range(from, Some(&mut from_offset), to, Some(&mut to_offset), length)
 }
 

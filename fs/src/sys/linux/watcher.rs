@@ -101,9 +101,9 @@ impl Watcher {
         true
     }
 
-    /// Waits until there is an event, for at most `patience`.
-    pub fn wait(&self, patience: Duration) {
-        let timeout = Timespec::try_from(patience).unwrap_or_default();
+    /// Waits until there is an event, for at most `timeout`.
+    pub fn wait(&self, timeout: Duration) {
+        let timeout = Timespec::try_from(timeout).unwrap_or_default();
         let _ = poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&timeout));
     }
 }

@@ -88,7 +88,8 @@ pub trait Target: AsFd {
                 entry.confirm().map(|_| entry)
             }
             _ => {
-                let (path, identity) = (host::path_of(self.as_fd())?, self.stat()?.identity);
+                let path = host::path_of(self.as_fd())?;
+                let identity = self.stat()?.identity;
                 let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::STALE)?;
                 let folder = host::open_by_no_link(CWD, folder.as_os_str().as_bytes(), AS_FOLDER)?;
                 let name = Name::new(name.as_bytes())?;

@@ -53,7 +53,8 @@ struct Feed {
 
 impl Stream {
     pub fn start(trees: &[&Path], inbox: Arc<Inbox>) -> Result<Self> {
-        let (inotify, folders) = (linux::Watcher::new(trees)?, Mutex::default());
+        let inotify = linux::Watcher::new(trees)?;
+        let folders = Mutex::default();
         let stream = Self(Arc::new(Feed { inotify, folders, inbox }));
         trees.iter().try_for_each(|tree| stream.0.add(linux::open_root(tree)?))?;
         let feed = Arc::downgrade(&stream.0);

@@ -34,7 +34,8 @@ fn each_error_has_the_number_that_linux_gives_it() {
 #[test]
 fn what_is_held_by_name_is_not_confused_with_what_takes_its_name() {
     let (top, pinned) = folder();
-    let (secret, path) = (top.path().join("secret"), top.path().join("fifo"));
+    let secret = top.path().join("secret");
+    let path = top.path().join("fifo");
     fs::write(&secret, "").unwrap();
     let before = secret.metadata().unwrap().permissions().mode();
     make_node(&pinned.fd, &name("fifo"), FIFO | 0o600).unwrap();
@@ -90,7 +91,8 @@ fn a_path_of_any_length_is_walked_by_way_of_no_link() {
 
 /// What a watcher of `top` makes of `notice`. Its stream covers another tree, and so is silent.
 fn heard(top: &Path, notice: Notice) -> Vec<(Option<Name>, EventKind)> {
-    let (watcher, mut events) = (Watcher::new(&[]).unwrap(), Vec::new());
+    let watcher = Watcher::new(&[]).unwrap();
+    let mut events = Vec::new();
     watcher.add(&Pinned::root(top).unwrap().fd).unwrap();
     watcher.inbox.post(Notice { path: top.join(&notice.path), ..notice });
     watcher.read(&mut events);

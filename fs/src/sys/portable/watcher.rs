@@ -25,7 +25,7 @@ use crate::{Result, errno};
 /// Bounds the memory that a paused device's notices take.
 const MAX_WAITING: usize = 1 << 16;
 /// How long the stream may take to catch up, before it is given up for a scan.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Some of what has lately happened at a path.
 #[derive(Clone, Debug, Default)]
@@ -62,7 +62,7 @@ pub struct Inbox {
     marked: Condvar,
     /// Files that are made in this folder mark a point in the stream.
     markers: PathBuf,
-    bell: UnixStream,
+    wake_writer: UnixStream,
 }
 
 impl Inbox {
@@ -71,8 +71,8 @@ impl Inbox {
     }
 
     fn ring(&self) {
-        // A socket that is full has been rung already.
-        let _ = (&self.bell).write(&[0]);
+        // A socket that is full wakes its reader already.
+        let _ = (&self.wake_writer).write(&[0]);
     }
 
     pub fn post(&self, notice: Notice) {
@@ -107,7 +107,7 @@ fn folder_at(path: &Path) -> Option<FolderId> {
 pub struct Watcher {
     stream: Stream,
     pub(super) inbox: Arc<Inbox>,
-    rung: UnixStream,
+    wake_reader: UnixStream,
     markers: TempDir,
     last_marker: Cell<u64>,
     by_folder: RefCell<HashMap<FolderId, WatchId>>,
@@ -122,17 +122,27 @@ impl Watcher {
     /// Can watch the folders in these `trees`.
     pub fn new(trees: &[&Path]) -> Result<Self> {
         let prepare = || -> io::Result<_> {
-            let (bell, rung) = UnixStream::pair()?;
-            bell.set_nonblocking(true).and_then(|()| rung.set_nonblocking(true))?;
+            let (wake_writer, wake_reader) = UnixStream::pair()?;
+            wake_writer.set_nonblocking(true).and_then(|()| wake_reader.set_nonblocking(true))?;
             let folder = TempDir::with_prefix("clawk-markers-")?;
-            let (mail, marked, markers) =
-                (Mutex::default(), Condvar::new(), folder.path().canonicalize()?);
-            Ok((Arc::new(Inbox { mail, marked, markers, bell }), rung, folder))
+            let mail = Mutex::default();
+            let marked = Condvar::new();
+            let markers = folder.path().canonicalize()?;
+            Ok((Arc::new(Inbox { mail, marked, markers, wake_writer }), wake_reader, folder))
         };
-        let (inbox, rung, markers) = prepare().map_err(errno)?;
+        let (inbox, wake_reader, markers) = prepare().map_err(errno)?;
         let stream = Stream::start(&[trees, &[&inbox.markers]].concat(), inbox.clone())?;
         let (last_marker, by_folder, by_watch, last_watch) = Default::default();
-        Ok(Self { stream, inbox, rung, markers, last_marker, by_folder, by_watch, last_watch })
+        Ok(Self {
+            stream,
+            inbox,
+            wake_reader,
+            markers,
+            last_marker,
+            by_folder,
+            by_watch,
+            last_watch,
+        })
     }
 
     /// A watch costs only an entry in a table.
@@ -175,7 +185,7 @@ impl Watcher {
         let is_sent = fs::File::create(&marker).and_then(|_| fs::remove_file(&marker)).is_ok();
         let is_awaited = |mail: &mut Mail| is_sent && !mail.deaf && mail.marker < number;
         let waited =
-            self.inbox.marked.wait_timeout_while(self.inbox.mail(), FLUSH_PATIENCE, is_awaited);
+            self.inbox.marked.wait_timeout_while(self.inbox.mail(), FLUSH_TIMEOUT, is_awaited);
         let (mut mail, _) = waited.unwrap_or_else(PoisonError::into_inner);
         mail.lost |= mail.deaf || mail.marker < number;
     }
@@ -186,8 +196,9 @@ impl Watcher {
         if mail.notices.is_empty() && !mail.lost {
             return true;
         }
-        while (&self.rung).read(&mut [0; 64]).is_ok_and(|len| len > 0) {}
-        let (notices, mut lost) = (std::mem::take(&mut mail.notices), mail.lost);
+        while (&self.wake_reader).read(&mut [0; 64]).is_ok_and(|len| len > 0) {}
+        let notices = std::mem::take(&mut mail.notices);
+        let mut lost = mail.lost;
         mail.lost = false;
         drop(mail);
         for (index, notice) in notices.iter().enumerate() {
@@ -258,11 +269,11 @@ impl Watcher {
     }
 
     /// Half a rename is never read alone, so there is nothing to wait for.
-    pub fn wait(&self, _patience: Duration) {}
+    pub fn wait(&self, _timeout: Duration) {}
 }
 
 impl AsFd for Watcher {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.rung.as_fd()
+        self.wake_reader.as_fd()
     }
 }

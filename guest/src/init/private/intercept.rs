@@ -167,6 +167,7 @@ impl Argument {
 /// `None` if the kernel is to make the call itself.
 fn answer(call: &seccomp_notif, folders: &mut Folders) -> Option<io::Result<()>> {
     let memory = File::open(format!("/proc/{}/mem", call.pid)).ok()?;
+    #[cfg(target_arch = "x86_64")]
     let here = i64::from(libc::AT_FDCWD).cast_unsigned();
     let [a, b, c, d, e, _] = call.data.args;
     let (number, [from_start, from, to_start, to, flags]) = match c_long::from(call.data.nr) {

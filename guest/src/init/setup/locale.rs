@@ -16,7 +16,8 @@ pub fn provide(name: &str) -> io::Result<()> {
 
 /// Programs learn the zone's name from the link.
 pub fn set_time_zone(name: &str, data: &[u8]) -> io::Result<()> {
-    let (file, link) = (Path::new("/usr/share/zoneinfo").join(name), "/etc/localtime");
+    let file = Path::new("/usr/share/zoneinfo").join(name);
+    let link = "/etc/localtime";
     if !file.exists() {
         file.parent().map(fs::create_dir_all).transpose()?;
         fs::write(&file, data)?;

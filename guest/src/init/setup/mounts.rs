@@ -9,15 +9,15 @@ use clawk_message::Context;
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount, mount_move};
 
-pub const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+pub const NO_SUID_OR_DEVICES: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 const KERNEL_FILESYSTEMS: [(&str, &str, MountFlags, &CStr); 7] = [
-    ("proc", "/proc", INERT, c""),
-    ("sysfs", "/sys", INERT, c""),
-    ("cgroup2", "/sys/fs/cgroup", INERT, c""),
+    ("proc", "/proc", NO_SUID_OR_DEVICES, c""),
+    ("sysfs", "/sys", NO_SUID_OR_DEVICES, c""),
+    ("cgroup2", "/sys/fs/cgroup", NO_SUID_OR_DEVICES, c""),
     ("devpts", "/dev/pts", MountFlags::NOSUID, c"gid=5,mode=620,ptmxmode=666"),
-    ("tmpfs", "/dev/shm", INERT, c"mode=1777"),
-    ("mqueue", "/dev/mqueue", INERT, c""),
-    ("tmpfs", "/run", INERT, c"mode=755"),
+    ("tmpfs", "/dev/shm", NO_SUID_OR_DEVICES, c"mode=1777"),
+    ("mqueue", "/dev/mqueue", NO_SUID_OR_DEVICES, c""),
+    ("tmpfs", "/run", NO_SUID_OR_DEVICES, c"mode=755"),
 ];
 const LINKS: [(&str, &str); 4] = [
     ("/dev/fd", "/proc/self/fd"),

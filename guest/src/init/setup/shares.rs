@@ -11,7 +11,7 @@ use clawk_message::Context;
 use rustix::mount::{MountFlags, mount, mount_bind, mount_remount};
 
 use super::files;
-use super::mounts::INERT;
+use super::mounts::NO_SUID_OR_DEVICES;
 use crate::init::private::Folders;
 
 /// The fs device's root. Only root may look at it.
@@ -22,7 +22,7 @@ const READ_AHEAD_KIB: &str = "1024";
 pub fn mount_device(tag: &str) -> io::Result<Replayer> {
     fs::create_dir_all("/run/clawk")?;
     DirBuilder::new().recursive(true).mode(0o700).create(EXPORTS)?;
-    mount(tag, EXPORTS, "virtiofs", INERT, None)
+    mount(tag, EXPORTS, "virtiofs", NO_SUID_OR_DEVICES, None)
         .context("mount the shares (the kernel needs CONFIG_VIRTIO_FS)")?;
     let replayer = Replayer::start(EXPORTS.as_ref())?;
     let device = rustix::fs::minor(rustix::fs::stat(EXPORTS)?.st_dev);
@@ -55,7 +55,7 @@ fn bind(share: &Mount, uid: u32) -> io::Result<()> {
     }
     mount_bind(Path::new(EXPORTS).join(&share.export), path)?;
     if share.read_only {
-        mount_remount(path, MountFlags::BIND | MountFlags::RDONLY | INERT, "")?;
+        mount_remount(path, MountFlags::BIND | MountFlags::RDONLY | NO_SUID_OR_DEVICES, "")?;
     }
     Ok(())
 }

@@ -26,10 +26,10 @@ const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, \
     application/vnd.docker.distribution.manifest.v2+json";
 
-/// Makes the image a folder on `shelf`. Its layers stay in `layers` for other images to share.
+/// Makes the image a folder in `parent`. Its layers stay in `layers` for other images to share.
 pub(crate) fn pull(
     name: &Name,
-    shelf: &Path,
+    parent: &Path,
     layers: &Path,
     progress: &dyn Progress,
 ) -> Result<Image> {
@@ -45,7 +45,7 @@ pub(crate) fn pull(
     drop(task);
 
     let id = Image::id_of(image.config.diff_ids().iter(), &image.config.env());
-    if let Ok(converted) = Image::open(shelf.join(id)) {
+    if let Ok(converted) = Image::open(parent.join(id)) {
         return Ok(converted);
     }
     let total = image.layers.iter().fold(0, |sum, layer| layer.size.saturating_add(sum));
@@ -57,7 +57,7 @@ pub(crate) fn pull(
         Ok(Blob { content: fetch_layer(&session, layer, layers, &task)?, digest: None })
     })?;
     drop(task);
-    convert(&Unpacked { config: image.config, layers: blobs }, shelf, progress)
+    convert(&Unpacked { config: image.config, layers: blobs }, parent, progress)
 }
 
 fn document(session: &Session, kind: &str, reference: &impl std::fmt::Display) -> Result<Vec<u8>> {

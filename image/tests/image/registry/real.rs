@@ -6,7 +6,7 @@ use std::process::{Child, Stdio};
 use std::sync::Arc;
 use std::{fs, thread};
 
-use clawk_image::{Error, ImageRef, Upkeep};
+use clawk_image::{Error, ImageRef, Maintenance};
 use serde_json::{Value, json};
 
 use super::{LOGIN, pull_as, tokens};
@@ -87,14 +87,15 @@ fn a_pulled_image_matches_umoci_and_then_works_offline() {
     assert!(tasks.0.lock().unwrap().iter().all(|(_, total, done)| total.unwrap_or(0) == *done));
 
     drop(registry);
-    assert_fails(Upkeep(&bench.cache()).update_image(&name), "refused");
+    assert_fails(Maintenance(&bench.cache()).update_image(&name), "refused");
     assert_eq!(bench.cache().image(&format!("{name}:latest").parse().unwrap()).unwrap(), image);
 }
 
 #[test]
 fn a_moved_tag_is_followed_on_request_and_a_digest_stays() {
     let bench = Bench::new();
-    let (registry, cache) = (Registry::open(&bench), bench.cache());
+    let registry = Registry::open(&bench);
+    let cache = bench.cache();
     let publish = |top| {
         let builds = [bench.image("s390x", &[], gzip), bench.image(ARCH, &layers(top), gzip)];
         let index = bench.index(&builds);
@@ -107,14 +108,14 @@ fn a_moved_tag_is_followed_on_request_and_a_digest_stays() {
     publish("new");
     assert_eq!(cache.image(&tag).unwrap(), old);
 
-    let new = Upkeep(&cache).update_image(&tag).unwrap();
+    let new = Maintenance(&cache).update_image(&tag).unwrap();
     assert_eq!(disk::paths(&new), ["d", "d/big", "new"]);
     assert_eq!(cache.image(&tag).unwrap(), new);
     assert_eq!(cache.image(&format!("{name}@{digest}").parse().unwrap()).unwrap(), old);
     assert_fails(cache.image(&format!("{name}x").parse().unwrap()), "check the name and tag");
-    assert_eq!(Upkeep(&cache).layers().unwrap().len(), 3);
-    Upkeep(&cache).remove_layers().unwrap();
-    assert!(Upkeep(&cache).layers().unwrap().is_empty());
+    assert_eq!(Maintenance(&cache).layers().unwrap().len(), 3);
+    Maintenance(&cache).remove_layers().unwrap();
+    assert!(Maintenance(&cache).layers().unwrap().is_empty());
 }
 
 #[test]
@@ -129,7 +130,7 @@ fn a_layer_that_rotted_in_the_registry_is_refused_and_not_kept() {
     let stored = format!("registry/docker/registry/v2/blobs/sha256/{}/{hex}/data", &hex[..2]);
     fs::write(bench.path(stored), blob).unwrap();
     assert!(matches!(bench.cache().image(&name), Err(Error::DigestMismatch { .. })));
-    assert!(Upkeep(&bench.cache()).layers().unwrap().is_empty());
+    assert!(Maintenance(&bench.cache()).layers().unwrap().is_empty());
 }
 
 #[test]
@@ -160,7 +161,8 @@ fn signed_tokens_open_a_public_repository_to_all_and_a_private_one_to_a_login() 
     certify(&bench);
     let registry = Registry::start(&bench, json!({}), tokens::start(&bench));
     let push = |name| registry.push(&bench, name, &["--dest-creds=user:secret"]);
-    let (public, private) = (push("public/app"), push("private/app"));
+    let public = push("public/app");
+    let private = push("private/app");
     let pull = |name, config, secret| {
         let reply = json!({"Username": "user", "Secret": secret}).to_string();
         child::fetch(&mut pull_as(&bench, name, &config, &reply))
@@ -179,7 +181,7 @@ fn zstd_layers_from_a_registry_give_the_same_tree() {
     let name = registry.push(&bench, "app", &["--dest-compress-format=zstd"]);
     let image = bench.cache().image(&name.parse().unwrap()).unwrap();
     assert_eq!(disk::list(&image), disk::list_with_umoci(&bench.path("oci")));
-    let layers = Upkeep(&bench.cache()).layers().unwrap().into_iter();
+    let layers = Maintenance(&bench.cache()).layers().unwrap().into_iter();
     let magic: Vec<_> = layers.map(|layer| fs::read(layer).unwrap()[..4].to_vec()).collect();
     assert_eq!(magic, [b"\x28\xb5\x2f\xfd"; 2]);
 }
@@ -195,7 +197,8 @@ fn a_remote_registry_is_reached_through_the_proxy_and_must_be_trusted() {
     let upstream = registry.address.clone();
     let proxy = serve(move |request| {
         assert_eq!(request.target, "registry.test:443");
-        let (client, server) = (request.stream, TcpStream::connect(&upstream).unwrap());
+        let client = request.stream;
+        let server = TcpStream::connect(&upstream).unwrap();
         (&client).write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
         thread::scope(|scope| {
             scope.spawn(|| io::copy(&mut &server, &mut &client));

@@ -21,7 +21,8 @@ pub fn start(bench: &Bench) -> Value {
         pem.lines().filter(|line| !line.starts_with('-')).collect::<String>()
     };
     let header = json!({"typ": "JWT", "alg": "ES256", "x5c": [body("cert.pem")]});
-    let (pkcs8, random) = (STANDARD.decode(body("key.pem")).unwrap(), SystemRandom::new());
+    let pkcs8 = STANDARD.decode(body("key.pem")).unwrap();
+    let random = SystemRandom::new();
     let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, &pkcs8, &random).unwrap();
 
     let address = serve(move |request| {

@@ -16,13 +16,13 @@ use crate::Access;
 /// Knows of truncation. Later versions add nothing that the filters leave open.
 const VERSION: ABI = ABI::V3;
 
-pub(crate) struct Walls {
+pub(crate) struct PathRules {
     ruleset: Option<OwnedFd>,
     /// A file in `/proc` is the same file for only as long as somebody has it open.
     _pins: Vec<File>,
 }
 
-impl Walls {
+impl PathRules {
     pub(crate) fn new(paths: &[(PathBuf, Access)]) -> io::Result<Self> {
         let mut pins = Vec::new();
         let Ok(mut ruleset) = empty_ruleset() else {

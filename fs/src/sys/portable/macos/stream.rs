@@ -45,7 +45,9 @@ impl Stream {
             | kFSEventStreamCreateFlagNoDefer
             | kFSEventStreamCreateFlagMarkSelf
             | kFSEventStreamCreateFlagWatchRoot;
-        let (callback, paths, latency) = (Some(deliver as _), paths.as_opaque(), 0.0);
+        let callback = Some(deliver as _);
+        let paths = paths.as_opaque();
+        let latency = 0.0;
         // SAFETY: the array holds strings, the context is copied, and the inbox outlives the stream.
         let raw = unsafe {
             FSEventStreamCreate(None, callback, &raw mut context, paths, SINCE_NOW, latency, flags)

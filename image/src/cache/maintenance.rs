@@ -7,14 +7,14 @@ use crate::debian::{HAS_DEBIANS_TOOLS, bootstrap};
 use crate::kernel::stock;
 use crate::{Error, Image, ImageRef, Kernel, KernelRef, Result, scratch};
 
-/// A cache, as its keeper sees it.
-pub struct Upkeep<'a>(pub &'a Cache);
+/// Lists, renews and removes what a cache holds.
+pub struct Maintenance<'a>(pub &'a Cache);
 
-impl Upkeep<'_> {
+impl Maintenance<'_> {
     /// Fetches an image afresh: a tag is looked up again, and the default image is installed from
     /// today's packages. If that fails, the cache keeps what it had.
     pub fn update_image(&self, image: &ImageRef) -> Result<Image> {
-        let make = |shelf: &Path| self.0.make_image(image, shelf);
+        let make = |parent: &Path| self.0.make_image(image, parent);
         self.0.store.remake(&image_key(image)?, &image_name(image), &*self.0.progress, make)
     }
 
@@ -54,7 +54,7 @@ impl Upkeep<'_> {
     /// Calls `visit`, which may remove it, on each folder that a killed process has left behind.
     pub fn visit_leftovers(&self, mut visit: impl FnMut(&Path)) {
         let store = &self.0.store;
-        for folder in [store.shelf::<Image>(), store.shelf::<Kernel>(), store.layers()] {
+        for folder in [store.folder_for::<Image>(), store.folder_for::<Kernel>(), store.layers()] {
             scratch::sweep(&folder, &mut visit);
         }
     }

@@ -30,7 +30,7 @@ use crate::{
 /// The guest's uid when the host's is root, since agents refuse to run as that.
 const STAND_IN_UID: u32 = 1000;
 
-pub(super) struct Recipe {
+pub(super) struct ResolvedConfig {
     pub(super) provider: Provider,
     pub(super) cache: Cache,
     pub(super) image: Image,
@@ -59,18 +59,19 @@ pub(super) struct Recipe {
 pub(super) struct Devices {
     pub(super) all: Vec<Box<dyn Device>>,
     pub(super) network: clawk_netstack::Control,
-    /// The file server's bell.
-    pub(super) rings: Receiver<()>,
+    /// Gets a message when the file server has host changes for the guest to replay.
+    pub(super) host_changes: Receiver<()>,
     pub(super) hider: Hider,
     pub(super) mounts: Vec<Mount>,
     pub(super) jail: Jail,
     pub(super) jail_paths: Option<confine::Paths>,
 }
 
-impl Recipe {
+impl ResolvedConfig {
     /// Takes the settings that shape the machine out of `builder`.
-    pub(super) fn take(builder: &mut Builder) -> Result<Self, Error> {
-        let (memory, policy) = (check_shape(builder)?, policy(builder)?);
+    pub(super) fn resolve(builder: &mut Builder) -> Result<Self, Error> {
+        let memory = check_shape(builder)?;
+        let policy = policy(builder)?;
         let cache = builder.cache.take().map_or_else(Cache::from_env, Ok)?;
         let provider = builder.provider.select(&cache)?.provider;
         let cache = clawk_image::with_installer(cache, provider);
@@ -84,8 +85,8 @@ impl Recipe {
             Source::Reference(text) => cache.kernel(&text.parse()?)?,
             Source::Prepared(kernel) => kernel.clone(),
         };
-        let (mut shares, modules) =
-            (std::mem::take(&mut builder.shares), Path::new("/lib/modules").join(kernel.release()));
+        let mut shares = std::mem::take(&mut builder.shares);
+        let modules = Path::new("/lib/modules").join(kernel.release());
         shares.extend(kernel.modules().map(|folder| Share::new(folder, modules).read_only(true)));
         let is_confined = builder.is_confined;
         let beside_disk = builder.disk.as_ref().map(|disk| disk.with_added_extension("git"));
@@ -169,15 +170,15 @@ impl Recipe {
                 blk = blk.record_in(DiskJournal::new(journal.clone()));
             }
         }
-        let (bell, rings) = mpsc::sync_channel(1);
-        let fs = fs.on_host_change(move || _ = bell.try_send(()));
+        let (notify, host_changes) = mpsc::sync_channel(1);
+        let fs = fs.on_host_change(move || _ = notify.try_send(()));
         let hider = fs.hider();
         let (net, network) = network::device(self.policy.clone(), self.resolver.clone())
             .context("start the network stack")?;
         Ok(Devices {
             all: vec![Box::new(blk), Box::new(fs), Box::new(net)],
             network,
-            rings,
+            host_changes,
             hider,
             mounts,
             jail: jail.unwrap_or_default(),

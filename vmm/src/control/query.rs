@@ -9,32 +9,32 @@ use super::Control;
 use crate::Error;
 
 /// The turn to ask. No other thread's question comes between two of these.
-pub(crate) struct Interview<'a> {
+pub(crate) struct Query<'a> {
     control: &'a Control,
     number: MutexGuard<'a, u32>,
 }
 
 /// While this exists, the stream is empty in both directions. Dropping it lets both sides go on.
-pub(crate) struct Silence<'a> {
-    interview: Interview<'a>,
+pub(crate) struct Quiesced<'a> {
+    query: Query<'a>,
     _writing: MutexGuard<'a, ()>,
 }
 
 impl Control {
-    pub(crate) fn interview(&self) -> Result<Interview<'_>, Error> {
-        let number = self.asking.try_lock_for(self.patience).ok_or(Error::Silent)?;
-        Ok(Interview { control: self, number })
+    pub(crate) fn begin_query(&self) -> Result<Query<'_>, Error> {
+        let number = self.asking.try_lock_for(self.timeout).ok_or(Error::Silent)?;
+        Ok(Query { control: self, number })
     }
 
-    pub(crate) fn quiesce(&self) -> Result<Silence<'_>, Error> {
-        let mut silence =
-            Silence { interview: self.interview()?, _writing: self.turn_with_room()? };
-        self.write(&silence.interview.numbered(Question::Quiesce))?;
-        silence.interview.answer().map(|_| silence)
+    pub(crate) fn quiesce(&self) -> Result<Quiesced<'_>, Error> {
+        let mut quiesced =
+            Quiesced { query: self.begin_query()?, _writing: self.turn_with_room()? };
+        self.write(&quiesced.query.numbered(Question::Quiesce))?;
+        quiesced.query.answer().map(|_| quiesced)
     }
 }
 
-impl Interview<'_> {
+impl Query<'_> {
     pub(crate) fn ask(&mut self, question: Question) -> Result<Answer, Error> {
         self.control.tell(&self.numbered(question))?;
         self.answer()
@@ -50,26 +50,26 @@ impl Interview<'_> {
         let is_ours = |answer: &mut (u32, Answer)| answer.0 == *self.number;
         let control = self.control;
         let waited =
-            control.changed.wait_timeout_while(control.table(), control.patience, |table| {
+            control.changed.wait_timeout_while(control.table(), control.timeout, |table| {
                 !table.closed && !table.answer.as_mut().is_some_and(is_ours)
             });
         let (mut table, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        let silence = if table.closed { Error::Stopped } else { Error::Silent };
-        table.answer.take_if(is_ours).map(|(_, answer)| answer).ok_or(silence)
+        let error = if table.closed { Error::Stopped } else { Error::Silent };
+        table.answer.take_if(is_ours).map(|(_, answer)| answer).ok_or(error)
     }
 }
 
-impl Silence<'_> {
+impl Quiesced<'_> {
     /// The guest has been saved. Its commands count as detached when `stop` ends the stream.
     pub(crate) fn for_good(self, stop: impl FnOnce()) {
-        self.interview.control.table().hibernated = true;
+        self.query.control.table().hibernated = true;
         stop();
     }
 }
 
-impl Drop for Silence<'_> {
+impl Drop for Quiesced<'_> {
     fn drop(&mut self) {
         // This fails only when the VM has stopped.
-        let _ = self.interview.control.write(&ToGuest::Proceed);
+        let _ = self.query.control.write(&ToGuest::Proceed);
     }
 }

@@ -11,7 +11,7 @@ use clawk_guest::protocol::{FromGuest, ToGuest};
 use clawk_machine::{Backend, Config, Exit, Ram};
 use clawk_message::Context;
 
-use super::recipe::{Devices, Recipe};
+use super::config::{Devices, ResolvedConfig};
 use crate::console::sanitize_message;
 use crate::{Error, initramfs, sys};
 
@@ -30,7 +30,7 @@ pub(super) const COMMAND_LINE: &[&str] = &[
     "rcupdate.rcu_expedited=1",
 ];
 
-pub(super) struct Powered {
+pub(super) struct Booting {
     pub(super) backend: Box<dyn Backend>,
     pub(super) ram: Arc<Ram>,
     pub(super) stream: UnixStream,
@@ -38,63 +38,64 @@ pub(super) struct Powered {
     pub(super) devices: Devices,
     /// When the guest began to run, and when its init was up.
     pub(super) started: Instant,
-    pub(super) greeted: Instant,
+    pub(super) init_started: Instant,
 }
 
-impl Powered {
+impl Booting {
     /// A paused machine that will boot the kernel, or continue from what the backend has `saved`.
-    pub(super) fn on(
-        recipe: &Recipe,
+    pub(super) fn start(
+        config: &ResolvedConfig,
         mut devices: Devices,
         ram: Ram,
         saved: Option<Vec<u8>>,
     ) -> Result<Self, Error> {
         let (stream, machine_end) = UnixStream::pair().context("create the control stream")?;
-        let timeout = recipe.timeout.max(Duration::from_millis(1));
+        let timeout = config.timeout.max(Duration::from_millis(1));
         stream.set_read_timeout(Some(timeout)).context("set up the control stream")?;
         let initrd = match saved {
             Some(_) => Vec::new(),
-            None => initramfs::build(&recipe.kernel.boot_modules(recipe.nested)?)
+            None => initramfs::build(&config.kernel.boot_modules(config.nested)?)
                 .context("pack the initramfs")?,
         };
         let ram = Arc::new(ram);
-        let config = Config {
-            cpus: recipe.cpus,
+        let machine = Config {
+            cpus: config.cpus,
             ram: ram.clone(),
             saved,
-            nested: recipe.nested,
-            kernel: File::open(recipe.kernel.image()).context("open the kernel")?,
+            nested: config.nested,
+            kernel: File::open(config.kernel.image()).context("open the kernel")?,
             initrd,
             command_line: COMMAND_LINE.join(" "),
             devices: std::mem::take(&mut devices.all),
             control: machine_end,
             control_port: clawk_guest::CONTROL_PORT,
-            console: Box::new(recipe.console.clone()),
+            console: Box::new(config.console.clone()),
             jail: devices.jail.clone(),
         };
-        let (backend, started) = (sys::start(recipe.provider, config)?, Instant::now());
-        Ok(Self { backend, ram, stream, devices, started, greeted: started })
+        let backend = sys::start(config.provider, machine)?;
+        let started = Instant::now();
+        Ok(Self { backend, ram, stream, devices, started, init_started: started })
     }
 
     /// Lets the guest run.
-    pub(super) fn run(mut self, recipe: &Recipe) -> Result<Self, Error> {
+    pub(super) fn run(mut self, config: &ResolvedConfig) -> Result<Self, Error> {
         let Err(error) = self.backend.resume() else {
             self.started = Instant::now();
-            self.greeted = self.started;
+            self.init_started = self.started;
             return Ok(self);
         };
         let reason = match self.backend.stop() {
             Exit::Failed(cause) => cause,
             Exit::Stopped | Exit::Halted => error.to_string(),
         };
-        Err(Error::Boot { reason, console: recipe.console.tail() })
+        Err(Error::Boot { reason, console: config.console.tail() })
     }
 
     /// Sends `message`, if any, and waits for the answer that `expected` takes. If another comes,
     /// or none, the machine is stopped and the error says why.
     pub(super) fn exchange<T>(
         self,
-        recipe: &Recipe,
+        config: &ResolvedConfig,
         message: Option<&ToGuest>,
         expected: impl FnOnce(FromGuest) -> Option<T>,
     ) -> Result<(Self, T), Error> {
@@ -110,11 +111,11 @@ impl Powered {
         let exit = self.backend.stop();
         let reason = match error.kind() {
             io::ErrorKind::WouldBlock => {
-                format!("it was silent for {} s", recipe.timeout.as_secs())
+                format!("it was silent for {} s", config.timeout.as_secs())
             }
             io::ErrorKind::Other | io::ErrorKind::InvalidData => error.to_string(),
             _ => exit.to_string(),
         };
-        Err(Error::Boot { reason, console: recipe.console.tail() })
+        Err(Error::Boot { reason, console: config.console.tail() })
     }
 }

@@ -23,7 +23,7 @@ const FRAME_NUMBER: u64 = (1 << 55) - 1;
 
 /// Dropping it frees the memory, which stays uncommitted on the host until it is used.
 #[derive(Default)]
-pub struct Loan {
+pub struct FreePages {
     pin: Option<PipeReader>,
     chunks: Vec<Chunk>,
 }
@@ -31,7 +31,7 @@ pub struct Loan {
 /// A mapping with room for `CHUNK` aligned bytes.
 struct Chunk(*mut c_void);
 
-impl Loan {
+impl FreePages {
     /// Returns the addresses of the whole blocks in one more chunk.
     pub fn extend(&mut self) -> Option<Vec<u64>> {
         self.pin = None;
