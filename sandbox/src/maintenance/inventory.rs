@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use clawk_api::{Error, Need, SandboxName};
-use clawk_image::Upkeep;
+use clawk_image::Maintenance;
 use clawk_vmm::{Cache, Image, ImageRef, Kernel, KernelRef};
 
 use super::space;
@@ -60,8 +60,8 @@ impl Content {
 
     pub(super) fn remove_from(&self, store: &Cache) -> Result<bool, Error> {
         match self {
-            Self::Image(image) => Upkeep(store).remove_image(image),
-            Self::Kernel(kernel) => Upkeep(store).remove_kernel(kernel),
+            Self::Image(image) => Maintenance(store).remove_image(image),
+            Self::Kernel(kernel) => Maintenance(store).remove_kernel(kernel),
         }
         .map_err(vm_error)
     }
@@ -97,7 +97,7 @@ impl Home {
         let cache = &self.cache;
         let default = cache.cached_image(&ImageRef::Default).map(|image| image.id().to_owned());
         let list = |store: &Cache| {
-            let images = Upkeep(store).images().map_err(vm_error)?.into_iter();
+            let images = Maintenance(store).images().map_err(vm_error)?.into_iter();
             Ok(images.map(|(image, names)| (Content::Image(image), names)).collect())
         };
         self.items(list, default.as_slice(), |record| &record.image)
@@ -115,7 +115,7 @@ impl Home {
                 (Content::Kernel(kernel), vec![name])
             };
             // A fresh handle leaves out a package's kernel.
-            Ok(Upkeep(&Cache::new(store.path()))
+            Ok(Maintenance(&Cache::new(store.path()))
                 .kernels()
                 .map_err(vm_error)?
                 .into_iter()

@@ -8,7 +8,7 @@ use std::fs;
 use std::path::Path;
 
 use clawk_api::{Error, Need, PruneOptions, Removal, RemovalKind};
-use clawk_image::Upkeep;
+use clawk_image::Maintenance;
 use clawk_message::Context;
 use clawk_vmm::Cache;
 
@@ -81,14 +81,14 @@ impl Pruner<'_> {
     }
 
     fn layers(&mut self) -> Result<(), Error> {
-        let layers = Upkeep(self.cache).layers().map_err(vm_error)?;
+        let layers = Maintenance(self.cache).layers().map_err(vm_error)?;
         if layers.is_empty() {
             return Ok(());
         }
         let name = format!("{} downloaded", layers.len());
         let bytes = space::freed_with(&layers);
         if !self.dry_run {
-            Upkeep(self.cache).remove_layers().map_err(vm_error)?;
+            Maintenance(self.cache).remove_layers().map_err(vm_error)?;
         }
         (self.report)(Removal { kind: RemovalKind::Layers, name, bytes, only_from_home: false });
         Ok(())
@@ -97,7 +97,7 @@ impl Pruner<'_> {
     fn leftovers(&mut self) -> Result<(), Error> {
         let mut outcomes = Vec::new();
         for store in [self.cache, &self.home.links()] {
-            Upkeep(store).visit_leftovers(|folder| {
+            Maintenance(store).visit_leftovers(|folder| {
                 outcomes.push(self.folder(RemovalKind::Leftover, folder))
             });
         }

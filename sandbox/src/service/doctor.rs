@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use clawk_api::{Check, CheckStatus, Diagnosis, Error, StartOptions};
-use clawk_image::Upkeep;
+use clawk_image::Maintenance;
 use rustix::fs::{Access, access};
 
 use super::settings::provider_of;
@@ -37,7 +37,7 @@ impl Home {
             folder("home", self.path(), "CLAWK_HOME"),
             folder("cache", cache.path(), "CLAWK_CACHE"),
         ];
-        let missing = Upkeep(cache).missing_programs();
+        let missing = Maintenance(cache).missing_programs();
         checks.extend(missing.iter().map(|error| check("programs", CheckStatus::Fail, error)));
 
         let fetch = fix && missing.is_empty();

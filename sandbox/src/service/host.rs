@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use clawk_api::{Dump, Error, ImageInfo, Images, KernelInfo, Kernels, PulledImage, SystemInfo};
-use clawk_image::Upkeep;
+use clawk_image::Maintenance;
 use clawk_message::Context;
 use clawk_vmm::{ImageRef, Kernel, KernelRef, Provider};
 
@@ -33,13 +33,13 @@ impl Home {
     pub(super) fn pull_image(&self, name: &str) -> Result<PulledImage, Error> {
         let reference = self.parse_image(name)?;
         let before = self.cache.cached_image(&reference);
-        let image = Upkeep(&self.cache).update_image(&reference).map_err(vm_error)?;
+        let image = Maintenance(&self.cache).update_image(&reference).map_err(vm_error)?;
         let changed = before.is_none_or(|before| before.id() != image.id());
         Ok(PulledImage { name: name.into(), id: image.id().into(), changed })
     }
 
     pub(super) fn describe_kernels(&self) -> Result<Kernels, Error> {
-        let kernels = Upkeep(&self.cache).kernels().map_err(vm_error)?;
+        let kernels = Maintenance(&self.cache).kernels().map_err(vm_error)?;
         Ok(Kernels { kernels: kernels.iter().map(|kernel| self.describe_kernel(kernel)).collect() })
     }
 
