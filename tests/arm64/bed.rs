@@ -44,7 +44,8 @@ impl Bed {
         let folder = tempfile::tempdir().unwrap();
         let cache = Cache::new(folder.path().join("cache"));
         if is_emulated() {
-            let (kernel, image) = (Kernel::open("/mnt/kernel"), Image::open("/mnt/image"));
+            let kernel = Kernel::open("/mnt/kernel");
+            let image = Image::open("/mnt/image");
             return Self { kernel: kernel.unwrap(), image: image.unwrap(), cache, folder };
         }
         let packages = env::var_os(PACKAGES).expect("run these through `scripts/test arm64`");

@@ -49,7 +49,9 @@ fn a_guest_works_on_kvm() {
 fn exercise(bed: &Bed, provider: Provider) {
     let lab = Lab::enter();
     let server = lab.name("good.test").name("evil.test").serve_http(80, "hello");
-    let (share, snapshot, log) = (bed.path("share"), bed.path("snapshot"), bed.path("log"));
+    let share = bed.path("share");
+    let snapshot = bed.path("snapshot");
+    let log = bed.path("log");
     fs::create_dir(&share).unwrap();
     let machine = || bed.machine(provider).share(&share, "/src").allow("good.test");
     let lasting = || machine().disk(bed.path("disk")).resume_from(&snapshot);

@@ -131,7 +131,8 @@ fn a_quarter_gibibyte_passes_through_cat_intact() {
         (0..1_048_583u32).map(|index| index.wrapping_mul(2_654_435_761).to_be_bytes()[0]).collect();
     let project = Project::new();
     let mut child = Project::start(project.script("echo ready; cat; exit 3"));
-    let (mut stdin, mut stdout) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
+    let mut stdin = child.stdin.take().unwrap();
+    let mut stdout = child.stdout.take().unwrap();
     thread::scope(|scope| {
         let block = &block;
         scope.spawn(move || (0..rounds).for_each(|_| stdin.write_all(block).unwrap()));

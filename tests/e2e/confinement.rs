@@ -25,7 +25,8 @@ fn filters(pid: &str) -> Vec<(String, u32)> {
 
 /// Whether the project has a machine, and its keeper and its clients alone have a free thread.
 fn is_confined(project: &Project, client: Option<u32>) -> bool {
-    let (status, ours) = (project.json(&["status"]), filters("self")[0].1);
+    let status = project.json(&["status"]);
+    let ours = filters("self")[0].1;
     let is_free = |pid: u64| status["keeper_pid"] == pid || client.map(u64::from) == Some(pid);
     let confined = project.processes().into_iter().filter(|&pid| !is_free(pid));
     let threads: Vec<_> = confined.flat_map(|pid| filters(&pid.to_string())).collect();
@@ -54,7 +55,8 @@ fn every_thread_of_the_worker_and_of_qemu_is_under_a_filter_even_in_a_boot_that_
 
 #[test]
 fn forbidden_calls_and_paths_fail_on_the_vms_threads_and_on_the_one_that_booted_it() {
-    let (lab, project) = (Lab::enter(), Project::new());
+    let lab = Lab::enter();
+    let project = Project::new();
     let _server = lab.name("good.test").serve_http(80, "hello");
     let [secret, shared, read_only, own] = ["secret", "repo/page", "data/file", "own/snapshot"]
         .map(|name| project.outside().join(name));
@@ -75,7 +77,8 @@ fn forbidden_calls_and_paths_fail_on_the_vms_threads_and_on_the_one_that_booted_
     let vm = machine().boot().unwrap();
     assert_eq!(vm.boot_notice(), None);
 
-    let ((report, attempts), wanted) = (mpsc::channel(), secret.clone());
+    let (report, attempts) = mpsc::channel();
+    let wanted = secret.clone();
     vm.observe_network(move |_| _ = report.send(fs::read(&wanted).map_err(|error| error.kind())));
     fetch(&vm);
     assert_eq!(attempts.recv().unwrap(), Err(ErrorKind::Unsupported));

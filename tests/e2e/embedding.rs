@@ -62,7 +62,8 @@ fn children_behave_as_the_standard_librarys_do() {
         "cannot enter /nowhere",
     );
 
-    let (mut child, mut late) = (sleeper(), vm.command("true"));
+    let mut child = sleeper();
+    let mut late = vm.command("true");
     drop(vm);
     assert!(matches!((child.wait(), late.status()), (Err(Error::Stopped), Err(Error::Stopped))));
 }
@@ -94,20 +95,23 @@ fn bad_settings_are_refused_with_the_fix() {
 
 #[test]
 fn an_embedder_lends_credentials_forwards_a_port_and_hibernates() {
-    let (lab, ca, keys, project) =
-        (Lab::enter(), TestCa::generate(), KeyAgent::start(), Project::new());
+    let lab = Lab::enter();
+    let ca = TestCa::generate();
+    let keys = KeyAgent::start();
+    let project = Project::new();
     let _server = HttpsServer::start(lab.name("api.test").listen(443), &ca, &["api.test"], |_| {
         Reply::new(200, "trusted")
     });
     let agent = SshAgent::new();
     agent.set_socket(Some(keys.socket()));
     keys.add("work");
-    let (disk, snapshot) = (project.outside().join("disk"), project.outside().join("snapshot"));
+    let disk = project.outside().join("disk");
+    let snapshot = project.outside().join("snapshot");
     let boot = || {
         let machine =
             builder().memory(ByteSize::mib(512)).disk(&disk).resume_from(&snapshot).allow("*.test");
-        let lent = machine.secret("TOKEN", "value", ["other.test"]).ssh_agent(agent.clone());
-        lent.trust(&fs::read_to_string(ca.path()).unwrap()).boot().unwrap()
+        let builder = machine.secret("TOKEN", "value", ["other.test"]).ssh_agent(agent.clone());
+        builder.trust(&fs::read_to_string(ca.path()).unwrap()).boot().unwrap()
     };
     let sh =
         |vm: &Vm, script: &str| text(&vm.shell().args(["-c", script]).output().unwrap().stdout);

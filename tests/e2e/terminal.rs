@@ -14,7 +14,8 @@ fn shell(project: &Project, pty: &mut Pty) -> Child {
 
 #[test]
 fn the_shell_has_the_terminals_size_and_job_control() {
-    let (project, mut pty) = (Project::new(), Pty::new(31, 101));
+    let project = Project::new();
+    let mut pty = Pty::new(31, 101);
     let before = pty.settings();
     let mut child = shell(&project, &mut pty);
     assert_ne!(pty.settings(), before);
@@ -35,7 +36,8 @@ fn the_shell_has_the_terminals_size_and_job_control() {
 
 #[test]
 fn the_terminal_is_restored_on_every_way_out() {
-    let (project, mut pty) = (Project::new(), Pty::new(24, 80));
+    let project = Project::new();
+    let mut pty = Pty::new(24, 80);
     let before = pty.settings();
     for (sent, status) in [(Signal::TERM, 143), (Signal::HUP, 129), (Signal::INT, 130)] {
         let mut child = shell(&project, &mut pty);

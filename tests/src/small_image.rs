@@ -96,8 +96,8 @@ impl SmallImage {
         fs::create_dir_all(&blobs)?;
         let blob = |kind: &str, bytes: &[u8]| -> io::Result<Value> {
             fs::write(blobs.join(hex(bytes)), bytes)?;
-            let (media_type, digest) =
-                (format!("application/vnd.oci.image.{kind}"), format!("sha256:{}", hex(bytes)));
+            let media_type = format!("application/vnd.oci.image.{kind}");
+            let digest = format!("sha256:{}", hex(bytes));
             Ok(json!({ "mediaType": media_type, "digest": digest, "size": bytes.len() }))
         };
         let layers = self

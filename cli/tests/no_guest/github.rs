@@ -30,8 +30,12 @@ impl GitHub {
     /// Becomes the origin of the desk's repositories.
     pub fn serve(desk: &mut Desk) -> Self {
         let listen = || TcpListener::bind("127.0.0.1:0").unwrap();
-        let (ca, site, inner, outer) = (TestCa::generate(), Arc::default(), listen(), listen());
-        let (address, remotes) = (inner.local_addr().unwrap(), desk.root.join("remotes"));
+        let ca = TestCa::generate();
+        let site = Arc::default();
+        let inner = listen();
+        let outer = listen();
+        let address = inner.local_addr().unwrap();
+        let remotes = desk.root.join("remotes");
         let ca_path = ca.path().display().to_string();
         desk.env = vec![
             ("HTTPS_PROXY", format!("http://{}", outer.local_addr().unwrap())),
@@ -79,12 +83,14 @@ impl Site {
         if request.method == "PATCH" {
             return self.edit(request.target.rsplit('/').next().unwrap(), &sent["body"]);
         }
-        let (query, given) = (sent["query"].as_str().unwrap_or_default(), &sent["variables"]);
+        let query = sent["query"].as_str().unwrap_or_default();
+        let given = &sent["variables"];
         let input = &given["input"];
         let data = if query.contains("createPullRequest") {
-            let (repo, number) = (input["repositoryId"].as_str().unwrap(), self.pulls.len() + 1);
-            let (id, url) =
-                (number.to_string(), format!("https://{HOST}/acme/{repo}/pull/{number}"));
+            let repo = input["repositoryId"].as_str().unwrap();
+            let number = self.pulls.len() + 1;
+            let id = number.to_string();
+            let url = format!("https://{HOST}/acme/{repo}/pull/{number}");
             let mut pull = json!({ "id": id, "number": number, "url": url, "state": "OPEN", "headRefOid": "" });
             pull.as_object_mut().unwrap().extend(input.as_object().unwrap().clone());
             self.pulls.push(pull);

@@ -55,7 +55,9 @@ fn model(request: &Request, file: &str) -> Reply {
 
 #[test]
 fn claude_code_edits_the_repo_and_resumes_in_a_new_vm() {
-    let (lab, ca, mut project) = (Lab::enter(), TestCa::generate(), Project::new());
+    let lab = Lab::enter();
+    let ca = TestCa::generate();
+    let mut project = Project::new();
     let file = project.repo.join("notes.txt");
     let path = file.to_str().unwrap().to_owned();
     let api = HttpsServer::start(

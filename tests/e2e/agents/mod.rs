@@ -19,7 +19,8 @@ done"#;
 
 fn with_stand_in() -> Project {
     let mut project = Project::new();
-    let (cache, release) = (project.borrow_cache_without("runners"), "runners/claude/v0/claude");
+    let cache = project.borrow_cache_without("runners");
+    let release = "runners/claude/v0/claude";
     fs::create_dir_all(cache.join(release).parent().unwrap()).unwrap();
     fs::write(cache.join("runners/claude/newest"), "v0").unwrap();
     fs::write(cache.join(release), AGENT).unwrap();
@@ -51,13 +52,15 @@ fn an_agent_outlives_its_terminal_and_attach_redraws_it() {
     client.wait().unwrap();
 
     let attach = || {
-        let (mut terminal, mut attach) = (Pty::new(30, 100), project.clawk(&["attach", "repo"]));
+        let mut terminal = Pty::new(30, 100);
+        let mut attach = project.clawk(&["attach", "repo"]);
         attach.current_dir("/");
         let client = terminal.spawn(attach);
         terminal.expect("heard two");
         (terminal, client)
     };
-    let ((_third, mut loser), (mut fourth, mut client)) = (attach(), attach());
+    let (_third, mut loser) = attach();
+    let (mut fourth, mut client) = attach();
     assert!(loser.wait().unwrap().success());
     fourth.press("quit\r");
     assert_eq!(client.wait().unwrap().code(), Some(3));
@@ -89,8 +92,8 @@ fn a_stored_token_is_private_and_the_environment_wins() {
     assert_eq!(project.json(&["auth", "status"])["set"], false);
     assert_contains(&project.clawk(&["auth", "set-token"]).fails_with(1), "not a token");
     let mut terminal = Pty::new(24, 80);
-    let (cooked, mut client) =
-        (terminal.settings(), terminal.spawn(project.clawk(&["auth", "set-token"])));
+    let cooked = terminal.settings();
+    let mut client = terminal.spawn(project.clawk(&["auth", "set-token"]));
     terminal.expect("Token: ");
     terminal.press("sk-ant-oat01-typed\r");
     assert!(client.wait().unwrap().success());

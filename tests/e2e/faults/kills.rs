@@ -91,11 +91,14 @@ fn work_and_conversations_outlast_a_kill_at_any_moment_and_the_next_command_work
     let is_wanted = |&index: &usize| has_pulls || !matches!(OPERATIONS[index], Operation::Pull);
     // How long each takes when it is left alone, once that is known.
     let mut spans = [Duration::from_millis(300); OPERATIONS.len()];
-    let (rounds, mut hits) = (setting("CLAWK_TEST_KILLS", if is_slow_bed() { 3 } else { 5 }), 0);
+    let rounds = setting("CLAWK_TEST_KILLS", if is_slow_bed() { 3 } else { 5 });
+    let mut hits = 0;
     for (round, index) in (0..rounds).zip((0..OPERATIONS.len()).filter(is_wanted).cycle()) {
-        let (operation, span) = (OPERATIONS[index], &mut spans[index]);
+        let operation = OPERATIONS[index];
+        let span = &mut spans[index];
         let mut command = prepare(&project, operation, image);
-        let (mut cli, began) = (command.stderr(Stdio::null()).spawn().unwrap(), Instant::now());
+        let mut cli = command.stderr(Stdio::null()).spawn().unwrap();
+        let began = Instant::now();
         let delay = *span * u32::try_from(random((round, "when"), 1000)).unwrap() / 1000;
         thread::sleep(delay);
 

@@ -19,7 +19,8 @@ exec busybox tar -C / -c bin made"#;
 
 #[test]
 fn the_default_image_is_what_mmdebstrap_makes_in_a_vm_that_reaches_only_its_mirror() {
-    let (lab, mut project) = (Lab::enter(), Project::new());
+    let lab = Lab::enter();
+    let mut project = Project::new();
     lab.name("mirror.test").name("other.test");
     let tools = busybox().layer([("usr/bin/apt-get", APT), ("usr/bin/mmdebstrap", MMDEBSTRAP)]);
     let base = project.outside().join("base.tar");

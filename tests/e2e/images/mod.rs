@@ -1,9 +1,9 @@
-//! `--image`, with images that have none of the default's comforts, and the commands for upkeep.
+//! `--image`, with images that have none of the default's comforts, and the commands that maintain the cache.
 
 mod debug;
 mod host_tools;
 mod installer;
-mod upkeep;
+mod maintenance;
 
 use std::fs;
 use std::process::Command;

@@ -21,7 +21,9 @@ fn the_default_machine_has_two_cpus_four_gib_and_an_agent_with_sudo() {
     project.sh("for tool in git curl ssh python3 node npm cc make rg jq; do command -v $tool || exit; done");
 
     let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
-    let (before, guest, after) = (now(), project.sh("date +%s").parse().unwrap(), now());
+    let before = now();
+    let guest = project.sh("date +%s").parse().unwrap();
+    let after = now();
     assert!((before - 2..=after + 2).contains(&guest), "{before} {guest} {after}");
 }
 

@@ -33,7 +33,9 @@ echo "Dir::Etc::SourceList \"$PWD/sources.list\";" > apt.conf"#;
 
 #[test]
 fn apt_pip_and_npm_install_with_no_rule_added() {
-    let (lab, ca, mut project) = (Lab::enter(), TestCa::generate(), Project::new());
+    let lab = Lab::enter();
+    let ca = TestCa::generate();
+    let mut project = Project::new();
     let site = project.outside().join("site");
     fs::create_dir(&site).unwrap();
     Command::new("sh").args(["-c", PUBLISH]).current_dir(&site).succeeds();

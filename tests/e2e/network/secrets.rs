@@ -14,10 +14,8 @@ const MODFILE: &str =
 
 /// Whether the memory of a process, a guest's RAM included, holds `text`.
 fn memory_holds(pid: &serde_json::Value, text: &str) -> bool {
-    let (maps, memory) = (
-        fs::read_to_string(format!("/proc/{pid}/maps")).unwrap(),
-        fs::File::open(format!("/proc/{pid}/mem")).unwrap(),
-    );
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+    let memory = fs::File::open(format!("/proc/{pid}/mem")).unwrap();
     let dump = tempfile::NamedTempFile::new_in("/var/tmp").unwrap();
     let (mut chunk, zeroes, mut end) = (vec![0; 1 << 16], vec![0; 1 << 16], 0);
     for line in maps.lines().filter(|line| line.contains(" rw")) {
@@ -36,7 +34,8 @@ fn memory_holds(pid: &serde_json::Value, text: &str) -> bool {
 
 fn serve(lab: &Lab, ca: &TestCa, project: &mut Project) -> HttpsServer {
     project.env.push(("SSL_CERT_FILE", ca.path().into()));
-    let (root, names) = (project.outside().to_owned(), ["api.test", "other.test"]);
+    let root = project.outside().to_owned();
+    let names = ["api.test", "other.test"];
     names.iter().for_each(|name| _ = lab.name(name));
     HttpsServer::start(lab.listen(443), ca, &names, move |request| match request.login() {
         Some(login) if login == format!("me:{VALUE}") => Reply::git(request, &root),
@@ -49,7 +48,9 @@ fn serve(lab: &Lab, ca: &TestCa, project: &mut Project) -> HttpsServer {
 
 #[test]
 fn a_value_reaches_its_host_alone_and_stays_in_the_keeper() {
-    let (lab, ca, mut project) = (Lab::enter(), TestCa::generate(), Project::new());
+    let lab = Lab::enter();
+    let ca = TestCa::generate();
+    let mut project = Project::new();
     let server = serve(&lab, &ca, &mut project);
     project.up_with(MODFILE);
     let curl = |project: &Project, host: &str| {
@@ -86,7 +87,9 @@ mod host_tools {
 
     #[test]
     fn git_python_and_node_use_a_secret_and_trust_the_hosts_own_authority() {
-        let (lab, ca, mut project) = (Lab::enter(), TestCa::generate(), Project::new());
+        let lab = Lab::enter();
+        let ca = TestCa::generate();
+        let mut project = Project::new();
         let server = serve(&lab, &ca, &mut project);
         project.env.push(("TOKEN", VALUE.into()));
         project.git(&["init", "-q", "--bare", "../served.git"]);

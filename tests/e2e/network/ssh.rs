@@ -6,8 +6,12 @@ use crate::fixture::{Outcome, Project, assert_contains};
 
 #[test]
 fn the_guest_gets_the_chosen_keys_of_the_last_clients_agent() {
-    let (first, second, project) = (KeyAgent::start(), KeyAgent::start(), Project::new());
-    let (_old, _home, work) = (first.add("old"), second.add("home"), second.add("work"));
+    let first = KeyAgent::start();
+    let second = KeyAgent::start();
+    let project = Project::new();
+    let _old = first.add("old");
+    let _home = second.add("home");
+    let work = second.add("work");
     let listed = |agent: &KeyAgent| {
         project.script("ssh-add -l | cut -d' ' -f3").env("SSH_AUTH_SOCK", agent.socket()).succeeds()
     };
@@ -25,13 +29,16 @@ mod host_tools {
 
     #[test]
     fn git_pushes_to_sshd_and_the_signature_is_logged() {
-        let (lab, agent, mut project) = (Lab::enter(), KeyAgent::start(), Project::new());
+        let lab = Lab::enter();
+        let agent = KeyAgent::start();
+        let mut project = Project::new();
         let key = agent.add("work");
         let sshd = Sshd::start(lab.name("git.test"), &key.public);
         project.env.push(("SSH_AUTH_SOCK", agent.socket().into()));
         project.git(&["commit", "-q", "--allow-empty", "-m", "pushed"]);
         project.clawk(&["up", "--allow", "git.test:22"]).succeeds();
-        let (known, url) = (sshd.known_host("git.test"), sshd.url("git.test"));
+        let known = sshd.known_host("git.test");
+        let url = sshd.url("git.test");
         project.sh(&format!(
             "mkdir ~/.ssh; echo '{known}' > ~/.ssh/known_hosts; git push -q {url} main"
         ));

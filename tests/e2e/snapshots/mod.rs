@@ -22,7 +22,9 @@ while ($client = $server->accept) { print $client ++$count; close $client }";
 /// The guest's clock must lie between two readings of ours, give or take a second.
 fn assert_clock_is_right(project: &Project) {
     let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
-    let (before, guest, after) = (now(), project.sh("date +%s.%N").parse().unwrap(), now());
+    let before = now();
+    let guest = project.sh("date +%s.%N").parse().unwrap();
+    let after = now();
     assert!((before - 1.0..after + 1.0).contains(&guest), "{before} {guest} {after}");
 }
 

@@ -33,7 +33,8 @@ impl Guest {
     pub fn attach_narrowly(stack: Stack, room: usize) -> Self {
         let machine = Machine::new(GATEWAY_IP);
         let tap = Arc::new(machine.run(Tap::create).expect("make a TAP device (modprobe tun)"));
-        let (name, mac) = (tap::NAME, GUEST_MAC.map(|byte| format!("{byte:02x}")).join(":"));
+        let name = tap::NAME;
+        let mac = GUEST_MAC.map(|byte| format!("{byte:02x}")).join(":");
         // A virtqueue stops its sender when it is full, but a TAP device drops frames.
         machine.ip(&format!(
             "link set {name} address {mac} mtu {MTU} txqueuelen 16384 up

@@ -56,7 +56,8 @@ pub struct Lab {
 impl Lab {
     /// Builds a lab and moves the calling thread into it.
     pub fn enter() -> Self {
-        let (own, host) = (Machine::new(HOST_IP), Machine::new(HOST_IP));
+        let own = Machine::new(HOST_IP);
+        let host = Machine::new(HOST_IP);
         own.ip(&format!(
             "link add lab0 type veth peer name lab1 netns {}
              address add {OWN_IP}/24 dev lab0

@@ -30,7 +30,9 @@ impl NameServer {
     pub fn start(machine: &Machine, address: Ipv4Addr) -> Self {
         let zone = Arc::<Mutex<Zone>>::default();
         let udp = Arc::new(machine.run(|| UdpSocket::bind((address, 53))).expect("bind port 53"));
-        let (socket, udp_zone, tcp_zone) = (Arc::clone(&udp), Arc::clone(&zone), Arc::clone(&zone));
+        let socket = Arc::clone(&udp);
+        let udp_zone = Arc::clone(&zone);
+        let tcp_zone = Arc::clone(&zone);
         thread::spawn(move || {
             let mut query = [0; 4096];
             while let Ok((len, _, Some(from))) =

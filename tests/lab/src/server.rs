@@ -22,7 +22,8 @@ impl Server {
         serve: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static,
     ) -> Self {
         let server = Self { listener: Arc::new(listener), connections: Arc::default() };
-        let (listener, count) = (Arc::clone(&server.listener), Arc::clone(&server.connections));
+        let listener = Arc::clone(&server.listener);
+        let count = Arc::clone(&server.connections);
         let serve = Arc::new(serve);
         thread::spawn(move || {
             while let Ok((stream, _)) = listener.accept() {

@@ -96,7 +96,8 @@ impl Sshd {
         const SSHD: &str = "/usr/sbin/sshd";
         assert!(Path::new(SSHD).exists(), "install openssh-server");
         fs::create_dir_all("/run/sshd").expect("make sshd's empty folder");
-        let (folder, host_key) = (folder(), SshKey::generate("ed25519", ""));
+        let folder = folder();
+        let host_key = SshKey::generate("ed25519", "");
         let [config, keys, repository] =
             ["config", "keys", "repo.git"].map(|n| folder.path().join(n));
         let settings = format!(
@@ -110,7 +111,8 @@ impl Sshd {
         // One sshd for each connection, as inetd would run it, leaves no process to wait for or end.
         let server = lab.host().run(|| {
             Server::start(listener, move |stream| {
-                let (socket, mut sshd) = (OwnedFd::from(stream), Command::new(SSHD));
+                let socket = OwnedFd::from(stream);
+                let mut sshd = Command::new(SSHD);
                 sshd.args(["-iq", "-f"]).arg(&config).stdin(socket.try_clone()?).stdout(socket);
                 sshd.status().map(drop)
             })

@@ -44,7 +44,8 @@ struct Job {
 }
 
 fn main() -> Result<ExitCode, Box<dyn Error>> {
-    let (job, cache) = (parse().ok_or(USAGE)?, Cache::from_env()?);
+    let job = parse().ok_or(USAGE)?;
+    let cache = Cache::from_env()?;
     let folder = tempfile::tempdir()?;
     fs::set_permissions(folder.path(), std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
     let status = if Provider::Kvm.select(&cache).is_ok() {

@@ -105,7 +105,8 @@ mod tests {
         sessions: u32,
         has_clients: bool,
     ) -> Option<Duration> {
-        let (start, mut usage) = (Instant::now(), Usage::default());
+        let start = Instant::now();
+        let mut usage = Usage::default();
         let mut idleness = Idleness::new(start, usage);
         for tick in 1..=720 {
             (usage.busy, usage.traffic, usage.sessions) =
@@ -117,7 +118,8 @@ mod tests {
 
     #[test]
     fn load_traffic_clients_and_agents_keep_it_awake_but_keep_alives_do_not() {
-        let (none, trickle) = (Duration::ZERO, Duration::from_millis(50));
+        let none = Duration::ZERO;
+        let trickle = Duration::from_millis(50);
         assert_eq!(idle_after_an_hour(trickle, 400, 0, false), Some(TICK * 720));
         assert_eq!(idle_after_an_hour(TICK / 4, 0, 0, false), None);
         assert_eq!(idle_after_an_hour(none, 50_000, 0, false), None);
@@ -127,7 +129,8 @@ mod tests {
 
     #[test]
     fn a_forgotten_agent_does_not_keep_it_awake_for_ever() {
-        let (start, mut usage) = (Instant::now(), Usage::default());
+        let start = Instant::now();
+        let mut usage = Usage::default();
         usage.sessions = 1;
         let mut idleness = Idleness::new(start, usage);
         idleness.observe(start + SESSION_TIMEOUT + TICK, usage, false);

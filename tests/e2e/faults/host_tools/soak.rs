@@ -23,7 +23,8 @@ struct Holdings {
 
 /// Those of the keeper and the worker. On QEMU the guest's memory is shared, and so not counted.
 fn holdings(project: &Project) -> Holdings {
-    let (status, mut all) = (project.json(&["status"]), Holdings::default());
+    let status = project.json(&["status"]);
+    let mut all = Holdings::default();
     for pid in [&status["pid"], &status["keeper_pid"]] {
         let count = |folder| fs::read_dir(format!("/proc/{pid}/{folder}")).unwrap().count();
         let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
@@ -37,7 +38,8 @@ fn holdings(project: &Project) -> Holdings {
 
 #[test]
 fn steady_work_leaks_no_descriptor_thread_or_memory() {
-    let (lab, minutes) = (Lab::enter(), setting("CLAWK_TEST_SOAK", 0));
+    let lab = Lab::enter();
+    let minutes = setting("CLAWK_TEST_SOAK", 0);
     let _server = lab.name("good.test").name("evil.test").serve_http(80, "hello");
     let projects: Vec<_> = (0..if minutes > 0 { 5 } else { 1 }).map(|_| Project::new()).collect();
     let round = || {
@@ -53,7 +55,8 @@ fn steady_work_leaks_no_descriptor_thread_or_memory() {
     (0..2).for_each(|_| round());
 
     let before: Vec<_> = projects.iter().map(holdings).collect();
-    let (end, mut rounds) = (Instant::now() + Duration::from_secs(60 * minutes), 0);
+    let end = Instant::now() + Duration::from_secs(60 * minutes);
+    let mut rounds = 0;
     while rounds < 6 || Instant::now() < end {
         round();
         rounds += 1;

@@ -100,7 +100,8 @@ fn a_full_host_disk_fails_writes_and_snapshots_and_loses_nothing() {
 #[test]
 fn commands_that_race_on_one_sandbox_end_cleanly() {
     let project = with_work(Project::new());
-    let (run, destroy) = (&["run", "--", "true"][..], &["destroy", "-f"][..]);
+    let run = &["run", "--", "true"][..];
+    let destroy = &["destroy", "-f"][..];
     let pairs: [[&[&str]; 2]; 6] = [
         [&["snapshot"], run],
         [&["checkpoint"], &["down"]],
@@ -112,7 +113,8 @@ fn commands_that_race_on_one_sandbox_end_cleanly() {
     for pair in pairs {
         let racers = pair.map(|args| project.clawk(args).stderr(Stdio::piped()).spawn().unwrap());
         for output in racers.map(|racer| racer.wait_with_output().unwrap()) {
-            let (code, error) = (output.status.code(), text(&output.stderr));
+            let code = output.status.code();
+            let error = text(&output.stderr);
             let is_explained =
                 matches!(code, Some(1 | 125 | 129 | 143)) && !error.contains("panic");
             assert!(code == Some(0) || is_explained, "{pair:?}: {code:?} {error}");

@@ -87,8 +87,8 @@ fn a_diff_is_a_patch_that_git_applies_and_flags_what_the_host_may_run() {
         echo x >"$(printf 'odd "é\nname')"; mkdir .vscode; echo {} >.vscode/tasks.json; git tag t"#,
     );
     let output = project.clawk(&["diff"]).output().unwrap();
-    let (patch, said) =
-        (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    let patch = String::from_utf8_lossy(&output.stdout);
+    let said = String::from_utf8_lossy(&output.stderr);
     assert!(!patch.contains("SECRET") && patch.contains("rename to moved/f"), "{patch}");
     assert_contains(&said, ".git/refs/tags/t");
     assert_contains(&said, ".vscode/tasks.json  [!] editor tasks");

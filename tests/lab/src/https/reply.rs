@@ -36,7 +36,8 @@ impl Reply {
 
     /// A `text/event-stream`. Each piece goes out as it is, as soon as the iterator yields it.
     pub fn events(pieces: impl IntoIterator<Item = String> + Send + 'static) -> Self {
-        let ((mut sender, body), runtime) = (Channel::new(1), Handle::current());
+        let (mut sender, body) = Channel::new(1);
+        let runtime = Handle::current();
         thread::spawn(move || {
             pieces.into_iter().try_for_each(|text| runtime.block_on(sender.send_data(text.into())))
         });

@@ -20,13 +20,15 @@ pub(super) fn accept(key: &str) -> String {
 pub(super) async fn echo(stream: Upgraded) -> io::Result<()> {
     let mut stream = TokioIo::new(stream);
     loop {
-        let (kind, short_len) = (stream.read_u8().await?, stream.read_u8().await? & 0x7f);
+        let kind = stream.read_u8().await?;
+        let short_len = stream.read_u8().await? & 0x7f;
         let (len, width) = match short_len {
             126 => (stream.read_u16().await?.into(), 2),
             127 => (stream.read_u64().await?, 8),
             len => (len.into(), 0),
         };
-        let (mask, mut payload) = (stream.read_u32().await?.to_be_bytes(), Vec::new());
+        let mask = stream.read_u32().await?.to_be_bytes();
+        let mut payload = Vec::new();
         (&mut stream).take(len).read_to_end(&mut payload).await?;
         let mut frame = [&[kind, short_len], &len.to_be_bytes()[8 - width..]].concat();
         frame.extend(payload.iter().zip(mask.iter().cycle()).map(|(byte, mask)| byte ^ mask));

@@ -41,7 +41,8 @@ pub(crate) fn isolate(etc: &Path, files: &[(&str, String)]) -> io::Result<Namesp
     unsafe { unshare_unsafe(UnshareFlags::NEWNET | UnshareFlags::NEWNS) }?;
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
     for (name, text) in files {
-        let (ours, theirs) = (etc.join(name), Path::new("/etc").join(name));
+        let ours = etc.join(name);
+        let theirs = Path::new("/etc").join(name);
         fs::write(&ours, text)?;
         fs::set_permissions(&ours, fs::Permissions::from_mode(0o644))?;
         if !theirs.exists() {

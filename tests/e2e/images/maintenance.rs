@@ -58,7 +58,8 @@ fn gc_removes_only_what_no_home_uses_and_says_what_that_freed() {
     let all = json!({ "a.tar": "sandbox", "b.tar": "other_home", "c.tar": null });
     assert_eq!(needs(&project), all);
 
-    let (before, planned) = (total(&project), project.json(&["image", "gc", "--dry-run"]));
+    let before = total(&project);
+    let planned = project.json(&["image", "gc", "--dry-run"]);
     assert_eq!((needs(&project), total(&project)), (all, before));
     let done = project.json(&["image", "gc"]);
     assert_eq!((kinds(&done), &done["removed"]), (vec!["image"], &planned["removed"]));
