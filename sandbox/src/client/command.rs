@@ -20,7 +20,7 @@ use crate::store::{GUEST_HOME, Sandbox};
 
 /// Writes its input to the file `$1` with the mode `$2`, but keeps one that is there if `$3` is set.
 const WRITE: &str =
-    r#"[ "$3" ] && [ -e "$1" ] || { mkdir -p "${1%/*}" && cat >"$1" && chmod "$2" "$1"; }"#;
+    r#"[ "$3" ] && [ -e "$1" ] || { mkdir -p "${1%/*}/" && cat >"$1" && chmod "$2" "$1"; }"#;
 
 /// The client's ends of a command's streams.
 pub struct Pipes {
@@ -81,7 +81,13 @@ impl Sandbox {
                 // It reads nothing if the file is kept.
                 let _ = stdin.write_all(contents);
                 drop(stdin);
-                running.wait().map(drop)
+                if !matches!(running.wait()?, Ending::Exited(0)) {
+                    self.home().notice(format_args!(
+                        "cannot update {} in the guest, which gets it at its next boot",
+                        path.display()
+                    ));
+                }
+                Ok(())
             }
             Err(Error { code: Code::CommandNotFound | Code::CommandNotExecutable, .. }) => Ok(()),
             Err(error) => Err(error),
