@@ -28,14 +28,14 @@ const EXAMPLES: &str = "Examples:
 #[derive(Parser)]
 #[command(name = "clawk", version, after_help = EXAMPLES)]
 pub struct Cli {
-    #[command(flatten)]
-    pub globals: Globals,
     /// Keep the agent's own permission prompts
     #[arg(long)]
     pub safe: bool,
     /// The agent's arguments
     #[arg(last = true, value_name = "ARGS")]
     pub args: Vec<OsString>,
+    #[command(flatten)]
+    pub globals: Globals,
     #[command(subcommand)]
     pub command: Option<Command>,
 }
