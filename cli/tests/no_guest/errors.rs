@@ -24,7 +24,7 @@ fn a_failure_is_one_document_on_stdout_and_the_usual_text_on_stderr() {
 #[test]
 fn each_kind_of_failure_has_its_code() {
     let desk = Desk::new();
-    desk.sh("cd api; clawk work T --bare; clawk work U --bare; echo { >$CLAWK_HOME/sandboxes/U/record.json");
+    desk.sh("cd api; clawk work T --bare; clawk work U --bare; echo { >\"$CLAWK_HOME\"/sandboxes/U/record.json");
     desk.write("bad.mod", "sandbox ( nonsense )");
     for (command, code) in [
         ("list --nonsense", "usage"),
