@@ -10,9 +10,10 @@ use clawk_vmm::Cache;
 use serde_json::Value;
 
 use super::Registries;
+use crate::address;
 use crate::address::Address;
+use crate::download;
 use crate::store::Home;
-use crate::{address, download};
 
 /// Runs `env` with these arguments, on the machine that is being asked.
 type Run<'a> = &'a (dyn Fn(&[&str]) -> Option<Output> + Sync);
