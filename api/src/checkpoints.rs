@@ -96,6 +96,8 @@ pub enum PatchStyle {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Diff {
+    /// Whose changes these are. It may have been destroyed.
+    pub sandbox: SandboxName,
     /// The checkpoint's number.
     pub since: u64,
     pub changes: Vec<Change>,

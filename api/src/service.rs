@@ -49,7 +49,8 @@ pub trait Service: Send + Sync {
         command: CommandOptions,
         as_root: bool,
     ) -> Result<Process>;
-    /// `path` is absolute or from the top of the workspace, and leads only where the guest can go.
+    /// `path` is absolute, from `~/` or from the top of the workspace. It leads only where the guest
+    /// can go.
     fn open_file(
         &self,
         call: &Call,

@@ -1,9 +1,11 @@
-//! The top page of `--help`, with the commands grouped by task.
+//! The top page of `--help`, with the commands grouped by task, and help with a misspelt one.
 
+use clap::error::ContextKind;
 use clap::{Command, CommandFactory};
 
 use crate::args::Cli;
 
+const USAGE: &str = "clawk [OPTIONS] [COMMAND] [-- <ARGS>...]";
 const GROUPS: [(&str, &str); 7] = [
     ("Work in a sandbox", "run attach mcp"),
     ("Review and undo", "diff checkpoint rollback accept held fork"),
@@ -30,11 +32,17 @@ pub fn grouped() -> Command {
         }
         list.push('\n');
     }
-    root.mut_subcommands(|command| command.hide(true))
-        .override_usage("clawk [OPTIONS] [COMMAND] [-- <ARGS>...]")
-        .help_template(format!(
-            "{{about}}\n\n{{usage-heading}} {{usage}}\n\n{list}{{all-args}}{{after-help}}"
-        ))
+    root.mut_subcommands(|command| command.hide(true)).override_usage(USAGE).help_template(format!(
+        "{{about}}\n\n{{usage-heading}} {{usage}}\n\n{list}{{all-args}}{{after-help}}"
+    ))
+}
+
+/// The error for a misspelt command, with the nearest that exists. clap gives that only where no
+/// positional argument could be meant, so the agent's arguments are made an option here.
+pub fn unknown_command() -> Option<clap::Error> {
+    let root = Cli::command().mut_arg("args", |args| args.last(false).long("args").hide(true));
+    let error = root.override_usage(USAGE).try_get_matches().err()?;
+    error.get(ContextKind::SuggestedSubcommand).is_some().then_some(error)
 }
 
 #[cfg(test)]

@@ -59,6 +59,9 @@ fn misused(mut error: clap::Error) -> ExitCode {
     if error.kind() == ErrorKind::DisplayHelp {
         error = help::grouped().try_get_matches().err().unwrap_or(error);
     }
+    if error.kind() == ErrorKind::UnknownArgument {
+        error = help::unknown_command().unwrap_or(error);
+    }
     let _ = error.print();
     if !error.use_stderr() {
         return ExitCode::SUCCESS;

@@ -28,6 +28,7 @@ pub struct Request {
 #[derive(Default)]
 struct State {
     output: Excerpt,
+    notices: Vec<String>,
     /// What the work is at.
     step: Option<String>,
 }
@@ -39,6 +40,10 @@ impl Request {
         } else {
             Ok(())
         }
+    }
+
+    pub fn take_notices(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.state).notices)
     }
 
     pub fn take_output(&self) -> Excerpt {
@@ -87,9 +92,12 @@ pub async fn answer(
 fn listen(log: Call, state: Arc<Mutex<State>>) -> Call {
     Call::new(log.caller.clone(), move |event| {
         match &event {
-            Event::Notice(text) | Event::TaskStarted { name: text, .. } => {
-                lock(&state).step = Some(text.clone())
+            Event::Notice(text) => {
+                let mut state = lock(&state);
+                state.step = Some(text.clone());
+                state.notices.push(text.clone());
             }
+            Event::TaskStarted { name, .. } => lock(&state).step = Some(name.clone()),
             Event::TaskFinished => lock(&state).step = None,
             _ => {}
         }

@@ -50,7 +50,7 @@ struct Run {
 #[serde(deny_unknown_fields)]
 struct ReadFile {
     sandbox: String,
-    /// In the sandbox: absolute, or from the top of the project.
+    /// In the sandbox: absolute, from `~/`, or from the top of the project.
     path: String,
     /// The byte to start at.
     #[serde(default)]
@@ -61,7 +61,7 @@ struct ReadFile {
 #[serde(deny_unknown_fields)]
 struct WriteFile {
     sandbox: String,
-    /// In the sandbox: absolute, or from the top of the project.
+    /// In the sandbox: absolute, from `~/`, or from the top of the project.
     path: String,
     content: String,
 }
@@ -70,7 +70,7 @@ struct WriteFile {
 #[serde(deny_unknown_fields)]
 struct AtCheckpoint {
     sandbox: String,
-    /// A checkpoint's tag, or its number.
+    /// A checkpoint's tag, or its number as a string.
     tag: Option<String>,
 }
 
@@ -145,7 +145,8 @@ impl Tools {
             .await
     }
 
-    /// Run a shell command. Of each stream you get the first and the last 32 KiB.
+    /// Run a shell command. Of each stream you get the first and the last 32 KiB. `notices` says
+    /// what clawk has blocked or held back, and what the user can do about it.
     #[tool]
     async fn run(
         &self,
@@ -164,6 +165,8 @@ impl Tools {
                 command: CommandOptions { args: words, at_top: true, ..CommandOptions::default() },
             };
             let process = session.service.run(&request.call, run)?;
+            // Those of the start may name the user's other sandboxes.
+            request.take_notices();
             let Outcome { status, stdout, stderr } =
                 execute(request, process, args.stdin.into(), timeout)?;
             Ok(json!({
@@ -172,6 +175,7 @@ impl Tools {
                 "truncated": stdout.omitted + stderr.omitted > 0,
                 "stdout": stdout.text(),
                 "stderr": stderr.text(),
+                "notices": request.take_notices(),
             }))
         })
         .await
@@ -269,13 +273,15 @@ impl Tools {
         self.answer(context, move |session, request| {
             let name = session.get(request, &args.sandbox)?;
             let options = RollbackOptions::default();
-            let done = session.service.rollback(
-                &request.call,
-                Some(&name),
-                args.tag.as_deref(),
-                options,
-            )?;
-            Ok(json!({ "report": done.report }))
+            let tag = args.tag.as_deref();
+            match session.service.rollback(&request.call, Some(&name), tag, options) {
+                Ok(done) => Ok(json!({ "report": done.report })),
+                // The usual hint names flags, which this tool lacks.
+                Err(error) if error.code == Code::Conflict => {
+                    Err(error.hint(format!("Ask the user to run `clawk rollback {name}`.")))
+                }
+                Err(error) => Err(error),
+            }
         })
         .await
     }

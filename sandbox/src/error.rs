@@ -27,6 +27,7 @@ fn image_code(error: &ImageError) -> Code {
         ImageError::Io { cause, .. } if cause.kind() == io::ErrorKind::StorageFull => {
             Code::DiskFull
         }
+        ImageError::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound => Code::NotFound,
         ImageError::Io { .. } | ImageError::Host(_) | ImageError::Program { .. } => Code::HostError,
         ImageError::MissingProgram { .. } => Code::Unsupported,
         ImageError::InvalidReference { .. } => Code::InvalidArgument,

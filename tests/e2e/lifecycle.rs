@@ -150,10 +150,8 @@ fn a_guest_that_powers_off_or_panics_stops_its_sandbox() {
     }
 }
 
-#[test]
-fn a_failed_boot_shows_the_console_and_leaves_nothing() {
-    let project = Project::new();
-    // The same kernel, made to look for an init that is not there.
+/// Writes `../image.tar`, and `../vmlinux`: the fast kernel, made to look for an init that is not there.
+fn write_machine_that_cannot_boot(project: &Project) {
     let mut kernel = fs::read(fast_kernel()).unwrap();
     // The linker may have made that name the tail of another.
     let names: Vec<_> =
@@ -161,6 +159,39 @@ fn a_failed_boot_shows_the_console_and_leaves_nothing() {
     names.into_iter().for_each(|at| kernel[at + 1] = b'x');
     fs::write(project.outside().join("vmlinux"), kernel).unwrap();
     busybox().save_as_docker_tar(&project.outside().join("image.tar")).unwrap();
+}
+
+#[test]
+fn a_failed_boot_takes_its_options_back_even_if_the_caller_was_interrupted() {
+    let project = Project::new();
+    write_machine_that_cannot_boot(&project);
+    let clawk = |args: &[&str]| project.with_own_cache(args);
+    clawk(&["up", "--cpus", "1", "--image", "../image.tar", "--kernel"])
+        .arg(fast_kernel())
+        .succeeds();
+    let said = clawk(&["up", "--cpus", "2"]).fails_with(1);
+    assert_contains(&said, "the number of vCPUs of repo cannot change");
+    clawk(&["down"]).succeeds();
+    let path = project.home.join("sandboxes/repo/record.json");
+    let record = || fs::read_to_string(&path).unwrap();
+    let before = record();
+
+    assert_contains(
+        &clawk(&["up", "--memory", "999999GiB"]).fails_with(1),
+        "too little free memory",
+    );
+    assert_eq!(record(), before);
+    let mut up = clawk(&["up", "--kernel", "../vmlinux", "--allow", "a.test"]).spawn().unwrap();
+    eventually("the options are applied", || record() != before);
+    up.kill().and_then(|()| up.wait()).unwrap();
+    clawk(&["down"]).succeeds();
+    assert_eq!(record(), before);
+}
+
+#[test]
+fn a_failed_boot_shows_the_console_and_leaves_nothing() {
+    let project = Project::new();
+    write_machine_that_cannot_boot(&project);
     let run = || {
         project.with_own_cache(&[
             "run",

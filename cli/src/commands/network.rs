@@ -16,6 +16,7 @@ pub enum Command {
     /// Allow hosts, at once
     Allow(RuleEdit),
     /// Block hosts and their subdomains, whatever allows them
+    #[command(visible_alias = "deny")]
     Block(RuleEdit),
     /// Take back an allow or a block
     Remove(RuleEdit),

@@ -14,7 +14,7 @@ use crate::output::{self, notice};
 pub struct Diff {
     #[command(flatten)]
     query: Query,
-    /// A checkpoint's tag or number [default: the one that the latest work began at]
+    /// A checkpoint's tag or number [default: the newest, unless an agent's start took it and nothing has changed since]
     #[arg(long, value_name = "TAG", alias = "from")]
     since: Option<String>,
     /// List the paths, and print no patch

@@ -31,6 +31,7 @@ fn each_kind_of_failure_has_its_code() {
         ("network list", "no_such_sandbox"),
         ("mod check bad.mod", "invalid_config"),
         ("mod check missing.mod", "not_found"),
+        ("image pull ./missing.tar", "not_found"),
         ("policy show ../x", "invalid_argument"),
         ("diff T", "wrong_state"),
         ("status U", "unreadable_data"),
@@ -52,4 +53,13 @@ fn the_help_groups_commands_by_task() {
     assert_eq!(help.matches("\n  rollback ").count(), 1, "{help}");
     assert_eq!(desk.sh("clawk help"), help);
     assert!(desk.sh("clawk network --help").contains("\n  denials "));
+}
+
+#[test]
+fn usual_slips_get_a_pointer() {
+    let desk = Desk::new();
+    desk.says("clawk rollbak", 2, &["'rollback'"]);
+    desk.sh("cd api; clawk work T --bare");
+    desk.says("clawk network allow T localhost:5432", 0, &["host.clawk.internal:5432"]);
+    desk.says("clawk network deny T a.test", 0, &["blocked a.test"]);
 }

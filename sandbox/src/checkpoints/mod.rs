@@ -50,6 +50,9 @@ struct About {
     workspace: PathBuf,
     trees: Vec<Tree>,
     is_isolated: bool,
+    /// It was not made by `run --rm`. Release `0986a7e` did not store this.
+    #[serde(default)]
+    is_lasting: bool,
     /// What the journal may speak of: the trees or their copies, and their git folders.
     folders: Vec<PathBuf>,
 }
@@ -146,6 +149,16 @@ impl Timeline {
     /// Whether it was isolated, and its sandbox is destroyed.
     pub fn is_discarded_copy(&self) -> bool {
         self.is_isolated() && self.sandbox().is_none()
+    }
+
+    /// Whether its sandbox was destroyed on request, and not at the end of a `run --rm`.
+    pub fn was_destroyed_on_request(&self) -> bool {
+        self.about.is_lasting && self.sandbox().is_none()
+    }
+
+    /// Whether its sandbox is gone, and did its last work before `time`.
+    pub fn ended_before(&self, time: SystemTime) -> bool {
+        self.sandbox().is_none() && self.last_active().is_some_and(|last| last < time)
     }
 
     /// Its sandbox, unless that was destroyed.
@@ -305,6 +318,7 @@ impl Sandbox {
             workspace: record.workspace.clone(),
             trees: record.trees.clone(),
             is_isolated: record.isolated,
+            is_lasting: !record.ephemeral,
             folders: Vec::new(),
         };
         Timeline::new(self.home(), self.home().undo_folder(id), about)

@@ -12,7 +12,7 @@ use super::review::unaccepted_warnings;
 use super::timestamp;
 use crate::checkpoints::{Checkpoint, Timeline};
 use crate::client::Activity;
-use crate::store::{Home, Record};
+use crate::store::{Home, Record, Sandbox, Status};
 
 pub(super) fn describe(
     timeline: &Timeline,
@@ -43,22 +43,23 @@ pub(super) fn find<'a>(
         .hint("`clawk checkpoint --list` shows those that exist"))
 }
 
-/// With no change in any workspace, there is still a disk to roll back.
-fn newest_to_roll_back_to(timelines: &[Timeline]) -> Result<(&Timeline, Checkpoint), Error> {
-    for timeline in timelines {
-        // Of a copy that was thrown away, only what was accepted from it matters.
-        let found = if timeline.is_discarded_copy() {
-            timeline.newest_before_accept()?
-        } else {
-            timeline.newest_with_changes()?
-        };
-        if let Some(checkpoint) = found {
-            return Ok((timeline, checkpoint));
-        }
+/// The sandbox among `timelines` that still exists. There is at most one.
+pub(super) fn existing(timelines: &[Timeline]) -> Option<Sandbox> {
+    timelines.iter().find_map(Timeline::sandbox)
+}
+
+/// Says so if `chosen` is a destroyed sandbox's, although the caller may have meant one that exists.
+pub(super) fn destroyed_warning(
+    timelines: &[Timeline],
+    chosen: &Timeline,
+    command: &str,
+) -> Option<String> {
+    let own = existing(timelines).filter(|_| chosen.sandbox().is_none())?;
+    let mut warning = format!("this is about the destroyed sandbox {}", chosen.handle());
+    if own.name() != chosen.name() {
+        warning += &format!("; for the one that exists, run `clawk {command} {}`", own.name());
     }
-    let nothing = || Error::new(Code::NotFound, "there is nothing to roll back");
-    let timeline = timelines.iter().find(|it| it.sandbox().is_some()).ok_or_else(nothing)?;
-    Ok((timeline, timeline.checkpoints()?.pop().ok_or_else(nothing)?))
+    Some(warning)
 }
 
 impl Home {
@@ -67,6 +68,35 @@ impl Home {
         let found =
             if self.caller().reaches_destroyed { self.timelines(target)? } else { Vec::new() };
         if found.is_empty() { Ok(vec![self.require(target)?.timeline()?]) } else { Ok(found) }
+    }
+
+    /// With no change in any workspace, there is still a disk to roll back.
+    fn newest_to_roll_back_to<'a>(
+        &self,
+        timelines: &'a [Timeline],
+    ) -> Result<(&'a Timeline, Checkpoint), Error> {
+        let created = existing(timelines).map(|it| it.record()).transpose()?.map(|it| it.created);
+        for timeline in timelines {
+            // Of a copy that was thrown away, only what was accepted from it matters.
+            let found = if timeline.is_discarded_copy() {
+                timeline.newest_before_accept()?
+            } else {
+                timeline.newest_with_changes()?
+            };
+            let Some(checkpoint) = found else { continue };
+            // The user has started afresh since, on top of that work.
+            if created.is_some_and(|time| timeline.ended_before(time)) {
+                self.notice(format_args!(
+                    "the work of an earlier sandbox stays; `clawk rollback {}` undoes that",
+                    timeline.handle()
+                ));
+                break;
+            }
+            return Ok((timeline, checkpoint));
+        }
+        let nothing = || Error::new(Code::NotFound, "there is nothing to roll back");
+        let timeline = timelines.iter().find(|it| it.sandbox().is_some()).ok_or_else(nothing)?;
+        Ok((timeline, timeline.checkpoints()?.pop().ok_or_else(nothing)?))
     }
 
     pub(super) fn describe_checkpoints(&self, target: Target<'_>) -> Result<Checkpoints, Error> {
@@ -99,8 +129,11 @@ impl Home {
         let timelines = self.timelines_of(target)?;
         let (timeline, checkpoint) = match to {
             Some(name) => find(&timelines, name)?,
-            None => newest_to_roll_back_to(&timelines)?,
+            None => self.newest_to_roll_back_to(&timelines)?,
         };
+        if let Some(warning) = destroyed_warning(&timelines, timeline, "rollback") {
+            self.notice(warning);
+        }
         let name = timeline.name();
         let done = timeline
             .roll_back(&checkpoint, options, |activity| self.confirm_ending(name, activity))?;
@@ -162,6 +195,8 @@ impl Home {
     }
 
     pub(super) fn fork(&self, original: &SandboxName, name: &SandboxName) -> Result<(), Error> {
+        let status = self.require(Some(original))?.status()?;
+        let was_paused = matches!(status, Status::Running(live) if live.paused);
         let original = self.wake(original)?;
         // A host port can lead to one guest only.
         let record = Record {
@@ -170,8 +205,10 @@ impl Home {
             forwards: Vec::new(),
             ..original.record()?
         };
-        let clone = self.create_new(name, &record)?;
-        let outcome = original.copy_into(&clone).and_then(|()| self.wake(name));
-        outcome.map(drop).inspect_err(|_| _ = clone.destroy())
+        let outcome = self.create_new(name, &record).and_then(|clone| {
+            let started = original.copy_into(&clone).and_then(|()| self.wake(name));
+            started.map(drop).inspect_err(|_| _ = clone.destroy())
+        });
+        outcome.and(if was_paused { original.pause() } else { Ok(()) })
     }
 }

@@ -6,6 +6,8 @@ use super::review::{held_warning, unaccepted_warnings};
 use crate::store::{Home, Sandbox};
 use crate::tickets::Ticket;
 
+pub(super) const DESTROYED: &str = "`clawk destroy` has deleted the sandbox";
+
 impl Home {
     pub(super) fn destroy(
         &self,
@@ -29,6 +31,7 @@ impl Home {
         }
         let sandbox = self.require(target)?;
         let timeline = sandbox.timeline();
+        sandbox.note_interruption(DESTROYED);
         sandbox.destroy()?;
         let mut warnings = Vec::new();
         if let Ok(timeline) = timeline {

@@ -127,7 +127,9 @@ impl Service for Local {
 
     fn down(&self, call: &Call, target: Target<'_>) -> Result<Stopped> {
         let sandbox = self.sandbox(call, target)?;
-        Ok(Stopped { was_running: sandbox.down()?, sandbox: sandbox.name().clone() })
+        let was_running = sandbox.down()?;
+        sandbox.take_back_abandoned_edit()?;
+        Ok(Stopped { was_running, sandbox: sandbox.name().clone() })
     }
 
     fn pause(&self, call: &Call, target: Target<'_>) -> Result<SandboxName> {

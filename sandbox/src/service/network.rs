@@ -32,7 +32,24 @@ impl Sandbox {
             }
             Ok(())
         })?;
-        Ok(ChangedRules { sandbox: self.name().clone(), rules: texts(&rules) })
+        let rules = texts(&rules);
+        if matches!(change, RuleChange::Allow) {
+            rules.iter().for_each(|rule| self.mention_likely_slip(rule));
+        }
+        Ok(ChangedRules { sandbox: self.name().clone(), rules })
+    }
+
+    fn mention_likely_slip(&self, rule: &str) {
+        let (host, port) = rule.split_once(':').unwrap_or((rule, "PORT"));
+        if matches!(host, "localhost" | "127.0.0.1") {
+            self.home().notice(format_args!(
+                "in the guest, {host} is the guest; for your own machine, allow and use host.clawk.internal:{port}"
+            ));
+        } else if rule == self.name().as_str() {
+            self.home().notice(format_args!(
+                "{rule} was read as a host; to name the sandbox, run `clawk network allow {rule} HOST`"
+            ));
+        }
     }
 
     pub(super) fn describe_rules(&self) -> Result<NetworkRules, Error> {

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use clawk_api::{Code, Ending, Error, Process, ProcessControl, SandboxName, Signal};
 use clawk_vmm::{Cause as Refusal, Signal as VmSignal};
 
+use super::destroy::DESTROYED;
 use super::review::{held_warning, unaccepted_warnings};
 use crate::client::{Pipes, Running};
 use crate::daemon::Lease;
@@ -87,7 +88,10 @@ impl ProcessControl for Control {
     }
 
     fn interruption(&self) -> Option<String> {
-        self.sandbox.interruption_since(self.started)
+        let is_lasting = self.afterwards.locked().as_ref().is_some_and(|it| !it.is_ephemeral);
+        // The note goes with the sandbox's folder.
+        let destroyed = || (is_lasting && !self.sandbox.exists()).then(|| DESTROYED.into());
+        self.sandbox.interruption_since(self.started).or_else(destroyed)
     }
 
     fn finish(&self) {

@@ -5,7 +5,7 @@ use std::path::Path;
 use clawk_api::{Accepted, Change, Diff, Error, Event, FileChange, HeldFiles, PatchStyle, Target};
 use clawk_message::sanitize;
 
-use super::checkpoints::find;
+use super::checkpoints::{destroyed_warning, existing, find};
 use crate::checkpoints::{Difference, HeldFile, SideRef, Timeline};
 use crate::store::Home;
 
@@ -47,7 +47,7 @@ impl Home {
             None => (&timelines[0], timelines[0].start_of_work()?),
         };
         let differences = timeline.differences(&checkpoint)?;
-        let mut warnings = Vec::new();
+        let mut warnings = Vec::from_iter(destroyed_warning(&timelines, timeline, "diff"));
         let held = timeline
             .held()
             .inspect_err(|error| warnings.push(error.to_string()))
@@ -74,7 +74,14 @@ impl Home {
             ));
         }
         let changes = differences.iter().map(describe).collect();
-        Ok(Diff { since: checkpoint.number, changes, held: describe_held(&held), warnings })
+        let sandbox = timeline.name().clone();
+        Ok(Diff {
+            sandbox,
+            since: checkpoint.number,
+            changes,
+            held: describe_held(&held),
+            warnings,
+        })
     }
 
     pub(super) fn review_held(
@@ -119,9 +126,17 @@ impl Home {
 
     pub(super) fn accept(&self, target: Target<'_>, dry_run: bool) -> Result<Accepted, Error> {
         let timelines = self.timelines_of(target)?;
-        let timeline = timelines.iter().find(|it| it.is_isolated()).unwrap_or(&timelines[0]);
+        // While the folder has a sandbox, a copy that the user has destroyed must be named.
+        let must_be_named = target.is_none() && existing(&timelines).is_some();
+        let is_meant = |timeline: &&Timeline| {
+            timeline.is_isolated() && !(must_be_named && timeline.was_destroyed_on_request())
+        };
+        let timeline = timelines.iter().find(is_meant).unwrap_or(&timelines[0]);
         if !timeline.is_isolated() {
             self.mention_isolated_siblings(timeline);
+            for copy in timelines.iter().filter(|it| it.is_discarded_copy()) {
+                unaccepted_warnings(copy).iter().for_each(|warning| self.notice(warning));
+            }
         }
         let outcome = timeline.accept(dry_run)?;
         let handle = timeline.handle();

@@ -11,9 +11,10 @@ use clawk_vmm::Attach;
 
 use super::process::{Afterwards, into_process};
 use crate::client::{CommandSpec, Program};
-use crate::store::{Home, Record, Sandbox, Status};
+use crate::store::{GUEST_HOME, Home, Record, Sandbox, Status};
 
 const READ: &str = r#"[ ! -d "$1" ] || { echo "$1 is a folder" >&2; exit 1; }
+[ -e "$1" ] || { echo "$1: No such file or directory" >&2; exit 1; }
 { tail -c "+$2" | head -c "$3"; } <"$1""#;
 const WRITE: &str = r#"mkdir -p -- "$(dirname -- "$1")" && cat >"$1""#;
 
@@ -71,7 +72,11 @@ impl Home {
             FileAccess::Read { offset, len } => (READ, vec![offset.saturating_add(1), len]),
             FileAccess::Write => (WRITE, Vec::new()),
         };
-        let mut args: Vec<OsString> = ["-c", script, "sh", path].map(Into::into).into();
+        let path = match path.strip_prefix('~') {
+            Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{GUEST_HOME}{rest}"),
+            _ => path.into(),
+        };
+        let mut args: Vec<OsString> = ["-c", script, "sh", &path].map(Into::into).into();
         args.extend(numbers.iter().map(|number| number.to_string().into()));
         self.run(RunRequest {
             sandbox: SandboxSelector::Existing(target.cloned()),

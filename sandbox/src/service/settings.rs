@@ -4,15 +4,31 @@ use std::path::Path;
 
 use clawk_api::{Code, Error, SandboxName, StartOptions};
 use clawk_vmm::{Builder, ImageRef, KernelRef, Provider, Rule};
+use rustix::process::{Pid, getpid, test_kill_process};
+use serde::{Deserialize, Serialize};
 
 use crate::blueprint::Approved;
 use crate::error::vm_error;
-use crate::store::{Home, Namespace, Pinned, Record, Sandbox, Status};
+use crate::store::{Home, Namespace, Pinned, Record, Sandbox, Status, Stored, UNTRIED_EDIT};
 
 /// What a caller's options have changed in a record that existed.
+///
+/// Until the guest has booted with the changes, this is stored beside the record. So they can be
+/// taken back even if the caller was interrupted.
+#[derive(Serialize, Deserialize)]
 pub(super) struct Edit {
     before: Record,
     after: Record,
+    caller_pid: i32,
+}
+
+impl Stored for Edit {
+    const FILE: &str = UNTRIED_EDIT;
+    const VERSION: u32 = 1;
+
+    fn is_precious(&self) -> bool {
+        false
+    }
 }
 
 impl Edit {
@@ -23,7 +39,8 @@ impl Edit {
                 now.clone_from(before);
             }
         }
-        let Self { before, after } = self;
+        let Self { before, after, .. } = self;
+        sandbox.forget_untried_edit();
         sandbox.edit(|record| {
             revert(&mut record.provider, &before.provider, &after.provider);
             revert(&mut record.kernel, &before.kernel, &after.kernel);
@@ -124,6 +141,7 @@ impl Sandbox {
     /// never ignored.
     pub(super) fn reconfigure(&self, options: &StartOptions) -> Result<Edit, Error> {
         let home = self.home();
+        self.take_back_abandoned_edit()?;
         let before = self.record()?;
         self.check_fixed_settings(&before, options)?;
         let kernel = home.kernel_of(options)?.map(|it| home.fetch_kernel(&it)).transpose()?;
@@ -131,18 +149,31 @@ impl Sandbox {
             record.kernel = kernel.clone().unwrap_or(record.kernel.clone());
             apply(options, record)
         };
-        let mut edit = Edit { after: before.clone(), before };
+        let mut edit = Edit { after: before.clone(), before, caller_pid: getpid().as_raw_pid() };
         change(&mut edit.after)?;
         if edit.after != edit.before {
             self.check_same_machine(&edit)?;
+            let boots = self.status()?.needs_boot();
             self.edit(|record| {
                 edit.before = record.clone();
                 change(record)?;
                 edit.after = record.clone();
-                Ok(())
+                if boots { edit.store(self.folder()) } else { Ok(()) }
             })?;
         }
         Ok(edit)
+    }
+
+    /// Takes back the options of a caller that has died, if the guest never booted with them.
+    pub(super) fn take_back_abandoned_edit(&self) -> Result<(), Error> {
+        let Ok(Some(edit)) = Edit::load(self.folder()) else { return Ok(()) };
+        let is_alive =
+            Pid::from_raw(edit.caller_pid).is_some_and(|it| test_kill_process(it).is_ok());
+        if is_alive || !self.status()?.needs_boot() {
+            return Ok(());
+        }
+        self.home().notice("an interrupted start never booted, so its options are taken back");
+        edit.take_back(self)
     }
 
     fn check_fixed_settings(&self, record: &Record, options: &StartOptions) -> Result<(), Error> {
@@ -176,7 +207,7 @@ impl Sandbox {
     }
 
     /// A guest that runs or hibernates cannot change its machine.
-    fn check_same_machine(&self, Edit { before, after }: &Edit) -> Result<(), Error> {
+    fn check_same_machine(&self, Edit { before, after, .. }: &Edit) -> Result<(), Error> {
         let provider = match self.status()? {
             Status::Running(live) => live.provider,
             Status::Stopped { reason: Some(reason), provider: Some(provider) }
@@ -186,14 +217,20 @@ impl Sandbox {
             }
             Status::Stopped { .. } => return Ok(()),
         };
-        if (&after.kernel, after.cpus, after.memory) == (&before.kernel, before.cpus, before.memory)
-            && [Provider::Auto, provider].contains(&after.provider)
-        {
+        let setting = if after.kernel != before.kernel {
+            "kernel"
+        } else if after.cpus != before.cpus {
+            "number of vCPUs"
+        } else if after.memory != before.memory {
+            "memory"
+        } else if ![Provider::Auto, provider].contains(&after.provider) {
+            "provider"
+        } else {
             return Ok(());
-        }
+        };
         let name = self.name();
-        Err(Error::new(Code::WrongState, format!("{name} is running on a different machine"))
-            .hint(format!("run `clawk down {name}` first")))
+        let message = format!("the {setting} of {name} cannot change while it runs or hibernates");
+        Err(Error::new(Code::WrongState, message).hint(format!("run `clawk down {name}` first")))
     }
 }
 

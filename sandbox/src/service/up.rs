@@ -1,12 +1,13 @@
 //! From a request to a sandbox that can run commands.
 
 use clawk_api::{Code, Error, SandboxName, SandboxSelector, StartOptions};
-use clawk_vmm::{Provider, Start};
+use clawk_vmm::{ByteSize, Provider, Start};
 
 use crate::blueprint::{Approved, Blueprint};
 use crate::daemon::Lease;
 use crate::error::vm_error;
 use crate::store::{Home, Live, Sandbox, Status, Workspace};
+use crate::sys;
 
 impl Home {
     /// Finds or creates a sandbox, applies `options`, and starts it. Every use case that needs a
@@ -23,7 +24,15 @@ impl Home {
         let (sandbox, is_new) = self.find_or_create(selector, options)?;
         let edit = if is_new { None } else { Some(sandbox.reconfigure(options)?) };
         match start(&sandbox, options.cold, for_agent) {
-            Ok(lease) => Ok((sandbox, lease)),
+            Ok(lease) => {
+                // The name may be a slip for another's.
+                if is_new && let SandboxSelector::Any(Some(name)) = selector {
+                    self.notice(format_args!(
+                        "there was no sandbox {name}, so it is created for this folder"
+                    ));
+                }
+                Ok((sandbox, lease))
+            }
             Err(error) if error.code == Code::HookFailed => Err(error),
             Err(error) => {
                 // The boot's own error is the one to report.
@@ -95,11 +104,14 @@ fn start(sandbox: &Sandbox, cold: bool, for_agent: bool) -> Result<Lease, Error>
         status = sandbox.status()?;
     }
     let is_stopped = matches!(status, Status::Stopped { .. });
-    let boots = is_stopped && !status.is_hibernating();
+    let boots = status.needs_boot();
     if boots {
         sandbox.narrow()?;
     }
     let record = sandbox.record()?;
+    if boots {
+        check_memory(record.memory)?;
+    }
     if is_stopped {
         home.prepare_network(&record)?;
         for name in home.make_room()? {
@@ -129,4 +141,17 @@ fn start(sandbox: &Sandbox, cold: bool, for_agent: bool) -> Result<Lease, Error>
     sandbox.refresh_git(&record)?;
     sandbox.run_hooks(&record)?;
     Ok(lease)
+}
+
+/// A guest's memory is committed as it is used, but its kernel writes 64 bytes for each 4 KiB page
+/// as it boots. A size for which even that has no room would boot for ever, or starve the host.
+fn check_memory(size: ByteSize) -> Result<(), Error> {
+    let Some(available) = sys::available_memory() else { return Ok(()) };
+    let most = ByteSize::gib(u32::try_from(64 * (available >> 30).max(1)).unwrap_or(u32::MAX));
+    if size <= most {
+        return Ok(());
+    }
+    let message = format!("this host has too little free memory to boot a guest with {size}");
+    Err(Error::new(Code::LimitExceeded, message)
+        .hint(format!("pass a `--memory` well below {most}")))
 }

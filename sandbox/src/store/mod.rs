@@ -24,7 +24,9 @@ pub(crate) use named::NamedStore;
 pub(crate) use namespace::Namespace;
 pub(crate) use record::{Pinned, Record};
 pub(crate) use rules::Rules;
-pub(crate) use sandbox::{AUTHORITY, DISK, GIT_COPIES, HOOKS, LOCK, SNAPSHOT, SOCKET, Sandbox, VM};
+pub(crate) use sandbox::{
+    AUTHORITY, DISK, GIT_COPIES, HOOKS, LOCK, SNAPSHOT, SOCKET, Sandbox, UNTRIED_EDIT, VM,
+};
 pub(crate) use status::{Booted, LastRun, Live, OpenFolder, Status};
 pub(crate) use stored::Stored;
 pub(crate) use workspace::{Workspace, resolve};

@@ -12,6 +12,7 @@
 //! hooks.json      which hooks have run
 //! git.json        what the guest has been given of the host's git settings
 //! interruption.json  why its commands were last ended
+//! untried.json    a change to the record that no guest has booted with yet
 //! last-run.json   how the last boot ended
 //! log             the guest's console and the daemon's messages, since the last boot began
 //! daemon.lock     held by both of the daemon's processes
@@ -32,6 +33,7 @@ pub(crate) const DISK: &str = "vm/disk.qcow2";
 pub(crate) const GIT_COPIES: &str = "vm/disk.qcow2.git";
 pub(crate) const SNAPSHOT: &str = "vm/snapshot";
 pub(crate) const HOOKS: &str = "hooks.json";
+pub(crate) const UNTRIED_EDIT: &str = "untried.json";
 pub(crate) const AUTHORITY: &str = "authority.pem";
 pub(crate) const LOCK: &str = "daemon.lock";
 pub(crate) const SOCKET: &str = "keeper.sock";
@@ -69,6 +71,10 @@ impl Sandbox {
 
     pub(crate) fn exists(&self) -> bool {
         self.folder.join(Record::FILE).exists()
+    }
+
+    pub(crate) fn forget_untried_edit(&self) {
+        let _ = fs::remove_file(self.folder.join(UNTRIED_EDIT));
     }
 
     /// The caller holds the home's lock. The record comes last, and goes first in

@@ -30,6 +30,11 @@ impl Status {
     pub fn is_hibernating(&self) -> bool {
         matches!(self, Status::Stopped { reason: Some(reason), .. } if reason.is_hibernation())
     }
+
+    /// Whether the guest neither runs nor hibernates.
+    pub fn needs_boot(&self) -> bool {
+        matches!(self, Status::Stopped { .. }) && !self.is_hibernating()
+    }
 }
 
 /// What a running daemon says about itself.

@@ -198,6 +198,7 @@ impl Keeper {
         while let Ok((event, fds)) = worker.next_event() {
             match event {
                 WorkerEvent::Booted { times, start, notice } => {
+                    self.sandbox.forget_untried_edit();
                     self.credentials.configure_worker(worker);
                     self.watchers.configure_worker(worker);
                     let booted = Booted {

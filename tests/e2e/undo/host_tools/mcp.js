@@ -95,6 +95,10 @@ async function everyTool() {
   const flood = await run("seq 200000");
   assert.ok(flood.truncated && flood.stdout.length < 66_000 && flood.stdout.endsWith("200000\n"));
 
+  assert.match((await run("curl -s http://blocked.test/")).notices.join(), /blocked blocked\.test/);
+  await call("write_file", { sandbox, path: "~/note", content: "home" });
+  assert.ok((await run("cat ~/note")).stdout === "home" && !fs.existsSync("~"));
+
   await call("checkpoint", { sandbox, tag: "clean" });
   const content = "€".repeat(30_000);
   await call("write_file", { sandbox, path: "new/file", content });

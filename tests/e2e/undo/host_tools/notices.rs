@@ -73,3 +73,41 @@ fn a_rollback_that_cannot_restore_a_file_names_it_and_fails() {
     assert_contains(&project.clawk(&["rollback"]).fails_with(1), "not restored:\n  b: ");
     assert_eq!(project.on_host("cat ignored"), "i");
 }
+
+#[test]
+fn without_a_name_a_destroyed_sandbox_is_not_mistaken_for_the_one_that_exists() {
+    let project = project();
+    project.sh("echo kept >b");
+    project.clawk(&["destroy"]).succeeds();
+    project.sh("true");
+    assert_contains(&said(&project, &["rollback"]), "the work of an earlier sandbox stays");
+    assert_eq!(project.on_host("cat b"), "kept");
+
+    project.clawk(&["pause"]).succeeds();
+    project.clawk(&["fork", "repo", "bad"]).succeeds();
+    assert_eq!(project.json(&["status"])["vm_state"], "paused");
+    project.sh_in("bad", "echo rejected >b");
+    let command = Project::start(project.clawk(&[
+        "run",
+        "--name",
+        "bad",
+        "--",
+        "sh",
+        "-c",
+        "echo; sleep 999",
+    ]));
+    project.clawk(&["destroy", "bad"]).succeeds();
+    assert_contains(&text(&command.wait_with_output().unwrap().stderr), "`clawk destroy` has");
+    assert_contains(&project.clawk(&["accept"]).fails_with(1), "`clawk accept bad`");
+    assert_eq!(project.on_host("cat b"), "kept");
+
+    project.clawk(&["run", "--rm", "--", "touch", "new"]).succeeds();
+    assert_contains(&said(&project, &["diff"]), "for the one that exists, run `clawk diff repo`");
+    assert_ne!(project.json(&["diff"])["sandbox"], "repo");
+    assert_contains(&said(&project, &["rollback"]), "this is about the destroyed sandbox");
+    assert!(!project.repo.join("new").exists());
+    assert_contains(
+        &said(&project, &["run", "--name", "typo", "--", "true"]),
+        "there was no sandbox typo",
+    );
+}
