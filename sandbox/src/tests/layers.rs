@@ -12,7 +12,7 @@ fn sources(path: &Path) -> Vec<String> {
 
 #[test]
 fn each_module_imports_only_those_that_are_declared_before_it() {
-    let lines = include_str!("../lib.rs").lines();
+    let lines = include_str!("../lib.rs").lines().filter(|&line| line != "mod tests;");
     let modules: Vec<_> =
         lines.filter_map(|it| it.strip_prefix("mod ")?.strip_suffix(';')).collect();
     assert!(modules.contains(&"service"));
