@@ -37,6 +37,7 @@ pub(crate) use self::fork::FORK_EXTENSION;
 pub(crate) use self::held::HeldFile;
 pub(crate) use self::review::Difference;
 #[cfg(test)]
+#[cfg(target_os = "linux")]
 pub(crate) use self::rollback::RollbackOutcome;
 use crate::error::vm_error;
 use crate::git::Git;
