@@ -6,7 +6,7 @@ use super::review::{held_warning, unaccepted_warnings};
 use crate::store::{Home, Sandbox};
 use crate::tickets::Ticket;
 
-pub(super) const DESTROYED: &str = "`clawk destroy` has deleted the sandbox";
+pub(super) const DESTROYED: &str = "the sandbox stopped: `clawk destroy` has deleted it";
 
 impl Home {
     pub(super) fn destroy(
