@@ -1,10 +1,15 @@
-//! Compiles `examples/hello.rs` statically, to be the whole user space of the guests.
+//! Compiles the two programs in `examples/` statically, to be the whole user space of the guests.
 
 use std::env;
 use std::error::Error;
 use std::process::Command;
 
 fn main() -> Result<(), Box<dyn Error>> {
+    compile("examples/hello.rs")?;
+    compile("examples/launcher.rs")
+}
+
+fn compile(source: &str) -> Result<(), Box<dyn Error>> {
     let flags = [
         "opt-level=s",
         "lto",
@@ -15,16 +20,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     ];
     let mut rustc = Command::new(env::var("RUSTC")?);
     rustc
-        .args(["examples/hello.rs", "--out-dir", &env::var("OUT_DIR")?])
+        .args([source, "--out-dir", &env::var("OUT_DIR")?])
         .args(flags.map(|flag| format!("-C{flag}")));
     if cfg!(target_os = "macos") {
         let target = format!("{}-unknown-linux-musl", env::var("CARGO_CFG_TARGET_ARCH")?);
         rustc.args(["--target", &target, "-Clinker=rust-lld"]);
     }
-    println!("cargo::rerun-if-changed=examples/hello.rs");
-    if rustc.status()?.success() {
-        Ok(())
-    } else {
-        Err("cannot compile the guests' program".into())
-    }
+    println!("cargo::rerun-if-changed={source}");
+    if rustc.status()?.success() { Ok(()) } else { Err(format!("cannot compile {source}").into()) }
 }

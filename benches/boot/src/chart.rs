@@ -4,8 +4,8 @@ use crate::report::{Figures, Report};
 
 const COLOURS: [&str; 5] = ["#e69f00", "#56b4e9", "#0072b2", "#009e73", "#cc79a7"];
 const PLAIN: &str = "#8a8a8a";
-const LEFT: f64 = 130.0;
-const BAR_WIDTH: f64 = 480.0;
+const LEFT: f64 = 170.0;
+const BAR_WIDTH: f64 = 440.0;
 const ROW_HEIGHT: f64 = 44.0;
 
 pub fn draw(report: &Report) -> String {
@@ -23,7 +23,7 @@ pub fn draw(report: &Report) -> String {
     }
     let phases = report.contestants.values().flat_map(|figures| &figures.phases);
     for ((phase, colour), column) in phases.zip(COLOURS).zip(0..) {
-        let x = LEFT + 125.0 * f64::from(column);
+        let x = LEFT + 115.0 * f64::from(column);
         body += &(rectangle(x, y, 12.0, 12.0, colour) + &text(x + 17.0, y + 11.0, phase.name));
     }
     let height = y + 28.0;

@@ -92,8 +92,11 @@ impl Counter {
         Some(counter)
     }
 
-    pub fn finish(self) -> Option<u64> {
-        fs::write(self.0.join("tracing_on"), "0").ok()?;
+    pub fn stop(&self) {
+        let _ = fs::write(self.0.join("tracing_on"), "0");
+    }
+
+    pub fn total(self) -> Option<u64> {
         let cpus = fs::read_dir(self.0.join("per_cpu")).ok()?.flatten();
         let stats: String =
             cpus.filter_map(|cpu| fs::read_to_string(cpu.path().join("stats")).ok()).collect();

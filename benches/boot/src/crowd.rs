@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::contestant::{Clawk, Contestant};
+use crate::contestant::{Case, Clawk, Contestant};
 use crate::costs::{memory, work_ms};
 use crate::stage::Stage;
 
@@ -17,8 +17,10 @@ const SETTLE: Duration = Duration::from_secs(12);
 
 pub fn measure(count: u16) -> Result<Value> {
     let stage = &Stage::new()?;
-    let clawk = &Clawk { stage, cold: false };
-    clawk.stop(clawk.start()?)?;
+    let clawk = &Clawk::new(stage, Case::Warm);
+    for _ in 0..2 {
+        clawk.stop(clawk.start()?)?;
+    }
 
     let start = Instant::now();
     let children = thread::scope(|scope| {

@@ -33,6 +33,13 @@ struct Args {
     /// Instead, start this many sandboxes at once, and time commands in one; prints JSON
     #[arg(long, value_name = "N", conflicts_with = "firecracker", value_parser = clap::value_parser!(u16).range(1..))]
     crowd: Option<u16>,
+    /// Instead, time what a user waits for with the default image: a new sandbox, a start after
+    /// `down`, a wake, and an agent's start
+    #[arg(long, conflicts_with_all = ["firecracker", "crowd"])]
+    waits: bool,
+    /// Use KVM, in an emulated machine if this host's does not work; --firecracker implies it
+    #[arg(long, conflicts_with = "crowd")]
+    kvm: bool,
     /// Print JSON, not a table
     #[arg(long)]
     json: bool,
@@ -51,16 +58,12 @@ fn main() -> Result<()> {
         return Ok(());
     }
     if args.raw {
-        println!(
-            "{}",
-            serde_json::to_string(&measure::measure(args.firecracker.as_deref(), args.runs)?)?
-        );
+        println!("{}", serde_json::to_string(&measure_here(&args)?)?);
         return Ok(());
     }
-    let report = Report::new(match &args.firecracker {
-        Some(firecracker) => measure_with_kvm(firecracker, args.runs)?,
-        None => measure::measure(None, args.runs)?,
-    });
+    let needs_kvm = args.kvm || args.firecracker.is_some();
+    let report =
+        Report::new(if needs_kvm { measure_with_kvm(&args) } else { measure_here(&args) }?);
     if args.json {
         println!("{}", serde_json::to_string_pretty(&report)?);
     } else {
@@ -71,16 +74,26 @@ fn main() -> Result<()> {
     Ok(())
 }
 
+fn measure_here(args: &Args) -> Result<Measurements> {
+    if args.waits {
+        measure::waits(args.runs)
+    } else {
+        measure::race(args.firecracker.as_deref(), args.runs)
+    }
+}
+
 /// Has this same program measure wherever KVM works.
-fn measure_with_kvm(firecracker: &std::path::Path, runs: u16) -> Result<Measurements> {
+fn measure_with_kvm(args: &Args) -> Result<Measurements> {
     let this = std::env::current_exe()?;
-    let programs =
-        [("bench", &*this), ("clawk", &this.with_file_name("clawk")), ("firecracker", firecracker)];
-    let output = Command::new(this.with_file_name("with-kvm"))
-        .args(programs.map(|(name, file)| format!("{name}={}", file.display())))
-        .args(["--", "bench", "--raw", "--firecracker=firecracker", &format!("--runs={runs}")])
-        .stderr(Stdio::inherit())
-        .output()?;
+    let mut command = Command::new(this.with_file_name("with-kvm"));
+    command.args(args.waits.then_some("--with-image"));
+    command.arg(format!("bench={}", this.display()));
+    command.arg(format!("clawk={}", this.with_file_name("clawk").display()));
+    command.args(args.firecracker.iter().map(|path| format!("firecracker={}", path.display())));
+    command.args(["--", "bench", "--raw", &format!("--runs={}", args.runs)]);
+    command.args(args.firecracker.as_ref().map(|_| "--firecracker=firecracker"));
+    command.args(args.waits.then_some("--waits"));
+    let output = command.stderr(Stdio::inherit()).output()?;
     if !output.status.success() {
         return Err("the measurement failed".into());
     }

@@ -9,10 +9,13 @@ use crate::contestant::PHASES;
 use crate::measure::{Measurements, Sample, Series};
 
 /// Each ratio's name, and the contestants whose medians it divides.
-const RATIOS: [(&str, &str, &str); 4] = [
+const RATIOS: [(&str, &str, &str); 7] = [
     ("cold", "clawk", "firecracker"),
     ("warm", "clawk_warm", "firecracker"),
     ("restore", "clawk_warm", "firecracker_restore"),
+    ("restore_exec", "clawk_warm", "firecracker_restore_exec"),
+    ("standby", "clawk_standby", "firecracker_restore"),
+    ("after_down", "after_down", "new"),
     ("warm_over_own_cold", "clawk_warm", "clawk"),
 ];
 
@@ -99,10 +102,14 @@ impl Report {
         let contestants: BTreeMap<_, _> =
             series.into_iter().map(|series| (series.name.clone(), Figures::of(series))).collect();
         let median = |name: &str| Some(contestants.get(name)?.total.median_ms);
-        let ratios = RATIOS
+        let mut ratios: BTreeMap<_, _> = RATIOS
             .into_iter()
             .filter_map(|(name, ours, other)| Some((name, median(ours)? / median(other)?)))
             .collect();
+        let exits = |name: &str| Some(contestants.get(name)?.vm_exits? as f64);
+        if let (Some(ours), Some(other)) = (exits("clawk_warm"), exits("firecracker_restore")) {
+            ratios.insert("exits", ours / other);
+        }
         Self { schema: "1", test_bed, runs, contestants, ratios }
     }
 }
@@ -112,7 +119,7 @@ impl fmt::Display for Report {
         writeln!(f, "Spawn to first output, {} runs, test bed: {}\n", self.runs, self.test_bed)?;
         writeln!(
             f,
-            "{:<20}  median ms     p95 ms    own KiB  guest KiB   VM exits   syscalls",
+            "{:<25}  median ms     p95 ms    own KiB  guest KiB   VM exits   syscalls",
             ""
         )?;
         for (name, figures) in &self.contestants {
@@ -121,11 +128,11 @@ impl fmt::Display for Report {
                 .map(|count| count.map_or("-".into(), |count| count.to_string()));
             writeln!(
                 f,
-                "{name:<20} {:>10.1} {:>10.1} {own:>10.0} {guest:>10.0} {exits:>10} {calls:>10}",
+                "{name:<25} {:>10.1} {:>10.1} {own:>10.0} {guest:>10.0} {exits:>10} {calls:>10}",
                 total.median_ms, total.p95_ms
             )?;
             for Phase { name, time } in &figures.phases {
-                writeln!(f, "  {name:<18} {:>10.1} {:>10.1}", time.median_ms, time.p95_ms)?;
+                writeln!(f, "  {name:<23} {:>10.1} {:>10.1}", time.median_ms, time.p95_ms)?;
             }
         }
         writeln!(f)?;

@@ -17,7 +17,7 @@ use crate::stage::Stage;
 
 /// Firecracker's own defaults, but with a UART for the greeting, kept as quiet as clawk's.
 const BOOT_ARGS: &str = "reboot=k panic=1 nomodule i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce \
-    console=ttyS0 loglevel=3 init=/hello";
+    console=ttyS0 loglevel=3";
 const SOCKET: &str = "firecracker.sock";
 
 pub struct Firecracker<'a> {
@@ -26,37 +26,53 @@ pub struct Firecracker<'a> {
     /// Its configuration, or its request to load the snapshot.
     settings: Value,
     restores: bool,
+    name: &'static str,
 }
 
 impl<'a> Firecracker<'a> {
     pub fn booting(stage: &'a Stage, program: &'a Path) -> Result<Self> {
+        let booting = Self::with_init(stage, program, "/hello");
+        fs::write(stage.folder().join("boot.json"), booting.settings.to_string())?;
+        Ok(booting)
+    }
+
+    fn with_init(stage: &'a Stage, program: &'a Path, init: &str) -> Self {
         let settings = json!({
-            "boot-source": { "kernel_image_path": stage.kernel, "boot_args": BOOT_ARGS },
+            "boot-source": { "kernel_image_path": stage.kernel, "boot_args": format!("{BOOT_ARGS} init={init}") },
             "drives": [{ "drive_id": "root", "path_on_host": stage.disk, "is_root_device": true, "is_read_only": true }],
             "machine-config": { "vcpu_count": Builder::DEFAULT_CPUS, "mem_size_mib": Builder::DEFAULT_MEMORY.bytes() >> 20 },
         });
-        fs::write(stage.folder().join("boot.json"), settings.to_string())?;
-        Ok(Self { stage, program, settings, restores: false })
+        Self { stage, program, settings, restores: false, name: "firecracker" }
+    }
+
+    /// Its restored guest runs the program already, and only prints another line.
+    pub fn restoring(stage: &'a Stage, program: &'a Path) -> Result<Self> {
+        Self::with_init(stage, program, "/hello").snapshot("firecracker_restore")
+    }
+
+    /// Its restored guest starts the program from its disk, as clawk's does.
+    pub fn restoring_to_launch(stage: &'a Stage, program: &'a Path) -> Result<Self> {
+        Self::with_init(stage, program, "/launcher").snapshot("firecracker_restore_exec")
     }
 
     /// Takes a snapshot of a guest that waits for a line. The first difference from a new VM is a
     /// whole snapshot, and a sparse one, as clawk's template is.
-    pub fn restoring(stage: &'a Stage, program: &'a Path) -> Result<Self> {
-        let mut source = Self::booting(stage, program)?;
-        source.settings["machine-config"]["track_dirty_pages"] = true.into();
-        fs::write(stage.folder().join("source.json"), source.settings.to_string())?;
+    fn snapshot(mut self, name: &'static str) -> Result<Self> {
+        let state = format!("{name}.state");
+        let memory = format!("{name}.memory");
+        self.settings["machine-config"]["track_dirty_pages"] = true.into();
+        fs::write(self.stage.folder().join("source.json"), self.settings.to_string())?;
         let child =
-            greeted(source.launch(&["--api-sock", SOCKET, "--config-file", "source.json"])?)?;
+            greeted(self.launch(&["--api-sock", SOCKET, "--config-file", "source.json"])?)?;
         thread::sleep(Duration::from_secs(1));
-        source.request("PATCH /vm", &json!({ "state": "Paused" }))?;
-        source.request("PUT /snapshot/create", &json!({ "snapshot_type": "Diff", "snapshot_path": "state", "mem_file_path": "memory" }))?;
-        source.stop(child)?;
-        let memory = json!({ "backend_type": "File", "backend_path": "memory" });
-        Ok(Self {
-            settings: json!({ "snapshot_path": "state", "mem_backend": memory, "resume_vm": true }),
-            restores: true,
-            ..source
-        })
+        self.request("PATCH /vm", &json!({ "state": "Paused" }))?;
+        let files =
+            json!({ "snapshot_type": "Diff", "snapshot_path": state, "mem_file_path": memory });
+        self.request("PUT /snapshot/create", &files)?;
+        self.stop(child)?;
+        let memory = json!({ "backend_type": "File", "backend_path": memory });
+        let settings = json!({ "snapshot_path": state, "mem_backend": memory, "resume_vm": true });
+        Ok(Self { settings, restores: true, name, ..self })
     }
 
     fn launch(&self, args: &[&str]) -> Result<Child> {
@@ -87,7 +103,7 @@ impl<'a> Firecracker<'a> {
 
 impl Contestant for Firecracker<'_> {
     fn name(&self) -> &'static str {
-        if self.restores { "firecracker_restore" } else { "firecracker" }
+        self.name
     }
 
     fn command_line(&self) -> String {

@@ -1,4 +1,4 @@
-//! The ways to start a guest, all with the same kernel, root filesystem, vCPUs and memory.
+//! The ways to start a guest. Those of one run have the same kernel, image, vCPUs and memory.
 
 mod clawk;
 mod firecracker;
@@ -6,7 +6,7 @@ mod firecracker;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
-pub use self::clawk::{Clawk, PHASES};
+pub use self::clawk::{Case, Clawk, PHASES};
 pub use self::firecracker::Firecracker;
 use crate::Result;
 
@@ -25,6 +25,11 @@ pub trait Contestant {
     fn inspect(&self, child: &Child) -> Result<(Vec<u64>, Vec<f64>)>;
 
     fn stop(&self, child: Child) -> Result<()>;
+
+    /// Whether all its work is done by the process that `start` starts, and by that one's children.
+    fn is_countable(&self) -> bool {
+        true
+    }
 }
 
 fn spawn(command: &mut Command) -> Result<Child> {
