@@ -1,5 +1,7 @@
 //! Images, kernels, disk space, and the health of this host.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, SandboxName};
@@ -60,7 +62,7 @@ pub struct PruneOptions {
     pub default_image: bool,
     /// Downloaded layers.
     pub layers: bool,
-    /// Templates, unused kernels and runners, and what killed processes have left.
+    /// The standby, templates, unused kernels and runners, and what killed processes have left.
     pub the_rest: bool,
     /// Report all of it, and remove nothing.
     pub dry_run: bool,
@@ -100,6 +102,8 @@ pub enum RemovalKind {
     Runners,
     /// What a killed process did not finish.
     Leftover,
+    /// The VM that waited to become the next sandbox. Its name is its workspace.
+    Standby,
 }
 
 /// The bytes that a home and its cache take. Nothing is counted twice.
@@ -107,9 +111,22 @@ pub enum RemovalKind {
 pub struct DiskUsage {
     /// Each one's own disk and logs.
     pub sandboxes: Vec<SandboxSize>,
+    /// The VM that waits to become the next sandbox, if there is one.
+    #[serde(default)]
+    pub standby: Option<StandbyInfo>,
     /// What sandboxes share or leave behind.
     pub bytes: SharedSizes,
     pub total_bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StandbyInfo {
+    pub workspace: PathBuf,
+    /// Its guest is up.
+    pub ready: bool,
+    /// Until it is dropped.
+    pub seconds_left: u64,
+    pub bytes: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -93,6 +93,9 @@ pub struct SandboxInfo {
     pub keeper_pid: Option<u32>,
     /// `cold`, `warm` or `resumed`.
     pub start: Option<String>,
+    /// Its guest had been started in advance.
+    #[serde(default)]
+    pub from_standby: bool,
     pub idle_seconds: Option<u64>,
     pub boot_ms: Option<BootPhases>,
     pub namespace: String,

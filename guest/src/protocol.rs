@@ -1,11 +1,13 @@
 //! What the host and init say to each other on the control stream.
 //!
-//! Init opens with [`FromGuest::Hello`]. The host sends [`ToGuest::Prepare`], after which the
-//! machine may be saved as a template, and then [`ToGuest::Setup`]. From [`FromGuest::Ready`] on,
-//! any number of channels share the stream. A channel leads to a command or to a connection.
+//! Init opens with [`FromGuest::Hello`]. The host then sends [`ToGuest::Prepare`],
+//! [`ToGuest::MountDisk`] and [`ToGuest::Setup`], and need not wait for their answers. The machine
+//! may be saved as a template after either of the first two. From [`FromGuest::Ready`] on, any
+//! number of channels share the stream. A channel leads to a command or to a connection.
 //!
 //! A snapshot holds the init that it was taken with, so a later host must still be able to speak
-//! to that: add variants at the end of an enum, and leave the others as they are.
+//! to that: add variants at the end of an enum, and leave the others as they are. What comes before
+//! `Ready` is free to change, since a template serves only the build that made it.
 //!
 //! Each of a channel's three byte streams has its own flow control: a sender may be [`WINDOW`]
 //! bytes ahead of the credit that it has been given back. Both sides can therefore always read
@@ -18,7 +20,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 /// Grows whenever a message is added.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// How many bytes of one stream may be in flight.
 pub const WINDOW: usize = 256 << 10;
 /// The most data in one message.
@@ -33,7 +35,7 @@ pub type ChannelId = u32;
 /// A message from the host.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ToGuest {
-    /// Do the part of the set-up that is the same for every sandbox.
+    /// Do the part of the set-up that needs no disk. Answered with [`FromGuest::Done`].
     Prepare(Prepare),
     /// Become this machine.
     Setup(Setup),
@@ -60,6 +62,16 @@ pub enum ToGuest {
     FreeSetAside,
     /// End every process, make the disk clean and stop the machine.
     Shutdown,
+    /// Comes first after a boot, and after a template is saved or restored. Answered with
+    /// [`FromGuest::Done`].
+    Renew(Renewal),
+    /// Make the disk the root, and give it the user.
+    MountDisk {
+        /// The user's uid, and the gid of the user's own group.
+        uid: u32,
+    },
+    /// Take another name and more files, and answer under this number. It is new in version 2.
+    Personalise(u32, Identity),
 }
 
 /// A message from init.
@@ -83,6 +95,8 @@ pub enum FromGuest {
     Channel(ChannelId, Event),
     /// The answer to the question of this number.
     Answer(u32, Answer),
+    /// That step of the set-up is done.
+    Done,
 }
 
 /// What the host can ask about the machine as a whole.
@@ -97,7 +111,7 @@ pub enum Question {
     SetAside,
 }
 
-/// One for each kind of [`Question`].
+/// One for each kind of [`Question`], and one for [`ToGuest::Personalise`].
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Answer {
     /// The stream is empty in both directions.
@@ -106,6 +120,8 @@ pub enum Answer {
     Usage(Usage),
     /// The physical addresses of whole [`BLOCK`]s, or `None` if no more can be spared.
     SetAside(Option<Vec<u64>>),
+    /// Or why that failed.
+    Personalised(Result<(), String>),
 }
 
 /// What the guest has done since it booted, and what it holds now.
@@ -130,13 +146,9 @@ pub struct Renewal {
     pub entropy: [u8; 32],
 }
 
-/// What all sandboxes of one user have in common.
+/// What all sandboxes have in common, whatever their image.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Prepare {
-    /// The time, and entropy.
-    pub renewal: Renewal,
-    /// The user's uid, and the gid of the user's own group.
-    pub uid: u32,
     /// The network card's settings.
     pub network: Network,
     /// The tag of the virtio-fs device.
@@ -147,24 +159,29 @@ pub struct Prepare {
 
 /// Everything that makes one guest differ from another. None of it is on the kernel's command
 /// line, so a snapshot taken before this message can become any sandbox.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Setup {
-    /// The machine's name.
-    pub hostname: String,
-    /// The time, and entropy.
-    pub renewal: Renewal,
+    /// Its name, and the files to write once all is mounted.
+    pub identity: Identity,
     /// For a disk that is new.
     pub machine_id: Option<u128>,
     /// What to mount from the virtio-fs device, parents before children.
     pub mounts: Vec<Mount>,
     /// Where `~/workspace` leads.
     pub workspace: Option<OsString>,
-    /// Files to write once all is mounted.
-    pub files: Vec<UserFile>,
     /// A UTF-8 locale that must exist, such as `de_DE.UTF-8`.
     pub locale: Option<String>,
     /// The local time zone's name, and its TZif file.
     pub time_zone: Option<(String, Vec<u8>)>,
+}
+
+/// The part of a [`Setup`] that can be given again while the guest runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    /// The machine's name.
+    pub hostname: String,
+    /// Files to write.
+    pub files: Vec<UserFile>,
 }
 
 /// A file that belongs to the user.

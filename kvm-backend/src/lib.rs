@@ -7,6 +7,7 @@
 #[cfg(target_arch = "aarch64")]
 mod aarch64;
 mod machine;
+mod prefault;
 mod vcpu;
 mod vm;
 #[cfg(target_arch = "x86_64")]

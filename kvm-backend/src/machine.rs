@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
 use crate::arch::{self, Chipset, FORMAT};
+use crate::prefault::prefault;
 use crate::vcpu::Vcpus;
 use crate::vm::{Vm, open};
 
@@ -43,6 +44,7 @@ impl Kvm {
             cpus,
             ram,
             saved,
+            working_set,
             nested,
             mut kernel,
             initrd,
@@ -59,10 +61,12 @@ impl Kvm {
         let memory = ram.memory();
         let slots = devices.len();
 
-        // Copying the kernel takes as long as all of KVM's set-up, which mostly waits.
+        // Filling the memory takes as long as all of KVM's set-up, which mostly waits.
         thread::scope(|scope| {
             let load = || load(memory, &mut kernel, &initrd, &command_line, cpus, slots);
             let loading = saved.is_none().then(|| scope.spawn(load));
+            let populate = || working_set.populate(&ram);
+            let populating = (!working_set.is_empty()).then(|| scope.spawn(populate));
             // Memory comes first: each later change to a VM waits for all that was set up before.
             let vm = Vm::new(&kvm, memory.clone())?;
             let mut plugged = Vec::new();
@@ -86,6 +90,10 @@ impl Kvm {
                     .iter()
                     .zip(&saved.devices)
                     .try_for_each(|(device, state)| device.transport().restore(state))?;
+            }
+            if let (Some(populating), Some(first)) = (populating, vcpus.first()) {
+                populating.join().unwrap_or_else(|panic| resume_unwind(panic));
+                prefault(first, &working_set.guest_ranges(&ram));
             }
             let uart = uart(&vm, &saved.map(|saved| saved.uart).unwrap_or_default(), console)?;
             let bus =

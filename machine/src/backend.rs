@@ -10,7 +10,7 @@ use clawk_devices::{Device, StateError};
 use clawk_jail::Jail;
 use clawk_message::HostError;
 
-use crate::Ram;
+use crate::{Ram, WorkingSet};
 
 /// Everything that a backend needs to start a guest.
 pub struct Config {
@@ -21,6 +21,8 @@ pub struct Config {
     /// What [`Backend::save`] returned, to continue from there and not boot. The memory, the
     /// devices and the rest of this must be as they were then; only the initramfs may be empty.
     pub saved: Option<Vec<u8>>,
+    /// The pages that a backend may map before the guest runs.
+    pub working_set: WorkingSet,
     /// Whether the guest may run guests of its own.
     pub nested: bool,
     /// An uncompressed kernel.

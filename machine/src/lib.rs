@@ -9,6 +9,7 @@ pub mod saved;
 mod slot;
 mod sys;
 mod uart;
+mod working_set;
 #[cfg(target_arch = "x86_64")]
 pub mod x86_64;
 
@@ -19,6 +20,7 @@ pub use backend::{Backend, Config, Error, Exit};
 pub use ram::Ram;
 pub use slot::Slot;
 pub use uart::{Uart, UartState};
+pub use working_set::WorkingSet;
 /// The machine of the host's architecture.
 #[cfg(target_arch = "x86_64")]
 pub use x86_64 as native;

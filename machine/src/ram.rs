@@ -95,7 +95,7 @@ impl Ram {
         })
     }
 
-    fn address_of(&self, offset: u64) -> io::Result<GuestAddress> {
+    pub(crate) fn address_of(&self, offset: u64) -> io::Result<GuestAddress> {
         let found = self.regions().find(|(offsets, ..)| offsets.contains(&offset));
         found
             .map(|(offsets, address, _)| GuestAddress(address + offset - offsets.start))
@@ -113,23 +113,28 @@ impl Ram {
         offset.filter(|offset| offset.is_multiple_of(Self::BLOCK))
     }
 
-    /// Where whole blocks are mapped, if they lie in one region.
-    fn pointer_to(&self, blocks: &Range<u64>) -> io::Result<(*mut u8, usize)> {
+    /// Where whole pages are mapped, if they lie in one region.
+    pub(crate) fn pointer_to(&self, pages: &Range<u64>) -> io::Result<(*mut u8, usize)> {
         let len =
-            usize::try_from(blocks.end.saturating_sub(blocks.start)).map_err(io::Error::other)?;
+            usize::try_from(pages.end.saturating_sub(pages.start)).map_err(io::Error::other)?;
         let slice =
-            self.memory.get_slice(self.address_of(blocks.start)?, len).map_err(io::Error::other)?;
+            self.memory.get_slice(self.address_of(pages.start)?, len).map_err(io::Error::other)?;
         Ok((slice.ptr_guard_mut().as_ptr(), len))
     }
 
     /// The ranges of offsets that take up host memory, in order.
     pub fn resident(&self) -> io::Result<Vec<Range<u64>>> {
-        if let Backing::Shared(file) = &self.backing {
-            return sys::data_in(file);
+        match &self.backing {
+            Backing::Shared(file) => sys::data_in(file),
+            Backing::Private(_) => self.pages(sys::Pages::All),
         }
+    }
+
+    /// The ranges of offsets at which this process has pages of this kind, in order.
+    pub(crate) fn pages(&self, kind: sys::Pages) -> io::Result<Vec<Range<u64>>> {
         let mut ranges = Vec::new();
         for (offsets, _, pointer) in self.regions() {
-            let touched = sys::touched(pointer as u64, offsets.end - offsets.start)?;
+            let touched = sys::touched(pointer as u64, offsets.end - offsets.start, kind)?;
             ranges.extend(
                 touched
                     .into_iter()

@@ -36,5 +36,16 @@ mod service;
 #[expect(clippy::disallowed_methods, reason = "a test is its own caller")]
 mod tests;
 
-pub use daemon::run_daemon_if_asked;
 pub use service::Local;
+
+/// If this process was started as part of a daemon, plays that part and returns the status to exit
+/// with. The process must then exit, since threads are left behind.
+///
+/// # Safety
+///
+/// This must be the first thing that the process does: a daemon closes inherited descriptors, and
+/// sets variables.
+pub unsafe fn run_daemon_if_asked() -> Option<std::process::ExitCode> {
+    // SAFETY: the caller vouches for that.
+    unsafe { daemon::play_role(service::work_in_background) }
+}

@@ -9,6 +9,7 @@ use clawk_jail::Access;
 
 use crate::confine::Paths;
 use crate::dns::Resolver;
+use crate::snapshot::Stage;
 use crate::undo::Journal;
 use crate::{
     ByteSize, Cache, CredentialProxy, Error, GuestFile, Image, Kernel, KernelRef, Policy, Provider,
@@ -37,6 +38,9 @@ pub struct Builder {
     pub(crate) snapshot: Option<PathBuf>,
     pub(crate) journal: Option<Journal>,
     pub(crate) cold: bool,
+    pub(crate) leaves_templates: bool,
+    /// The template whose working set this boot is to show.
+    pub(crate) rehearsed: Option<Stage>,
     pub(crate) hostname: String,
     pub(crate) shares: Vec<Share>,
     pub(crate) workspace: Option<PathBuf>,
@@ -86,6 +90,8 @@ impl Builder {
             snapshot: None,
             journal: None,
             cold: false,
+            leaves_templates: true,
+            rehearsed: None,
             hostname: "clawk".into(),
             shares: Vec::new(),
             workspace: None,
@@ -192,10 +198,18 @@ impl Builder {
         self
     }
 
-    /// Boots the kernel. By default a VM with a new disk starts from a template in the cache, which
-    /// the first boot of its kind leaves there.
+    /// Boots the kernel. By default a VM starts from a template in the cache, which the first boot
+    /// of its kind with a new disk leaves there.
     pub fn cold(mut self, cold: bool) -> Self {
         self.cold = cold;
+        self
+    }
+
+    /// Whether a boot that finds no template stops to store one, as it does by default. If it does
+    /// not, ask [`Vm::missed_a_template`], and call [`make_templates`](Self::make_templates) when
+    /// nobody waits.
+    pub fn leave_templates(mut self, leaves_templates: bool) -> Self {
+        self.leaves_templates = leaves_templates;
         self
     }
 
@@ -278,7 +292,7 @@ impl Builder {
 
     /// If the VM is [confined](Self::confine), also confines the thread that boots it, for good,
     /// and the threads that it starts from then on. That happens before a guest runs from a
-    /// snapshot or a used disk, and otherwise before [`boot`](Self::boot) returns.
+    /// snapshot or reads a used disk, and always before it runs a command.
     ///
     /// The thread can still use the VM, read in the folders `readable`, and keep files such as
     /// snapshots in `writable`. It cannot run a program, boot a VM, or open a socket, so it cannot
@@ -304,6 +318,19 @@ impl Builder {
 
     /// Fetches what is missing, boots the VM, and returns once it can run commands.
     pub fn boot(self) -> Result<Vm, Error> {
-        boot::boot(self)
+        self.boot_with(|_| ()).map(|(vm, ())| vm)
+    }
+
+    /// Like [`boot`](Self::boot), but calls `first` while the guest is still setting itself up.
+    /// A command that it spawns is queued right behind the set-up, and so starts sooner.
+    pub fn boot_with<T>(self, first: impl FnOnce(&Vm) -> T) -> Result<(Vm, T), Error> {
+        boot::boot(self, first)
+    }
+
+    /// Puts the templates for this image, kernel and size of machine in the cache, unless they are
+    /// there. On KVM it also notes which of their pages a start touches, which makes starts faster
+    /// still. For that it boots VMs of its own, with no network and none of your shares or files.
+    pub fn make_templates(self) -> Result<(), Error> {
+        boot::make_templates(self)
     }
 }

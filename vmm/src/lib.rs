@@ -44,10 +44,12 @@ mod forward;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub mod fuzz;
+mod identity;
 mod initramfs;
 mod installer;
 mod locale;
 mod network;
+mod pool;
 mod process;
 mod provider;
 mod reclaim;
@@ -75,6 +77,7 @@ pub use credentials::CredentialProxy;
 pub use error::Error;
 pub use file::GuestFile;
 pub use forward::Listening;
+pub use pool::Pool;
 pub use process::{Attach, Child, ChildOutput, ChildStdin, Command, Remote, Signal, Stdio};
 pub use provider::{Provider, Selection};
 pub use share::Share;

@@ -30,7 +30,12 @@ impl Vm {
             defaults.set("SSL_CERT_FILE", ALL_CERTIFICATES);
             defaults.set("REQUESTS_CA_BUNDLE", ALL_CERTIFICATES);
         }
-        self.parts.control.send(&ToGuest::Trust(certificates))
+        let mut trusted = self.parts.trusted.lock();
+        if trusted.as_ref() != Some(&certificates) {
+            self.parts.control.send(&ToGuest::Trust(certificates.clone()))?;
+            *trusted = Some(certificates);
+        }
+        Ok(())
     }
 }
 

@@ -50,9 +50,13 @@ pub enum Start {
 
 pub(crate) struct Parts {
     pub(crate) control: Arc<Control>,
+    /// The version that the guest's init speaks.
+    pub(crate) protocol: u32,
     pub(crate) network: clawk_netstack::Control,
     pub(crate) hider: clawk_fs::Hider,
     pub(crate) ssh_agent: Arc<parking_lot::Mutex<Option<AgentHandler>>>,
+    /// The certificates that the guest was last told to trust.
+    pub(crate) trusted: parking_lot::Mutex<Option<String>>,
     pub(crate) defaults: Mutex<Defaults>,
     pub(crate) provider: Provider,
     /// Gone once the power is off.
@@ -66,6 +70,7 @@ pub(crate) struct Parts {
     pub(crate) _scratch: Option<TempDir>,
     pub(crate) times: BootTimes,
     pub(crate) start: Start,
+    pub(crate) missed_a_template: bool,
     pub(crate) notice: Option<String>,
 }
 
@@ -124,6 +129,11 @@ impl Vm {
     /// How it came to run.
     pub fn start(&self) -> Start {
         self.parts.start
+    }
+
+    /// Whether a template that the cache lacks, and could take, would have made this start faster.
+    pub fn missed_a_template(&self) -> bool {
+        self.parts.missed_a_template
     }
 
     /// What a user should hear, a line each: why a snapshot or a template that was there could not
@@ -203,8 +213,8 @@ impl Vm {
             Snapshot::store(
                 snapshot,
                 Contents { shape, shell, machine: state, disk },
+                self.parts.protocol,
                 &machine.ram,
-                true,
             )
         })
     }
@@ -249,7 +259,7 @@ impl Vm {
         self.power_off();
     }
 
-    fn power_off(&self) -> Exit {
+    pub(crate) fn power_off(&self) -> Exit {
         let mut power = self.power.lock().unwrap_or_else(PoisonError::into_inner);
         let exit = match std::mem::replace(&mut *power, Power::Off(Exit::Stopped)) {
             Power::On(machine) => machine.backend.stop(),

@@ -58,10 +58,26 @@ fn serve(control: File) -> io::Result<()> {
 
 fn set_up(control: &File) -> io::Result<(Machine, Folders)> {
     let out_of_turn = || io::Error::other("the host did not begin with the set-up");
-    let ToGuest::Prepare(common) = framing::read(control)? else { return Err(out_of_turn()) };
-    let machine = Machine::prepare(&common)?;
-    framing::write(control, &FromGuest::Prepared { shell: machine.shell.into() })?;
-    let ToGuest::Setup(own) = framing::read(control)? else { return Err(out_of_turn()) };
-    let private = machine.personalise(&own)?;
+    let ToGuest::Prepare(common) = next_step(control)? else { return Err(out_of_turn()) };
+    let replayer = setup::prepare(&common)?;
+    framing::write(control, &FromGuest::Done)?;
+
+    let ToGuest::MountDisk { uid } = next_step(control)? else { return Err(out_of_turn()) };
+    let shell = setup::mount_disk(&common, uid)?;
+    framing::write(control, &FromGuest::Prepared { shell: shell.into() })?;
+
+    let ToGuest::Setup(own) = next_step(control)? else { return Err(out_of_turn()) };
+    let machine = Machine { uid, replayer };
+    let private = machine.set_up(&own)?;
     framing::write(control, &FromGuest::Ready).map(|()| (machine, private))
+}
+
+fn next_step(control: &File) -> io::Result<ToGuest> {
+    loop {
+        match framing::read(control)? {
+            ToGuest::Renew(renewal) => setup::kernel::renew(&renewal)?,
+            step => return Ok(step),
+        }
+        framing::write(control, &FromGuest::Done)?;
+    }
 }

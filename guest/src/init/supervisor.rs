@@ -18,7 +18,7 @@ use rustix::process::{WaitOptions, wait};
 use crate::init::channel::Channel;
 use crate::init::free_pages::FreePages;
 use crate::init::private::{Folders, Spawner};
-use crate::init::setup::{kernel, trust};
+use crate::init::setup::{kernel, personalise, trust};
 use crate::init::sockets::{self, Listeners};
 use crate::init::spawn::spawn;
 use crate::init::usage;
@@ -136,7 +136,14 @@ impl<'a> Supervisor<'a> {
             ToGuest::Clock(now) => kernel::set_clock(now)?,
             ToGuest::Ask(number, question) => self.answer(number, question)?,
             ToGuest::FreeSetAside => self.free_pages = FreePages::default(),
-            ToGuest::Prepare(_)
+            ToGuest::Personalise(number, identity) => {
+                let outcome = personalise(&identity, self.uid).map_err(|error| error.to_string());
+                let answer = FromGuest::Answer(number, Answer::Personalised(outcome));
+                framing::write(self.control, &answer)?;
+            }
+            ToGuest::MountDisk { .. }
+            | ToGuest::Prepare(_)
+            | ToGuest::Renew(_)
             | ToGuest::Proceed
             | ToGuest::Restored(_)
             | ToGuest::Setup(_)

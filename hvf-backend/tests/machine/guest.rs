@@ -58,6 +58,7 @@ impl Guest {
             cpus: 2,
             ram: ram.clone(),
             saved: None,
+            working_set: Default::default(),
             nested: false,
             kernel,
             initrd: Vec::new(),

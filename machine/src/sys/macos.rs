@@ -5,6 +5,8 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 
+use super::Pages;
+
 /// From `sys/mman.h`. The compressor has the page, in memory or in swap.
 const MINCORE_PAGED_OUT: libc::c_int = 0x20;
 
@@ -20,8 +22,12 @@ pub(crate) fn punch_hole(file: &File, offset: u64, len: u64) -> io::Result<()> {
     check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_PUNCHHOLE, &raw const hole) })
 }
 
-/// The parts of a mapping that have pages, counted from its start.
-pub(crate) fn touched(address: u64, len: u64) -> io::Result<Vec<Range<u64>>> {
+/// The parts of a mapping that have pages of this kind, counted from its start.
+pub(crate) fn touched(address: u64, len: u64, kind: Pages) -> io::Result<Vec<Range<u64>>> {
+    // A guest here never runs on a mapped file.
+    if kind == Pages::OfFile {
+        return Ok(Vec::new());
+    }
     let page = rustix::param::page_size();
     let len = usize::try_from(len).map_err(io::Error::other)?;
     let mut states: Vec<libc::c_char> = vec![0; len.div_ceil(page)];
@@ -45,6 +51,13 @@ pub(crate) unsafe fn advise(pointer: *mut u8, len: usize) {
     // SAFETY: this does not change the contents. If it fails, a `fork` is only slower.
     unsafe { libc::minherit(pointer.cast(), len, libc::VM_INHERIT_NONE) };
 }
+
+/// macOS has no such call.
+///
+/// # Safety
+///
+/// It does nothing.
+pub(crate) unsafe fn populate(_: *mut u8, _: usize, _: bool) {}
 
 fn check(status: libc::c_int) -> io::Result<()> {
     if status == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }

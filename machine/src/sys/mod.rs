@@ -8,9 +8,19 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 
-pub(crate) use host::{advise, memory_file, punch_hole, touched};
+pub(crate) use host::{advise, memory_file, populate, punch_hole, touched};
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
+
+/// A kind of page in a private mapping.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pages {
+    All,
+    /// Still the mapped file's own.
+    OfFile,
+    /// Anonymous, or copied by a write.
+    Private,
+}
 
 /// The parts of a file that are no holes.
 pub(crate) fn data_in(file: &File) -> io::Result<Vec<Range<u64>>> {

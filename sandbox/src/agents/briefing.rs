@@ -9,7 +9,7 @@ use crate::store::{Record, Sandbox};
 pub(super) const INSTRUCTIONS: &str = "/AGENTS.md";
 const CLAUDE_INSTRUCTIONS: &str = "/etc/claude-code/CLAUDE.md";
 
-pub(super) fn files(sandbox: &Sandbox, record: &Record) -> [GuestFile; 2] {
+pub(crate) fn files(sandbox: &Sandbox, record: &Record) -> [GuestFile; 2] {
     let told = instructions(sandbox, record);
     [INSTRUCTIONS, CLAUDE_INSTRUCTIONS].map(|path| GuestFile::new(path, &*told))
 }

@@ -1,6 +1,7 @@
 //! The command that starts a runner in one sandbox.
 
 use std::ffi::OsString;
+use std::fs::File;
 
 use clawk_api::{Code, Error, Runner};
 use serde_json::json;
@@ -12,6 +13,8 @@ use crate::client::{CommandSpec, Program};
 use crate::store::{Record, Sandbox};
 
 const PI_NEEDS_NODE: [u32; 3] = [22, 19, 0];
+/// The folder in the home that has an empty file for each image that is known to have glibc.
+const WITH_GLIBC: &str = "glibc";
 /// Prints the image's C library, and with an argument, its Node's version.
 const SURVEY: &str = r#"for file in /lib/ld-musl-* /lib*/ld-linux-*; do [ -e "$file" ] && echo "$file"; done
 [ -z "$1" ] || node --version"#;
@@ -24,7 +27,26 @@ struct Platform {
 }
 
 impl Platform {
-    fn of(sandbox: &Sandbox, runner: Runner) -> Result<Self, Error> {
+    /// `is_pristine` says that nothing has run on the sandbox's disk, which thus shows its image.
+    fn of(
+        sandbox: &Sandbox,
+        runner: Runner,
+        record: &Record,
+        is_pristine: bool,
+    ) -> Result<Self, Error> {
+        let with_glibc = sandbox.home().path().join(WITH_GLIBC).join(&record.image.id);
+        // Node may have been installed or upgraded at any time, but nobody removes glibc.
+        if runner != Runner::Pi && with_glibc.exists() {
+            return Ok(Self { glibc: true, musl: false, node: None });
+        }
+        let platform = Self::survey(sandbox, runner)?;
+        if platform.glibc && is_pristine && sandbox.home().private_folder(WITH_GLIBC).is_ok() {
+            let _ = File::create(with_glibc);
+        }
+        Ok(platform)
+    }
+
+    fn survey(sandbox: &Sandbox, runner: Runner) -> Result<Self, Error> {
         let mut spec = CommandSpec::new(Program::Shell, "/");
         spec.args = ["-c", SURVEY, "sh", if runner == Runner::Pi { "node" } else { "" }]
             .map(Into::into)
@@ -52,14 +74,15 @@ impl Platform {
 
 impl Sandbox {
     /// Installs `runner` for this sandbox, which is up, and describes its start. With `safe` it
-    /// keeps its own permission prompts.
+    /// keeps its own permission prompts. `is_pristine` says that nothing has run on its disk.
     pub fn agent_command(
         &self,
         runner: Runner,
         record: &Record,
         safe: bool,
+        is_pristine: bool,
     ) -> Result<CommandSpec, Error> {
-        let platform = Platform::of(self, runner)?;
+        let platform = Platform::of(self, runner, record, is_pristine)?;
         platform.check(runner)?;
         let install = |package: Package| package.install(self.home());
         // An image with both is a musl one with a shim, or has musl only for cross-compiling.

@@ -8,6 +8,7 @@ mod state;
 
 use clawk_api::{Caller, Runner, TOKEN_VARIABLE};
 
+pub(crate) use self::briefing::files as briefing_files;
 pub(crate) use self::install::update;
 pub(crate) use self::state::{files, shares};
 use crate::address;

@@ -28,12 +28,17 @@ impl Sandbox {
     /// its workspace's own.
     pub fn agent_state(&self, record: &Record) -> PathBuf {
         let plain = SandboxName::of_folder(&record.workspace);
-        // A suffix only depends on which other sandboxes existed.
-        let is_implied = record.ephemeral
-            || *self.name() == plain.with_suffix(record.workspace.as_os_str().as_encoded_bytes());
-        let name = if is_implied { &plain } else { self.name() };
+        let name = if self.has_agent_state_of_workspace(record) { &plain } else { self.name() };
         let place = digest::short(record.workspace.as_os_str().as_encoded_bytes());
         self.home().path().join("agents").join(format!("{name}-{}", &place[..12]))
+    }
+
+    /// Whether its agents' state is the one that its workspace's own sandbox has.
+    pub fn has_agent_state_of_workspace(&self, record: &Record) -> bool {
+        let plain = SandboxName::of_folder(&record.workspace);
+        // A suffix only depends on which other sandboxes existed.
+        let suffixed = plain.with_suffix(record.workspace.as_os_str().as_encoded_bytes());
+        record.ephemeral || [plain, suffixed].contains(self.name())
     }
 }
 

@@ -41,9 +41,11 @@ pub(crate) use self::review::Difference;
 pub(crate) use self::rollback::RollbackOutcome;
 use crate::error::vm_error;
 use crate::git::Git;
-use crate::store::{DISK, Home, Record, Sandbox, Stored, Tree, resolve};
+use crate::store::{DISK, Home, Record, Sandbox, Standby, Stored, Tree, resolve};
 
 const DEFAULT_LIMIT: ByteSize = ByteSize::gib(16);
+/// Where a standby's timeline lies in its folder.
+const OF_STANDBY: &str = "undo";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct About {
@@ -312,7 +314,11 @@ impl Sandbox {
 
     /// The timeline as `record` would have it, whatever is stored.
     fn draft_timeline(&self, record: &Record) -> Result<Timeline, Error> {
-        let id = id(self.name(), record);
+        let id = if self.is_standby() {
+            self.folder().strip_prefix(self.home().path()).unwrap_or(self.folder()).join(OF_STANDBY)
+        } else {
+            id(self.name(), record)
+        };
         self.home().private_folder(&id)?;
         let about = About {
             name: self.name().clone(),
@@ -323,6 +329,19 @@ impl Sandbox {
             folders: Vec::new(),
         };
         Timeline::new(self.home(), self.home().undo_folder(id), about)
+    }
+
+    /// Takes over the journal that `standby` records in. Its first checkpoint counts from now.
+    pub(crate) fn adopt_journal(&self, record: &Record, standby: &Standby) -> Result<(), Error> {
+        let timeline = self.draft_timeline(record)?;
+        let journal = &timeline.journal;
+        let moved = standby.pass_on(Path::new(OF_STANDBY).join("journal"), journal.path());
+        moved.context("take over the standby's journal")?;
+        for first in timeline.checkpoints()? {
+            let folder = journal.folder_of(first.number);
+            Checkpoint { taken: SystemTime::now(), ..first }.store(&folder)?;
+        }
+        Ok(())
     }
 
     /// Makes what a boot needs: the copies, if it is isolated, and a first checkpoint. The caller

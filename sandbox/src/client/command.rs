@@ -4,7 +4,8 @@
 //! connection, so a command's bytes pass through no third process.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
@@ -30,6 +31,12 @@ pub struct Pipes {
     pub stdout: PipeReader,
     /// Likewise.
     pub stderr: PipeReader,
+}
+
+/// A command that the worker has been asked for.
+pub(crate) struct Starting {
+    connection: Connection,
+    pipes: Pipes,
 }
 
 /// A command that has started. If this is dropped first, or this process dies, the command is
@@ -96,21 +103,44 @@ impl Sandbox {
 
     fn start(&self, request: &WorkerRequest) -> Result<(Running, Pipes), Error> {
         let connection = self.connect(&Request::Worker)?.ok_or_else(Error::stopped)?;
-        let pipe = || io::pipe().context("create a pipe");
-        let (input, stdin) = pipe()?;
-        let (stdout, output) = pipe()?;
-        let (stderr, errors) = pipe()?;
-        let started = (connection
-            .send_with(request, &[input.as_fd(), output.as_fd(), errors.as_fd()]))
-        .and_then(|()| connection.receive());
-        match self.unless_gone(started)?.ok_or_else(Error::stopped)? {
-            Ok(()) => Ok((Running(connection), Pipes { stdin, stdout, stderr })),
+        let (pipes, theirs) = Pipes::new().context("create a pipe")?;
+        let sent = connection.send_with(request, &theirs.each_ref().map(AsFd::as_fd));
+        self.unless_gone(sent)?.ok_or_else(Error::stopped)?;
+        self.wait_for_start(Starting { connection, pipes })
+    }
+
+    /// Returns once the guest has started the command, or has refused to.
+    pub(crate) fn wait_for_start(&self, starting: Starting) -> Result<(Running, Pipes), Error> {
+        let Starting { connection, pipes } = starting;
+        match self.unless_gone(connection.receive())?.ok_or_else(Error::stopped)? {
+            Ok(()) => Ok((Running(connection), pipes)),
             Err(SpawnError::NotFound(message)) => Err(Error::new(Code::CommandNotFound, message)),
             Err(SpawnError::NotExecutable(message)) => {
                 Err(Error::new(Code::CommandNotExecutable, message))
             }
             Err(SpawnError::Other(message)) => Err(Error::new(Code::DaemonFailed, message)),
         }
+    }
+}
+
+impl Pipes {
+    /// Also returns the worker's ends, in the same order.
+    fn new() -> io::Result<(Self, [OwnedFd; 3])> {
+        let (input, stdin) = io::pipe()?;
+        let (stdout, output) = io::pipe()?;
+        let (stderr, errors) = io::pipe()?;
+        Ok((Self { stdin, stdout, stderr }, [input.into(), output.into(), errors.into()]))
+    }
+}
+
+impl Starting {
+    /// For a command that travels with a launch. Also returns the worker's ends of the connection
+    /// and of the pipes.
+    pub(crate) fn new() -> io::Result<(Self, Vec<OwnedFd>)> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let (pipes, ends) = Pipes::new()?;
+        let starting = Self { connection: Connection::new(ours), pipes };
+        Ok((starting, [theirs.into()].into_iter().chain(ends).collect()))
     }
 }
 

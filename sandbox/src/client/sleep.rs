@@ -44,20 +44,27 @@ impl Sandbox {
 }
 
 impl Home {
-    /// While the host is short of memory, hibernates the sandbox that has been idle for longest.
-    /// Returns their names. When none is left, a new sandbox starts regardless.
-    pub fn make_room(&self) -> Result<Vec<SandboxName>, Error> {
-        let reserve = match self.caller().text("CLAWK_HOST_RESERVE_MIB") {
-            None => RESERVE.bytes(),
-            Some(text) => text.parse::<u32>().map(|mib| u64::from(mib) << 20).map_err(|_| {
-                Error::new(Code::InvalidArgument, format!("CLAWK_HOST_RESERVE_MIB is {text:?}"))
-                    .hint("set it to a number of MiB")
-            })?,
+    /// The host's memory is short while less than this is available.
+    pub(crate) fn memory_reserve(&self) -> Result<u64, Error> {
+        let Some(text) = self.caller().text("CLAWK_HOST_RESERVE_MIB") else {
+            return Ok(RESERVE.bytes());
         };
-        let is_short = || sys::available_memory().is_some_and(|available| available < reserve);
+        text.parse::<u32>().map(|mib| u64::from(mib) << 20).map_err(|_| {
+            Error::new(Code::InvalidArgument, format!("CLAWK_HOST_RESERVE_MIB is {text:?}"))
+                .hint("set it to a number of MiB")
+        })
+    }
+
+    /// While the host is short of memory, drops the standby, and then hibernates the sandbox that
+    /// has been idle for longest. Returns their names. When none is left, a new sandbox starts
+    /// regardless.
+    pub fn make_room(&self) -> Result<Vec<SandboxName>, Error> {
+        let reserve = self.memory_reserve()?;
+        let is_short = || sys::has_less_memory_than(reserve);
         if !is_short() {
             return Ok(Vec::new());
         }
+        self.drop_standbys();
         let idle_for = |sandbox: &Sandbox| match sandbox.status() {
             Ok(Status::Running(live)) => live.idle_for,
             _ => None,

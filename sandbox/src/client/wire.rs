@@ -11,6 +11,7 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage,
@@ -24,8 +25,8 @@ use crate::sys;
 
 /// Room for the longest command line, with every byte spelt as a number.
 const MAX_MESSAGE: usize = 16 << 20;
-/// Three streams and a receipt.
-const MAX_FDS: usize = 4;
+/// A listener, a lock, a command's connection with its three streams, and a receipt.
+const MAX_FDS: usize = 7;
 
 /// Any thread may send; one at a time may receive.
 pub(crate) struct Connection {
@@ -124,6 +125,13 @@ impl Connection {
     /// Wakes a thread of ours that is receiving.
     pub(crate) fn finish_receiving(&self) {
         let _ = self.stream.shutdown(Shutdown::Read);
+    }
+
+    /// Whether the other end has closed the connection.
+    pub(crate) fn has_hung_up(&self) -> bool {
+        let mut fds = [PollFd::new(&self.stream, PollFlags::IN)];
+        poll(&mut fds, Some(&Timespec::default())).is_ok()
+            && fds[0].revents().contains(PollFlags::HUP)
     }
 
     /// Returns when the other end has finished sending, or has died, or on a timeout.

@@ -1,7 +1,9 @@
 //! Launching a sandbox's daemon, and destroying a sandbox. Both take the daemon's lock.
 
 use std::fs::{self, File};
+use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixListener;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -9,9 +11,9 @@ use clawk_api::{Code, Error};
 use clawk_message::Context;
 use clawk_vmm::Provider;
 
-use super::messages::{BootInputs, Launch};
-use super::{Role, spawn};
-use crate::client::{Connection, LOCK_TIMEOUT, RETRY, Request};
+use super::messages::{Boot, BootInputs, FirstCommand, Launch, Launched, StandBy, Term};
+use super::{Role, spawn_detached};
+use crate::client::{Connection, LOCK_TIMEOUT, RETRY, Request, Starting};
 use crate::store::{Record, SOCKET, Sandbox};
 use crate::sys;
 
@@ -32,25 +34,41 @@ impl Drop for Lease {
     }
 }
 
+/// A standby whose files have become a sandbox's.
+pub(crate) struct Claim {
+    pub(crate) keeper: Connection,
+    /// What its guest has yet to be given.
+    pub(crate) inputs: BootInputs,
+}
+
+/// What a launch needs of its caller, who is asked only while no daemon runs or can start.
+pub(crate) trait Preparation {
+    fn is_cold(&self) -> bool;
+    fn provider(&self, record: &Record) -> Result<Provider, Error>;
+    fn claim(&self, record: &Record) -> Option<Claim>;
+    fn inputs(&self, record: &Record) -> Result<BootInputs, Error>;
+    fn first_command(&self, record: &Record) -> Option<FirstCommand>;
+}
+
+/// A guest that can run commands.
+pub(crate) struct Awake {
+    pub(crate) lease: Lease,
+    /// If it was this call that started the daemon.
+    pub(crate) launched: Option<Launched>,
+    pub(crate) first: Option<Starting>,
+}
+
 impl Sandbox {
-    /// Returns once the guest can run commands, for which it is woken, resumed or booted. `prepare`
-    /// is called only if there is no daemon, and none can start meanwhile.
-    pub fn wake_or_launch(
-        &self,
-        cold: bool,
-        prepare: impl FnOnce(&Record) -> Result<(BootInputs, Provider), Error>,
-    ) -> Result<Lease, Error> {
+    /// Returns once the guest can run commands, for which it is woken, resumed or booted.
+    pub(crate) fn wake_or_launch(&self, preparation: &impl Preparation) -> Result<Awake, Error> {
         let mut deadline = Instant::now() + LOCK_TIMEOUT;
         while Instant::now() < deadline {
             if let Some(lock) = self.try_lock()? {
-                let record = self.record()?;
-                let (inputs, provider) = prepare(&record)?;
-                let launcher = self.launch(lock, provider, inputs, cold)?;
-                return Ok(Lease(record.ephemeral.then_some(launcher)));
+                return self.launch(lock, preparation);
             }
             if let Some(connection) = self.connect(&Request::WaitUntilReady)? {
                 if self.unless_gone(connection.receive::<()>())?.is_some() {
-                    return Ok(Lease(None));
+                    return Ok(Awake { lease: Lease(None), launched: None, first: None });
                 }
                 // That boot failed, or that VM was stopping. Our own attempt will tell.
                 deadline = Instant::now() + LOCK_TIMEOUT;
@@ -60,45 +78,87 @@ impl Sandbox {
         Err(self.stuck())
     }
 
-    /// The socket is bound here, so clients can queue up while the keeper starts.
-    fn launch(
-        &self,
-        lock: File,
-        provider: Provider,
-        inputs: BootInputs,
-        cold: bool,
-    ) -> Result<Connection, Error> {
-        let launched = SystemTime::now();
-        let start = || -> std::io::Result<_> {
-            let _ = fs::remove_file(self.folder().join(SOCKET));
-            let listener = sys::listen(self.folder(), SOCKET)?;
-            let log = File::options().create(true).append(true).open(self.log_path())?;
-            log.set_len(0)?;
-            let home = self.home();
-            let (mut keeper, launcher) = spawn(Role::Keeper, home.caller(), log.into(), None)?;
-            // This process may outlive it, and must not collect zombies.
-            thread::Builder::new().name("reaper".into()).spawn(move || keeper.wait())?;
-            let launch = Launch {
-                home: home.path().into(),
-                name: self.name().clone(),
-                cache: home.caller().absolute(home.cache.path()).into(),
-                provider,
-                launched,
-                inputs,
-                cold,
-            };
-            launcher.send_with(&launch, &[listener.as_fd(), lock.as_fd()])?;
-            Ok(launcher)
-        };
-        let launcher = start().context("start the sandbox's daemon")?;
-        drop(lock);
-        match launcher.receive::<Result<(), String>>() {
-            Ok(outcome) => {
-                outcome.map(|()| launcher).map_err(|why| Error::new(Code::BootFailed, why))
+    fn launch(&self, lock: File, preparation: &impl Preparation) -> Result<Awake, Error> {
+        const ACTION: &str = "start the sandbox's daemon";
+        let record = self.record()?;
+        let provider = preparation.provider(&record)?;
+        let Claim { keeper, inputs } = match preparation.claim(&record) {
+            Some(claim) => claim,
+            None => {
+                // Both processes start while their inputs are gathered.
+                let (keeper, log) = self.spawn_keeper(Role::Keeper).context(ACTION)?;
+                let inputs = preparation.inputs(&record)?;
+                log.set_len(0).context(ACTION)?;
+                Claim { keeper, inputs }
             }
+        };
+        let launch = Launch {
+            first: preparation.first_command(&record),
+            cold: preparation.is_cold(),
+            ..self.describe_launch(provider, inputs)
+        };
+        let send = || -> io::Result<_> {
+            let listener = self.listen()?;
+            let (first, ends) = launch.first.as_ref().map(|_| Starting::new()).transpose()?.unzip();
+            let mut fds = vec![listener.as_fd(), lock.as_fd()];
+            fds.extend(ends.iter().flatten().map(AsFd::as_fd));
+            keeper.send_with(&launch, &fds).map(|()| first)
+        };
+        let first = send().context(ACTION)?;
+        drop(lock);
+        match keeper.receive::<Result<Launched, String>>() {
+            Ok(Ok(launched)) => {
+                let lease = Lease(record.ephemeral.then_some(keeper));
+                Ok(Awake { lease, launched: Some(launched), first })
+            }
+            Ok(Err(why)) => Err(Error::new(Code::BootFailed, why)),
             Err(_) => Err(Error::new(Code::BootFailed, "the daemon died while it started")
                 .hint(format!("see `clawk logs {}`", self.name()))),
         }
+    }
+
+    fn spawn_keeper(&self, role: Role) -> io::Result<(Connection, File)> {
+        let log = File::options().create(true).append(true).open(self.log_path())?;
+        Ok((spawn_detached(role, self.home().caller(), log.try_clone()?.into())?, log))
+    }
+
+    /// The socket is bound by the client, so that others can queue up while the keeper starts.
+    fn listen(&self) -> io::Result<UnixListener> {
+        let _ = fs::remove_file(self.folder().join(SOCKET));
+        sys::listen(self.folder(), SOCKET)
+    }
+
+    fn describe_launch(&self, provider: Provider, inputs: BootInputs) -> Launch {
+        let home = self.home();
+        Launch {
+            home: home.path().into(),
+            name: self.name().clone(),
+            cache: home.caller().absolute(home.cache.path()).into(),
+            provider,
+            launched: SystemTime::now(),
+            inputs,
+            cold: false,
+            first: None,
+        }
+    }
+
+    /// Starts the daemon of the standby that this handle stands for, and waits for its boot.
+    pub(crate) fn launch_standby(
+        &self,
+        lock: &File,
+        record: &Record,
+        provider: Provider,
+        inputs: BootInputs,
+        term: Term,
+    ) -> Result<(), Error> {
+        let boot = Boot::new(self, record, &self.describe_launch(provider, inputs))?;
+        let order = StandBy { boot, term, memory_reserve: self.home().memory_reserve()? };
+        let start = || {
+            let (keeper, _) = self.spawn_keeper(Role::Standby)?;
+            keeper.send_with(&order, &[self.listen()?.as_fd(), lock.as_fd()]).map(|()| keeper)
+        };
+        start().context("start the standby's daemon")?.wait_for_hangup();
+        Ok(())
     }
 
     /// Stops the sandbox, and deletes its disk and its record. The workspace is not touched.

@@ -19,19 +19,19 @@ mod lookup;
 mod messages;
 mod worker;
 
-use std::io;
+use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 use std::process::{Child, ExitCode, Stdio};
 use std::sync::Mutex;
+use std::{io, thread};
 
-use clawk_api::Caller;
+use clawk_api::{Caller, Error};
 use clawk_message::Context;
 
-pub(crate) use self::launch::Lease;
+pub(crate) use self::launch::{Awake, Claim, Lease, Preparation};
 use self::log::BoundedLog;
-pub(crate) use self::messages::BootInputs;
+pub(crate) use self::messages::{BootInputs, FirstCommand, Launched, Term};
 use crate::client::Connection;
 use crate::sys;
 
@@ -59,29 +59,37 @@ const INHERITED: [&str; 18] = [
 ];
 
 #[derive(Clone, Copy)]
-enum Role {
+pub(crate) enum Role {
     Keeper,
+    /// A keeper that waits for its launch with a VM that runs already.
+    Standby,
     Worker,
+    /// It does what a start has left for later, and exits.
+    Background,
 }
 
 impl Role {
     fn argument(self) -> &'static str {
         match self {
             Role::Keeper => "__keeper",
+            Role::Standby => "__standby",
             Role::Worker => "__worker",
+            Role::Background => "__background",
         }
     }
 }
 
-/// If this process was started as part of a daemon, plays that part and returns the status to exit
-/// with. The process must then exit, since threads are left behind.
+/// See [`run_daemon_if_asked`](crate::run_daemon_if_asked).
 ///
 /// # Safety
 ///
-/// This must be the first thing that the process does: a daemon closes inherited descriptors.
-pub unsafe fn run_daemon_if_asked() -> Option<ExitCode> {
+/// As there.
+pub(crate) unsafe fn play_role(
+    background: fn(Connection) -> Result<(), Error>,
+) -> Option<ExitCode> {
     let argument = std::env::args_os().nth(1)?;
-    let role = [Role::Keeper, Role::Worker].into_iter().find(|role| argument == role.argument())?;
+    let roles = [Role::Keeper, Role::Standby, Role::Worker, Role::Background];
+    let role = roles.into_iter().find(|role| argument == role.argument())?;
     // SAFETY: the caller has opened nothing.
     unsafe { sys::close_inherited() };
     sys::name_process(c"clawk");
@@ -90,29 +98,42 @@ pub unsafe fn run_daemon_if_asked() -> Option<ExitCode> {
     let run = || {
         let parent =
             io::stdin().as_fd().try_clone_to_owned().context("reach the parent process")?;
+        let parent = Connection::new(parent);
+        if !matches!(role, Role::Worker) {
+            // Leaves the terminal's session, and with it the reach of Ctrl-C and of a hang-up.
+            rustix::process::setsid().map_err(io::Error::from).context("detach")?;
+        }
         match role {
-            Role::Keeper => keeper::run(Connection::new(parent)),
-            Role::Worker => worker::run(Connection::new(parent)),
+            Role::Keeper => keeper::run(parent),
+            Role::Standby => keeper::stand_by(parent),
+            // SAFETY: this process has no other thread yet.
+            Role::Worker => unsafe { worker::run(parent) },
+            Role::Background => background(parent),
         }
     };
     let outcome = run().inspect_err(|error| eprintln!("clawk: {error}"));
     Some(outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
 }
 
-/// `temporary` is where it makes temporary files, if that is not where we do.
-fn spawn(
-    role: Role,
-    caller: &Caller,
-    log: Stdio,
-    temporary: Option<&Path>,
-) -> io::Result<(Child, Connection)> {
+/// Starts a process that this one may outlive, and so must not leave as a zombie.
+pub(crate) fn spawn_detached(role: Role, caller: &Caller, log: Stdio) -> io::Result<Connection> {
+    let (mut child, connection) = spawn(role, caller, log)?;
+    thread::Builder::new().name("reaper".into()).spawn(move || child.wait())?;
+    Ok(connection)
+}
+
+/// Those of the caller's variables that a daemon gets.
+pub(crate) fn inherited(caller: &Caller) -> impl Iterator<Item = (&OsString, &OsString)> {
+    caller.variables.iter().filter(|(name, _)| name.to_str().is_some_and(is_inherited))
+}
+
+fn spawn(role: Role, caller: &Caller, log: Stdio) -> io::Result<(Child, Connection)> {
     let (ours, theirs) = UnixStream::pair()?;
     let mut command = sys::this_program()?;
     command
         .arg(role.argument())
         .env_clear()
-        .envs(caller.variables.iter().filter(|(name, _)| name.to_str().is_some_and(is_inherited)))
-        .envs(temporary.map(|folder| ("TMPDIR", folder)))
+        .envs(inherited(caller))
         .current_dir("/")
         .stdin(OwnedFd::from(theirs))
         .stdout(Stdio::null())

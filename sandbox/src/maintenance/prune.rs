@@ -32,6 +32,10 @@ impl Home {
         options: PruneOptions,
         report: &mut dyn FnMut(Removal),
     ) -> Result<(), Error> {
+        // First, because it holds its image.
+        if options.the_rest {
+            self.prune_standby(options.dry_run, report)?;
+        }
         let _lock = self.lock()?;
         let mut pruner =
             Pruner { home: self, cache: &self.cache, dry_run: options.dry_run, report };
@@ -51,6 +55,23 @@ impl Home {
             pruner.item(RemovalKind::Image, item)?;
         }
         if options.layers { pruner.layers() } else { Ok(()) }
+    }
+
+    fn prune_standby(&self, dry_run: bool, report: &mut dyn FnMut(Removal)) -> Result<(), Error> {
+        if self.standbys().is_empty() {
+            return Ok(());
+        }
+        let _turn = self.lock_standbys()?;
+        for standby in self.standbys().iter().filter(|it| it.is_ready() || !it.is_alive()) {
+            let name = standby.offer().map_or(standby.folder().into(), |offer| offer.workspace);
+            let bytes = space::freed_with(&[standby.folder()]);
+            let name = name.display().to_string();
+            report(Removal { kind: RemovalKind::Standby, name, bytes, only_from_home: false });
+        }
+        if !dry_run {
+            self.clear_standbys();
+        }
+        Ok(())
     }
 }
 

@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use clawk_api::{DiskUsage, Error, SandboxSize, SharedSizes};
+use clawk_api::{DiskUsage, Error, SandboxSize, SharedSizes, StandbyInfo};
 
 use crate::store::Home;
 
@@ -25,6 +26,20 @@ impl Home {
             let bytes = measure(&[sandbox.folder().into()]);
             sandboxes.push(SandboxSize { name: sandbox.name().clone(), bytes });
         }
+        let waiting = self.standbys().into_iter().filter(|it| it.is_alive() && !it.is_claimed());
+        let standby =
+            waiting.filter_map(|it| Some((it.offer()?, it))).next().map(|(offer, standby)| {
+                StandbyInfo {
+                    workspace: offer.workspace,
+                    ready: standby.is_ready(),
+                    seconds_left: offer
+                        .expires
+                        .duration_since(SystemTime::now())
+                        .unwrap_or_default()
+                        .as_secs(),
+                    bytes: measure(&[standby.folder().into()]),
+                }
+            });
         let mut size = |folder| measure(&self.own_folders().map(|own| own.join(folder)));
         let bytes = SharedSizes {
             images: size("images"),
@@ -37,7 +52,7 @@ impl Home {
             worktrees: size("work"),
             other: size("."),
         };
-        Ok(DiskUsage { sandboxes, bytes, total_bytes })
+        Ok(DiskUsage { sandboxes, standby, bytes, total_bytes })
     }
 }
 

@@ -16,6 +16,7 @@ use crate::store::{CopiedFile, Record, Sandbox};
 const MAX_FILE: ByteSize = ByteSize::mib(1);
 
 impl Sandbox {
+    /// All but the files that the user has copied in, which may hold credentials.
     pub(super) fn boot_inputs(
         &self,
         record: &Record,
@@ -31,15 +32,16 @@ impl Sandbox {
         }
         self.add_git_files(record, &mut inputs)?;
         inputs.files.extend(Registries::of(self.home())?.guest_files());
-        for file in &guest_config.files {
-            inputs.files.push(copy(file)?);
-        }
         for share in &guest_config.shares {
             inputs.shares.retain(|earlier| earlier.guest != share.guest);
             inputs.shares.push(share.clone());
         }
         Ok(inputs)
     }
+}
+
+pub(super) fn copied_files(record: &Record) -> Result<Vec<GuestFile>, Error> {
+    record.guest_config.files.iter().map(copy).collect()
 }
 
 fn copy(file: &CopiedFile) -> Result<GuestFile, Error> {

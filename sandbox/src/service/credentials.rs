@@ -11,6 +11,8 @@ use crate::client::{Credentials, Request};
 use crate::error::{daemon_error, vm_error};
 use crate::store::{Home, Record, Sandbox};
 
+type Variables = Vec<(OsString, OsString)>;
+
 impl Sandbox {
     /// Gives the keeper the caller's secrets, ssh-agent and certificates, and returns the
     /// variables that a command is to have: the record's, and the placeholders.
@@ -18,7 +20,21 @@ impl Sandbox {
         &self,
         record: &Record,
         runner: Option<Runner>,
-    ) -> Result<Vec<(OsString, OsString)>, Error> {
+    ) -> Result<Variables, Error> {
+        let (credentials, mut env) = self.gather_credentials(record, runner)?;
+        let answer: Result<Vec<(String, String)>, String> =
+            self.ask(&Request::SetCredentials(credentials))?.ok_or_else(Error::stopped)?;
+        let placeholders = answer.map_err(daemon_error)?;
+        env.extend(placeholders.into_iter().map(|(name, value)| (name.into(), value.into())));
+        Ok(env)
+    }
+
+    /// What the keeper is to get, and the record's variables.
+    pub(super) fn gather_credentials(
+        &self,
+        record: &Record,
+        runner: Option<Runner>,
+    ) -> Result<(Credentials, Variables), Error> {
         let caller = self.home().caller();
         let mut env = Vec::new();
         for entry in
@@ -46,16 +62,7 @@ impl Sandbox {
 
         let socket = caller.text("CLAWK_SSH_AUTH_SOCK").or_else(|| caller.text("SSH_AUTH_SOCK"));
         let ssh_agent = socket.map(|socket| caller.absolute(socket));
-        let credentials = Credentials { secrets, ssh_agent, certificates: host_certificates() };
-        let answer: Result<Vec<(String, String)>, String> =
-            self.ask(&Request::SetCredentials(credentials))?.ok_or_else(Error::stopped)?;
-        env.extend(
-            answer
-                .map_err(daemon_error)?
-                .into_iter()
-                .map(|(name, value)| (name.into(), value.into())),
-        );
-        Ok(env)
+        Ok((Credentials { secrets, ssh_agent, certificates: host_certificates() }, env))
     }
 
     pub(super) fn offer_ssh_keys(&self, keys: Option<SshKeys>) -> Result<SshAgentStatus, Error> {

@@ -7,6 +7,8 @@ use std::time::SystemTime;
 use clawk_api::{Call, Error, SandboxFactory, SandboxName, StartOptions};
 
 use super::Local;
+use super::background::Scheduled;
+use super::start::{Purpose, Start};
 use crate::blueprint::Approved;
 use crate::lock::Locked;
 use crate::store::{Home, Record, Workspace};
@@ -19,6 +21,8 @@ pub(super) struct Factory {
     /// Drafted before the first guest runs, since it may take in files of the workspace. Its home
     /// holds the image and the kernel.
     draft: Mutex<Option<(Record, Home)>>,
+    /// What the last start has left for later.
+    chores: Mutex<Option<Scheduled>>,
 }
 
 impl Factory {
@@ -32,6 +36,7 @@ impl Factory {
             files,
             options: options.clone(),
             draft: Mutex::default(),
+            chores: Mutex::default(),
         })
     }
 
@@ -56,7 +61,17 @@ impl SandboxFactory for Factory {
         let mut record = self.record(&home)?;
         record.created = SystemTime::now();
         record.isolated |= isolated;
+        let standby = home.standby_term(true)?;
         let sandbox = home.create_new(name, &record)?;
-        home.wake(name).map(drop).inspect_err(|_| _ = sandbox.destroy())
+        let start = Start {
+            sandbox: &sandbox,
+            is_new: true,
+            is_cold: false,
+            purpose: Purpose::Other,
+            standby,
+        };
+        let up = start.run().inspect_err(|_| _ = sandbox.destroy())?;
+        let _earlier = std::mem::replace(&mut *self.chores.locked(), up.chores);
+        Ok(())
     }
 }

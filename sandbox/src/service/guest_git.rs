@@ -3,6 +3,7 @@
 //! The guest gets some files at each boot, and again when what they were made from has changed.
 
 use std::collections::BTreeMap;
+use std::{fs, io};
 
 use clawk_api::Error;
 use clawk_vmm::GuestFile;
@@ -75,6 +76,17 @@ impl Sandbox {
             let _ = GuestGitState::of(self).after(&files).store(self.folder());
         }
         Ok(())
+    }
+
+    /// Whether the host's git settings have changed since the guest was given them.
+    pub(super) fn has_stale_git(&self) -> bool {
+        GuestGitState::of(self).is_stale()
+    }
+
+    /// This sandbox takes over the guest of `other`, and with it what that has been given.
+    pub(super) fn adopt_git_state(&self, other: &Sandbox) -> io::Result<()> {
+        let file = GuestGitState::FILE;
+        fs::rename(other.folder().join(file), self.folder().join(file))
     }
 
     /// Gives the running guest the host's git settings, if those have changed. The caller hears once

@@ -40,7 +40,7 @@ impl Sandbox {
     ///
     /// After a failure the rest wait for the next boot, so that a shell can be had to mend it.
     pub fn run_hooks(&self, record: &Record) -> Result<(), Error> {
-        if record.on_create.is_empty() && record.on_up.is_empty() {
+        if !record.has_hooks() {
             return Ok(());
         }
         let turn = File::open(self.folder()).and_then(|folder| folder.lock().map(|()| folder));

@@ -1,6 +1,7 @@
 //! [`Service`] on this machine. Each call opens the [`Home`] for its caller, and each use case is a
 //! method of that, in the file of its topic.
 
+mod background;
 mod boot_inputs;
 mod checkpoints;
 mod config;
@@ -19,6 +20,8 @@ mod refresh;
 mod review;
 mod run;
 mod settings;
+mod standby;
+mod start;
 mod status;
 mod tickets;
 mod up;
@@ -31,6 +34,8 @@ use clawk_api::*;
 use clawk_message::sanitize;
 use clawk_vmm::{Cache, Progress, Provider};
 
+pub(crate) use self::background::work_in_background;
+use self::start::Purpose;
 use crate::agents;
 use crate::error::vm_error;
 use crate::policy::Registries;
@@ -122,7 +127,7 @@ impl Service for Local {
         sandbox: &SandboxSelector,
         options: &StartOptions,
     ) -> Result<SandboxName> {
-        Ok(self.home(call).up(sandbox, options, false)?.0.name().clone())
+        Ok(self.home(call).up(sandbox, options, Purpose::Other)?.sandbox.name().clone())
     }
 
     fn down(&self, call: &Call, target: Target<'_>) -> Result<Stopped> {

@@ -138,6 +138,10 @@ impl Home {
     /// Fetches what the rules of `record` refer to.
     pub(super) fn prepare_network(&self, record: &Record) -> Result<(), Error> {
         Registries::discover(self, record.provider, false)?;
+        self.fetch_blocklists(record)
+    }
+
+    pub(super) fn fetch_blocklists(&self, record: &Record) -> Result<(), Error> {
         for list in self.plan(record)?.blocklists().filter(|list| list.is_stale()) {
             match (list.fetch(self), list.fetched()) {
                 (Ok(_), _) => {}

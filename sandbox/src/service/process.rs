@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use clawk_api::{Code, Ending, Error, Process, ProcessControl, SandboxName, Signal};
 use clawk_vmm::{Cause as Refusal, Signal as VmSignal};
 
+use super::background::Scheduled;
 use super::destroy::DESTROYED;
 use super::review::{held_warning, unaccepted_warnings};
 use crate::client::{Pipes, Running};
@@ -19,6 +20,7 @@ const MAX_NAMED: usize = 3;
 /// What is left to do when a command has ended.
 pub(super) struct Afterwards {
     pub lease: Lease,
+    pub chores: Option<Scheduled>,
     /// When the request came.
     pub began: SystemTime,
     pub is_ephemeral: bool,
@@ -95,7 +97,8 @@ impl ProcessControl for Control {
     }
 
     fn finish(&self) {
-        let Some(Afterwards { lease, began, is_ephemeral }) = self.afterwards.locked().take()
+        let Some(Afterwards { lease, chores, began, is_ephemeral }) =
+            self.afterwards.locked().take()
         else {
             return;
         };
@@ -107,6 +110,7 @@ impl ProcessControl for Control {
             .extend(blocked_warning(&denials, Some(self.sandbox.name()).filter(|_| !is_ephemeral)));
         let timeline = self.sandbox.timeline();
         drop(lease);
+        drop(chores);
         if let Ok(timeline) = timeline {
             notices.extend(held_warning(&timeline));
             if is_ephemeral {

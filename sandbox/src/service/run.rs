@@ -10,7 +10,9 @@ use clawk_api::{
 use clawk_vmm::Attach;
 
 use super::process::{Afterwards, into_process};
+use super::start::{Purpose, Up};
 use crate::client::{CommandSpec, Program};
+use crate::daemon::FirstCommand;
 use crate::store::{GUEST_HOME, Home, Record, Sandbox, Status};
 
 const READ: &str = r#"[ ! -d "$1" ] || { echo "$1 is a folder" >&2; exit 1; }
@@ -31,34 +33,74 @@ impl Home {
             _ => Program::Shell,
         };
         let for_agent = matches!(workload, Workload::Agent(_) | Workload::LastAgent);
-        let (sandbox, lease) = self.up(&sandbox, &start, for_agent)?;
-        let record = sandbox.record()?;
+        let describe = |sandbox: &Sandbox, record: &Record| {
+            let (credentials, env) = sandbox.gather_credentials(record, None)?;
+            let spec = CommandSpec { env, ..CommandSpec::new(program.clone(), &record.workspace) };
+            Ok(FirstCommand { credentials, spec: self.complete(spec, &command, Some(record)) })
+        };
+        let purpose = if for_agent { Purpose::Agent } else { Purpose::Command(&describe) };
+        let Up { sandbox, record, is_pristine, first, lease, chores } =
+            self.up(&sandbox, &start, purpose)?;
+        let afterwards = Some(Afterwards { lease, chores, began, is_ephemeral: record.ephemeral });
+        if let Some(first) = first {
+            let started = sandbox.wait_for_start(first)?;
+            return Ok(into_process(
+                sandbox,
+                started,
+                command.terminal.is_some(),
+                false,
+                afterwards,
+            ));
+        }
         let runner = match workload {
             Workload::Agent(runner) => Some(runner),
             _ => for_agent.then(|| record.runner.unwrap_or_default()),
         };
         let env = sandbox.share_credentials(&record, runner)?;
-        let afterwards = Some(Afterwards { lease, began, is_ephemeral: record.ephemeral });
 
         if let (Some(runner), Some(Terminal { rows, columns, .. })) = (runner, command.terminal) {
-            for session in sessions_that_will_do(workload, runner, &command) {
+            let sessions = sessions_that_will_do(workload, runner, &command);
+            for session in sessions.into_iter().filter(|_| !is_pristine) {
                 if let Some(started) = sandbox.attach(session, (rows, columns))? {
                     return Ok(into_process(sandbox, started, true, true, afterwards));
                 }
             }
         }
         let mut spec = match runner {
-            Some(runner) => sandbox.prepare_agent(runner, &record, command.safe)?,
+            Some(runner) => sandbox.prepare_agent(runner, &record, command.safe, is_pristine)?,
             None => CommandSpec::new(program, &record.workspace),
         };
         spec.env.extend(env);
-        if let Some(here) = &self.caller().folder
-            && here.starts_with(&record.workspace)
+        sandbox.spawn(self.complete(spec, &command, Some(&record)), afterwards)
+    }
+
+    /// Adds what the caller has asked for. With a record, it starts where the caller is.
+    fn complete(
+        &self,
+        mut spec: CommandSpec,
+        command: &CommandOptions,
+        record: Option<&Record>,
+    ) -> CommandSpec {
+        let caller = self.caller();
+        if let Some(here) = &caller.folder
+            && record.is_some_and(|record| here.starts_with(&record.workspace))
             && !command.at_top
         {
             spec.directory = here.into();
         }
-        sandbox.spawn(spec, command, afterwards)
+        spec.args.extend(command.args.iter().cloned());
+        spec.env.extend(command.env.iter().cloned());
+        if let Some(terminal) = command.terminal {
+            spec.terminal = Some((terminal.rows, terminal.columns));
+            spec.separate_stderr = terminal.separate_stderr && !spec.outlasts_client;
+            let described = ["TERM", "COLORTERM"].into_iter();
+            // In front, so that the command's own variables win.
+            spec.env.splice(
+                ..0,
+                described.filter_map(|name| Some((name.into(), caller.variable(name)?.into()))),
+            );
+        }
+        spec
     }
 
     /// Files are reached from inside the guest, so a path can lead nowhere that the guest cannot go.
@@ -108,8 +150,9 @@ impl Sandbox {
         runner: Runner,
         record: &Record,
         safe: bool,
+        is_pristine: bool,
     ) -> Result<CommandSpec, Error> {
-        let spec = self.agent_command(runner, record, safe)?;
+        let spec = self.agent_command(runner, record, safe, is_pristine)?;
         self.edit(|record| {
             record.runner = Some(runner);
             Ok(())
@@ -132,28 +175,12 @@ impl Sandbox {
             Program::Named(command.args.remove(0))
         };
         // The workspace may be what is broken.
-        self.spawn(CommandSpec { as_root, ..CommandSpec::new(program, "/") }, command, None)
+        let spec = CommandSpec { as_root, ..CommandSpec::new(program, "/") };
+        let spec = self.home().complete(spec, &command, None);
+        self.spawn(spec, None)
     }
 
-    fn spawn(
-        self,
-        mut spec: CommandSpec,
-        command: CommandOptions,
-        afterwards: Option<Afterwards>,
-    ) -> Result<Process, Error> {
-        spec.args.extend(command.args);
-        spec.env.extend(command.env);
-        if let Some(terminal) = command.terminal {
-            spec.terminal = Some((terminal.rows, terminal.columns));
-            spec.separate_stderr = terminal.separate_stderr && !spec.outlasts_client;
-            let caller = self.home().caller();
-            let described = ["TERM", "COLORTERM"].into_iter();
-            // In front, so that the command's own variables win.
-            spec.env.splice(
-                ..0,
-                described.filter_map(|name| Some((name.into(), caller.variable(name)?.into()))),
-            );
-        }
+    fn spawn(self, spec: CommandSpec, afterwards: Option<Afterwards>) -> Result<Process, Error> {
         let has_terminal = spec.terminal.is_some();
         let is_session = has_terminal && spec.outlasts_client;
         let started = self.run(spec)?;

@@ -78,6 +78,7 @@ impl Sandbox {
             pid: live.and_then(|live| live.worker_pid),
             keeper_pid: live.map(|live| live.keeper_pid),
             start: boot.map(|boot| json_name(boot.start)),
+            from_standby: boot.is_some_and(|boot| boot.from_standby),
             idle_seconds: live.and_then(|live| live.idle_for).map(|idle| idle.as_secs()),
             boot_ms: boot.map(phases),
             namespace: record.namespace,

@@ -4,6 +4,7 @@
 //! lock                      held while a record is created, changed or removed
 //! images/ID, kernels/ID     links to the cache's files, so that the cache can be deleted
 //! sandboxes/NAME/           see `sandbox.rs`
+//! standby/ID/               see `standby.rs`
 //! ```
 
 use std::fs::{self, DirBuilder, File};

@@ -11,6 +11,7 @@ mod program;
 mod record;
 mod rules;
 mod sandbox;
+mod standby;
 mod status;
 mod stored;
 mod token;
@@ -27,6 +28,7 @@ pub(crate) use rules::Rules;
 pub(crate) use sandbox::{
     AUTHORITY, DISK, GIT_COPIES, HOOKS, LOCK, SNAPSHOT, SOCKET, Sandbox, UNTRIED_EDIT, VM,
 };
+pub(crate) use standby::{Offer, Standby};
 pub(crate) use status::{Booted, LastRun, Live, OpenFolder, Status};
 pub(crate) use stored::Stored;
 pub(crate) use workspace::{Workspace, resolve};

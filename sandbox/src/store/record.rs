@@ -110,6 +110,10 @@ impl Record {
         }
     }
 
+    pub fn has_hooks(&self) -> bool {
+        !self.on_create.is_empty() || !self.on_up.is_empty()
+    }
+
     /// A path may lie where a guest can write, and be swapped for a link to something of the user's.
     pub fn check_paths(&self) -> Result<(), Error> {
         let trees = self.trees.iter().map(|tree| &tree.path);

@@ -78,6 +78,10 @@ impl OpenFolder {
         let found = path.metadata().ok()?;
         Some(Self { path: path.into(), device: found.dev(), inode: found.ino() })
     }
+
+    pub(crate) fn is_still_there(&self) -> bool {
+        Self::at(&self.path).as_ref() == Some(self)
+    }
 }
 
 /// How a guest came up.
@@ -93,6 +97,12 @@ pub struct Booted {
     pub start: Start,
     /// Why a snapshot or a template could not be used.
     pub notice: Option<String>,
+    /// It was a standby, and so had come up before it was asked for.
+    #[serde(default)]
+    pub from_standby: bool,
+    /// A template that is missing would have made it faster.
+    #[serde(default)]
+    pub missed_a_template: bool,
 }
 
 /// The keeper writes this as it starts, saying `Crashed`, and corrects it if it gets the chance.

@@ -27,3 +27,7 @@ pub(crate) fn listen(folder: &Path, name: &str) -> io::Result<UnixListener> {
 pub(crate) fn connect(folder: &Path, name: &str) -> io::Result<UnixStream> {
     host::at_short_path(folder, name, UnixStream::connect)
 }
+
+pub(crate) fn has_less_memory_than(bytes: u64) -> bool {
+    available_memory().is_some_and(|available| available < bytes)
+}

@@ -19,9 +19,11 @@ use clawk_netstack::{Resolver, SystemResolver};
 use rustix::fs::OFlags;
 use tempfile::TempDir;
 
+use super::handshake::COMMAND_LINE;
 use crate::builder::Source;
 use crate::console::Console;
-use crate::snapshot::Shape;
+use crate::identity::check_hostname;
+use crate::snapshot::{Shape, Stage, Templates};
 use crate::undo::{self, Journal};
 use crate::{
     Builder, Cache, Error, Image, Kernel, Layer, Policy, Provider, Share, confine, network, share,
@@ -34,6 +36,7 @@ pub(super) struct ResolvedConfig {
     pub(super) provider: Provider,
     pub(super) cache: Cache,
     pub(super) image: Image,
+    disk_size: u64,
     pub(super) kernel: Kernel,
     pub(super) cpus: u8,
     pub(super) memory: u64,
@@ -100,6 +103,7 @@ impl ResolvedConfig {
             resolver: resolver(builder).context("start the resolver")?,
             provider,
             cache,
+            disk_size: image.disk().metadata().context("open the image's disk")?.len(),
             image,
             kernel,
             cpus: builder.cpus,
@@ -119,14 +123,24 @@ impl ResolvedConfig {
 
     /// All that a saved machine must agree with, but for its shares.
     pub(super) fn shape(&self) -> Shape {
-        Shape::default()
+        self.template_shape(Stage::WithNewDisk)
+    }
+
+    pub(super) fn template_shape(&self, stage: Stage) -> Shape {
+        let machine = Shape::default()
             .with("provider", self.provider)
-            .with("image", self.image.id())
             .with("kernel", self.kernel.id())
             .with("number of vCPUs", self.cpus)
             .with("size of memory", self.memory)
-            .with("setting for nested guests", self.nested)
-            .with("user", self.uid)
+            .with("setting for nested guests", self.nested);
+        match stage {
+            Stage::BeforeDisk => machine.with("size of disk", self.disk_size),
+            Stage::WithNewDisk => machine.with("image", self.image.id()).with("user", self.uid),
+        }
+    }
+
+    pub(super) fn templates(&self) -> Templates {
+        Templates::of(&self.cache, self.provider, |stage| self.template_shape(stage), COMMAND_LINE)
     }
 
     pub(super) fn reserve_ram(&self) -> Result<Ram, Error> {
@@ -190,7 +204,6 @@ impl ResolvedConfig {
 /// Returns the memory's size in bytes.
 fn check_shape(builder: &Builder) -> Result<u64, Error> {
     let invalid = |message| Err(Error::Invalid(message));
-    let name = &builder.hostname;
     if !(1..=Builder::MAX_CPUS).contains(&builder.cpus) {
         return invalid(format!(
             "a guest cannot have {} vCPUs; give it 1 to {}",
@@ -198,13 +211,7 @@ fn check_shape(builder: &Builder) -> Result<u64, Error> {
             Builder::MAX_CPUS
         ));
     }
-    if !(1..64).contains(&name.len())
-        || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-    {
-        return invalid(format!(
-            "{name:?} is not a hostname; use up to 63 letters, digits and hyphens"
-        ));
-    }
+    check_hostname(&builder.hostname)?;
     match builder.memory.bytes().checked_next_multiple_of(Ram::BLOCK) {
         Some(bytes) if builder.memory >= Builder::MIN_MEMORY => Ok(bytes),
         _ => invalid(format!(

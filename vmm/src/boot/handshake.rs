@@ -1,18 +1,18 @@
-//! A machine on its way up: the exchange with its init until that can take commands.
+//! A machine on its way up: the exchange with its init until that is at its last step.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use clawk_guest::framing;
 use clawk_guest::protocol::{FromGuest, ToGuest};
-use clawk_machine::{Backend, Config, Exit, Ram};
+use clawk_machine::{Backend, Config, Exit, Ram, WorkingSet};
 use clawk_message::Context;
 
 use super::config::{Devices, ResolvedConfig};
-use crate::console::sanitize_message;
+use crate::control::expect;
 use crate::{Error, initramfs, sys};
 
 pub(super) const COMMAND_LINE: &[&str] = &[
@@ -48,10 +48,9 @@ impl Booting {
         mut devices: Devices,
         ram: Ram,
         saved: Option<Vec<u8>>,
+        working_set: WorkingSet,
     ) -> Result<Self, Error> {
         let (stream, machine_end) = UnixStream::pair().context("create the control stream")?;
-        let timeout = config.timeout.max(Duration::from_millis(1));
-        stream.set_read_timeout(Some(timeout)).context("set up the control stream")?;
         let initrd = match saved {
             Some(_) => Vec::new(),
             None => initramfs::build(&config.kernel.boot_modules(config.nested)?)
@@ -62,6 +61,7 @@ impl Booting {
             cpus: config.cpus,
             ram: ram.clone(),
             saved,
+            working_set,
             nested: config.nested,
             kernel: File::open(config.kernel.image()).context("open the kernel")?,
             initrd,
@@ -91,31 +91,41 @@ impl Booting {
         Err(Error::Boot { reason, console: config.console.tail() })
     }
 
-    /// Sends `message`, if any, and waits for the answer that `expected` takes. If another comes,
-    /// or none, the machine is stopped and the error says why.
-    pub(super) fn exchange<T>(
+    /// Sends the steps at once. If that fails, so does the wait for their answers, which says why.
+    pub(super) fn send(&self, steps: &[ToGuest]) -> Result<(), Error> {
+        let mut bytes = Vec::new();
+        for step in steps {
+            framing::write(&mut bytes, step).context("describe the guest")?;
+        }
+        let _ = (&self.stream).write_all(&bytes);
+        Ok(())
+    }
+
+    /// Waits for the answer that `expected` takes. If another comes, or none, the machine is
+    /// stopped and the error says why.
+    pub(super) fn expect<T>(
         self,
         config: &ResolvedConfig,
-        message: Option<&ToGuest>,
         expected: impl FnOnce(FromGuest) -> Option<T>,
     ) -> Result<(Self, T), Error> {
-        let sent = message.map_or(Ok(()), |message| framing::write(&self.stream, message));
-        let error = match sent.and_then(|()| framing::read(&self.stream)) {
-            Ok(FromGuest::Failed(message)) => io::Error::other(sanitize_message(&message)),
-            Ok(answer) => match expected(answer) {
-                Some(value) => return Ok((self, value)),
-                None => io::Error::other("its init does not speak this version of the protocol"),
-            },
-            Err(error) => error,
-        };
-        let exit = self.backend.stop();
-        let reason = match error.kind() {
-            io::ErrorKind::WouldBlock => {
-                format!("it was silent for {} s", config.timeout.as_secs())
-            }
-            io::ErrorKind::Other | io::ErrorKind::InvalidData => error.to_string(),
-            _ => exit.to_string(),
-        };
-        Err(Error::Boot { reason, console: config.console.tail() })
+        match expect(&self.stream, config.timeout, expected) {
+            Ok(value) => Ok((self, value)),
+            Err(error) => Err(failure(config, &error, &self.backend.stop())),
+        }
     }
+
+    /// Waits for the end of a step that has no more to tell.
+    pub(super) fn expect_done(self, config: &ResolvedConfig) -> Result<Self, Error> {
+        Ok(self.expect(config, |answer| (answer == FromGuest::Done).then_some(()))?.0)
+    }
+}
+
+/// Why a boot failed that ended in `error`, after which the machine was stopped with `exit`.
+pub(super) fn failure(config: &ResolvedConfig, error: &io::Error, exit: &Exit) -> Error {
+    let reason = match error.kind() {
+        io::ErrorKind::WouldBlock => format!("it was silent for {} s", config.timeout.as_secs()),
+        io::ErrorKind::Other | io::ErrorKind::InvalidData => error.to_string(),
+        _ => exit.to_string(),
+    };
+    Error::Boot { reason, console: config.console.tail() }
 }

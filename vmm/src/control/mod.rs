@@ -1,10 +1,11 @@
-//! The host's end of the control stream, once the guest is up.
+//! The host's end of the control stream, from the last step of the guest's set-up on.
 //!
 //! One thread reads the stream and files each event with its channel. That thread never writes
 //! and never waits for a consumer, so the guest can always make progress.
 
 mod channel;
 mod query;
+mod ready;
 mod sending;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ use clawk_jail::Jail;
 
 pub(crate) use self::channel::Channel;
 use self::channel::Mailbox;
+pub(crate) use self::ready::expect;
 use crate::Error;
 use crate::console::sanitize_message;
 
@@ -33,6 +35,8 @@ const CLOCK_CHECK: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 struct Table {
+    /// When the set-up ended, or why it failed.
+    ready: Option<io::Result<Instant>>,
     channels: HashMap<ChannelId, Arc<Mailbox>>,
     next_id: ChannelId,
     closed: bool,
@@ -47,7 +51,7 @@ pub(crate) struct Control {
     /// This lock and `asking` can be waited for with a limit, unlike the standard library's.
     writing: parking_lot::Mutex<()>,
     table: Mutex<Table>,
-    /// For `closed` and `answer`.
+    /// For `ready`, `closed` and `answer`.
     changed: Condvar,
     /// The number of the last question. One thread at a time asks.
     asking: parking_lot::Mutex<u32>,
@@ -70,11 +74,17 @@ impl Control {
         }
     }
 
-    pub(crate) fn start(stream: UnixStream, jail: &Jail) -> io::Result<Arc<Self>> {
+    /// The guest has `timeout` to say that it is ready. What is sent before then waits for that.
+    pub(crate) fn start(
+        stream: UnixStream,
+        timeout: Duration,
+        jail: &Jail,
+    ) -> io::Result<Arc<Self>> {
         let control = Arc::new(Self::new(stream));
         let reader = control.clone();
         jail.spawn("control", &[], move || {
-            if let Err(error) = reader.dispatch(BufReader::new(&reader.stream))
+            if reader.hear_of_set_up(timeout)
+                && let Err(error) = reader.dispatch(BufReader::new(&reader.stream))
                 && error.kind() == io::ErrorKind::InvalidData
             {
                 tracing::error!("the guest broke the control protocol: {error}");
@@ -192,6 +202,10 @@ impl Control {
         let hibernated = table.hibernated;
         table.channels.drain().for_each(|(_, mailbox)| mailbox.abandon(hibernated));
         self.changed.notify_all();
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.table().closed
     }
 
     pub(crate) fn wait_until_closed(&self, timeout: Option<Duration>) {

@@ -29,21 +29,29 @@ impl Control {
     pub(crate) fn quiesce(&self) -> Result<Quiesced<'_>, Error> {
         let mut quiesced =
             Quiesced { query: self.begin_query()?, _writing: self.turn_with_room()? };
-        self.write(&quiesced.query.numbered(Question::Quiesce))?;
+        self.write(&ToGuest::Ask(quiesced.query.next_number(), Question::Quiesce))?;
         quiesced.query.answer().map(|_| quiesced)
     }
 }
 
 impl Query<'_> {
     pub(crate) fn ask(&mut self, question: Question) -> Result<Answer, Error> {
-        self.control.tell(&self.numbered(question))?;
+        self.exchange(|number| ToGuest::Ask(number, question))
+    }
+
+    /// Sends a message that is answered under the number that it is given.
+    pub(crate) fn exchange(
+        &mut self,
+        message: impl FnOnce(u32) -> ToGuest,
+    ) -> Result<Answer, Error> {
+        self.control.tell(&message(self.next_number()))?;
         self.answer()
     }
 
     /// The number keeps a late answer from being taken for the next one.
-    fn numbered(&mut self, question: Question) -> ToGuest {
+    fn next_number(&mut self) -> u32 {
         *self.number = self.number.wrapping_add(1);
-        ToGuest::Ask(*self.number, question)
+        *self.number
     }
 
     fn answer(&self) -> Result<Answer, Error> {

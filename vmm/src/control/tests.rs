@@ -4,10 +4,15 @@ use clawk_guest::protocol::{CHUNK, Event, Question, Request, Spawn, Stream, WIND
 
 use super::*;
 
+fn ready(host: UnixStream, guest: &UnixStream) -> Arc<Control> {
+    framing::write(guest, &FromGuest::Ready).unwrap();
+    Control::start(host, TIMEOUT, &Jail::default()).unwrap()
+}
+
 /// A command that has started, and the guest's end of its control stream.
 fn started() -> (Channel, UnixStream) {
     let (host, guest) = UnixStream::pair().unwrap();
-    let control = Control::start(host, &Jail::default()).unwrap();
+    let control = ready(host, &guest);
     let request = Spawn {
         program: "cat".into(),
         args: Vec::new(),
@@ -61,7 +66,7 @@ fn forged_credit_does_not_widen_the_window() {
 #[test]
 fn the_guests_clock_is_set_before_a_command_after_the_host_has_slept() {
     let (host, guest) = UnixStream::pair().unwrap();
-    let control = Control::start(host, &Jail::default()).unwrap();
+    let control = ready(host, &guest);
     control.clock_set.lock().unwrap().0 -= Duration::from_secs(3600);
     thread::spawn(move || control.open(Open::Port(80)).is_ok());
     assert!(
@@ -73,7 +78,7 @@ fn the_guests_clock_is_set_before_a_command_after_the_host_has_slept() {
 #[test]
 fn the_guests_clock_is_set_after_the_host_has_slept_though_no_command_starts() {
     let (host, guest) = UnixStream::pair().unwrap();
-    let control = Control::start(host, &Jail::default()).unwrap();
+    let control = ready(host, &guest);
     let (_notify, host_changes) = std::sync::mpsc::channel();
     control.announce_changes(host_changes, &Jail::default()).unwrap();
     control.clock_set.lock().unwrap().0 -= Duration::from_secs(3600);
@@ -126,4 +131,25 @@ fn a_question_gives_up_behind_an_interview_that_the_guest_drags_out() {
     let (control, _guest) = with_short_timeout();
     let _endless = control.begin_query().unwrap();
     assert!(matches!(control.quiesce(), Err(Error::Silent)));
+}
+
+#[test]
+fn a_command_that_is_queued_behind_a_failed_set_up_fails_too() {
+    let (host, guest) = UnixStream::pair().unwrap();
+    let control = Control::start(host, TIMEOUT, &Jail::default()).unwrap();
+    let queued = control.clone();
+    let opening = thread::spawn(move || queued.open(Open::Port(80)));
+    assert!(matches!(framing::read(&guest).unwrap(), ToGuest::Open(0, _)));
+    framing::write(&guest, &FromGuest::Failed("no \x1b[2Jroom".into())).unwrap();
+    assert!(matches!(opening.join().unwrap(), Err(Error::Stopped)));
+    let reason = control.wait_until_ready().unwrap_err().to_string();
+    assert!(reason.ends_with("room") && !reason.contains('\x1b'), "{reason}");
+}
+
+#[test]
+fn a_guest_that_stalls_in_its_last_step_is_given_up() {
+    let (host, guest) = UnixStream::pair().unwrap();
+    io::Write::write_all(&mut &guest, &[9, 0]).unwrap();
+    let control = Control::start(host, Duration::from_millis(20), &Jail::default()).unwrap();
+    assert_eq!(control.wait_until_ready().unwrap_err().kind(), io::ErrorKind::WouldBlock);
 }

@@ -24,7 +24,7 @@ use crc32c::{crc32c, crc32c_append};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::disk::DiskState;
-pub(crate) use self::template::Template;
+pub(crate) use self::template::{Stage, Templates};
 use crate::{Error, sys};
 use clawk_message::Context;
 
@@ -70,7 +70,7 @@ struct Index {
 pub(crate) struct Snapshot {
     pub(crate) contents: Contents,
     index: Index,
-    file: File,
+    pub(crate) file: File,
 }
 
 fn unusable(why: impl Into<String>) -> Error {
@@ -98,27 +98,29 @@ fn nonzero(bytes: &[u8]) -> Vec<Range<usize>> {
 }
 
 impl Snapshot {
-    /// Writes the file whole, or not at all. Unless it is `lasting`, a power cut may damage it.
+    /// Writes the file whole, or not at all, and so that it outlasts a power cut. `protocol` is the
+    /// version that the guest's init speaks. The caller is the file's only writer.
     pub(crate) fn store(
         path: &Path,
         contents: Contents,
+        protocol: u32,
         ram: &Ram,
-        lasting: bool,
     ) -> Result<(), Error> {
         let draft = path.with_added_extension("draft");
         let store = || {
-            // A template's draft may have another writer, whose file must not be written into.
-            if lasting {
-                let _ = fs::remove_file(&draft);
-            }
+            let _ = fs::remove_file(&draft);
             let file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
-            let written = write(&file, &contents, ram)
-                .and_then(|()| if lasting { file.sync_all() } else { Ok(()) });
-            written
+            write(&file, &contents, protocol, ram)
+                .and_then(|()| file.sync_all())
                 .and_then(|()| fs::rename(&draft, path))
                 .inspect_err(|_| drop(fs::remove_file(&draft)))
         };
         Ok(store().context(format_args!("write {}", path.display()))?)
+    }
+
+    /// The version that the guest's init speaks.
+    pub(crate) fn protocol(&self) -> u32 {
+        self.index.protocol
     }
 
     pub(crate) fn open(path: &Path) -> Result<Self, Error> {
@@ -175,13 +177,18 @@ impl Snapshot {
         if verify && checksum != self.index.checksum { Err(damaged()) } else { Ok(()) }
     }
 
+    /// Whether [`map_into`](Self::map_into) maps, and does not copy.
+    pub(crate) fn can_map_into(ram: &Ram) -> bool {
+        ram.file().is_none() && sys::RUNS_ON_MAPPED_FILES
+    }
+
     /// Like [`copy_into`](Self::copy_into), but copy-on-write where the RAM allows. Reading every
     /// page would undo that gain, so the file's time stands in for their checksum.
     pub(crate) fn map_into(&self, ram: &Ram) -> Result<(), Error> {
         if self.file.metadata().and_then(|file| file.modified()).ok() != Some(self.index.sealed) {
             return Err(unusable("it has been changed"));
         }
-        if ram.file().is_some() || !sys::RUNS_ON_MAPPED_FILES {
+        if !Self::can_map_into(ram) {
             return self.copy_into(ram, false);
         }
         let blocks = self.index.extents.iter().flat_map(Ram::blocks_of).collect();
@@ -189,17 +196,12 @@ impl Snapshot {
     }
 }
 
-fn write(file: &File, contents: &Contents, ram: &Ram) -> io::Result<()> {
+fn write(file: &File, contents: &Contents, protocol: u32, ram: &Ram) -> io::Result<()> {
     // In the past, and even, since some filesystems count in twos.
     let seconds =
         SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().saturating_sub(2) & !1;
     let sealed = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
-    let mut index = Index {
-        protocol: clawk_guest::protocol::VERSION,
-        sealed,
-        extents: Vec::new(),
-        checksum: 0,
-    };
+    let mut index = Index { protocol, sealed, extents: Vec::new(), checksum: 0 };
     let mut buffer = vec![0; BLOCK];
     for block in ram.blocks_in_use()? {
         ram.read(block, &mut buffer)?;
@@ -247,7 +249,7 @@ mod tests {
             machine: vec![1, 2],
             disk,
         };
-        Snapshot::store(&path, contents, &ram, true).unwrap();
+        Snapshot::store(&path, contents, 1, &ram).unwrap();
         path
     }
 

@@ -80,8 +80,27 @@ pub(crate) fn check_native(cache: &Cache) -> Result<(), String> {
     }
 }
 
+/// Something that differs for hosts that cannot run each other's templates: the CPU and the kernel.
+pub(crate) fn host_fingerprint() -> String {
+    // The other lines of the first CPU's entry, such as its speed, change by the moment.
+    const STEADY: [&str; 8] =
+        ["vendor_id", "cpu family", "model", "stepping", "microcode", "flags", "Features", "CPU "];
+    let cpus = fs::File::open("/proc/cpuinfo").map(io::BufReader::new).map(io::BufRead::lines);
+    let lines = cpus.into_iter().flatten().map_while(Result::ok);
+    let first = lines.take_while(|line| !line.is_empty());
+    let cpu: String = first.filter(|line| STEADY.iter().any(|it| line.starts_with(it))).collect();
+    let kernel = rustix::system::uname();
+    format!("{cpu} {:?} {:?}", kernel.release(), kernel.version())
+}
+
+/// Something that differs for each build of QEMU.
+pub(crate) fn qemu_fingerprint() -> String {
+    let program = find_qemu().ok().and_then(|path| path.metadata().ok());
+    format!("{:?}", program.map(|file| (file.len(), file.modified().ok())))
+}
+
 /// Something that differs for each boot of the host.
-pub(crate) fn boot_id() -> String {
+fn boot_id() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }
 

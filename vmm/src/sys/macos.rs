@@ -35,8 +35,14 @@ pub(crate) fn check_native(_: &Cache) -> Result<(), String> {
     clawk_hvf_backend::probe().map_err(|error| error.to_string())
 }
 
-/// Something that differs for each boot of the host.
-pub(crate) fn boot_id() -> String {
+/// There is no QEMU.
+pub(crate) fn qemu_fingerprint() -> String {
+    String::new()
+}
+
+/// Something that differs for hosts that cannot run each other's templates. Apple does not say
+/// what a saved vCPU outlasts, so it differs for each boot.
+pub(crate) fn host_fingerprint() -> String {
     let mut text = [0u8; 64];
     let mut len = 64;
     let name = c"kern.bootsessionuuid".as_ptr();

@@ -5,6 +5,6 @@
 mod host;
 
 pub(crate) use host::{
-    NATIVE, READ_WHILE_RUNNING, RUNS_ON_MAPPED_FILES, added_certificates, boot_id, check_native,
-    find_qemu, start,
+    NATIVE, READ_WHILE_RUNNING, RUNS_ON_MAPPED_FILES, added_certificates, check_native, find_qemu,
+    host_fingerprint, qemu_fingerprint, start,
 };

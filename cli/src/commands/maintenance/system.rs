@@ -53,6 +53,14 @@ fn usage_table(usage: DiskUsage) -> Result<()> {
     for sandbox in usage.sandboxes {
         add(&format!("sandbox {}", sandbox.name), sandbox.bytes);
     }
+    if let Some(standby) = usage.standby {
+        let state = if standby.ready {
+            format!("{} s left", standby.seconds_left)
+        } else {
+            "starting".into()
+        };
+        add(&format!("standby for {} ({state})", standby.workspace.display()), standby.bytes);
+    }
     for (name, bytes) in json!(usage.bytes).as_object().into_iter().flatten() {
         add(name, bytes.as_u64().unwrap_or_default());
     }

@@ -47,9 +47,13 @@ pub fn append_line(path: &str, line: &str) -> io::Result<()> {
         return Ok(());
     }
     let gap = if old.is_empty() || old.ends_with('\n') { "" } else { "\n" };
+    append(path, &format!("{gap}{line}\n"))
+}
+
+pub fn append(path: &str, text: &str) -> io::Result<()> {
     let file = File::options().append(true).create(true).open(path);
     Ok(file
-        .and_then(|mut file| file.write_all(format!("{gap}{line}\n").as_bytes()))
+        .and_then(|mut file| file.write_all(text.as_bytes()))
         .context(format_args!("write {path}"))?)
 }
 

@@ -1,4 +1,5 @@
-//! Turns a freshly booted kernel into the machine that the host describes.
+//! Turns a freshly booted kernel into the machine that the host describes, in three steps. Each does
+//! as much as it can, because a warm start skips the first, and with a new disk the second too.
 
 pub mod accounts;
 mod files;
@@ -9,10 +10,9 @@ mod network;
 mod shares;
 pub mod trust;
 
-use std::panic::resume_unwind;
-use std::{io, thread};
+use std::io;
 
-use clawk_guest::protocol::{Prepare, Setup};
+use clawk_guest::protocol::{Identity, Prepare, Setup};
 use clawk_guest::replay::Replayer;
 use clawk_message::Context;
 
@@ -20,62 +20,66 @@ use crate::init::private::Folders;
 
 pub struct Machine {
     pub uid: u32,
-    pub shell: &'static str,
     /// What keeps the shares coherent. A kernel without virtio-fs serves a guest without shares.
     pub replayer: io::Result<Replayer>,
 }
 
-impl Machine {
-    /// As much as possible is done here, because a warm start skips it.
-    pub fn prepare(common: &Prepare) -> io::Result<Self> {
-        kernel::renew(&common.renewal)?;
-        mounts::enter_root()?;
-        if common.nested {
-            kernel::offer_kvm()?;
-        }
-        // The card is set up while the disk is waited for.
-        let (shell, replayer) = thread::scope(|scope| {
-            let devices = scope.spawn(|| {
-                kernel::lift_limits();
-                network::configure(&common.network).context("set up the network")?;
-                io::Result::Ok(shares::mount_device(&common.fs_tag))
-            });
-            network::set_resolver(&common.network)?;
-            kernel::make_room_for_modules();
-            let shell = accounts::add_user(common.uid).context("add the user")?;
-            accounts::allow_sudo().context("set up sudo")?;
-            devices
-                .join()
-                .unwrap_or_else(|panic| resume_unwind(panic))
-                .map(|replayer| (shell, replayer))
-        })?;
-        Ok(Self { uid: common.uid, shell, replayer })
+/// Touches no disk. The inner result is a [`Machine::replayer`].
+pub fn prepare(common: &Prepare) -> io::Result<io::Result<Replayer>> {
+    mounts::mount_kernel_filesystems()?;
+    if common.nested {
+        kernel::offer_kvm()?;
     }
+    kernel::lift_limits();
+    network::configure(&common.network).context("set up the network")?;
+    Ok(shares::mount_device(&common.fs_tag))
+}
 
+/// Runs nothing from the disk. Returns the user's shell.
+pub fn mount_disk(common: &Prepare, uid: u32) -> io::Result<&'static str> {
+    mounts::enter_root()?;
+    network::set_resolver(&common.network)?;
+    kernel::make_room_for_modules();
+    let shell = accounts::add_user(uid).context("add the user")?;
+    accounts::allow_sudo().context("set up sudo")?;
+    Ok(shell)
+}
+
+impl Machine {
     /// Returns the private folders.
-    pub fn personalise(&self, setup: &Setup) -> io::Result<Folders> {
-        kernel::renew(&setup.renewal)?;
-        network::set_name(&setup.hostname).context("name the machine")?;
+    pub fn set_up(&self, setup: &Setup) -> io::Result<Folders> {
         if let Some(id) = setup.machine_id {
             files::overwrite("/etc/machine-id", &format!("{id:032x}\n"))?;
         }
         if let (Err(error), [_, ..]) = (&self.replayer, &setup.mounts[..]) {
             return Err(io::Error::other(error.to_string()));
         }
+        network::set_name(&setup.identity.hostname).context("name the machine")?;
         let private = shares::bind_all(&setup.mounts, self.uid)?;
         if let Some(workspace) = &setup.workspace {
             accounts::link_workspace(workspace.as_ref()).context("link ~/workspace")?;
         }
-        for file in &setup.files {
-            match files::write_for_user(file, self.uid) {
-                // Whatever is in the way counts as existing. It may lie in a share, and outlive the disk.
-                Err(_) if file.keep_existing => {}
-                outcome => outcome.context(format_args!("write {}", file.path.display()))?,
-            }
-        }
+        write_files(&setup.identity, self.uid)?;
         // An image that has no room for these still runs, in English and UTC.
         let _ = setup.locale.as_deref().map(locale::provide);
         let _ = setup.time_zone.as_ref().map(|(name, data)| locale::set_time_zone(name, data));
         Ok(private)
     }
+}
+
+/// For a machine that is set up already.
+pub fn personalise(identity: &Identity, uid: u32) -> io::Result<()> {
+    network::change_name(&identity.hostname).context("name the machine")?;
+    write_files(identity, uid)
+}
+
+fn write_files(identity: &Identity, uid: u32) -> io::Result<()> {
+    for file in &identity.files {
+        match files::write_for_user(file, uid) {
+            // Whatever is in the way counts as existing. It may lie in a share, and outlive the disk.
+            Err(_) if file.keep_existing => {}
+            outcome => outcome.context(format_args!("write {}", file.path.display()))?,
+        }
+    }
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! The root disk and the kernel's filesystems.
 
 use std::ffi::CStr;
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::{PermissionsExt, chroot, symlink};
 
@@ -25,24 +25,13 @@ const LINKS: [(&str, &str); 4] = [
     ("/dev/stdout", "/proc/self/fd/1"),
     ("/dev/stderr", "/proc/self/fd/2"),
 ];
+/// These go along to the disk, with all that is mounted below them.
+const MOVED: [&str; 4] = ["/dev", "/proc", "/sys", "/run"];
 /// What programs take for granted, and an image may lack.
-const FOLDERS: [(&str, u32); 4] =
-    [("/etc", 0o755), ("/home", 0o755), ("/tmp", 0o1777), ("/run/lock", 0o1777)];
+const FOLDERS: [(&str, u32); 3] = [("/etc", 0o755), ("/home", 0o755), ("/tmp", 0o1777)];
 
-/// Leaves the initramfs for the disk.
-pub fn enter_root() -> io::Result<()> {
-    fs::create_dir("/disk")?;
-    // The base's unused inode tables are holes; zeroing them would only fill the overlay. With
-    // `discard`, the host gets back the room of deleted files.
-    mount("/dev/vda", "/disk", "ext4", MountFlags::NOATIME, c"noinit_itable,discard")
-        .context("mount the root disk")?;
-    fs::create_dir_all("/disk/dev")
-        .and_then(|()| Ok(mount_move("/dev", "/disk/dev")?))
-        .context("mount /dev")?;
-    std::env::set_current_dir("/disk")?;
-    mount_move(".", "/")?;
-    chroot(".")?;
-
+/// Mounts them in the initramfs.
+pub fn mount_kernel_filesystems() -> io::Result<()> {
     for (kind, path, flags, options) in KERNEL_FILESYSTEMS {
         // A kernel of the user's own may lack some, and with cgroups, their mount point too.
         match fs::create_dir_all(path).map(|()| mount(kind, path, kind, flags, options)) {
@@ -53,10 +42,37 @@ pub fn enter_root() -> io::Result<()> {
         }
     }
     LINKS.into_iter().try_for_each(|(path, target)| symlink(target, path))?;
-    for (path, mode) in FOLDERS {
-        if fs::create_dir(path).is_ok() {
-            fs::set_permissions(path, Permissions::from_mode(mode))?;
+    provide_folder("/run/lock", 0o1777)?;
+    fs::create_dir("/disk")
+}
+
+/// Leaves the initramfs for the disk.
+pub fn enter_root() -> io::Result<()> {
+    // The base's unused inode tables are holes; zeroing them would only fill the overlay. With
+    // `discard`, the host gets back the room of deleted files.
+    mount("/dev/vda", "/disk", "ext4", MountFlags::NOATIME, c"noinit_itable,discard")
+        .context("mount the root disk")?;
+    let initramfs = File::open("/")?;
+    chroot("/disk")?;
+    // From here an absolute path, with any link of the image's in it, leads to the disk, and a
+    // relative one to the initramfs.
+    rustix::process::fchdir(&initramfs)?;
+    for path in MOVED {
+        fs::create_dir_all(path).context(format_args!("create {path}"))?;
+        match mount_move(&path[1..], path) {
+            // The kernel lacks that filesystem.
+            Ok(()) | Err(Errno::INVAL) => {}
+            Err(error) => Err(error).context(format_args!("mount {path}"))?,
         }
     }
-    Ok(())
+    mount_move("/", ".")?;
+    std::env::set_current_dir("/")?;
+    FOLDERS.into_iter().try_for_each(|(path, mode)| provide_folder(path, mode))
+}
+
+fn provide_folder(path: &str, mode: u32) -> io::Result<()> {
+    match fs::create_dir(path) {
+        Ok(()) => fs::set_permissions(path, Permissions::from_mode(mode)),
+        Err(_) => Ok(()),
+    }
 }

@@ -39,6 +39,17 @@ pub fn set_name(hostname: &str) -> io::Result<()> {
     files::append_line("/etc/hosts", &format!("127.0.1.1\t{hostname}"))
 }
 
+/// Unlike [`set_name`], this leaves no trace of the name that the machine had.
+pub fn change_name(hostname: &str) -> io::Result<()> {
+    let old = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    if old == hostname {
+        return Ok(());
+    }
+    let hosts = files::read("/etc/hosts").replace(&format!("127.0.1.1\t{old}\n"), "");
+    files::overwrite("/etc/hosts", &hosts)?;
+    set_name(hostname)
+}
+
 /// A socket on which to make the requests of netdevice(7).
 struct Socket(std::os::fd::OwnedFd);
 

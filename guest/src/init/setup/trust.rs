@@ -29,14 +29,19 @@ pub fn install(certificates: &str) -> io::Result<()> {
     if let Some(other) = bundles.first().filter(|_| !Path::new(ALL_CERTIFICATES).exists()) {
         fs::copy(other, ALL_CERTIFICATES).context("copy the image's certificates")?;
     }
-    bundles.push(ALL_CERTIFICATES.into());
+    let own = fs::canonicalize(ALL_CERTIFICATES).unwrap_or(ALL_CERTIFICATES.into());
+    bundles.push(own.display().to_string());
     bundles.sort();
     bundles.dedup();
     for bundle in bundles {
-        files::edit(&bundle, 0o644, |text| {
-            let rest = if old.is_empty() { text.into() } else { text.replace(&old, "") };
-            format!("{}\n{certificates}", rest.trim_end())
-        })?;
+        // A bundle is long, and the first command waits for this.
+        if old.is_empty() {
+            files::append(&bundle, &format!("\n{certificates}"))?;
+        } else {
+            files::edit(&bundle, 0o644, |text| {
+                format!("{}\n{certificates}", text.replace(&old, "").trim_end())
+            })?;
+        }
     }
     files::edit(EXTRA_CERTIFICATES, 0o644, |_| certificates.into())
 }

@@ -16,8 +16,7 @@ use clawk_broker::{Authority, Broker, Secret};
 use clawk_message::Context;
 use clawk_vmm::{Keys, SshAgent};
 
-use super::link::Worker;
-use crate::client::{BrokerConfig, Credentials, WorkerRequest};
+use crate::client::{BrokerConfig, Credentials};
 use crate::error::vm_error;
 use crate::lock::Locked;
 use crate::store::{AUTHORITY, Audit};
@@ -64,7 +63,7 @@ impl CredentialStore {
     pub(super) fn accept(
         &self,
         credentials: Credentials,
-        worker: &Worker,
+        tell_worker: impl FnOnce(BrokerConfig) -> io::Result<()>,
     ) -> Result<Vec<(String, String)>, Error> {
         let mut told = self.config.locked();
         let mut config = BrokerConfig {
@@ -90,21 +89,15 @@ impl CredentialStore {
         }
         config.certificates.extend(self.broker.get().and_then(Broker::certificate));
         if *told.as_ref().unwrap_or(&BrokerConfig::default()) != config {
-            worker
-                .call::<()>(&WorkerRequest::SetBroker(config.clone()))
-                .map_err(|_| Error::stopped())?;
+            tell_worker(config.clone()).map_err(|_| Error::stopped())?;
             *told = Some(config);
         }
         Ok(placeholders)
     }
 
-    /// Tells a new worker what the last one knew. If it has gone already, its end is reported anyway.
-    pub(super) fn configure_worker(&self, worker: &Worker) {
-        let _ = self
-            .config
-            .locked()
-            .clone()
-            .map(|config| worker.call::<()>(&WorkerRequest::SetBroker(config)));
+    /// What a new worker must be told.
+    pub(super) fn config(&self) -> Option<BrokerConfig> {
+        self.config.locked().clone()
     }
 
     pub(super) fn forget(&self, name: &str) {

@@ -3,7 +3,6 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 use std::process::{Child, ExitStatus, Stdio};
 use std::sync::Mutex;
 use std::thread;
@@ -11,14 +10,14 @@ use std::time::Duration;
 
 use clawk_api::{Caller, Error};
 use clawk_message::Context;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::client::{Connection, WorkerRequest};
-use crate::daemon::messages::{Boot, WorkerControl, WorkerEvent};
+use crate::daemon::messages::{WorkerControl, WorkerEvent};
 use crate::daemon::{Role, spawn};
 use crate::error::daemon_error;
 use crate::lock::Locked;
-use crate::store::VM;
 
 /// How long a worker may outlive the power cut before it is killed.
 const GRACE: Duration = Duration::from_millis(1500);
@@ -30,13 +29,27 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub(super) fn start(boot: &Boot, lock: &OwnedFd) -> Result<Self, Error> {
-        let own = Path::new(&boot.folder).join(VM);
-        let (process, connection) =
-            spawn(Role::Worker, &Caller::of_this_process(), Stdio::inherit(), Some(&own))
-                .context("start the worker")?;
-        connection.send_with(boot, &[lock.as_fd()]).context("instruct the worker")?;
+    /// It waits for its instructions.
+    pub(super) fn spawn() -> Result<Self, Error> {
+        let spawned = spawn(Role::Worker, &Caller::of_this_process(), Stdio::inherit());
+        let (process, connection) = spawned.context("start the worker")?;
         Ok(Self::new(process, connection))
+    }
+
+    /// Sends a [`Boot`](crate::daemon::messages::Boot) or a [`WorkerControl::Claim`].
+    pub(super) fn instruct(
+        self,
+        message: &impl Serialize,
+        fds: &[BorrowedFd<'_>],
+    ) -> Result<Self, Error> {
+        self.connection.send_with(message, fds).context("instruct the worker")?;
+        Ok(self)
+    }
+
+    /// Ends one that holds nothing worth keeping.
+    pub(super) fn dismiss(&self) {
+        let _ = self.connection.send(&WorkerControl::Stop { timeout: Duration::ZERO });
+        let _ = self.wait();
     }
 
     pub(super) fn new(process: Child, connection: Connection) -> Self {
@@ -84,5 +97,12 @@ impl Worker {
 
     pub(super) fn wait(&self) -> io::Result<ExitStatus> {
         self.process.locked().wait()
+    }
+}
+
+/// Readable when the worker has an event, or has gone.
+impl AsFd for Worker {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.connection.as_fd()
     }
 }

@@ -6,11 +6,12 @@ mod idle;
 mod lifecycle;
 mod link;
 mod requests;
+mod standby;
 #[cfg(test)]
 mod tests;
 mod watchers;
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -25,15 +26,16 @@ use self::forwards::Forwards;
 use self::idle::Idleness;
 use self::lifecycle::{Lifecycle, Phase};
 use self::link::Worker;
+pub(super) use self::standby::stand_by;
 use self::watchers::Watchers;
 use super::lookup::LookupServer;
-use super::messages::{Boot, End, Launch, WorkerEvent};
-use crate::client::Connection;
+use super::messages::{Boot, End, FirstCommand, Launch, Launched, Opening, WorkerEvent};
+use crate::client::{CommandSpec, Connection, SpawnError};
 use crate::lock::Locked;
 use crate::store::{Audit, Booted, History, Home, LastRun, OpenFolder, Record, Sandbox, Stored};
 
-/// Starts a worker, and hands it its instructions and the lock.
-type StartWorker = Box<dyn Fn(&Boot, &OwnedFd) -> Result<Worker, Error> + Send + Sync>;
+/// Starts a worker, and hands it its instructions with their descriptors.
+type StartWorker = Box<dyn Fn(&Boot, &[BorrowedFd<'_>]) -> Result<Worker, Error> + Send + Sync>;
 
 struct Keeper {
     start_process: StartWorker,
@@ -55,14 +57,40 @@ struct Keeper {
     reloading: Mutex<()>,
 }
 
+/// A first command that has its placeholders, with its descriptors.
+type First = Option<(CommandSpec, Vec<OwnedFd>)>;
+
 pub(super) fn run(launcher: Connection) -> Result<(), Error> {
-    // Leaves the terminal's session, and with it the reach of Ctrl-C and of a hang-up.
-    rustix::process::setsid().map_err(io::Error::from).context("detach")?;
-    serve(launcher, Box::new(Worker::start))
+    // It starts up while the launch is on its way, and exits with us if none comes.
+    let early = Mutex::new(Worker::spawn().ok());
+    let Some((launch, fds)) = receive_launch(&launcher) else { return Ok(()) };
+    serve(
+        launcher,
+        launch,
+        fds,
+        Box::new(move |boot, fds| match early.locked().take() {
+            Some(worker) => worker.instruct(boot, fds),
+            None => start_another(boot, fds),
+        }),
+    )
 }
 
-fn serve(launcher: Connection, start_process: StartWorker) -> Result<(), Error> {
-    let (launch, fds) = launcher.receive_with::<Launch>().context("read the launch")?;
+/// `None` if the client has thought better of it.
+fn receive_launch(launcher: &Connection) -> Option<(Launch, Vec<OwnedFd>)> {
+    launcher.receive_with().ok()
+}
+
+fn start_another(boot: &Boot, fds: &[BorrowedFd<'_>]) -> Result<Worker, Error> {
+    Worker::spawn()?.instruct(boot, fds)
+}
+
+fn serve(
+    launcher: Connection,
+    mut launch: Launch,
+    mut fds: Vec<OwnedFd>,
+    start_process: StartWorker,
+) -> Result<(), Error> {
+    let first = launch.first.take().zip(Some(fds.split_off(fds.len().min(2))));
     let [listener, lock] = <[OwnedFd; 2]>::try_from(fds)
         .map_err(|_| Error::new(Code::DaemonFailed, "the launch is incomplete"))?;
     let launcher = Arc::new(launcher);
@@ -73,7 +101,10 @@ fn serve(launcher: Connection, start_process: StartWorker) -> Result<(), Error> 
     let outcome = sandbox.record().and_then(|record| {
         let lock = lock.try_clone().context("keep the lock")?;
         let keeper = Keeper::new(&sandbox, &record, launch, launcher.clone(), lock, start_process);
-        let outcome = keeper.and_then(|keeper| Arc::new(keeper).keep(&record, listener.into()));
+        let outcome = keeper.and_then(|keeper| {
+            let first = first.and_then(|(command, fds)| keeper.admit(command, fds));
+            Arc::new(keeper).keep(&record, listener.into(), first)
+        });
         if record.ephemeral { sandbox.erase().and(outcome) } else { outcome }
     });
     // A launcher that has heard of the boot, or has died, does not read this.
@@ -117,9 +148,32 @@ impl Keeper {
         })
     }
 
+    /// Takes the credentials of the first command. If they are no good, its client is told.
+    fn admit(&self, command: FirstCommand, fds: Vec<OwnedFd>) -> First {
+        let FirstCommand { credentials, mut spec } = command;
+        match self.credentials.accept(credentials, |_| Ok(())) {
+            Ok(placeholders) => {
+                // In front, so that the command's own variables win.
+                let variables = placeholders.into_iter().map(|(name, it)| (name.into(), it.into()));
+                spec.env.splice(..0, variables);
+                Some((spec, fds))
+            }
+            Err(error) => {
+                let client = Connection::new(fds.into_iter().next()?);
+                let _ = client.send(&Err::<(), _>(SpawnError::Other(error.to_string())));
+                None
+            }
+        }
+    }
+
     /// Returns when the VM has ended in any way but hibernation, or the keeper is told to stop.
-    fn keep(self: Arc<Self>, record: &Record, listener: UnixListener) -> Result<(), Error> {
-        let mut worker = self.start_worker(record)?;
+    fn keep(
+        self: Arc<Self>,
+        record: &Record,
+        listener: UnixListener,
+        first: First,
+    ) -> Result<(), Error> {
+        let mut worker = self.start_worker(record, first)?;
         let mut began = self.launch.launched;
         self.forwards.locked().reconcile(&record.forwards, &self.lifecycle);
         let keeper = self.clone();
@@ -149,30 +203,18 @@ impl Keeper {
             let record = self.sandbox.record()?;
             record.check_paths()?;
             began = SystemTime::now();
-            worker = self.start_worker(&record)?;
+            worker = self.start_worker(&record, None)?;
         }
     }
 
-    fn start_worker(&self, record: &Record) -> Result<Arc<Worker>, Error> {
-        let Self { sandbox, launch, .. } = self;
-        let (image, kernel) = sandbox.home().pinned_folders(record);
-        let boot = Boot {
-            record: record.clone(),
-            plan: sandbox.home().plan(record)?,
-            inputs: launch.inputs.clone(),
-            provider: launch.provider,
-            cold: launch.cold,
-            name: sandbox.name().clone(),
-            cache: launch.cache.clone(),
-            image: image.into(),
-            kernel: kernel.into(),
-            folder: sandbox.folder().into(),
-            blocklists: sandbox.home().blocklist_folder()?.into(),
-        };
-        let shares = launch.inputs.shares.iter().map(|share| &share.host);
-        let folders = launch.inputs.recording.folders.iter().chain(shares);
-        *self.folders.locked() = folders.filter_map(|path| OpenFolder::at(path)).collect();
-        let worker = Arc::new((self.start_process)(&boot, &self.lock)?);
+    fn start_worker(&self, record: &Record, first: First) -> Result<Arc<Worker>, Error> {
+        let (command, ends) = first.unzip();
+        let opening = Opening { broker: self.credentials.config(), command };
+        let boot = Boot { opening, ..Boot::new(&self.sandbox, record, &self.launch)? };
+        let mut fds = vec![self.lock.as_fd()];
+        fds.extend(ends.iter().flatten().map(AsFd::as_fd));
+        *self.folders.locked() = boot.inputs.open_folders();
+        let worker = Arc::new((self.start_process)(&boot, &fds)?);
         let is_stopping = self.lifecycle.change(|state| {
             state.worker = Some(worker.clone());
             state.is_paused = false;
@@ -197,19 +239,25 @@ impl Keeper {
         let mut is_failing = false;
         while let Ok((event, fds)) = worker.next_event() {
             match event {
-                WorkerEvent::Booted { times, start, notice } => {
+                WorkerEvent::Booted { times, start, notice, from_standby, missed_a_template } => {
                     self.sandbox.forget_untried_edit();
-                    self.credentials.configure_worker(worker);
                     self.watchers.configure_worker(worker);
-                    let booted = Booted {
+                    let boot = Booted {
                         began,
                         total: began.elapsed().unwrap_or_default(),
                         times,
                         start,
                         notice,
+                        from_standby,
+                        missed_a_template,
                     };
-                    self.lifecycle.change(|state| state.phase = Phase::Running(booted));
-                    let _ = self.launcher.send(&Ok::<_, String>(()));
+                    self.lifecycle.change(|state| state.phase = Phase::Running(boot.clone()));
+                    if began == self.launch.launched {
+                        let closed_ports =
+                            self.forwards.locked().closed.values().cloned().collect();
+                        let _ =
+                            self.launcher.send(&Ok::<_, String>(Launched { boot, closed_ports }));
+                    }
                     let sandbox = self.sandbox.clone();
                     thread::spawn(move || sandbox.sync_what_a_boot_made());
                 }
@@ -219,6 +267,7 @@ impl Keeper {
                 }
                 WorkerEvent::Ended { end, denials } => {
                     reason = match (end, &self.lifecycle.state().phase) {
+                        _ if reason == StopReason::BootFailed => reason,
                         (End::Hibernated, Phase::Saving(_, reason)) => *reason,
                         (End::Halted, _) => StopReason::GuestExit,
                         _ => StopReason::Crashed,

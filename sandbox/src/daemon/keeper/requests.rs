@@ -1,7 +1,7 @@
 //! What the keeper does for its clients.
 
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
@@ -16,15 +16,19 @@ use crate::lock::Locked;
 use crate::store::{Denied, Live, RunWarnings, Status};
 use crate::sys;
 
+/// The socket's mode says so too, but a mode can be changed. Root needs no door.
+pub(super) fn is_owner(client: &UnixStream) -> io::Result<bool> {
+    let peer = sys::peer_uid(client)?;
+    Ok(peer == rustix::process::geteuid() || peer.is_root())
+}
+
 impl Keeper {
     pub(super) fn listen(self: Arc<Self>, listener: &UnixListener) {
         for client in listener.incoming() {
             let keeper = self.clone();
             // An error from `answer` only means that the client or the worker has gone.
             let served = client.and_then(|client| {
-                // The socket's mode says so too, but a mode can be changed. Root needs no door.
-                let peer = sys::peer_uid(&client)?;
-                if peer != rustix::process::geteuid() && !peer.is_root() {
+                if !is_owner(&client)? {
                     return Ok(None);
                 }
                 thread::Builder::new()
@@ -59,9 +63,11 @@ impl Keeper {
                     self.denials().into_iter().filter(|denied| denied.last >= time).collect();
                 client.send(&RunWarnings { denials, notices: self.credentials.notices_since(time) })
             }
-            Request::SetCredentials(credentials) => client.send(
-                &self.credentials.accept(credentials, &*self.lifecycle.wake()?).map_err(text),
-            ),
+            Request::SetCredentials(credentials) => {
+                let worker = self.lifecycle.wake()?;
+                let tell = |config| worker.call(&WorkerRequest::SetBroker(config));
+                client.send(&self.credentials.accept(credentials, tell).map_err(text))
+            }
             Request::Forget(name) => client.send(&self.credentials.forget(&name)),
             Request::Watch => self.watchers.serve(client, &self.lifecycle),
             Request::Decide(flow, decision) => {

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use super::link::Worker;
 use crate::client::{Connection, Request, WorkerRequest};
-use crate::daemon::messages::{BootInputs, End, Launch, WorkerControl, WorkerEvent};
+use crate::daemon::messages::{BootInputs, End, Launch, Launched, WorkerControl, WorkerEvent};
 use crate::store::{Home, Live, Pinned, Record, SOCKET, Sandbox, Status};
 use crate::sys;
 
@@ -27,7 +27,13 @@ struct FakeWorker {
 impl FakeWorker {
     fn boot(self) -> Self {
         let times = serde_json::from_value(serde_json::json!(vec![Duration::ZERO; 3])).unwrap();
-        let booted = WorkerEvent::Booted { times, start: Start::Cold, notice: None };
+        let booted = WorkerEvent::Booted {
+            times,
+            start: Start::Cold,
+            notice: None,
+            from_standby: false,
+            missed_a_template: false,
+        };
         self.keeper.send(&booted).unwrap();
         self
     }
@@ -82,6 +88,7 @@ impl Rig {
             launched: SystemTime::now(),
             inputs: BootInputs::default(),
             cold: false,
+            first: None,
         };
         let listener = sys::listen(sandbox.folder(), SOCKET).unwrap();
         let lock = OwnedFd::from(File::open("/dev/null").unwrap());
@@ -89,7 +96,8 @@ impl Rig {
         launcher.send_with(&launch, &[listener.as_fd(), lock.as_fd()]).unwrap();
         let (started, workers) = mpsc::channel();
         let keeper = thread::spawn(move || {
-            super::serve(theirs, Box::new(move |_, _| Ok(start_fake(&started))))
+            let (launch, fds) = super::receive_launch(&theirs).unwrap();
+            super::serve(theirs, launch, fds, Box::new(move |_, _| Ok(start_fake(&started))))
         });
         Self { sandbox, launcher, workers, keeper, _folder: folder }
     }
@@ -102,7 +110,7 @@ impl Rig {
     }
 
     fn boot_outcome(&self) -> Result<(), String> {
-        self.launcher.receive().unwrap()
+        self.launcher.receive::<Result<Launched, String>>().unwrap().map(drop)
     }
 
     fn in_background<T: Send + 'static>(&self, call: fn(&Sandbox) -> T) -> JoinHandle<T> {

@@ -1,5 +1,6 @@
 //! From the keeper's instructions to a running VM.
 
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, io};
@@ -7,6 +8,8 @@ use std::{env, io};
 use clawk_api::{Code, Error};
 use clawk_vmm::{Builder, Cache, Image, Kernel, Share, Vm};
 
+use super::clients::Clients;
+use super::opening;
 use super::outbox::Outbox;
 use super::requests::Machine;
 use crate::daemon::log::BoundedLog;
@@ -17,8 +20,8 @@ use crate::policy::Compiler;
 use crate::store::{DISK, GIT_COPIES, SNAPSHOT, VM};
 use crate::sys;
 
-/// This confines the calling thread.
-pub(super) fn boot(boot: Boot, outbox: Outbox) -> Result<Machine, Error> {
+/// This confines the calling thread. `fds` are the first command's.
+pub(super) fn boot(boot: Boot, fds: Vec<OwnedFd>, outbox: Outbox) -> Result<Machine, Error> {
     let record = boot.record;
     let mut compiler = Compiler::default();
     let lookups = outbox.clone();
@@ -42,6 +45,7 @@ pub(super) fn boot(boot: Boot, outbox: Outbox) -> Result<Machine, Error> {
         .policy(compiler.compile(&boot.plan)?)
         .journal(boot.inputs.recording.journal())
         .cold(boot.cold)
+        .leave_templates(false)
         .confine(sys::CONFINES)
         .host_locale(true)
         .console(BoundedLog::new(io::stderr()));
@@ -67,12 +71,18 @@ pub(super) fn boot(boot: Boot, outbox: Outbox) -> Result<Machine, Error> {
         builder = builder.boot_timeout(Duration::from_secs(seconds.parse().map_err(invalid)?));
     }
     let was_used = folder.as_ref().is_some_and(|folder| folder.join(DISK).exists());
-    let vm = builder.boot().map_err(|error| match error {
+    let clients = Clients::default();
+    let first = |vm: &Vm| {
+        opening::observe(vm, &outbox);
+        opening::open(vm, boot.opening, fds, &outbox, &clients)
+    };
+    let (vm, opened) = builder.boot_with(first).map_err(|error| match error {
         clawk_vmm::Error::Boot { .. } if was_used => vm_error(error).hint(format!(
             "If it fails again, `clawk destroy {}` replaces its disk, and keeps your work and conversations",
             boot.name
         )),
         error => vm_error(error),
     })?;
-    Ok(Machine::new(vm, folder, trees, compiler, outbox))
+    opened.map_err(vm_error)?;
+    Ok(Machine::new(vm, folder, trees, compiler, outbox, clients))
 }

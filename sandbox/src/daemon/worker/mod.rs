@@ -1,12 +1,15 @@
 //! The worker: the process that holds the VM.
 
 mod boot;
+mod clients;
+mod opening;
 mod outbox;
 mod requests;
 mod session;
 
 use std::os::fd::OwnedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Barrier};
@@ -16,13 +19,15 @@ use std::{io, thread};
 use clawk_api::Error;
 use clawk_jail::Need;
 use clawk_message::Context;
+use clawk_vmm::Vm;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::outbox::Outbox;
 use self::requests::Machine;
 use super::messages::{Boot, End, WorkerControl, WorkerEvent};
 use crate::client::Connection;
-use crate::store::Denied;
+use crate::error::vm_error;
+use crate::store::{Denied, VM};
 use crate::sys;
 
 /// How long the guest gets to shut down after its keeper has died.
@@ -37,10 +42,18 @@ struct Worker {
     may_boot: Barrier,
 }
 
-pub(super) fn run(keeper: Connection) -> Result<(), Error> {
-    // The lock is held until this process is gone, and the disk with it.
-    let (boot, lock) = keeper.receive_with::<Boot>().context("read the keeper's instructions")?;
-    std::mem::forget(lock);
+/// # Safety
+///
+/// The process must have no other thread.
+pub(super) unsafe fn run(keeper: Connection) -> Result<(), Error> {
+    let (boot, fds) = match keeper.receive_with::<Boot>() {
+        // The keeper has had no launch.
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
+        outcome => outcome.context("read the keeper's instructions")?,
+    };
+    let fds = keep_lock(fds);
+    // SAFETY: no other thread can be reading a variable.
+    unsafe { std::env::set_var("TMPDIR", Path::new(&boot.folder).join(VM)) };
     // Each of the guest's connections takes a descriptor. With fewer, fewer are accepted.
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(
@@ -56,7 +69,7 @@ pub(super) fn run(keeper: Connection) -> Result<(), Error> {
     let (controls, inbox) = mpsc::channel();
     let shared = worker.clone();
     let holder = thread::spawn(move || {
-        let outcome = catch_unwind(AssertUnwindSafe(|| shared.hold(boot, &inbox)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| shared.hold(boot, fds, &inbox)));
         shared.is_booting.store(false, Ordering::SeqCst);
         shared.keeper.finish_receiving();
         outcome
@@ -87,20 +100,22 @@ impl Worker {
     fn hold(
         &self,
         boot: Boot,
+        fds: Vec<OwnedFd>,
         inbox: &Receiver<(WorkerControl, Vec<OwnedFd>)>,
     ) -> Result<(), Error> {
         self.may_boot.wait();
-        let machine = match boot::boot(boot, Outbox::new(self.keeper.clone())) {
+        let machine = match boot::boot(boot, fds, Outbox::new(self.keeper.clone())) {
             Ok(machine) => Arc::new(machine),
             Err(error) => return report_failure(&self.keeper, &error),
         };
         self.is_booting.store(false, Ordering::SeqCst);
+        // An error means that the keeper has died, which the main thread notices too.
+        let _ = report_boot(&machine.vm, &self.keeper);
         let lifecycle = thread::spawn({
             let keeper = self.keeper.clone();
             let machine = machine.clone();
             move || {
-                // An error means that the keeper has died, which the main thread notices too.
-                let _ = report_until_stopped(&machine, &keeper);
+                let _ = report_end(&machine, &keeper);
                 keeper.finish_receiving();
             }
         });
@@ -116,6 +131,19 @@ impl Worker {
             match inbox.recv() {
                 Ok((WorkerControl::Serve, fds)) => fds.into_iter().for_each(serve),
                 Ok((WorkerControl::Stop { timeout }, _)) => break timeout,
+                Ok((WorkerControl::Claim { name, files, opening }, fds)) => {
+                    let Machine { vm, outbox, clients, .. } = &*machine;
+                    let fds = keep_lock(fds);
+                    let outcome = (vm.personalise(&name.hostname(), files))
+                        .and_then(|()| opening::open(vm, *opening, fds, outbox, clients));
+                    match outcome {
+                        Ok(()) => _ = self.keeper.send(&claimed(vm)),
+                        Err(error) => {
+                            report_failure(&self.keeper, &vm_error(error))?;
+                            break Duration::ZERO;
+                        }
+                    }
+                }
                 Err(_) => break ORPHAN_TIMEOUT,
             }
         };
@@ -134,13 +162,45 @@ fn report_failure(keeper: &Connection, error: &Error) -> Result<(), Error> {
     Ok(keeper.send(&WorkerEvent::BootFailed(error.to_string())).context("reach the keeper")?)
 }
 
-/// Keeps the keeper informed until the VM has stopped.
-fn report_until_stopped(machine: &Machine, keeper: &Connection) -> io::Result<()> {
-    let vm = &machine.vm;
+/// The first of `fds` is a lock, which is held until this process is gone, and the disk with it.
+fn keep_lock(mut fds: Vec<OwnedFd>) -> Vec<OwnedFd> {
+    let rest = fds.split_off(fds.len().min(1));
+    std::mem::forget(fds);
+    rest
+}
+
+fn report_boot(vm: &Vm, keeper: &Connection) -> io::Result<()> {
     let notice = vm.boot_notice().map(String::from);
     notice.iter().for_each(|notice| tracing::warn!("{notice}"));
     tracing::info!("running on {} ({:?})", vm.provider(), vm.start());
-    keeper.send(&WorkerEvent::Booted { times: vm.boot_times(), start: vm.start(), notice })?;
+    keeper.send(&WorkerEvent::Booted {
+        times: vm.boot_times(),
+        start: vm.start(),
+        notice,
+        from_standby: false,
+        missed_a_template: vm.missed_a_template(),
+    })
+}
+
+/// Nobody has waited for that boot, so it took no time.
+fn claimed(vm: &Vm) -> WorkerEvent {
+    let mut times = vm.boot_times();
+    times.machine = Duration::ZERO;
+    times.kernel = Duration::ZERO;
+    times.setup = Duration::ZERO;
+    let notice = vm.boot_notice().map(String::from);
+    WorkerEvent::Booted {
+        times,
+        start: vm.start(),
+        notice,
+        from_standby: true,
+        missed_a_template: false,
+    }
+}
+
+/// Returns once the VM has stopped.
+fn report_end(machine: &Machine, keeper: &Connection) -> io::Result<()> {
+    let vm = &machine.vm;
     let end = match vm.wait() {
         _ if machine.finish_hibernating() => End::Hibernated,
         Ok(()) => End::Halted,

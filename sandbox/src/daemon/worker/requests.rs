@@ -1,20 +1,18 @@
 //! What the worker does for one connection.
 
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::sync::{Condvar, Mutex};
+use std::sync::Mutex;
 use std::time::Duration;
 
-use clawk_broker::Secret;
-use clawk_vmm::{CredentialProxy, Error, Event, Vm};
+use clawk_vmm::{Error, Vm};
 
+use super::clients::Clients;
+use super::opening::set_broker;
 use super::outbox::Outbox;
 use super::session;
 use crate::checkpoints::FORK_EXTENSION;
-use crate::client::{BrokerConfig, Connection, WorkerRequest};
-use crate::daemon::messages::WorkerEvent;
+use crate::client::{Connection, WorkerRequest};
 use crate::lock::Locked;
 use crate::policy::Compiler;
 use crate::store::{DISK, Denied, SNAPSHOT, Tree};
@@ -36,9 +34,7 @@ pub(super) struct Machine {
     trees: Mutex<Vec<(Tree, PathBuf)>>,
     /// Held while it is being made true.
     has_hibernated: Mutex<bool>,
-    /// How many commands have a client.
-    clients: Mutex<usize>,
-    client_left: Condvar,
+    pub(super) clients: Clients,
 }
 
 impl Machine {
@@ -48,14 +44,8 @@ impl Machine {
         trees: Vec<(Tree, PathBuf)>,
         compiler: Compiler,
         outbox: Outbox,
+        clients: Clients,
     ) -> Self {
-        let events = outbox.clone();
-        vm.observe_network(move |event| {
-            // Refusals are counted by the VM, and asked for.
-            if !matches!(event, Event::Denied(_)) {
-                events.post(WorkerEvent::Network(event), Vec::new());
-            }
-        });
         Self {
             vm,
             outbox,
@@ -63,17 +53,16 @@ impl Machine {
             folder,
             trees: trees.into(),
             has_hibernated: Mutex::default(),
-            clients: Mutex::default(),
-            client_left: Condvar::new(),
+            clients,
         }
     }
 
     /// Says whether a VM that has stopped has hibernated, once its clients know.
     pub(super) fn finish_hibernating(&self) -> bool {
         let has_hibernated = *self.has_hibernated.locked();
-        drop(self.client_left.wait_timeout_while(self.clients.locked(), CLIENT_GRACE, |clients| {
-            has_hibernated && *clients > 0
-        }));
+        if has_hibernated {
+            self.clients.wait_for_none(CLIENT_GRACE);
+        }
         has_hibernated
     }
 
@@ -127,18 +116,9 @@ impl Machine {
         Ok(is_all)
     }
 
-    fn with_client(&self, serve: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-        *self.clients.locked() += 1;
-        let outcome = serve();
-        *self.clients.locked() -= 1;
-        self.client_left.notify_all();
-        outcome
-    }
-
     fn report_usage(&self, client: &Connection) -> io::Result<()> {
         let usage = self.vm.usage().map_err(io::Error::other)?;
-        let clients = *self.clients.locked();
-        client.send(&(usage, clients))
+        client.send(&(usage, self.clients.count()))
     }
 
     /// An error only means that the client or the VM has gone, which the other will notice.
@@ -146,19 +126,16 @@ impl Machine {
         let vm = &self.vm;
         let (request, mut fds) = client.receive_with()?;
         match request {
-            WorkerRequest::Run(spec) => self.with_client(|| {
-                let outlasts_client = spec.outlasts_client && spec.terminal.is_some();
-                session::event_loop(session::start(vm, spec), outlasts_client, fds, client)
-            }),
-            WorkerRequest::Attach { which, size: (rows, columns) } => self.with_client(|| {
+            WorkerRequest::Run(spec) => {
+                let _presence = self.clients.enter();
+                session::describe(vm, spec).run(fds, client)
+            }
+            WorkerRequest::Attach { which, size: (rows, columns) } => {
+                let _presence = self.clients.enter();
                 let child = vm.attach(which, rows, columns).transpose();
-                session::event_loop(
-                    child.unwrap_or(Err(Error::NotFound("session".into()))),
-                    true,
-                    fds,
-                    client,
-                )
-            }),
+                let child = child.unwrap_or(Err(Error::NotFound("session".into())));
+                session::event_loop(child, true, fds, client)
+            }
             WorkerRequest::Forward(port) => {
                 let socket = fds.pop().ok_or(io::ErrorKind::InvalidInput)?;
                 vm.connect(port).map_err(io::Error::other)?.relay(socket)
@@ -175,7 +152,7 @@ impl Machine {
                 )
             }
             WorkerRequest::SetBroker(config) => {
-                client.send(&self.set_broker(&config).map_err(io::Error::other)?)
+                client.send(&set_broker(vm, &config, &self.outbox).map_err(io::Error::other)?)
             }
             WorkerRequest::Pause(pause) => client.send(
                 &if pause { vm.pause() } else { vm.resume() }.map_err(|error| error.to_string()),
@@ -192,28 +169,6 @@ impl Machine {
                 client.send(&self.narrow(&trees).map_err(io::Error::other)?)
             }
         }
-    }
-
-    /// Whatever needs a credential is handed to the keeper.
-    fn set_broker(&self, config: &BrokerConfig) -> Result<(), Error> {
-        let hosts = config.secrets.iter().flat_map(Secret::hosts);
-        let outbox = self.outbox.clone();
-        let mut proxy = CredentialProxy::default().trust(&config.certificates).intercept(
-            hosts.filter_map(|host| host.parse().ok()),
-            move |taken| {
-                outbox.post(WorkerEvent::Intercepted(taken.host), vec![taken.guest, taken.server]);
-            },
-        );
-        if config.ssh_agent {
-            let outbox = self.outbox.clone();
-            proxy = proxy.ssh_agent(move |client| {
-                if let Ok((ours, theirs)) = UnixStream::pair() {
-                    outbox.post(WorkerEvent::AgentClient, vec![OwnedFd::from(theirs)]);
-                    let _ = client.relay(ours);
-                }
-            });
-        }
-        self.vm.set_credential_proxy(proxy)
     }
 }
 

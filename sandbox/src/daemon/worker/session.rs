@@ -7,11 +7,24 @@ use std::os::unix::process::ExitStatusExt;
 use std::thread;
 
 use clawk_api::relay;
-use clawk_vmm::{Child, ChildOutput, Error, Remote, Signal, Stdio, Vm};
+use clawk_vmm::{Child, ChildOutput, Command, Error, Remote, Signal, Stdio, Vm};
 
 use crate::client::{CommandSpec, Connection, ProcessInput, Program, SpawnError};
 
-pub(super) fn start(vm: &Vm, spec: CommandSpec) -> Result<Child, Error> {
+/// A command that is yet to be started.
+pub(super) struct Session {
+    command: Command,
+    outlasts_client: bool,
+}
+
+impl Session {
+    pub(super) fn run(mut self, pipes: Vec<OwnedFd>, client: &Connection) -> io::Result<()> {
+        event_loop(self.command.spawn(), self.outlasts_client, pipes, client)
+    }
+}
+
+pub(super) fn describe(vm: &Vm, spec: CommandSpec) -> Session {
+    let outlasts_client = spec.outlasts_client && spec.terminal.is_some();
     let mut command = match spec.program {
         Program::Shell => vm.shell(),
         Program::Named(program) => vm.command(program),
@@ -32,7 +45,7 @@ pub(super) fn start(vm: &Vm, spec: CommandSpec) -> Result<Child, Error> {
     if spec.terminal.is_none() || spec.separate_stderr {
         command.stderr(Stdio::piped());
     }
-    command.spawn()
+    Session { command, outlasts_client }
 }
 
 /// Relays the command's streams and the client's signals, then reports how it ended.

@@ -3,6 +3,7 @@
 
 mod clients;
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
@@ -77,11 +78,34 @@ impl Registries {
     /// Asks the clients, unless the cache has their answers and `again` is false. The default
     /// image is asked only if it has been fetched, in a VM on `provider`.
     pub fn discover(home: &Home, provider: Provider, again: bool) -> Result<Self, Error> {
+        Self::gather(home, provider, &|found| !again && !found.is_due())
+    }
+
+    /// Like [`discover`](Self::discover), but takes any answer that the cache has, and says whether
+    /// one of those is due to be asked for again.
+    pub fn adopt(home: &Home, provider: Provider) -> Result<bool, Error> {
+        let is_due = Cell::new(false);
+        Self::gather(home, provider, &|found| {
+            is_due.set(is_due.get() || found.is_due());
+            true
+        })?;
+        Ok(is_due.get())
+    }
+
+    fn is_due(&self) -> bool {
+        self.incomplete.is_some_and(|since| !since.elapsed().is_ok_and(|age| age < RETRY))
+    }
+
+    fn gather(
+        home: &Home,
+        provider: Provider,
+        is_good: &dyn Fn(&Self) -> bool,
+    ) -> Result<Self, Error> {
         let cache = &home.cache;
         let mut found =
-            Self::cached(cache, &settings_key(home.caller()), again, || clients::ask_host(home));
+            Self::cached(cache, &settings_key(home.caller()), is_good, || clients::ask_host(home));
         if let Some(image) = cache.cached_image(&ImageRef::default()) {
-            let own = Self::cached(cache, image.id(), again, || {
+            let own = Self::cached(cache, image.id(), is_good, || {
                 let kernel = cache.cached_kernel(&KernelRef::Default);
                 let asked =
                     kernel.and_then(|kernel| ask_image(cache, provider, &image, kernel).ok());
@@ -98,12 +122,13 @@ impl Registries {
     }
 
     /// A cache that cannot be written only costs time.
-    fn cached(cache: &Cache, key: &str, again: bool, ask: impl FnOnce() -> Self) -> Self {
+    fn cached(
+        cache: &Cache,
+        key: &str,
+        is_good: &dyn Fn(&Self) -> bool,
+        ask: impl FnOnce() -> Self,
+    ) -> Self {
         let folder = cache.path().join("registries").join(key);
-        let is_good = |found: &Self| {
-            !again
-                && found.incomplete.is_none_or(|since| since.elapsed().is_ok_and(|age| age < RETRY))
-        };
         let stored = || Self::load(&folder).ok().flatten().filter(is_good);
         stored().unwrap_or_else(|| {
             let lock = || -> io::Result<File> {
@@ -155,6 +180,7 @@ fn ask_image(
     kernel: Kernel,
 ) -> Result<Registries, clawk_vmm::Error> {
     let machine = Vm::builder().cache(cache.clone()).provider(provider).memory(ByteSize::gib(1));
+    let machine = machine.leave_templates(false);
     let vm = machine.prepared_image(image.clone()).prepared_kernel(kernel).boot()?;
     Ok(clients::ask(cache, &|args| vm.command("env").args(args).output().ok()))
 }

@@ -1,0 +1,76 @@
+//! What a worker does first with its guest, which may still be setting itself up.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::thread;
+
+use clawk_broker::Secret;
+use clawk_vmm::{CredentialProxy, Error, Event, Vm};
+
+use super::clients::Clients;
+use super::outbox::Outbox;
+use super::session;
+use crate::client::{BrokerConfig, Connection};
+use crate::daemon::messages::{Opening, WorkerEvent};
+
+/// Has the guest's connections logged.
+pub(super) fn observe(vm: &Vm, outbox: &Outbox) {
+    let outbox = outbox.clone();
+    vm.observe_network(move |event| {
+        // Refusals are counted by the VM, and asked for.
+        if !matches!(event, Event::Denied(_)) {
+            outbox.post(WorkerEvent::Network(event), Vec::new());
+        }
+    });
+}
+
+/// `fds` are the first command's. It is started on a thread of its own.
+pub(super) fn open(
+    vm: &Vm,
+    opening: Opening,
+    mut fds: Vec<OwnedFd>,
+    outbox: &Outbox,
+    clients: &Clients,
+) -> Result<(), Error> {
+    if let Some(config) = &opening.broker {
+        set_broker(vm, config, outbox)?;
+    }
+    let Some(spec) = opening.command.filter(|_| !fds.is_empty()) else { return Ok(()) };
+    let client = Connection::new(fds.remove(0));
+    // A user who has interrupted the boot does not expect the command to run.
+    if client.has_hung_up() {
+        return Ok(());
+    }
+    let presence = clients.enter();
+    let session = session::describe(vm, spec);
+    let serve = move || {
+        let _presence = presence;
+        session.run(fds, &client)
+    };
+    if let Err(error) = thread::Builder::new().spawn(serve) {
+        tracing::error!("cannot serve a client: {error}");
+    }
+    Ok(())
+}
+
+/// Whatever needs a credential is handed to the keeper.
+pub(super) fn set_broker(vm: &Vm, config: &BrokerConfig, outbox: &Outbox) -> Result<(), Error> {
+    let hosts = config.secrets.iter().flat_map(Secret::hosts);
+    let events = outbox.clone();
+    let mut proxy = CredentialProxy::default().trust(&config.certificates).intercept(
+        hosts.filter_map(|host| host.parse().ok()),
+        move |taken| {
+            events.post(WorkerEvent::Intercepted(taken.host), vec![taken.guest, taken.server]);
+        },
+    );
+    if config.ssh_agent {
+        let events = outbox.clone();
+        proxy = proxy.ssh_agent(move |client| {
+            if let Ok((ours, theirs)) = UnixStream::pair() {
+                events.post(WorkerEvent::AgentClient, vec![OwnedFd::from(theirs)]);
+                let _ = client.relay(ours);
+            }
+        });
+    }
+    vm.set_credential_proxy(proxy)
+}

@@ -1,0 +1,90 @@
+//! Making templates ahead of their use, and finding out which of their pages a start touches.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use clawk_machine::WorkingSet;
+use clawk_message::Context;
+
+use super::config::ResolvedConfig;
+use crate::snapshot::{Snapshot, Stage};
+use crate::{Builder, Error, GuestFile, Start, Stdio, Vm};
+
+/// Where the rehearsals have an empty folder of the host, as a sandbox has its workspace.
+const WORKSPACE: &str = "/var/lib/clawk/rehearsal";
+/// Any certificate would do: init does not read it.
+const CERTIFICATE: &str = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
+/// The image's shell may never end.
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) fn make_templates(mut builder: Builder) -> Result<(), Error> {
+    let is_confined = builder.is_confined;
+    let mut machine = Builder {
+        cache: builder.cache.take(),
+        provider: builder.provider,
+        image: builder.image,
+        kernel: builder.kernel,
+        cpus: builder.cpus,
+        memory: builder.memory,
+        nested: builder.nested,
+        ..Builder::new()
+    };
+    let config = ResolvedConfig::resolve(&mut machine)?;
+    let templates = config.templates();
+    let scratch = || {
+        (Vm::builder().cache(config.cache.clone()).provider(config.provider))
+            .prepared_image(config.image.clone())
+            .prepared_kernel(config.kernel.clone())
+            .cpus(machine.cpus)
+            .memory(machine.memory)
+            .nested(config.nested)
+            .confine(is_confined)
+            .boot_timeout(builder.boot_timeout)
+    };
+    let stages = [Stage::WithNewDisk, Stage::BeforeDisk];
+    let is_whole = || stages.iter().all(|&stage| templates.has(stage));
+    templates.wait_for_maker(is_whole);
+    if !is_whole() {
+        // Only a boot that lacks this one goes through the earlier stage.
+        templates.discard(Stage::WithNewDisk);
+        scratch().boot()?;
+    }
+    if !is_whole() {
+        let cache = config.cache.path().display();
+        return Err(Error::Snapshot(format!("no template can be stored in {cache}")));
+    }
+    if !Snapshot::can_map_into(&config.reserve_ram()?) {
+        return Ok(());
+    }
+    for stage in stages.into_iter().filter(|&stage| templates.working_set(stage).is_none()) {
+        let rehearsal = Builder { rehearsed: Some(stage), ..scratch().leave_templates(false) };
+        if let Some(pages) = rehearse(rehearsal)? {
+            templates.store_working_set(stage, &pages)?;
+        }
+    }
+    Ok(())
+}
+
+/// Does what most starts do, in a VM that has no network and is then thrown away.
+fn rehearse(builder: Builder) -> Result<Option<WorkingSet>, Error> {
+    let folder = tempfile::tempdir().context("create a temporary folder")?;
+    let mut builder = builder.share(folder.path(), WORKSPACE).workspace(WORKSPACE);
+    for path in ["/etc/rehearsal", "/run/clawk/git/config", "/home/agent/.config/git/config"] {
+        builder = builder.file(GuestFile::new(path, "text"));
+    }
+    let vm = builder.trust(CERTIFICATE).boot()?;
+    // An image may lack a shell, but init is always there. Under another name it only complains.
+    for program in [vm.shell().args(["-c", "echo"]), &mut vm.command("/proc/self/exe")] {
+        let child =
+            program.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        let deadline = Instant::now() + COMMAND_TIMEOUT;
+        if let Ok(mut child) = child {
+            while child.try_wait()?.is_none() && Instant::now() < deadline {
+                thread::sleep(Duration::from_millis(5));
+            }
+            break;
+        }
+    }
+    let ram = vm.parts.ram.upgrade().filter(|_| vm.start() == Start::Warm);
+    Ok(ram.map(|ram| WorkingSet::of(&ram)).transpose().context("look at the guest's memory")?)
+}
