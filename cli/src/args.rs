@@ -40,6 +40,26 @@ pub struct Cli {
     pub command: Option<Command>,
 }
 
+/// `clawk run`, with its name in place of the program's.
+#[derive(Parser)]
+struct RunAlone {
+    #[command(flatten)]
+    globals: Globals,
+    #[command(flatten)]
+    run: Run,
+}
+
+impl Cli {
+    /// Parses a sound `clawk run …` without setting up all the other commands, which is a fifth of
+    /// its work. Help and errors are left to the whole parser.
+    pub fn try_parse_run() -> Option<Self> {
+        let mut words = std::env::args_os().skip(1).peekable();
+        words.peek().filter(|word| *word == "run")?;
+        let RunAlone { globals, run } = RunAlone::try_parse_from(words).ok()?;
+        Some(Self { safe: false, args: Vec::new(), globals, command: Some(Command::Run(run)) })
+    }
+}
+
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Globals {

@@ -25,12 +25,13 @@ const NOT_FOUND: u8 = 127;
 const MISUSED: u8 = 2;
 
 fn main() -> ExitCode {
+    sys::tune_allocator();
     // SAFETY: nothing has been opened yet.
     if let Some(status) = unsafe { clawk_sandbox::run_daemon_if_asked() } {
         return status;
     }
     sys::become_entitled();
-    let cli = match Cli::try_parse() {
+    let cli = match Cli::try_parse_run().map_or_else(Cli::try_parse, Ok) {
         Ok(cli) => cli,
         Err(error) => return misused(error),
     };

@@ -50,12 +50,30 @@ pub enum Need {
     Emulate,
 }
 
+/// A set of [`Need`]s, from [`needs!`].
+pub struct Needs(sys::Filter);
+
+impl Needs {
+    /// Compiles their filter, which [`needs!`] has done at build time.
+    pub const fn of(needs: &[Need]) -> Self {
+        Self(sys::Filter::new(needs))
+    }
+}
+
+/// The `&'static` [`Needs`] that has these variants of [`Need`].
+#[macro_export]
+macro_rules! needs {
+    ($($need:ident),* $(,)?) => {
+        const { &$crate::Needs::of(&[$($crate::Need::$need),*]) }
+    };
+}
+
 /// Where threads can be confined. The default confines nothing.
 #[derive(Clone, Default)]
 pub struct Jail(Option<Arc<sys::PathRules>>);
 
 /// A jail and a set of needs, ready to be entered.
-pub struct Cell(Option<(Arc<sys::PathRules>, sys::Filter)>);
+pub struct Cell(Option<(Arc<sys::PathRules>, Box<sys::Filter>)>);
 
 impl Jail {
     /// A jail that holds these paths, but for those that do not exist. A path that may be written
@@ -75,23 +93,22 @@ impl Jail {
     }
 
     /// Does all that entering takes but for the system calls.
-    pub fn cell(&self, needs: &[Need]) -> io::Result<Cell> {
-        let prepare = |rules| sys::Filter::new(needs).map(|filter| (rules, filter));
-        self.0.clone().map(prepare).transpose().map(Cell)
+    pub fn cell(&self, needs: &Needs) -> Cell {
+        Cell(self.0.clone().map(|rules| (rules, needs.0.for_this_process().into())))
     }
 
     /// Starts a thread that does `work` in this jail. It fails if the thread could not enter.
     pub fn spawn<T: Send + 'static>(
         &self,
         name: &str,
-        needs: &[Need],
+        needs: &Needs,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> io::Result<JoinHandle<T>> {
         let builder = thread::Builder::new().name(name.into());
         if !self.confines() {
             return builder.spawn(work);
         }
-        let cell = self.cell(needs)?;
+        let cell = self.cell(needs);
         let (report, entered) = mpsc::sync_channel(1);
         let thread = builder.spawn(move || {
             let outcome = cell.enter();
@@ -107,8 +124,8 @@ impl Jail {
 }
 
 /// Confines the calling thread to `paths` and `needs`, for good.
-pub fn confine_thread(paths: &[(PathBuf, Access)], needs: &[Need]) -> io::Result<()> {
-    Jail::new(paths)?.cell(needs)?.enter()
+pub fn confine_thread(paths: &[(PathBuf, Access)], needs: &Needs) -> io::Result<()> {
+    Jail::new(paths)?.cell(needs).enter()
 }
 
 impl Cell {

@@ -12,24 +12,16 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{ptr, thread};
 
-use clawk_jail::{Access, Jail, Need};
+use clawk_jail::{Access, Jail, Needs, needs};
 
 /// All that a thread of the worker can have.
-const MOST: &[Need] = &[
-    Need::Vcpu,
-    Need::Files,
-    Need::Folders,
-    Need::Internet,
-    Need::Descriptors,
-    Need::Threads,
-    Need::Accept,
-    Need::Supervise,
-];
+const MOST: &Needs =
+    needs!(Vcpu, Files, Folders, Internet, Descriptors, Threads, Accept, Supervise,);
 
 /// Returns how `attempt` fails in the jail, if it does.
 fn failure<T>(
     jail: &Jail,
-    needs: &[Need],
+    needs: &Needs,
     attempt: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> Option<ErrorKind> {
     assert_eq!(jail.shortfall(), None);
@@ -119,19 +111,19 @@ fn a_thread_has_only_what_it_said_that_it_needs() {
     let jail = Jail::new(&[("/".into(), Access::Read)]).unwrap();
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = server.local_addr().unwrap();
-    let outcomes = |needs: &[Need]| {
+    let outcomes = |needs: &Needs| {
         [
             failure(&jail, needs, || File::open("/")),
             failure(&jail, needs, move || TcpStream::connect(address)),
             failure(&jail, needs, || thread::Builder::new().spawn(|| ())),
         ]
     };
-    assert_eq!(outcomes(&[Need::Vcpu]), [NO_CALL; 3]);
-    assert_eq!(outcomes(&[Need::Files]), [None, NO_CALL, NO_CALL]);
-    assert_eq!(outcomes(&[Need::Internet]), [NO_CALL, None, NO_CALL]);
-    assert_eq!(outcomes(&[Need::Threads]), [NO_CALL, NO_CALL, None]);
+    assert_eq!(outcomes(needs!(Vcpu)), [NO_CALL; 3]);
+    assert_eq!(outcomes(needs!(Files)), [None, NO_CALL, NO_CALL]);
+    assert_eq!(outcomes(needs!(Internet)), [NO_CALL, None, NO_CALL]);
+    assert_eq!(outcomes(needs!(Threads)), [NO_CALL, NO_CALL, None]);
     let by_child = || thread::spawn(|| File::open("/")).join().unwrap();
-    assert_eq!(failure(&jail, &[Need::Threads], by_child), NO_CALL);
+    assert_eq!(failure(&jail, needs!(Threads), by_child), NO_CALL);
     File::open("/").expect("the thread that made the jail is outside");
 }
 
@@ -143,7 +135,7 @@ fn an_emulator_has_no_network_and_no_daemons_socket() {
     let path = top.path().join("socket");
     let address = server.local_addr().unwrap();
     let _daemon = UnixListener::bind(&path).unwrap();
-    let needs = &[Need::Emulate, Need::Files, Need::Threads, Need::Descriptors];
+    let needs = needs!(Emulate, Files, Threads, Descriptors);
     assert_eq!(failure(&jail, needs, move || TcpStream::connect(address)), NO_CALL);
     assert_eq!(failure(&jail, needs, || UdpSocket::bind("127.0.0.1:0")), NO_CALL);
     assert_eq!(failure(&jail, needs, || UnixStream::connect(path)), NO_CALL);

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
-use clawk_jail::{Jail, Need};
+use clawk_jail::{Jail, needs};
 use clawk_machine::native::Bus;
 use clawk_machine::{Error, Exit};
 use clawk_message::Context;
@@ -66,7 +66,7 @@ impl Vcpus {
         self.shared.pausing.store(false, Ordering::SeqCst);
         for (index, mut vcpu) in self.paused.drain(..).enumerate() {
             let shared = self.shared.clone();
-            let thread = self.jail.spawn(&format!("vcpu{index}"), &[Need::Vcpu], move || {
+            let thread = self.jail.spawn(&format!("vcpu{index}"), needs!(Vcpu), move || {
                 let failed = |error| Some(Exit::Failed(format!("vCPU {index} failed: {error}")));
                 if let Some(exit) = run(&mut vcpu, &shared).unwrap_or_else(failed) {
                     shared.exit.get_or_init(|| exit);

@@ -85,10 +85,9 @@ impl Invocation {
         self.paths.push((format!("/proc/self/fd/{kernel}").into(), Access::Read));
         // QEMU does not see our devices write to guest RAM, and would run code that it translated
         // from a page's earlier contents. With `init_on_alloc` the guest wipes the page first.
-        let quirks = format!("init_on_alloc=1 {}", arch::kernel_options());
         self.option("-kernel", &format!("/proc/self/fd/{kernel}"))
             .option("-initrd", &format!("/proc/self/fd/{initrd}"))
-            .option("-append", &format!("{command_line} {quirks}"));
+            .option("-append", &format!("{command_line} init_on_alloc=1"));
         Ok(())
     }
 

@@ -62,8 +62,10 @@ impl Qemu {
             File::from(memfd_create("state", MemfdFlags::CLOEXEC).context("create a file")?);
         let path =
             invocation.monitor(theirs, state.try_clone().context("share a file")?, saved.is_some());
+        // They take a while to work out, and a kernel that has booted reads them no more.
+        let options = if saved.is_none() { arch::kernel_options() } else { String::new() };
         invocation
-            .boot(config.kernel, &config.initrd, &config.command_line)
+            .boot(config.kernel, &config.initrd, &format!("{} {options}", config.command_line))
             .context("hand QEMU the kernel")?;
         invocation.control(config.control);
 

@@ -8,7 +8,7 @@ use std::process::{Child, Stdio};
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
-use clawk_jail::{Cell, Jail, Need};
+use clawk_jail::{Cell, Jail, Needs, needs};
 use clawk_machine::Exit;
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{
@@ -21,7 +21,7 @@ use crate::invocation::Invocation;
 /// How much of QEMU's own complaints is kept.
 const STDERR_LIMIT: u64 = 4096;
 /// There is no network among them.
-const NEEDS: &[Need] = &[Need::Emulate, Need::Files, Need::Threads, Need::Descriptors];
+const NEEDS: &Needs = needs!(Emulate, Files, Threads, Descriptors);
 
 pub(crate) struct Process {
     child: Child,
@@ -41,7 +41,7 @@ impl Process {
         invocation.console(serial);
         let (mut complaints, stderr) = io::pipe()?;
         invocation.command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(stderr);
-        let stderr_thread = jail.spawn("qemu-stderr", &[], move || {
+        let stderr_thread = jail.spawn("qemu-stderr", needs!(), move || {
             let mut text = Vec::new();
             let _ = complaints.by_ref().take(STDERR_LIMIT).read_to_end(&mut text);
             let _ = io::copy(&mut complaints, &mut io::sink());
@@ -51,8 +51,8 @@ impl Process {
         // The death signal is tied to the thread that forks, so that must be one which lasts.
         let (sender, receiver) = mpsc::channel();
         let qemus = if jail.confines() { Jail::new(&invocation.paths)? } else { Jail::default() };
-        let qemus = qemus.cell(NEEDS)?;
-        let own = jail.cell(&[])?;
+        let qemus = qemus.cell(NEEDS);
+        let own = jail.cell(needs!());
         let console_thread =
             thread::Builder::new().name("qemu-console".into()).spawn(move || {
                 // A failure leaves QEMU to the death signal.

@@ -12,7 +12,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use clawk_jail::{Jail, Need};
+use clawk_jail::{Jail, needs};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
@@ -58,8 +58,8 @@ impl DeviceSocket {
     pub(crate) fn admit(self, pid: u32, jail: &Jail) -> io::Result<Relay> {
         let named_socket = Arc::new(self);
         let served = named_socket.clone();
-        let needs = [Need::Accept, Need::Descriptors, Need::Threads];
-        let thread = jail.spawn("qemu-relay", &needs, move || served.serve(pid))?;
+        let needs = needs!(Accept, Descriptors, Threads);
+        let thread = jail.spawn("qemu-relay", needs, move || served.serve(pid))?;
         Ok(Relay { named_socket, thread: Some(thread) })
     }
 

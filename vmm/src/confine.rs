@@ -5,7 +5,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use clawk_fs::Export;
-use clawk_jail::{Access, Need};
+use clawk_jail::{Access, Needs, needs};
 use clawk_message::Context;
 
 use crate::undo::Journal;
@@ -14,8 +14,7 @@ use crate::{Error, sys};
 pub(crate) type Paths = Vec<(PathBuf, Access)>;
 
 /// What it takes to use every method of a [`Vm`](crate::Vm), and to start its vCPUs again.
-const CALLER: &[Need] =
-    &[Need::Files, Need::Folders, Need::Descriptors, Need::Threads, Need::Supervise, Need::Vcpu];
+const CALLER: &Needs = needs!(Files, Folders, Descriptors, Threads, Supervise, Vcpu);
 
 /// The paths that a VM's devices use.
 pub(crate) fn paths(

@@ -11,3 +11,14 @@ pub fn become_entitled() {
     #[cfg(target_os = "macos")]
     macos::become_entitled();
 }
+
+/// The GNU C library would map a heap for each of the many threads that only wait, and take the
+/// main one back and forth in small steps. A start is short enough for that to show.
+pub fn tune_allocator() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these calls take no pointers, and a setting that is refused changes nothing.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_TOP_PAD, 1 << 20);
+    }
+}

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use crate::{Access, Need};
 
 pub(crate) struct PathRules;
+#[derive(Clone, Copy)]
 pub(crate) struct Filter;
 
 impl PathRules {
@@ -19,8 +20,12 @@ impl PathRules {
 }
 
 impl Filter {
-    pub(crate) fn new(_: &[Need]) -> io::Result<Self> {
-        Ok(Self)
+    pub(crate) const fn new(_: &[Need]) -> Self {
+        Self
+    }
+
+    pub(crate) fn for_this_process(self) -> Self {
+        self
     }
 }
 

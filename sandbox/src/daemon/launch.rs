@@ -23,6 +23,7 @@ const DESTROY_TIMEOUT: Duration = Duration::from_secs(3);
 /// Keeps an ephemeral sandbox alive. When it is dropped, or this process dies, the daemon
 /// destroys the sandbox.
 #[must_use]
+#[derive(Default)]
 pub struct Lease(Option<Connection>);
 
 impl Drop for Lease {
@@ -51,6 +52,7 @@ pub(crate) trait Preparation {
 }
 
 /// A guest that can run commands.
+#[derive(Default)]
 pub(crate) struct Awake {
     pub(crate) lease: Lease,
     /// If it was this call that started the daemon.
@@ -68,7 +70,7 @@ impl Sandbox {
             }
             if let Some(connection) = self.connect(&Request::WaitUntilReady)? {
                 if self.unless_gone(connection.receive::<()>())?.is_some() {
-                    return Ok(Awake { lease: Lease(None), launched: None, first: None });
+                    return Ok(Awake::default());
                 }
                 // That boot failed, or that VM was stopping. Our own attempt will tell.
                 deadline = Instant::now() + LOCK_TIMEOUT;

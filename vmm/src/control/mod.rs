@@ -20,7 +20,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use clawk_guest::framing;
 use clawk_guest::protocol::{Answer, ChannelId, FromGuest, Open, Refusal, ToGuest};
-use clawk_jail::Jail;
+use clawk_jail::{Jail, needs};
 
 pub(crate) use self::channel::Channel;
 use self::channel::Mailbox;
@@ -82,7 +82,7 @@ impl Control {
     ) -> io::Result<Arc<Self>> {
         let control = Arc::new(Self::new(stream));
         let reader = control.clone();
-        jail.spawn("control", &[], move || {
+        jail.spawn("control", needs!(), move || {
             if reader.hear_of_set_up(timeout)
                 && let Err(error) = reader.dispatch(BufReader::new(&reader.stream))
                 && error.kind() == io::ErrorKind::InvalidData
@@ -115,7 +115,7 @@ impl Control {
                 }
             }
         };
-        jail.spawn("doorbell", &[], announce).map(drop)
+        jail.spawn("doorbell", needs!(), announce).map(drop)
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {

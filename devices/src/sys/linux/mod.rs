@@ -6,7 +6,7 @@ mod vhost_user;
 
 use std::os::fd::{AsRawFd, RawFd};
 
-use clawk_jail::Need;
+use clawk_jail::{Needs, needs};
 use event_manager::EventSet;
 
 use crate::{Device, Kind};
@@ -24,13 +24,23 @@ fn sources(device: &dyn Device, timer: &Timer) -> Vec<(RawFd, EventSet)> {
     sources
 }
 
-/// What a device's thread does, whichever its transport.
-fn needs(kind: Kind) -> &'static [Need] {
+/// What a device's thread does.
+fn needs(kind: Kind) -> &'static Needs {
     match kind {
-        Kind::Blk => &[Need::Files],
-        Kind::Fs => &[Need::Files, Need::Folders],
-        Kind::Vsock => &[],
+        Kind::Blk => needs!(Files),
+        Kind::Fs => needs!(Files, Folders),
+        Kind::Vsock => needs!(),
         // It hands lookups to threads, and a secret's connections to whoever holds the secret.
-        Kind::Net => &[Need::Internet, Need::Threads, Need::Descriptors],
+        Kind::Net => needs!(Internet, Threads, Descriptors),
+    }
+}
+
+/// The same, and what the vhost-user library does on that thread and beside it.
+fn needs_with_vhost_user(kind: Kind) -> &'static Needs {
+    match kind {
+        Kind::Blk => needs!(Files, Accept, Descriptors, Threads),
+        Kind::Fs => needs!(Files, Folders, Accept, Descriptors, Threads),
+        Kind::Vsock => needs!(Accept, Descriptors, Threads),
+        Kind::Net => needs!(Internet, Accept, Descriptors, Threads),
     }
 }

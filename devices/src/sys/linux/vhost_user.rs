@@ -7,7 +7,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::panic::resume_unwind;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use clawk_jail::{Jail, Need};
+use clawk_jail::Jail;
 use event_manager::EventSet;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use vhost::vhost_user::message::{
@@ -21,7 +21,7 @@ use vmm_sys_util::event::{
     EventConsumer, EventFlag, EventNotifier, new_event_consumer_and_notifier,
 };
 
-use super::{Timer, needs, sources};
+use super::{Timer, needs_with_vhost_user, sources};
 use crate::engine::Engine;
 use crate::{Device, Kind, Memory, Queue, SavedState, StateError};
 
@@ -40,10 +40,9 @@ impl VhostUserDevice {
         let (listener, mut front_end) = private_connection()?;
         let timer = Timer::new()?;
         let name = device.kind().name();
-        let transport = [Need::Accept, Need::Descriptors, Need::Threads];
-        let needs = [needs(device.kind()), &transport].concat();
+        let needs = needs_with_vhost_user(device.kind());
         // The library starts its threads itself, so it is called from within the jail.
-        let started = jail.spawn(name, &needs, || Self::start(device, listener, timer))?.join();
+        let started = jail.spawn(name, needs, || Self::start(device, listener, timer))?.join();
         let device = started.unwrap_or_else(|panic| resume_unwind(panic))?;
         enable_protocol_features(&mut front_end).map(|()| (device, front_end))
     }

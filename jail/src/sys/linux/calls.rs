@@ -1,26 +1,19 @@
 //! The system calls that each [`Need`] stands for.
 
-use std::collections::BTreeMap;
-use std::io;
-
 #[allow(clippy::wildcard_imports)]
 use libc::*;
-use seccompiler::{
-    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
-    SeccompFilter, SeccompRule,
-};
 
 use crate::Need;
 
 /// Holds if the bits `mask` of an argument have `value`.
 #[derive(Clone, Copy)]
-struct Test {
-    argument: u8,
-    mask: u32,
-    value: u32,
+pub(super) struct Test {
+    pub(super) argument: u8,
+    pub(super) mask: u32,
+    pub(super) value: u32,
 }
 
-const fn is(argument: u8, value: c_int) -> Test {
+pub(super) const fn is(argument: u8, value: c_int) -> Test {
     masked(argument, -1, value)
 }
 
@@ -29,7 +22,7 @@ const fn masked(argument: u8, mask: c_int, value: c_int) -> Test {
 }
 
 /// Calls that may have any arguments, and calls whose arguments must pass all of some tests.
-type Calls = (&'static [c_long], &'static [(c_long, &'static [Test])]);
+pub(super) type Calls = (&'static [c_long], &'static [(c_long, &'static [Test])]);
 
 const NO_CODE: &[Test] = &[masked(2, PROT_EXEC, 0)];
 /// The kind of socket, without its flags. A datagram socket could be aimed at a daemon's.
@@ -47,7 +40,7 @@ const CLONE_FILE: c_int = 0x4004_9409;
 const CHOSEN_NAME_LEN: c_int = 8;
 
 #[rustfmt::skip]
-const ALWAYS: Calls = (
+pub(super) const ALWAYS: Calls = (
     &[
         SYS_brk, SYS_munmap, SYS_mremap, SYS_madvise,
         SYS_futex, SYS_sched_yield, SYS_clock_gettime, SYS_clock_nanosleep, SYS_restart_syscall,
@@ -70,7 +63,7 @@ const ALWAYS: Calls = (
 );
 
 #[rustfmt::skip]
-const fn calls(need: Need) -> Calls {
+pub(super) const fn calls(need: Need) -> Calls {
     match need {
         Need::Vcpu => (
             &[SYS_rt_sigpending, SYS_rt_sigtimedwait],
@@ -154,37 +147,3 @@ const fn calls(need: Need) -> Calls {
 
 /// The `libc` crate does not name arm64's.
 const RENAME_AT: c_long = if cfg!(target_arch = "aarch64") { 38 } else { 264 };
-
-pub(crate) struct Filter(BpfProgram);
-
-impl Filter {
-    pub(crate) fn new(needs: &[Need]) -> io::Result<Self> {
-        compile(needs).map(Self).map_err(io::Error::other)
-    }
-
-    pub(super) fn enter(&self) -> io::Result<()> {
-        seccompiler::apply_filter(&self.0).map_err(|_| io::Error::last_os_error())
-    }
-}
-
-fn compile(needs: &[Need]) -> Result<BpfProgram, BackendError> {
-    let wanted = || needs.iter().map(|&need| calls(need)).chain([ALWAYS]);
-    // Signals stay in this process: a vCPU's kick, and an abort.
-    let own = [is(0, std::process::id().cast_signed())];
-    let tested = wanted().flat_map(|(_, tested)| tested).copied().chain([(SYS_tgkill, &own[..])]);
-
-    let mut rules = BTreeMap::<_, Vec<_>>::new();
-    for (call, tests) in tested {
-        let conditions = tests.iter().map(|test| {
-            let masked = SeccompCmpOp::MaskedEq(test.mask.into());
-            SeccompCondition::new(test.argument, SeccompCmpArgLen::Dword, masked, test.value.into())
-        });
-        let rule = SeccompRule::new(conditions.collect::<Result<_, _>>()?)?;
-        rules.entry(call).or_default().push(rule);
-    }
-    // An empty list matches any arguments.
-    rules.extend(wanted().flat_map(|(free, _)| free).map(|&call| (call, Vec::new())));
-    let refuse = SeccompAction::Errno(ENOSYS.cast_unsigned());
-    SeccompFilter::new(rules, refuse, SeccompAction::Allow, std::env::consts::ARCH.try_into()?)?
-        .try_into()
-}

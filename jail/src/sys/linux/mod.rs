@@ -1,11 +1,12 @@
 //! Landlock for paths, and seccomp for calls.
 
 mod calls;
+mod filter;
 mod paths;
 
 use std::io;
 
-pub(crate) use self::calls::Filter;
+pub(crate) use self::filter::Filter;
 pub(crate) use self::paths::PathRules;
 
 pub(crate) fn enter(rules: &PathRules, filter: &Filter) -> io::Result<()> {

@@ -17,7 +17,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use clawk_api::Error;
-use clawk_jail::Need;
+use clawk_jail::needs;
 use clawk_message::Context;
 use clawk_vmm::Vm;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -76,7 +76,7 @@ pub(super) unsafe fn run(keeper: Connection) -> Result<(), Error> {
     });
     if sys::CONFINES
         && let Err(error) =
-            clawk_jail::confine_thread(&[], &[Need::Descriptors]).context("confine a thread")
+            clawk_jail::confine_thread(&[], needs!(Descriptors)).context("confine a thread")
     {
         return report_failure(&worker.keeper, &error.into());
     }

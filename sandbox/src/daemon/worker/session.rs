@@ -67,7 +67,7 @@ pub(super) fn event_loop(
     let remote = &child.remote();
     // This one ends when the client closes its end, which may be long after the command.
     thread::Builder::new().spawn(move || input.map(|input| relay(stdin, input)))?;
-    let show = |mut output: ChildOutput, pipe| {
+    let show = |mut output: ChildOutput, pipe: &File| {
         // Dropping the output would hang the terminal up.
         if relay(&mut output, pipe).is_err() && outlasts_client {
             let _ = remote.detach();
@@ -83,11 +83,11 @@ pub(super) fn event_loop(
                 remote.signal(Signal::Hangup).and_then(|()| remote.signal(Signal::Continue))
             }
         });
-        let outputs = [(child.stdout.take(), stdout), (child.stderr.take(), stderr)];
-        let relays = outputs
-            .map(|(output, pipe)| output.map(|output| scope.spawn(move || show(output, pipe))));
+        let errors = child.stderr.take().map(|output| scope.spawn(move || show(output, &stderr)));
+        child.stdout.take().into_iter().for_each(|output| show(output, &stdout));
+        drop(stdout);
         let status = child.wait();
-        relays.into_iter().flatten().for_each(|relay| drop(relay.join()));
+        drop(errors.map(|relay| relay.join()));
         client.finish_receiving();
         match status {
             Err(Error::Detached) => client.send(&None::<i32>),
