@@ -39,6 +39,9 @@ pub const SERIAL_CONTROL: (&str, &str) = ("clawk_control", "serial");
 /// Otherwise the control stream is a connection to this vsock port of the host.
 pub const CONTROL_PORT: u32 = 1;
 
+/// Given this and a program's name, init's own binary reads that program, and exits.
+pub const PREFETCH: &str = "--clawk-prefetch";
+
 /// The user that commands run as.
 pub const USER: &str = "agent";
 

@@ -29,6 +29,7 @@
 //!   files, or be in the cache already.
 //! - `broker` adds `Builder::secret` and `Builder::ssh_agent`.
 
+mod advance;
 mod boot;
 mod builder;
 mod confine;
@@ -44,7 +45,6 @@ mod forward;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub mod fuzz;
-mod identity;
 mod initramfs;
 mod installer;
 mod locale;

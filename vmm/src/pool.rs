@@ -112,6 +112,11 @@ impl Shared {
         Builder { caller: None, ..(self.describe)() }.boot()
     }
 
+    fn prepare(&self) -> Result<Vm, Error> {
+        let vm = self.boot()?;
+        vm.prefetch(None).map(|()| vm)
+    }
+
     fn fill(&self) {
         let mut state = self.state.lock();
         while !state.is_closed {
@@ -126,7 +131,7 @@ impl Shared {
                 }
                 Some(_) => {
                     let generation = state.generation;
-                    match MutexGuard::unlocked(&mut state, || self.boot()) {
+                    match MutexGuard::unlocked(&mut state, || self.prepare()) {
                         Ok(vm) if state.generation == generation => state.waiting.push_back(vm),
                         Ok(_) => {}
                         Err(_) => state.wanted = None,

@@ -8,6 +8,7 @@ mod early;
 mod free_pages;
 mod output;
 mod power;
+mod prefetch;
 mod private;
 mod screen;
 mod setup;
@@ -21,8 +22,8 @@ use std::fs::File;
 use std::io;
 use std::process::ExitCode;
 
-use clawk_guest::framing;
 use clawk_guest::protocol::{FromGuest, ToGuest, VERSION};
+use clawk_guest::{PREFETCH, framing};
 
 use crate::init::private::Folders;
 use crate::init::setup::Machine;
@@ -30,7 +31,10 @@ use crate::init::supervisor::Supervisor;
 
 pub fn main() -> ExitCode {
     if std::process::id() != 1 || std::env::args_os().next().is_none_or(|name| name != "/init") {
-        return sudo::main();
+        return match &std::env::args_os().collect::<Vec<_>>()[..] {
+            [_, option, program] if option == PREFETCH => prefetch::main(program),
+            _ => sudo::main(),
+        };
     }
     if let Err(error) = early::connect().and_then(serve) {
         eprintln!("clawk-init: {error}");

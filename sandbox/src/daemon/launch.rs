@@ -13,7 +13,7 @@ use clawk_vmm::Provider;
 
 use super::messages::{Boot, BootInputs, FirstCommand, Launch, Launched, StandBy, Term};
 use super::{Role, spawn_detached};
-use crate::client::{Connection, LOCK_TIMEOUT, RETRY, Request, Starting};
+use crate::client::{Connection, LOCK_TIMEOUT, Program, RETRY, Request, Starting};
 use crate::store::{Record, SOCKET, Sandbox};
 use crate::sys;
 
@@ -152,8 +152,10 @@ impl Sandbox {
         provider: Provider,
         inputs: BootInputs,
         term: Term,
+        program: Program,
     ) -> Result<(), Error> {
-        let boot = Boot::new(self, record, &self.describe_launch(provider, inputs))?;
+        let mut boot = Boot::new(self, record, &self.describe_launch(provider, inputs))?;
+        boot.opening.prefetch = Some(program);
         let order = StandBy { boot, term, memory_reserve: self.home().memory_reserve()? };
         let start = || {
             let (keeper, _) = self.spawn_keeper(Role::Standby)?;

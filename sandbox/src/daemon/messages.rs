@@ -13,7 +13,7 @@ use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoints::Recording;
-use crate::client::{BrokerConfig, CommandSpec, Credentials};
+use crate::client::{BrokerConfig, CommandSpec, Credentials, Program};
 use crate::policy::Plan;
 use crate::store::{Booted, Denied, OpenFolder, Record, Sandbox, SharedFolder};
 
@@ -87,6 +87,8 @@ impl Term {
 pub(crate) struct Opening {
     pub(crate) broker: Option<BrokerConfig>,
     pub(crate) command: Option<CommandSpec>,
+    /// For a standby: the program that it is likely to be asked for.
+    pub(crate) prefetch: Option<Program>,
 }
 
 /// The keeper's first message to the worker, with the lock.

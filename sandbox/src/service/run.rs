@@ -38,7 +38,8 @@ impl Home {
             let spec = CommandSpec { env, ..CommandSpec::new(program.clone(), &record.workspace) };
             Ok(FirstCommand { credentials, spec: self.complete(spec, &command, Some(record)) })
         };
-        let purpose = if for_agent { Purpose::Agent } else { Purpose::Command(&describe) };
+        let purpose =
+            if for_agent { Purpose::Agent } else { Purpose::Command(&program, &describe) };
         let Up { sandbox, record, is_pristine, first, lease, chores } =
             self.up(&sandbox, &start, purpose)?;
         let afterwards = Some(Afterwards { lease, chores, began, is_ephemeral: record.ephemeral });

@@ -10,6 +10,7 @@ use clawk_vmm::Pool;
 use serde::{Deserialize, Serialize};
 
 use super::boot_inputs::copied_files;
+use crate::client::Program;
 use crate::daemon::{BootInputs, Claim, Term, inherited};
 use crate::git::Stamp;
 use crate::policy::Registries;
@@ -27,6 +28,8 @@ pub(super) struct Wish {
     /// The sandbox's name, if it has its workspace's agent state. Any other gets a new state.
     name: Option<SandboxName>,
     term: Term,
+    /// What the last one was started for.
+    pub(super) program: Program,
 }
 
 impl Home {
@@ -52,7 +55,7 @@ impl Home {
 impl Wish {
     pub(super) fn new(sandbox: &Sandbox, record: &Record, for_agents: bool, term: Term) -> Self {
         let name = sandbox.has_agent_state_of_workspace(record).then(|| sandbox.name().clone());
-        Self { record: record.clone(), for_agents, name, term }
+        Self { record: record.clone(), for_agents, name, term, program: Program::Shell }
     }
 
     /// A digest of all that a boot goes by, but for what [`is_met_by`](Self::is_met_by) looks at.
@@ -159,7 +162,7 @@ impl Wish {
             };
             offer.store(standby.folder())?;
             let provider = home.select_provider(record.provider)?;
-            sandbox.launch_standby(&lock, record, provider, inputs, self.term)
+            sandbox.launch_standby(&lock, record, provider, inputs, self.term, self.program.clone())
         };
         launch().inspect_err(|_| standby.remove())
     }

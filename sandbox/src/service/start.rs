@@ -6,7 +6,7 @@ use clawk_vmm::{ByteSize, Provider};
 use super::background::{Chores, Scheduled};
 use super::boot_inputs::copied_files;
 use super::standby::Wish;
-use crate::client::Starting;
+use crate::client::{Program, Starting};
 use crate::daemon::{Awake, BootInputs, Claim, FirstCommand, Launched, Lease, Preparation, Term};
 use crate::policy::Registries;
 use crate::store::{Live, Record, SNAPSHOT, Sandbox, Status};
@@ -16,8 +16,8 @@ use crate::sys;
 #[derive(Clone, Copy)]
 pub(super) enum Purpose<'a> {
     Agent,
-    /// This describes the command, so that it can travel with a launch.
-    Command(&'a dyn Fn(&Sandbox, &Record) -> Result<FirstCommand, Error>),
+    /// The function describes the command, so that it can travel with a launch.
+    Command(&'a Program, &'a dyn Fn(&Sandbox, &Record) -> Result<FirstCommand, Error>),
     Other,
 }
 
@@ -115,7 +115,11 @@ impl Start<'_> {
     /// sandbox's copy cannot be made in advance.
     fn wish(&self, record: &Record) -> Option<Wish> {
         let term = self.standby.filter(|_| self.is_new && !self.is_cold && !record.isolated)?;
-        Some(Wish::new(self.sandbox, record, self.is_for_agents(record), term))
+        let mut wish = Wish::new(self.sandbox, record, self.is_for_agents(record), term);
+        if let Purpose::Command(program, _) = self.purpose {
+            wish.program = program.clone();
+        }
+        Some(wish)
     }
 }
 
@@ -141,7 +145,7 @@ impl Preparation for Start<'_> {
     /// Hooks come before the command, and so does what a guest that resumes has missed. A command
     /// that cannot be described fails in the usual way, after the boot.
     fn first_command(&self, record: &Record) -> Option<FirstCommand> {
-        let Purpose::Command(describe) = self.purpose else { return None };
+        let Purpose::Command(_, describe) = self.purpose else { return None };
         let resumes = self.sandbox.folder().join(SNAPSHOT).exists();
         (!record.has_hooks() && !resumes).then(|| describe(self.sandbox, record).ok())?
     }

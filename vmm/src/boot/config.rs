@@ -20,9 +20,9 @@ use rustix::fs::OFlags;
 use tempfile::TempDir;
 
 use super::handshake::COMMAND_LINE;
+use crate::advance::check_hostname;
 use crate::builder::Source;
 use crate::console::Console;
-use crate::identity::check_hostname;
 use crate::snapshot::{Shape, Stage, Templates};
 use crate::undo::{self, Journal};
 use crate::{

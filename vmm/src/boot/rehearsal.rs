@@ -1,21 +1,16 @@
 //! Making templates ahead of their use, and finding out which of their pages a start touches.
 
-use std::thread;
-use std::time::{Duration, Instant};
-
 use clawk_machine::WorkingSet;
 use clawk_message::Context;
 
 use super::config::ResolvedConfig;
 use crate::snapshot::{Snapshot, Stage};
-use crate::{Builder, Error, GuestFile, Start, Stdio, Vm};
+use crate::{Builder, Error, GuestFile, Start, Vm};
 
 /// Where the rehearsals have an empty folder of the host, as a sandbox has its workspace.
 const WORKSPACE: &str = "/var/lib/clawk/rehearsal";
 /// Any certificate would do: init does not read it.
 const CERTIFICATE: &str = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
-/// The image's shell may never end.
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) fn make_templates(mut builder: Builder) -> Result<(), Error> {
     let is_confined = builder.is_confined;
@@ -65,7 +60,7 @@ pub(crate) fn make_templates(mut builder: Builder) -> Result<(), Error> {
     Ok(())
 }
 
-/// Does what most starts do, in a VM that has no network and is then thrown away.
+/// Does what most starts do, in a VM that runs none of its image's code, and is then thrown away.
 fn rehearse(builder: Builder) -> Result<Option<WorkingSet>, Error> {
     let folder = tempfile::tempdir().context("create a temporary folder")?;
     let mut builder = builder.share(folder.path(), WORKSPACE).workspace(WORKSPACE);
@@ -73,18 +68,7 @@ fn rehearse(builder: Builder) -> Result<Option<WorkingSet>, Error> {
         builder = builder.file(GuestFile::new(path, "text"));
     }
     let vm = builder.trust(CERTIFICATE).boot()?;
-    // An image may lack a shell, but init is always there. Under another name it only complains.
-    for program in [vm.shell().args(["-c", "echo"]), &mut vm.command("/proc/self/exe")] {
-        let child =
-            program.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        let deadline = Instant::now() + COMMAND_TIMEOUT;
-        if let Ok(mut child) = child {
-            while child.try_wait()?.is_none() && Instant::now() < deadline {
-                thread::sleep(Duration::from_millis(5));
-            }
-            break;
-        }
-    }
+    vm.prefetch(None)?;
     let ram = vm.parts.ram.upgrade().filter(|_| vm.start() == Start::Warm);
     Ok(ram.map(|ram| WorkingSet::of(&ram)).transpose().context("look at the guest's memory")?)
 }

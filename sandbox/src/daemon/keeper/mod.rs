@@ -209,7 +209,7 @@ impl Keeper {
 
     fn start_worker(&self, record: &Record, first: First) -> Result<Arc<Worker>, Error> {
         let (command, ends) = first.unzip();
-        let opening = Opening { broker: self.credentials.config(), command };
+        let opening = Opening { broker: self.credentials.config(), command, prefetch: None };
         let boot = Boot { opening, ..Boot::new(&self.sandbox, record, &self.launch)? };
         let mut fds = vec![self.lock.as_fd()];
         fds.extend(ends.iter().flatten().map(AsFd::as_fd));

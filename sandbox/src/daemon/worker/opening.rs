@@ -10,7 +10,7 @@ use clawk_vmm::{CredentialProxy, Error, Event, Vm};
 use super::clients::Clients;
 use super::outbox::Outbox;
 use super::session;
-use crate::client::{BrokerConfig, Connection};
+use crate::client::{BrokerConfig, Connection, Program};
 use crate::daemon::messages::{Opening, WorkerEvent};
 
 /// Has the guest's connections logged.
@@ -34,6 +34,12 @@ pub(super) fn open(
 ) -> Result<(), Error> {
     if let Some(config) = &opening.broker {
         set_broker(vm, config, outbox)?;
+    }
+    // If that fails, so does the program, which then says why.
+    match &opening.prefetch {
+        Some(Program::Named(program)) => _ = vm.prefetch(Some(program)),
+        Some(Program::Shell) => _ = vm.prefetch(None),
+        None => {}
     }
     let Some(spec) = opening.command.filter(|_| !fds.is_empty()) else { return Ok(()) };
     let client = Connection::new(fds.remove(0));

@@ -1,11 +1,40 @@
-//! A guest's name and files, for one that was started before they were known.
+//! What is done to a guest that was started before its job was known.
 
+use std::ffi::OsStr;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use clawk_guest::PREFETCH;
 use clawk_guest::protocol::{Answer, Identity, ToGuest};
 
 use crate::console::sanitize_message;
-use crate::{Error, GuestFile, Vm, file};
+use crate::{Error, GuestFile, Stdio, Vm, file};
+
+/// The image is hostile, so reading its program may never end.
+const PREFETCH_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Vm {
+    /// Has the guest read `program`, or else the user's shell, so that it will start sooner. It is
+    /// not run, and need not exist. This is meant for a VM that has time to spare.
+    pub fn prefetch(&self, program: Option<&OsStr>) -> Result<(), Error> {
+        if self.parts.protocol < 2 {
+            return Ok(());
+        }
+        let shell = self.defaults().shell.clone();
+        let mut command = self.command("/proc/self/exe");
+        command.arg(PREFETCH).arg(program.unwrap_or(shell.as_ref()));
+        let mut child =
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let deadline = Instant::now() + PREFETCH_TIMEOUT;
+        while child.try_wait()?.is_none() {
+            if Instant::now() > deadline {
+                return child.kill();
+            }
+            thread::sleep(Duration::from_millis(2));
+        }
+        Ok(())
+    }
+
     /// Gives a running guest what [`Builder::hostname`](crate::Builder::hostname) and
     /// [`Builder::file`](crate::Builder::file) give at a boot. It is meant for a VM from a
     /// [`Pool`](crate::Pool).
