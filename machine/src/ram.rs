@@ -146,7 +146,7 @@ impl Ram {
 
     /// The offsets of the blocks that may hold something other than zeroes.
     pub fn blocks_in_use(&self) -> io::Result<BTreeSet<u64>> {
-        let mut blocks = self.mapped().map(|mapped| mapped.clone()).unwrap_or_default();
+        let mut blocks = self.mapped_blocks();
         blocks.extend(self.resident()?.iter().flat_map(Self::blocks_of));
         Ok(blocks)
     }
@@ -155,6 +155,10 @@ impl Ram {
     pub fn blocks_of(range: &Range<u64>) -> impl Iterator<Item = u64> + use<> {
         (range.start / Self::BLOCK..range.end.div_ceil(Self::BLOCK))
             .map(|index| index * Self::BLOCK)
+    }
+
+    pub(crate) fn mapped_blocks(&self) -> BTreeSet<u64> {
+        self.mapped().map(|mapped| mapped.clone()).unwrap_or_default()
     }
 
     fn mapped(&self) -> Option<MutexGuard<'_, BTreeSet<u64>>> {

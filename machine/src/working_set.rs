@@ -11,6 +11,8 @@ use crate::{Ram, sys};
 
 /// Bounds the memory that a wrong hint can commit.
 const MAX_BYTES: u64 = 128 << 20;
+/// Each takes 512 of the 65,530 mappings that Linux lets a process have by default.
+const MAX_OBSERVED_BLOCKS: usize = 64;
 
 /// Runs of pages, by their offsets in RAM.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +22,17 @@ pub struct WorkingSet {
 }
 
 impl WorkingSet {
+    /// Call this before the guest runs, to keep the pages that it does not touch out of the set.
+    /// It makes the guest slow.
+    pub fn observe_closely(ram: &Ram) {
+        for block in ram.mapped_blocks().into_iter().take(MAX_OBSERVED_BLOCKS) {
+            if let Ok((pointer, len)) = ram.pointer_to(&(block..block + Ram::BLOCK)) {
+                // SAFETY: the range lies within the guest's RAM.
+                unsafe { sys::fault_page_by_page(pointer, len) };
+            }
+        }
+    }
+
     /// What has been touched of a RAM that is [mapped](Ram::map) from a file.
     pub fn of(ram: &Ram) -> io::Result<Self> {
         Ok(Self { read: ram.pages(sys::Pages::OfFile)?, written: ram.pages(sys::Pages::Private)? })
@@ -100,11 +113,13 @@ mod tests {
     fn what_one_guest_has_touched_is_there_in_advance_for_the_next() {
         let file = template();
         let first = mapped(&file);
+        WorkingSet::observe_closely(&first);
         first.write(1 << 20, &[1]).unwrap();
         first.read(3 << 20, &mut [0]).unwrap();
         let set = WorkingSet::of(&first).unwrap();
         assert!(set.written.len() == 1 && set.written[0].start == 1 << 20);
-        assert!(set.read.iter().any(|run| run.contains(&(3 << 20))));
+        assert!(set.read.len() == 1 && set.read[0].start == 3 << 20);
+        assert_eq!(set.read[0].end - set.read[0].start, rustix::param::page_size() as u64);
 
         let next = mapped(&file);
         assert!(WorkingSet::of(&next).unwrap().is_empty());

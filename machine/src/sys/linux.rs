@@ -66,3 +66,17 @@ pub(crate) unsafe fn populate(pointer: *mut u8, len: usize, for_writing: bool) {
     // SAFETY: neither advice changes the contents.
     let _ = unsafe { madvise(pointer.cast(), len, advice) };
 }
+
+/// A read maps the pages around its own too, but none beyond its mapping. Other advice for every
+/// second page makes each a mapping of its own.
+///
+/// # Safety
+///
+/// The range must be the guest's RAM.
+pub(crate) unsafe fn fault_page_by_page(pointer: *mut u8, len: usize) {
+    let page = rustix::param::page_size();
+    for offset in (0..len).step_by(2 * page) {
+        // SAFETY: the page lies in the range, and this advice does not change its contents.
+        let _ = unsafe { madvise(pointer.add(offset).cast(), page, Advice::Random) };
+    }
+}

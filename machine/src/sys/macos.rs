@@ -59,6 +59,13 @@ pub(crate) unsafe fn advise(pointer: *mut u8, len: usize) {
 /// It does nothing.
 pub(crate) unsafe fn populate(_: *mut u8, _: usize, _: bool) {}
 
+/// A guest here never runs on a mapped file.
+///
+/// # Safety
+///
+/// It does nothing.
+pub(crate) unsafe fn fault_page_by_page(_: *mut u8, _: usize) {}
+
 fn check(status: libc::c_int) -> io::Result<()> {
     if status == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 
-pub(crate) use host::{advise, memory_file, populate, punch_hole, touched};
+pub(crate) use host::{advise, fault_page_by_page, memory_file, populate, punch_hole, touched};
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 

@@ -209,8 +209,12 @@ impl<'a> Sequence<'a> {
         let config = self.config;
         let ram = config.reserve_ram()?;
         snapshot.map_into(&ram)?;
-        let has_use = self.rehearsed.is_none() && Snapshot::can_map_into(&ram);
-        let pages = has_use.then(|| templates.working_set(stage)).flatten().unwrap_or_default();
+        let mut pages = WorkingSet::default();
+        if self.rehearsed.is_some() {
+            WorkingSet::observe_closely(&ram);
+        } else if Snapshot::can_map_into(&ram) {
+            pages = templates.working_set(stage).unwrap_or_default();
+        }
         let Contents { shell, machine, .. } = snapshot.contents;
         let booting = Booting::start(config, devices, ram, Some(machine), pages)?.run(config)?;
         let mut steps = vec![ToGuest::Renew(renewal()?)];

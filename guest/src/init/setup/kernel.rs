@@ -11,13 +11,15 @@ use rustix::ioctl::{Setter, ioctl, opcode};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::time::{ClockId, Timespec, clock_settime};
 
-const SYSCTLS: [(&str, &str); 4] = [
+const SETTINGS: [(&str, &str); 5] = [
     // From here on, errors such as an out-of-memory kill are worth logging.
     ("/proc/sys/kernel/printk", "4"),
     // File watchers in large repos run out of the defaults.
     ("/proc/sys/fs/inotify/max_user_watches", "1048576"),
     ("/proc/sys/net/ipv4/ping_group_range", "0 2147483647"),
     ("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0"),
+    // A request costs far more than its size, so a program starts sooner with fewer of them.
+    ("/sys/block/vda/queue/read_ahead_kb", "1024"),
 ];
 
 pub fn renew(renewal: &Renewal) -> io::Result<()> {
@@ -60,7 +62,7 @@ pub fn offer_kvm() -> io::Result<()> {
 /// Conveniences, which a kernel may lack without harm.
 pub fn lift_limits() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(1 << 16), maximum: Some(1 << 20) });
-    for (path, value) in SYSCTLS {
+    for (path, value) in SETTINGS {
         let _ = fs::write(path, value);
     }
 }
