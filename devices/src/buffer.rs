@@ -14,7 +14,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 const MAX_IOVECS: usize = 1024;
 
 /// The bytes that a cursor has yet to pass.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Scatter<'a> {
     slices: VecDeque<VolatileSlice<'a>>,
     len: usize,
@@ -85,6 +85,7 @@ fn file_offset(offset: u64) -> io::Result<libc::off_t> {
 }
 
 /// Reads what the driver put in a request.
+#[derive(Clone)]
 pub struct Reader<'a>(Scatter<'a>);
 
 impl<'a> Reader<'a> {
@@ -141,6 +142,7 @@ impl io::Read for Reader<'_> {
 }
 
 /// Fills the part of a request that the driver left for the device.
+#[derive(Clone)]
 pub struct Writer<'a>(Scatter<'a>);
 
 impl<'a> Writer<'a> {

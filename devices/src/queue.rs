@@ -1,6 +1,7 @@
 //! A virtqueue as devices see it: requests out, completions in.
 
 use std::mem::take;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use virtio_queue::{DescriptorChain, QueueOwnedT, QueueT};
@@ -54,6 +55,22 @@ impl<'a> Queue<'a> {
     /// Whether requests may be left, for which no kick will come.
     pub(crate) fn is_turn_over(&self) -> bool {
         self.is_turn_over
+    }
+
+    /// How many requests wait. Unlike a [`pop`](Self::pop) that finds none, this does not ask the
+    /// driver to kick the device for the next.
+    pub fn waiting(&self) -> Result<u16, Fault> {
+        if !self.ring.ready() || self.is_turn_over {
+            return Ok(0);
+        }
+        let offered = self.ring.avail_idx(self.memory, Ordering::Acquire)?.0;
+        Ok(offered.wrapping_sub(self.ring.next_avail()))
+    }
+
+    /// Starts its turn afresh, for a device that cannot let go yet anyway.
+    pub fn extend_turn(&mut self) {
+        self.first_request = None;
+        self.is_turn_over = false;
     }
 
     /// Takes the next request. After `None`, the device is run again when there is one.

@@ -7,6 +7,7 @@ use rustix::io::Errno;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::abi::{self, InHeader, OutHeader, opcode};
+use super::jobs::PUT_OFF;
 use super::name::Name;
 use super::nodes::{Link, ROOT};
 use super::server::{New, Server};
@@ -22,19 +23,30 @@ const WATCHED: &[u8] = b"trusted.clawk.watched";
 const REGROUP: &[u8] = b"trusted.clawk.regroup";
 const REQUEST_COUNT: &[u8] = b"trusted.clawk.requests";
 
-/// Answers the request in `input`, and returns how much of `output` that filled.
-pub fn answer(server: &mut Server, input: &mut Reader<'_>, output: &mut Writer<'_>) -> usize {
-    let Ok(header) = input.read_value::<InHeader>() else { return 0 };
+/// Answers the request in `input`, and returns how much of `output` that filled, unless it is put off.
+pub fn answer(
+    server: &mut Server,
+    input: &mut Reader<'_>,
+    output: &mut Writer<'_>,
+    may_put_off: bool,
+) -> Option<usize> {
+    let Ok(header) = input.read_value::<InHeader>() else { return Some(0) };
     server.requests += 1;
     if matches!(header.opcode, opcode::FORGET | opcode::BATCH_FORGET | opcode::INTERRUPT) {
         forget(server, &header, input);
-        return 0;
+        return Some(0);
     }
-    let Ok(mut head) = output.split_to(size_of::<OutHeader>()) else { return 0 };
+    let Ok(mut head) = output.split_to(size_of::<OutHeader>()) else { return Some(0) };
     let room = output.remaining();
     server.caller = Owner { uid: header.uid, gid: header.gid };
+    server.deferrable = may_put_off.then_some(header.unique);
     let outcome = call(server, &header, input, output);
+    server.deferrable = None;
     server.finish_request();
+    if may_put_off && outcome == Err(PUT_OFF) {
+        server.requests -= 1;
+        return None;
+    }
     if outcome == Err(Errno::STALE) {
         server.retries.begin(header.pid);
     }
@@ -45,10 +57,10 @@ pub fn answer(server: &mut Server, input: &mut Reader<'_>, output: &mut Writer<'
     };
     let written = size_of::<OutHeader>() + body;
     let len = u32::try_from(written).unwrap_or(u32::MAX);
-    head.write_value(&OutHeader { len, error, unique: header.unique }).map_or(0, |()| written)
+    Some(head.write_value(&OutHeader { len, error, unique: header.unique }).map_or(0, |()| written))
 }
 
-/// The requests that take no reply. Nothing is ever in flight, so there is nothing to interrupt.
+/// The requests that take no reply. A request that is put off is not interrupted, but answered in the end.
 fn forget(server: &mut Server, header: &InHeader, input: &mut Reader<'_>) {
     if header.opcode == opcode::FORGET {
         server.forget(header.node, input.read_value().unwrap_or(0));
@@ -141,7 +153,7 @@ fn call(
         opcode::RELEASE => server.release(node),
         opcode::READ => server.read(node, &arguments.value()?, output),
         opcode::FSYNC | opcode::FSYNCDIR => server.sync(node),
-        opcode::SYNCFS => server.sync_journal(),
+        opcode::SYNCFS => server.sync(ROOT),
         opcode::FALLOCATE => server.allocate(node, &arguments.value()?),
         opcode::LSEEK => put(output, &server.seek(node, &arguments.value()?)?),
         opcode::COPY_FILE_RANGE => put(output, &size(server.copy(node, &arguments.value()?)?)?),

@@ -11,6 +11,7 @@ mod dispatch;
 mod export;
 mod git;
 mod hidden;
+mod jobs;
 mod journal;
 mod name;
 mod nodes;

@@ -56,15 +56,28 @@ impl Fs {
     /// Answers one FUSE request that came by another way than a virtqueue, such as `/dev/fuse`.
     /// Returns the length of the reply, which is 0 for a request that takes none.
     pub fn answer(&mut self, request: &mut [u8], reply: &mut [u8]) -> usize {
-        let written = self.serve(&mut request.into(), &mut reply.into());
+        let written = self.serve(&mut request.into(), &mut reply.into(), false).unwrap_or(0);
         self.server.catch_up();
         written
     }
 }
 
 impl FileServer for Fs {
-    fn serve(&mut self, request: &mut Reader<'_>, reply: &mut Writer<'_>) -> usize {
-        dispatch::answer(&mut self.server, request, reply)
+    fn serve(
+        &mut self,
+        request: &mut Reader<'_>,
+        reply: &mut Writer<'_>,
+        may_put_off: bool,
+    ) -> Option<usize> {
+        dispatch::answer(&mut self.server, request, reply, may_put_off)
+    }
+
+    fn jobs_ended(&self) -> usize {
+        self.server.jobs_ended.count()
+    }
+
+    fn drop_jobs(&mut self) {
+        self.server.drop_jobs();
     }
 
     fn events(&self) -> Option<BorrowedFd<'_>> {

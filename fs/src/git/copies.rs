@@ -101,7 +101,7 @@ impl Copies {
     }
 
     fn store_folder(&self, folder: &Pinned) -> Option<PathBuf> {
-        let store = self.store.as_ref()?;
+        let store = self.store.as_ref().filter(|_| !self.keys.is_empty())?;
         let key = key(folder);
         self.keys.contains(&key).then(|| store.join(key))
     }

@@ -178,6 +178,8 @@ impl Server {
                 return Err(Errno::ISDIR);
             }
             if target.is_guarded(moving.kind()) {
+                // It takes several steps, so it could not be begun again.
+                self.deferrable = None;
                 return self.rename_guarded(source, target);
             }
         }

@@ -193,15 +193,24 @@ impl Server {
 
     /// The journal comes first, so that what the guest has overwritten lasts as long as its writes.
     pub fn sync(&mut self, id: NodeId) -> Result<()> {
+        let request = self.deferrable.unwrap_or_default();
+        let ended = self.job_counter();
+        // What fails there fails again in the journal's own sync.
+        self.syncs
+            .result((request, true), ended.as_ref(), || self.recorder.as_ref()?.write_out())?;
         self.sync_journal()?;
         if id == ROOT {
             return Ok(());
         }
-        if self.nodes.get(id)?.stat.is_folder() {
+        let file = if self.nodes.get(id)?.stat.is_folder() {
             let folder = self.folder(id)?.host;
-            return fs::fsync(folder.insist(|| sys::reopen(&folder.fd, false))?);
-        }
-        fs::fsync(self.descriptor(id, false)?)
+            folder.insist(|| sys::reopen(&folder.fd, false))?.into()
+        } else {
+            self.descriptor(id, false)?
+        };
+        let sync = move || fs::fsync(&file);
+        let done = self.syncs.result((request, false), ended.as_ref(), || Some(sync.clone()))?;
+        done.unwrap_or_else(sync)
     }
 
     pub fn allocate(&mut self, id: NodeId, range: &abi::FallocateIn) -> Result<()> {

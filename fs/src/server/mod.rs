@@ -43,6 +43,7 @@ use super::abi::{self, feature};
 use super::descriptors::Descriptors;
 use super::git::{Copies, Guard};
 use super::hidden::{Hidden, MatchState, Pattern};
+use super::jobs::{Ended, Jobs};
 use super::nodes::{NodeId, Nodes, ROOT};
 use super::undo::Recorder;
 use super::{Export, Owner, Result};
@@ -89,6 +90,11 @@ pub struct Server {
     recorder: Option<Recorder>,
     /// The current request changes the contents of a file.
     is_writing: bool,
+    /// The number of the current request, if that may be put off.
+    pub deferrable: Option<u64>,
+    pub jobs_ended: Ended,
+    /// By request, and whether it is the journal's turn.
+    syncs: Jobs<(u64, bool), Result<()>>,
     pub watches: Watches,
     pub replay: Replay,
     pub interests: Interests,
@@ -129,6 +135,9 @@ impl Server {
             copies: Copies::default(),
             recorder: None,
             is_writing: false,
+            deferrable: None,
+            jobs_ended: Ended::default(),
+            syncs: Jobs::default(),
             watches: Watches::new(&exports),
             replay: Replay::default(),
             own_changes: OwnChanges::default(),
@@ -189,6 +198,16 @@ impl Server {
 
     pub fn forget(&mut self, id: NodeId, lookups: u64) {
         self.nodes.forget(id, lookups);
+    }
+
+    /// What a job must be given, if the current request may be put off for one.
+    fn job_counter(&self) -> Option<Ended> {
+        self.deferrable.map(|_| self.jobs_ended.clone())
+    }
+
+    pub fn drop_jobs(&mut self) {
+        self.syncs = Jobs::default();
+        self.recorder.iter_mut().for_each(Recorder::drop_jobs);
     }
 
     /// Does what must be done between a request and its reply.

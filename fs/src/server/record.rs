@@ -79,7 +79,11 @@ impl Server {
         let export = entry.folder.export;
         let place = entry.place();
         self.record_other_names(export, &place)?;
-        self.record(export, |recorder| recorder.keep(&place, &Loss::Name { is_closed }))
+        // A request about one of git's own files may have done something already.
+        let is_plain = !entry.is_guarded(kind) && entry.link.name.as_bytes() != b"index";
+        let ended = self.job_counter().filter(|_| is_plain);
+        let loss = Loss::Name { is_closed };
+        self.record(export, |recorder| recorder.keep_or_put_off(&place, &loss, ended.as_ref()))
     }
 
     /// The server is about to write the file at `entry` anew.
@@ -150,9 +154,12 @@ impl Server {
         let place = |path| Place { path, base: file.clone(), names: Vec::new() };
         let places: Vec<_> = paths.into_iter().map(place).collect();
         self.is_writing = matches!(loss, Some(Loss::Bytes(_)));
+        let ended = self.job_counter();
         self.record(index, |recorder| {
             places.iter().try_for_each(|place| recorder.touch(place.clone()))?;
-            places.first().zip(loss).map_or(Ok(()), |(place, loss)| recorder.keep(place, loss))
+            places.first().zip(loss).map_or(Ok(()), |(place, loss)| {
+                recorder.keep_or_put_off(place, loss, ended.as_ref())
+            })
         })
     }
 }

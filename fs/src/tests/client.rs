@@ -112,6 +112,19 @@ impl Client {
         self.driver.call(&mut self.fs, 1, &inputs, &[size_of::<abi::OutHeader>(), room])
     }
 
+    /// Offers a request, and runs nothing. `number` tells its reply from the others.
+    pub fn offer(&mut self, number: u64, opcode: u32, node: u64, parts: &[&[u8]]) {
+        let header = abi::InHeader { unique: number, ..self.header(opcode, node) };
+        self.driver.offer(1, &[&[header.as_bytes()], parts].concat(), &[8192]);
+    }
+
+    /// Runs the device, and returns the number and the error of each reply, in their order.
+    pub fn replies(&mut self) -> Vec<(u64, i32)> {
+        self.driver.run(&mut self.fs).unwrap();
+        let replies = std::iter::from_fn(|| self.driver.collect(1)).map(parse::<abi::OutHeader>);
+        replies.map(|reply| (reply.unique, reply.error)).collect()
+    }
+
     pub fn call(&mut self, opcode: u32, node: u64, parts: &[&[u8]]) -> Result<Vec<u8>> {
         let reply = self.send(opcode, node, parts, 8192);
         let (header, body) = abi::OutHeader::read_from_prefix(&reply).unwrap();

@@ -12,6 +12,7 @@ mod properties;
 #[cfg(target_os = "linux")]
 mod release;
 mod replay;
+mod slow;
 mod snapshot;
 
 /// Settings that make a property test quick and repeatable.

@@ -14,7 +14,8 @@ use super::BLOCK;
 use super::contents::read_at;
 use super::place::Place;
 use super::state::{FileId, Record, State};
-use super::store::{Store, checksum};
+use super::store::{Prepared, Store, checksum};
+use crate::jobs::{Ended, Jobs};
 use crate::journal::{Journal, Log, Stream};
 use crate::name::Name;
 use crate::pinned::Pinned;
@@ -87,6 +88,7 @@ struct Page {
     /// Paths whose last record is `Busy`, with the second at which that was written.
     busy: HashMap<OsString, i64>,
     pending_saves: HashMap<FileId, PendingSave>,
+    jobs: Jobs<FileId, Prepared>,
 }
 
 impl Page {
@@ -103,6 +105,7 @@ impl Page {
             states: HashMap::new(),
             busy: HashMap::new(),
             pending_saves: HashMap::new(),
+            jobs: Jobs::default(),
         })
     }
 
@@ -141,12 +144,31 @@ impl Page {
         Ok(())
     }
 
+    /// Has a job do the slow part of saving a large file, and returns what that has done.
+    fn prepare(
+        &mut self,
+        file: &Pinned,
+        max_summed: u64,
+        copies: bool,
+        ended: Option<&Ended>,
+    ) -> io::Result<Option<Prepared>> {
+        let size = file.stat.size;
+        let is_slow = size > SMALL && (copies || size <= max_summed);
+        let describe = || is_slow.then(|| self.store.prepare(file.clone(), max_summed, copies));
+        let prepared = self.jobs.result(FileId::of(&file.stat), ended, describe)?;
+        // The host may have written to the file meanwhile.
+        Ok(prepared.filter(|it| {
+            it.stat.has_contents_of(&file.stat) && it.stat.changed == file.stat.changed
+        }))
+    }
+
     /// Saves what `loss` would destroy of `file`, as far as `pending_save` has not seen to that.
     fn save(
         &mut self,
         file: &Pinned,
         pending_save: &mut PendingSave,
         loss: &Loss,
+        ended: Option<&Ended>,
     ) -> io::Result<()> {
         let size = file.stat.size;
         match loss {
@@ -154,59 +176,77 @@ impl Page {
             Loss::Nothing => {
                 self.spare_room = self.spare_room.saturating_sub(size + SECTOR);
                 // The change itself destroys nothing, so it goes ahead either way.
-                pending_save.is_saved = self.save_whole(file, false).is_ok();
+                pending_save.is_saved = self.save_whole(file, false, None).is_ok();
             }
             Loss::Name { is_closed } => {
+                let can_link = *is_closed && self.store.can_link(file);
+                let max_summed = if can_link { MAX_SUMMED_AT_REMOVAL } else { MAX_SUMMED };
+                let prepared = self.prepare(file, max_summed, !can_link, ended)?;
                 if *is_closed
                     && file.stat.links == 1
                     && let Ok(name) = self.store.link(file)
                 {
                     // Should the removal fail, a link is no copy, so the file is still to be saved.
-                    return self.log_file(file, name, MAX_SUMMED_AT_REMOVAL, false);
+                    let checksum = sum(file, MAX_SUMMED_AT_REMOVAL, prepared.as_ref());
+                    return self.log_file(file, name, checksum.unwrap_or(None), false);
                 }
-                self.save_whole(file, false)?;
+                self.save_whole(file, false, prepared)?;
                 pending_save.is_saved = true;
             }
             Loss::Bytes(range) => {
                 let lost = range.start.min(pending_save.size)..range.end.min(pending_save.size);
                 if size <= SMALL || lost.end - lost.start > size / 2 {
                     self.make_sure_of_room(size.min(file.stat.blocks.saturating_mul(SECTOR)))?;
-                    self.save_whole(file, true)?;
+                    let prepared = self.prepare(file, MAX_SUMMED, true, ended)?;
+                    self.save_whole(file, true, prepared)?;
                     pending_save.is_saved = true;
-                } else if pending_save.blocks.is_none()
-                    && let Ok(name) = self.store.reflink(file)
-                {
-                    let checksum = checksum(file, MAX_SUMMED)?;
-                    self.log.count(lost.end - lost.start, false)?;
-                    self.append(Record::Copied { id: FileId::of(&file.stat), name, checksum })?;
-                    pending_save.is_saved = true;
-                } else {
-                    self.save_blocks(file, pending_save, lost)?;
+                    return Ok(());
                 }
+                if pending_save.blocks.is_none() {
+                    let id = FileId::of(&file.stat);
+                    let prepared = self.prepare(file, MAX_SUMMED, false, ended)?;
+                    let checksum = sum(file, MAX_SUMMED, prepared.as_ref())?;
+                    if let Ok(name) = self.store.reflink(file) {
+                        self.log.count(lost.end - lost.start, false)?;
+                        self.append(Record::Copied { id, name, checksum })?;
+                        pending_save.is_saved = true;
+                        return Ok(());
+                    }
+                    self.append(Record::Summed { id, checksum })?;
+                }
+                self.save_blocks(file, pending_save.blocks.get_or_insert_default(), lost)?;
             }
         }
         Ok(())
     }
 
-    fn save_whole(&mut self, file: &Pinned, is_charged: bool) -> io::Result<()> {
+    fn save_whole(
+        &mut self,
+        file: &Pinned,
+        is_charged: bool,
+        mut prepared: Option<Prepared>,
+    ) -> io::Result<()> {
         if file.stat.size > SMALL {
-            let name = self.store.reflink(file).or_else(|_| self.store.copy(file))?;
-            return self.log_file(file, name, MAX_SUMMED, is_charged);
+            let name = match prepared.as_mut().and_then(|it| self.store.adopt(it)) {
+                Some(name) => name,
+                None => self.store.reflink(file).or_else(|_| self.store.copy(file))?,
+            };
+            let checksum = sum(file, MAX_SUMMED, prepared.as_ref()).unwrap_or(None);
+            return self.log_file(file, name, checksum, is_charged);
         }
         let extent = self.store.pack(&file.contents(SMALL)?)?;
         self.log.count(extent.len, is_charged)?;
         self.append(Record::Packed { id: FileId::of(&file.stat), extent })
     }
 
+    /// A file that cannot be read has no checksum, and can still be removed.
     fn log_file(
         &mut self,
         file: &Pinned,
         name: Name,
-        max_summed: u64,
+        checksum: Option<u32>,
         is_charged: bool,
     ) -> io::Result<()> {
-        // A file that cannot be read can still be removed.
-        let checksum = checksum(file, max_summed).unwrap_or(None);
         let record = Record::Copied { id: FileId::of(&file.stat), name: name.clone(), checksum };
         let counted = self.log.count(file.stat.blocks.saturating_mul(SECTOR), is_charged);
         counted.and_then(|()| self.append(record)).inspect_err(|_| self.store.remove(&name))
@@ -215,17 +255,10 @@ impl Page {
     fn save_blocks(
         &mut self,
         file: &Pinned,
-        pending_save: &mut PendingSave,
+        saved: &mut HashSet<u64>,
         lost: Range<u64>,
     ) -> io::Result<()> {
         let id = FileId::of(&file.stat);
-        let saved = match &mut pending_save.blocks {
-            Some(saved) => saved,
-            none => {
-                self.append(Record::Summed { id, checksum: checksum(file, MAX_SUMMED)? })?;
-                none.insert(HashSet::new())
-            }
-        };
         let blocks = lost.start / BLOCK..lost.end.div_ceil(BLOCK);
         let mut blocks = blocks.filter(|block| !saved.contains(block)).peekable();
         if lost.is_empty() || blocks.peek().is_none() {
@@ -245,6 +278,10 @@ impl Page {
         saved.extend(done);
         Ok(())
     }
+}
+
+fn sum(file: &Pinned, limit: u64, prepared: Option<&Prepared>) -> io::Result<Option<u32>> {
+    prepared.and_then(|it| it.checksum).map_or_else(|| checksum(file, limit), |sum| Ok(Some(sum)))
 }
 
 impl Drop for Page {
@@ -324,6 +361,16 @@ impl Recorder {
 
     /// Saves what a record needs of the file at `place`, which was touched, before its `loss`.
     pub fn keep(&mut self, place: &Place, loss: &Loss) -> io::Result<()> {
+        self.keep_or_put_off(place, loss, None)
+    }
+
+    /// With `ended`, it may start a [job](crate::jobs) instead.
+    pub fn keep_or_put_off(
+        &mut self,
+        place: &Place,
+        loss: &Loss,
+        ended: Option<&Ended>,
+    ) -> io::Result<()> {
         let Some(page) = &mut self.page else { return Ok(()) };
         let state = page.states.get(place.path.as_os_str()).and_then(Option::as_ref);
         let Some((id, mut pending_save)) =
@@ -335,7 +382,7 @@ impl Recorder {
             if !pending_save.is_saved && self.keeps_contents {
                 let file = place.pin()?;
                 if file.stat.is_file() {
-                    page.save(&file, &mut pending_save, loss)?;
+                    page.save(&file, &mut pending_save, loss, ended)?;
                 }
             }
             if !pending_save.is_altered && !matches!(loss, Loss::Nothing) {
@@ -366,6 +413,15 @@ impl Recorder {
     /// Logs what the writes so far have left.
     pub fn settle(&mut self) {
         self.page.iter_mut().for_each(Page::settle);
+    }
+
+    pub fn drop_jobs(&mut self) {
+        self.page.iter_mut().for_each(|page| page.jobs = Jobs::default());
+    }
+
+    /// A job that makes [`sync`](Self::sync) quick, unless that is quick anyway.
+    pub fn write_out(&self) -> Option<impl FnOnce() -> crate::Result<()> + Send + use<>> {
+        self.page.as_ref()?.store.write_out()
     }
 
     /// Returns once all that has been saved would outlast a power cut.

@@ -16,6 +16,7 @@ use super::{BLOCK, KEPT};
 use crate::journal::{Log, sync_folder};
 use crate::name::Name;
 use crate::pinned::Pinned;
+use crate::stat::Stat;
 use crate::sys;
 
 pub struct Store {
@@ -44,7 +45,72 @@ pub fn checksum(file: &Pinned, limit: u64) -> io::Result<Option<u32>> {
     Ok(Some(sum))
 }
 
+/// What a job has found out about a large file, and has copied of it.
+pub struct Prepared {
+    /// The file as it was before that.
+    pub stat: Stat,
+    pub checksum: Option<u32>,
+    copy: Option<Draft>,
+}
+
+/// A copy in the store that is removed again, unless it is [adopted](Store::adopt).
+struct Draft {
+    folder: Pinned,
+    name: Option<Name>,
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = self.name.as_ref().map(|name| self.folder.remove(name, false));
+    }
+}
+
 impl Store {
+    /// A job that sums `file` up to `limit`, and copies it if asked. What it cannot do is left to
+    /// the request, which then also has the error.
+    pub fn prepare(
+        &mut self,
+        file: Pinned,
+        limit: u64,
+        copies: bool,
+    ) -> impl FnOnce() -> Prepared + Send + use<> {
+        let name = self.next_name().ok().filter(|_| copies);
+        let draft = Draft { folder: self.folder.clone(), name };
+        move || {
+            let copy = |name: &Name| -> io::Result<()> {
+                if sys::clone_file(file.open(false)?, &draft.folder.fd, name).is_ok() {
+                    return Ok(());
+                }
+                copy_contents(&file, &draft.folder.create(name, 0o600)?.into())
+            };
+            let is_copied = draft.name.as_ref().is_some_and(|name| copy(name).is_ok());
+            let checksum = checksum(&file, limit).ok().flatten();
+            Prepared { stat: file.stat, checksum, copy: is_copied.then_some(draft) }
+        }
+    }
+
+    /// Keeps the copy that was prepared, if there is one.
+    pub fn adopt(&mut self, prepared: &mut Prepared) -> Option<Name> {
+        let name = prepared.copy.take()?.name.take()?;
+        self.unsynced.push(name.clone());
+        self.has_new_names = true;
+        Some(name)
+    }
+
+    /// Whether [`link`](Self::link) could take `file`.
+    pub fn can_link(&self, file: &Pinned) -> bool {
+        file.stat.links == 1 && file.stat.identity.device == self.folder.stat.identity.device
+    }
+
+    /// A job that makes [`sync`](Self::sync) quick, unless that is quick anyway.
+    pub fn write_out(&self) -> Option<impl FnOnce() -> crate::Result<()> + Send + use<>> {
+        let pack = pack_name(self.log).ok()?;
+        let copies: Vec<_> = self.unsynced.iter().filter(|&name| *name != pack).cloned().collect();
+        let folder = self.folder.clone();
+        let sync = move |name| rustix::fs::fsync(folder.pin(&name)?.open(false)?);
+        (!copies.is_empty()).then_some(move || copies.into_iter().try_for_each(sync))
+    }
+
     pub fn beside(log: &Log) -> io::Result<Self> {
         let path = log.folder.join(KEPT);
         fs::create_dir_all(&path)?;

@@ -28,7 +28,8 @@ fn sources(device: &dyn Device, timer: &Timer) -> Vec<(RawFd, EventSet)> {
 fn needs(kind: Kind) -> &'static Needs {
     match kind {
         Kind::Blk => needs!(Files),
-        Kind::Fs => needs!(Files, Folders),
+        // It hands slow copies and syncs to threads.
+        Kind::Fs => needs!(Files, Folders, Threads),
         Kind::Vsock => needs!(),
         // It hands lookups to threads, and a secret's connections to whoever holds the secret.
         Kind::Net => needs!(Internet, Threads, Descriptors),
