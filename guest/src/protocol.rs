@@ -35,7 +35,7 @@ pub type ChannelId = u32;
 /// A message from the host.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ToGuest {
-    /// Do the part of the set-up that needs no disk. Answered with [`FromGuest::Done`].
+    /// Do the part of the set-up that needs nothing on the disk. Answered with [`FromGuest::Done`].
     Prepare(Prepare),
     /// Become this machine.
     Setup(Setup),
@@ -155,6 +155,8 @@ pub struct Prepare {
     pub fs_tag: String,
     /// The user is to have `/dev/kvm`.
     pub nested: bool,
+    /// No template will be saved before the disk is mounted, so that can begin at once.
+    pub may_mount: bool,
 }
 
 /// Everything that makes one guest differ from another. None of it is on the kernel's command

@@ -225,7 +225,7 @@ impl<'a> Sequence<'a> {
         Ok((booting.expect_done(config)?, shell))
     }
 
-    /// Returns a guest that is as far as a template before its disk.
+    /// Returns a guest that is ready to be told to mount its disk.
     fn boot_kernel(&mut self, is_new: bool) -> Result<Booting, Error> {
         let config = self.config;
         let devices = config.open_devices()?;
@@ -236,7 +236,8 @@ impl<'a> Sequence<'a> {
         }
         let booting = booting.run(config)?;
         // With no template to store, it is confined while the kernel boots.
-        if self.is_cold || !self.leaves_templates {
+        let stores_none = self.is_cold || !self.leaves_templates || !is_new;
+        if stores_none {
             self.confine_caller(&booting)?;
         }
         let is_hello = |answer| (answer == FromGuest::Hello { version: VERSION }).then_some(());
@@ -246,6 +247,7 @@ impl<'a> Sequence<'a> {
             network: network::GUEST_SETTINGS,
             fs_tag: clawk_devices::fs::TAG.into(),
             nested: config.nested,
+            may_mount: stores_none,
         };
         booting.send(&[ToGuest::Renew(renewal()?), ToGuest::Prepare(common)])?;
         booting.expect_done(config)?.expect_done(config)

@@ -10,7 +10,8 @@ mod network;
 mod shares;
 pub mod trust;
 
-use std::io;
+use std::panic::resume_unwind;
+use std::{io, thread};
 
 use clawk_guest::protocol::{Identity, Prepare, Setup};
 use clawk_guest::replay::Replayer;
@@ -24,19 +25,28 @@ pub struct Machine {
     pub replayer: io::Result<Replayer>,
 }
 
-/// Touches no disk. The inner result is a [`Machine::replayer`].
+/// The inner result is a [`Machine::replayer`].
 pub fn prepare(common: &Prepare) -> io::Result<io::Result<Replayer>> {
-    mounts::mount_kernel_filesystems()?;
-    if common.nested {
-        kernel::offer_kvm()?;
-    }
-    kernel::lift_limits();
-    network::configure(&common.network).context("set up the network")?;
-    Ok(shares::mount_device(&common.fs_tag))
+    thread::scope(|scope| {
+        // The disk is waited for while the rest is set up.
+        let mounting = common.may_mount.then(|| scope.spawn(mounts::mount_disk));
+        mounts::mount_kernel_filesystems()?;
+        if common.nested {
+            kernel::offer_kvm()?;
+        }
+        kernel::lift_limits();
+        network::configure(&common.network).context("set up the network")?;
+        let replayer = shares::mount_device(&common.fs_tag);
+        let mounted = mounting.map(|it| it.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        mounted.transpose().map(|_| replayer)
+    })
 }
 
 /// Runs nothing from the disk. Returns the user's shell.
 pub fn mount_disk(common: &Prepare, uid: u32) -> io::Result<&'static str> {
+    if !common.may_mount {
+        mounts::mount_disk()?;
+    }
     mounts::enter_root()?;
     network::set_resolver(&common.network)?;
     kernel::make_room_for_modules();

@@ -42,16 +42,20 @@ pub fn mount_kernel_filesystems() -> io::Result<()> {
         }
     }
     LINKS.into_iter().try_for_each(|(path, target)| symlink(target, path))?;
-    provide_folder("/run/lock", 0o1777)?;
-    fs::create_dir("/disk")
+    provide_folder("/run/lock", 0o1777)
+}
+
+/// Mounts it in the initramfs.
+pub fn mount_disk() -> io::Result<()> {
+    fs::create_dir("/disk")?;
+    // The base's unused inode tables are holes; zeroing them would only fill the overlay. With
+    // `discard`, the host gets back the room of deleted files.
+    Ok(mount("/dev/vda", "/disk", "ext4", MountFlags::NOATIME, c"noinit_itable,discard")
+        .context("mount the root disk")?)
 }
 
 /// Leaves the initramfs for the disk.
 pub fn enter_root() -> io::Result<()> {
-    // The base's unused inode tables are holes; zeroing them would only fill the overlay. With
-    // `discard`, the host gets back the room of deleted files.
-    mount("/dev/vda", "/disk", "ext4", MountFlags::NOATIME, c"noinit_itable,discard")
-        .context("mount the root disk")?;
     let initramfs = File::open("/")?;
     chroot("/disk")?;
     // From here an absolute path, with any link of the image's in it, leads to the disk, and a
