@@ -4,11 +4,12 @@ use std::fs;
 use std::io::{self, Write};
 use std::net::TcpStream;
 use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
 
 use clawk_lab::{HttpsServer, KeyAgent, Lab, Reply, TestCa};
-use clawk_vmm::{Builder, ByteSize, Error, Share, SshAgent, Start, Stdio, Vm};
+use clawk_vmm::{Builder, ByteSize, Error, GuestFile, Pool, Share, SshAgent, Start, Stdio, Vm};
 
-use crate::fixture::{Project, assert_contains, text};
+use crate::fixture::{Project, assert_contains, eventually, text};
 
 fn builder() -> Builder {
     Vm::builder().provider(std::env::var("CLAWK_PROVIDER").unwrap().parse().unwrap())
@@ -132,4 +133,38 @@ fn an_embedder_lends_credentials_forwards_a_port_and_hibernates() {
         "2"
     );
     assert_eq!(sh(&vm, "ssh-add -l | cut -d' ' -f3; curl -s https://api.test/"), "work\ntrusted");
+}
+
+#[test]
+fn a_pool_hands_out_unused_vms_that_see_their_shares_as_they_are_now() {
+    let project = Project::new();
+    let repo = project.repo.clone();
+    let pool =
+        Pool::new(1, Pool::DEFAULT_LIFETIME, move || builder().share(&repo, "/src")).unwrap();
+    let mut ids = Vec::new();
+    for name in ["one", "two"] {
+        eventually("a VM waits", || pool.ready() == 1);
+        fs::write(project.repo.join("job"), name).unwrap();
+        let vm = pool.take().unwrap();
+        vm.personalise(name, vec![GuestFile::new("/tmp/given", name)]).unwrap();
+        let script =
+            "echo $(hostname) $(cat /src/job /tmp/*); touch /tmp/used; cat /etc/machine-id";
+        let seen = text(&vm.shell().args(["-c", script]).output().unwrap().stdout);
+        let (names, id) = seen.split_once('\n').unwrap();
+        assert_eq!(names, format!("{name} {name}{name}"));
+        ids.push(id.to_owned());
+        assert_contains(
+            &vm.personalise("no good", Vec::new()).unwrap_err().to_string(),
+            "hostname",
+        );
+    }
+    assert_ne!(ids[0], ids[1]);
+    eventually("a VM waits", || pool.ready() == 1);
+    pool.clear();
+    assert_eq!(pool.ready(), 0);
+
+    let expired = Pool::new(1, Duration::ZERO, builder).unwrap();
+    assert!(expired.take().unwrap().command("true").status().unwrap().success());
+    let broken = Pool::new(1, Pool::DEFAULT_LIFETIME, || builder().cpus(0)).unwrap();
+    assert_contains(&broken.take().unwrap_err().to_string(), "0 vCPUs");
 }

@@ -21,6 +21,7 @@ mod network;
 mod oracle;
 mod ownership;
 mod snapshots;
+mod starts;
 mod terminal;
 mod tickets;
 mod undo;

@@ -32,7 +32,8 @@ impl Home {
         options: PruneOptions,
         report: &mut dyn FnMut(Removal),
     ) -> Result<(), Error> {
-        // First, because it holds its image.
+        // Both hold an image, and may be writing what is about to be removed.
+        self.wait_for_background_work();
         if options.the_rest {
             self.prune_standby(options.dry_run, report)?;
         }

@@ -1,8 +1,7 @@
 //! What a start leaves for later, so that nobody waits for it. A process of its own does that, as
-//! the caller that asked for the start, and writes `background.log` in the home.
+//! the caller that asked for the start.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
@@ -21,7 +20,6 @@ use crate::policy::Registries;
 use crate::store::{Home, Record};
 use crate::sys;
 
-const LOG: &str = "background.log";
 /// The next standby's boot gives the command that has just started this much of a lead.
 const STANDBY_DELAY: Duration = Duration::from_millis(500);
 
@@ -84,7 +82,7 @@ impl Chores {
             variables: caller.variables.clone().into_iter().collect(),
             chores: self,
         };
-        let log = File::create(home.path().join(LOG))?;
+        let log = home.open_background_log()?;
         spawn_detached(Role::Background, caller, log.into())?.send(&assignment)
     }
 

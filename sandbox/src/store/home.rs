@@ -2,6 +2,8 @@
 //!
 //! ```text
 //! lock                      held while a record is created, changed or removed
+//! background.log            what went wrong with the work that the last start left for later
+//! glibc/ID                  there for each image that is known to have glibc
 //! images/ID, kernels/ID     links to the cache's files, so that the cache can be deleted
 //! sandboxes/NAME/           see `sandbox.rs`
 //! standby/ID/               see `standby.rs`
@@ -24,6 +26,7 @@ use crate::store::{Pinned, Record, Sandbox, SharedFolder, Workspace};
 /// The folder of the programs that guests get from the host, and where they see it.
 pub(crate) const PROGRAMS: &str = "runners";
 pub(crate) const PROGRAMS_IN_GUEST: &str = "/run/clawk/runners";
+const BACKGROUND_LOG: &str = "background.log";
 
 /// Where records and disks live, opened for one call. Nothing is created before it is needed.
 #[derive(Clone, Debug)]
@@ -83,6 +86,16 @@ impl Home {
         self.private_folder("sandboxes")?;
         let lock = File::create(self.root.join("lock")).and_then(|file| file.lock().map(|()| file));
         Ok(lock.context(format_args!("lock {}", self.root.display()))?)
+    }
+
+    /// The log for a process that works in the background. It counts as working while that is open.
+    pub(crate) fn open_background_log(&self) -> io::Result<File> {
+        let log = File::create(self.root.join(BACKGROUND_LOG))?;
+        log.lock_shared().map(|()| log)
+    }
+
+    pub(crate) fn wait_for_background_work(&self) {
+        let _ = File::open(self.root.join(BACKGROUND_LOG)).and_then(|log| log.lock());
     }
 
     /// True the first time that it is asked about `topic`, for notices that are given once.

@@ -150,11 +150,6 @@ fn prune_spares_what_is_pinned_but_not_yet_in_a_record() {
     assert_contains(&text(&listed.unwrap().stdout), "a running process");
     assert_eq!(text(&pruned.unwrap().stdout), "Nothing to remove\n");
 
-    eventually("its boot has left a template", || {
-        let mut files =
-            fs::read_dir(project.outside().join("cache/templates")).into_iter().flatten();
-        files.any(|file| file.unwrap().path().extension().is_none())
-    });
     assert_eq!(kinds(&project.json(&["system", "prune"])), ["templates"]);
     assert_eq!(project.sh("echo $NAME"), "a");
 }

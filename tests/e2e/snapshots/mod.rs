@@ -1,4 +1,4 @@
-//! Pausing, hibernating and warm starts.
+//! Pausing and hibernating.
 
 mod idle;
 
@@ -160,37 +160,4 @@ fn cycles_under_load_lose_nothing() {
     );
     project.clawk(&["down"]).succeeds();
     assert_eq!(project.sh("cat ~/own"), expected.trim_end());
-}
-
-#[test]
-fn clones_of_a_template_have_identities_of_their_own() {
-    let mut project = Project::new();
-    let templates = project.borrow_cache_without("templates").join("templates");
-    let identity = "hostname; cat /etc/machine-id /proc/sys/kernel/random/boot_id; od -An -N16 -tx /dev/urandom; ls /tmp; touch /tmp/used";
-    let mut seen = Vec::new();
-    let mut start = |name: &str, flags: &[&str]| {
-        let output = project
-            .clawk(&["run", "--name", name])
-            .args(flags)
-            .args(["--", "sh", "-c", identity])
-            .output()
-            .unwrap();
-        let lines: Vec<String> = text(&output.stdout).lines().map(String::from).collect();
-        assert!(
-            lines.len() == 4 && lines[0] == name && lines.iter().all(|line| !seen.contains(line)),
-            "{output:?}"
-        );
-        seen.extend(lines);
-        let start = project.json(&["status", name])["start"].as_str().unwrap().to_owned();
-        project.clawk(&["destroy", name]).succeeds();
-        start + text(&output.stderr).split_once("the template").map_or("", |_| " with a notice")
-    };
-    assert_eq!(
-        [start("a", &[]), start("b", &[]), start("c", &[]), start("d", &["--cold"])],
-        ["cold", "warm", "warm", "cold"]
-    );
-
-    let template = fs::read_dir(templates).unwrap().next().unwrap().unwrap().path();
-    File::options().write(true).open(template).unwrap().write_all_at(b"damage", 20 << 20).unwrap();
-    assert_eq!([start("e", &[]), start("f", &[])], ["cold with a notice", "warm"]);
 }

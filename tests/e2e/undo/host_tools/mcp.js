@@ -123,6 +123,11 @@ async function everyTool() {
   await refused("create", { allow: ["a.test"] }, /unknown field/);
   await refused("destroy", { sandbox: "repo" }, /no sandbox named/);
   await call("destroy", { sandbox: "second" });
+
+  await eventually(() => JSON.parse(clawk("system", "df", "--json")).standby?.ready);
+  await call("create", { name: "third" });
+  assert.ok(JSON.parse(clawk("status", "mcp-third", "--json")).from_standby);
+  assert.equal((await call("run", { sandbox: "third", command: `hostname; ls ${outside}` })).stdout, "mcp-third\n");
 }
 
 async function main() {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use super::project;
-use crate::fixture::{Outcome, Project, program};
+use crate::fixture::{Outcome, Project, eventually, program};
 
 fn run_client(project: &Project, part: &str) {
     let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
@@ -19,6 +19,7 @@ fn run_client(project: &Project, part: &str) {
         .current_dir(&project.repo);
     node.env("NODE_PATH", modules).env("CLAWK_HOME", &project.home).succeeds();
     assert_eq!(project.sandboxes().len(), 0);
+    eventually("its standby has gone too", || project.processes().is_empty());
 }
 
 #[test]
