@@ -25,6 +25,9 @@ pub struct Workload {
 /// The programs themselves are read back in, since they are not what is measured.
 const DROP_CACHES: &str = "sync -f /mnt/disk; echo 3 | sudo tee /proc/sys/vm/drop_caches
     find --version; dd --version";
+const NPM_CI: &str = "cd install; npm ci --offline --cache /mnt/disk/npm-cache --ignore-scripts --no-audit --no-fund";
+/// With all that they depend on, these are about 70 packages and 3,000 files.
+const PACKAGES: &str = "express@4.21.2 lodash@4.17.21 ramda@0.30.1";
 const WALK: &str = "find tree -printf '%s\\n'";
 
 const fn per_file(
@@ -39,11 +42,15 @@ const fn per_mib(name: &'static str, steps: [&'static str; 2]) -> Workload {
     Workload { unit: "MiB", runs: 3, ..per_file(name, 256, steps) }
 }
 
+const fn per_run(name: &'static str, steps: [&'static str; 2]) -> Workload {
+    Workload { unit: "run", ..per_file(name, 1, steps) }
+}
+
 pub const COLD_WALK: Workload = per_file("walk", FILES, [DROP_CACHES, WALK]);
 
 /// They run in this order, and each may rely on the one before. A pause stands for the time
 /// between two of an agent's commands.
-pub const WORKLOADS: [Workload; 7] = [
+pub const WORKLOADS: [Workload; 9] = [
     COLD_WALK,
     per_file("walk_warm", FILES, ["find tree -printf '%s\\n'; sleep 1", WALK]),
     per_file("git_status", FILES, ["git -C tree status; sleep 1", "git -C tree status"]),
@@ -51,6 +58,11 @@ pub const WORKLOADS: [Workload; 7] = [
     per_file("delete", 10_000, ["", "rm -r small"]),
     per_mib("write", ["rm -f new", "dd if=/dev/zero of=new bs=1M count=256"]),
     per_mib("read", [DROP_CACHES, "dd if=large of=/dev/null bs=1M"]),
+    per_run(
+        "checkout",
+        ["rm -rf checkout", "git clone -q --no-hardlinks /mnt/disk/source.git checkout"],
+    ),
+    per_run("npm_ci", ["rm -rf install; cp -r /mnt/disk/app install", NPM_CI]),
 ];
 
 impl Workload {
@@ -102,5 +114,20 @@ pub fn populate(bed: &Bed) -> Result<()> {
     bed.sh(
         "head -c 10000K large > /dev/shm/small; cp large /mnt/disk; tar -xf tree.tar -C /mnt/disk",
     )?;
+    add_real_projects(bed)?;
     output(Command::new("sync").arg("-f").arg(bed.path(""))).map(drop)
+}
+
+/// Puts this project's own repository, and an npm project with its downloads, on the guest's disk.
+/// The host's npm fetches those, so no network is timed.
+fn add_real_projects(bed: &Bed) -> Result<()> {
+    let script = format!(
+        r#"git clone -q --bare --no-local "$0" source.git; mkdir app; cd app; echo {{}} >package.json
+        npm install --cache ../npm-cache --ignore-scripts --no-audit --no-fund \
+            --omit-lockfile-registry-resolved=false {PACKAGES}
+        rm -r node_modules; cd ..; tar -cf repo/real.tar source.git app npm-cache"#
+    );
+    let project = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    output(Command::new("sh").args(["-ec", &script]).arg(project).current_dir(bed.path("")))?;
+    bed.sh("tar -xf real.tar -C /mnt/disk").map(drop)
 }

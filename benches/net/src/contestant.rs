@@ -10,6 +10,9 @@ use clawk_lab::{Guest, HOST_IP, Lab, Machine};
 use clawk_netstack::{Layer, Policy, Proxies, Stack, SystemResolver};
 
 pub const SERVER_NAME: &str = "bench.test";
+/// An address of the machine on which the stacks run. The peers' servers listen there, because pasta
+/// otherwise changes how it acknowledges whenever a round trip to the server takes over 10 µs.
+pub const NEAR_IP: Ipv4Addr = Ipv4Addr::new(10, 78, 0, 1);
 /// No ports are forwarded, since pasta would splice those past its TAP device.
 const PASTA_OPTIONS: &str = "--foreground --quiet --ipv4-only --runas 0 --config-net --no-map-gw \
     --no-netns-quit -t none -u none -T none -U none";
@@ -39,6 +42,15 @@ impl Kind {
     }
 }
 
+/// What a peer's speed depends on.
+#[derive(Clone, Copy)]
+pub struct Tuning {
+    pub mtu: u16,
+    /// The server's receive buffer, unless the kernel sizes it. When that grows large, pasta drops
+    /// what the client sends, and becomes a hundred times slower.
+    pub server_buffer: Option<usize>,
+}
+
 /// A running contestant, with a server of its own behind it.
 pub struct Contestant {
     client: Client,
@@ -53,17 +65,20 @@ enum Client {
 }
 
 impl Contestant {
-    /// `mtu` applies to the peers. Ours is fixed.
-    pub fn start(kind: Kind, mtu: u16, lab: &Lab) -> io::Result<Self> {
+    /// `tuning` applies to the peers. Ours has none.
+    pub fn start(kind: Kind, tuning: Tuning, lab: &Lab) -> io::Result<Self> {
         let client = match kind {
             Kind::Clawk => return Self::clawk(Layer::default(), lab),
-            Kind::Slirp | Kind::Pasta => start_peer(kind, mtu, lab)?,
+            Kind::Slirp | Kind::Pasta => start_peer(kind, tuning.mtu, lab)?,
             Kind::Loopback => Client::Alone(Machine::new(Ipv4Addr::LOCALHOST)),
         };
         let listener = match &client {
             Client::Alone(machine) => machine.listen((Ipv4Addr::LOCALHOST, 0).into()),
-            _ => lab.listen(0),
+            _ => lab.own().listen((NEAR_IP, 0).into()),
         };
+        if let Some(size) = tuning.server_buffer {
+            rustix::net::sockopt::set_socket_recv_buffer_size(&listener, size)?;
+        }
         let contestant = Self { client, address: listener.local_addr()?, listener };
         let start = Instant::now();
         while let Err(error) = contestant.run(|| contestant.connect()) {

@@ -1,27 +1,29 @@
-//! Measures the network stack beside slirp4netns and pasta, with no VM.
+//! Measures the network stack beside slirp4netns and pasta, with no VM, and then in a guest.
 //!
-//! Each contestant joins a network namespace to the same test host through a TAP device. They take
+//! Each contestant joins a network namespace to a test server through a TAP device. They take
 //! turns, and every figure is a median, so that other load on the machine hits them alike.
 
 mod contestant;
+mod guest;
 mod measure;
 mod report;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use clawk_lab::{HOST_IP, Lab};
 use clawk_netstack::{Layer, MTU};
 
-use crate::contestant::{Contestant, Kind, SERVER_NAME};
+use crate::contestant::{Contestant, Kind, NEAR_IP, SERVER_NAME, Tuning};
 use crate::measure::{Direction, median};
 use crate::report::{Blocklist, BothWays, Figures, Report, SCHEMA};
 
 const USAGE: &str = "usage: clawk-bench-net [--json] [--rounds N]";
 const KINDS: [Kind; 4] = [Kind::Clawk, Kind::Slirp, Kind::Pasta, Kind::Loopback];
 const PEER_MTUS: [u16; 5] = [1500, 9000, 16384, 32768, MTU];
+const SERVER_BUFFERS: [Option<usize>; 4] = [None, Some(32 << 10), Some(64 << 10), Some(96 << 10)];
 const LONG: Duration = Duration::from_millis(600);
 const SHORT: Duration = Duration::from_millis(200);
 
@@ -64,12 +66,12 @@ fn run(rounds: usize) -> io::Result<Report> {
     let lab = Lab::enter();
     lab.name(SERVER_NAME);
     // pasta wants a default route. The test host forwards nothing.
-    lab.own().ip(&format!("route add default via {HOST_IP}"));
+    lab.own().ip(&format!("route add default via {HOST_IP}\naddress add {NEAR_IP} dev lo"));
 
     let mib_for_4000_connections = memory_of_connections(&lab)?;
     let mut entries = Vec::new();
     for kind in KINDS {
-        entries.push(Entry { kind, mtu: best_mtu(kind, &lab)?, samples: Vec::new() });
+        entries.push(Entry { kind, tuning: best_tuning(kind, &lab)?, samples: Vec::new() });
     }
     for round in 1..=rounds {
         eprintln!("round {round} of {rounds}");
@@ -77,18 +79,26 @@ fn run(rounds: usize) -> io::Result<Report> {
             entry.sample(&lab)?;
         }
     }
-    let ratio = |figure: fn(&Figures) -> f64| {
-        let best = |is_in: fn(Kind) -> bool| {
-            let group = entries.iter().filter(|entry| is_in(entry.kind));
-            group.map(|entry| entry.median(figure)).fold(0.0, f64::max)
+    let ratios = |is_other: fn(Kind) -> bool| {
+        let ratio = |figure: fn(&Figures) -> f64| {
+            let best = |is_in: fn(Kind) -> bool| {
+                let group = entries.iter().filter(|entry| is_in(entry.kind));
+                group.map(|entry| entry.median(figure)).fold(0.0, f64::max)
+            };
+            best(|kind| kind == Kind::Clawk) / best(is_other)
         };
-        best(|kind| kind == Kind::Clawk) / best(Kind::is_peer)
+        BothWays { out: ratio(|f| f.gbit_per_s.out), r#in: ratio(|f| f.gbit_per_s.r#in) }
     };
+    // It exits without flushing its output.
+    let version = Command::new("stdbuf").args(["-oL", "pasta", "--version"]).output()?.stdout;
     Ok(Report {
         schema: SCHEMA,
         bed: "no VM, the host kernel's TCP behind a TAP device",
         rounds,
-        ratios: BothWays { out: ratio(|f| f.gbit_per_s.out), r#in: ratio(|f| f.gbit_per_s.r#in) },
+        ratios: ratios(Kind::is_peer),
+        over_loopback: ratios(|kind| kind == Kind::Loopback),
+        pasta_version: String::from_utf8_lossy(&version).lines().next().unwrap_or_default().into(),
+        in_guest: guest::measure(rounds, &lab)?,
         contestants: BTreeMap::from_iter(entries.iter().map(|e| (e.kind.name(), e.medians()))),
         mib_for_4000_connections,
         blocklist: blocklist(rounds, &lab)?,
@@ -97,23 +107,24 @@ fn run(rounds: usize) -> io::Result<Report> {
 
 struct Entry {
     kind: Kind,
-    mtu: BothWays<u16>,
+    tuning: BothWays<Tuning>,
     samples: Vec<Figures>,
 }
 
 impl Entry {
     fn sample(&mut self, lab: &Lab) -> io::Result<()> {
-        let one_way = |mtu, direction| -> io::Result<_> {
-            let via = Contestant::start(self.kind, mtu, lab)?;
+        let one_way = |tuning, direction| -> io::Result<_> {
+            let via = Contestant::start(self.kind, tuning, lab)?;
             let alone = measure::throughput(&via, direction, LONG)?;
             let _idle = measure::idle_connections(&via, 1000)?;
             Ok((alone, measure::throughput(&via, direction, LONG)?))
         };
-        let out = one_way(self.mtu.out, Direction::Out)?;
-        let back = one_way(self.mtu.r#in, Direction::In)?;
-        let via = Contestant::start(self.kind, self.mtu.r#in, lab)?;
+        let out = one_way(self.tuning.out, Direction::Out)?;
+        let back = one_way(self.tuning.r#in, Direction::In)?;
+        let via = Contestant::start(self.kind, self.tuning.r#in, lab)?;
         self.samples.push(Figures {
-            mtu: self.mtu,
+            mtu: self.mtu(),
+            server_buffer: self.tuning.out.server_buffer,
             gbit_per_s: BothWays { out: out.0, r#in: back.0 },
             gbit_per_s_with_1000_idle: BothWays { out: out.1, r#in: back.1 },
             round_trip_us: measure::round_trip(&via, SHORT)?,
@@ -122,13 +133,18 @@ impl Entry {
         Ok(())
     }
 
+    fn mtu(&self) -> BothWays<u16> {
+        BothWays { out: self.tuning.out.mtu, r#in: self.tuning.r#in.mtu }
+    }
+
     fn median(&self, figure: fn(&Figures) -> f64) -> f64 {
         median(self.samples.iter().map(figure).collect())
     }
 
     fn medians(&self) -> Figures {
         Figures {
-            mtu: self.mtu,
+            mtu: self.mtu(),
+            server_buffer: self.tuning.out.server_buffer,
             gbit_per_s: BothWays {
                 out: self.median(|f| f.gbit_per_s.out),
                 r#in: self.median(|f| f.gbit_per_s.r#in),
@@ -143,25 +159,30 @@ impl Entry {
     }
 }
 
-/// The MTU at which a peer is fastest, for each direction on its own.
-fn best_mtu(kind: Kind, lab: &Lab) -> io::Result<BothWays<u16>> {
+/// The tuning with which a peer is fastest, for each direction on its own.
+fn best_tuning(kind: Kind, lab: &Lab) -> io::Result<BothWays<Tuning>> {
+    let mtu = if kind == Kind::Loopback { u16::MAX } else { MTU };
+    let plain = Tuning { mtu, server_buffer: None };
     if !kind.is_peer() {
-        let mtu = if kind == Kind::Clawk { MTU } else { u16::MAX };
-        return Ok(BothWays { out: mtu, r#in: mtu });
+        return Ok(BothWays { out: plain, r#in: plain });
     }
-    eprintln!("finding the best MTU for {}", kind.name());
-    let best = |direction| -> io::Result<u16> {
-        let mut trials = PEER_MTUS.map(|mtu| (mtu, Vec::new()));
+    eprintln!("finding the best settings for {}", kind.name());
+    let best = |direction, buffers: &[Option<usize>]| -> io::Result<Tuning> {
+        let with = |&server_buffer| PEER_MTUS.map(|mtu| (Tuning { mtu, server_buffer }, vec![]));
+        let mut trials: Vec<_> = buffers.iter().flat_map(with).collect();
         for _ in 0..3 {
-            for (mtu, speeds) in &mut trials {
-                let via = Contestant::start(kind, *mtu, lab)?;
+            for (tuning, speeds) in &mut trials {
+                let via = Contestant::start(kind, *tuning, lab)?;
                 speeds.push(measure::throughput(&via, direction, LONG)?);
             }
         }
-        let medians = trials.map(|(mtu, speeds)| (mtu, median(speeds)));
-        Ok(medians.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(MTU, |best| best.0))
+        let medians = trials.into_iter().map(|(tuning, speeds)| (tuning, median(speeds)));
+        Ok(medians.max_by(|a, b| a.1.total_cmp(&b.1)).map_or(plain, |best| best.0))
     };
-    Ok(BothWays { out: best(Direction::Out)?, r#in: best(Direction::In)? })
+    Ok(BothWays {
+        out: best(Direction::Out, &SERVER_BUFFERS)?,
+        r#in: best(Direction::In, &[None])?,
+    })
 }
 
 fn memory_of_connections(lab: &Lab) -> io::Result<f64> {

@@ -14,6 +14,9 @@ pub struct Report {
     pub rounds: usize,
     /// Our throughput over the better peer's.
     pub ratios: BothWays<f64>,
+    pub over_loopback: BothWays<f64>,
+    pub pasta_version: String,
+    pub in_guest: InGuest,
     pub contestants: BTreeMap<&'static str, Figures>,
     /// What 4,000 open connections add to our resident memory.
     pub mib_for_4000_connections: f64,
@@ -26,10 +29,18 @@ pub struct BothWays<T> {
     pub r#in: T,
 }
 
+#[derive(Serialize)]
+pub struct InGuest {
+    pub provider: String,
+    pub gbit_per_s: BothWays<f64>,
+}
+
 /// Medians over the rounds.
 #[derive(Serialize)]
 pub struct Figures {
     pub mtu: BothWays<u16>,
+    /// The size of the server's receive buffer while the client sends, if it is fixed.
+    pub server_buffer: Option<usize>,
     pub gbit_per_s: BothWays<f64>,
     pub gbit_per_s_with_1000_idle: BothWays<f64>,
     pub round_trip_us: f64,
@@ -65,6 +76,11 @@ impl fmt::Display for Report {
         }
         let BothWays { out, r#in } = self.ratios;
         writeln!(f, "\nclawk over the better peer: {out:.2} out, {:.2} in", r#in)?;
+        let BothWays { out, r#in } = self.over_loopback;
+        writeln!(f, "clawk over loopback: {out:.2} out, {:.2} in", r#in)?;
+        writeln!(f, "The pasta is {:?}; use Debian 13's or a newer one", self.pasta_version)?;
+        let InGuest { provider, gbit_per_s } = &self.in_guest;
+        writeln!(f, "Inside a guest on {provider}: {} Gbit/s", pair(*gbit_per_s))?;
         writeln!(f, "4,000 open connections take {:.0} MiB", self.mib_for_4000_connections)?;
         let Blocklist { entries, load_s, connection_rate_ratio: ratio } = self.blocklist;
         write!(f, "A blocklist of {entries} names loads in {load_s:.2} s; ")?;
