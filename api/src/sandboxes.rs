@@ -37,7 +37,7 @@ pub struct StartOptions {
     pub allow: Vec<String>,
     /// A new sandbox works on a copy of the workspace.
     pub isolated: bool,
-    /// Boot a new sandbox's kernel, and use no template.
+    /// Boot the kernel, and use no template or standby.
     pub cold: bool,
 }
 

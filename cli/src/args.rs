@@ -197,7 +197,7 @@ pub struct Run {
     /// Set a variable; without a value, pass on your own
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     pub env: Vec<OsString>,
-    /// Boot a new sandbox's kernel, instead of restoring a template
+    /// Boot the kernel, instead of restoring a template or claiming a standby
     #[arg(long)]
     pub cold: bool,
     #[command(flatten)]

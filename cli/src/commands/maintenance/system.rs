@@ -17,7 +17,8 @@ pub enum Command {
     Info(Format),
     /// Show what takes disk space
     Df(Format),
-    /// Remove unused images, kernels, layers and leftovers; never a sandbox or a conversation
+    /// Remove unused images, kernels, layers, templates, the standby and leftovers; never a
+    /// sandbox or a conversation
     Prune {
         /// Only images, as `clawk image gc` does
         // It stands in for the global `--image`, so clap needs it to have the same type.
