@@ -56,7 +56,7 @@ fn the_callback_runs_once_until_the_guest_has_caught_up() {
         for name in ["a", "b"] {
             host.write(name, "text");
             guest.fs.server.watches.watcher().unwrap().flush();
-            guest.fs.run(&mut []).unwrap();
+            assert_eq!(guest.replies(), []);
         }
         assert!(guest.changes().iter().any(|change| change.ends_with(" share/b")));
         assert_eq!(rings.try_iter().count(), 1);

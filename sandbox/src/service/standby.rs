@@ -10,12 +10,14 @@ use clawk_vmm::Pool;
 use serde::{Deserialize, Serialize};
 
 use super::boot_inputs::copied_files;
+use crate::agents;
 use crate::client::Program;
 use crate::daemon::{BootInputs, Claim, Term, inherited};
+use crate::digest;
 use crate::git::Stamp;
 use crate::policy::Registries;
 use crate::store::{Home, Offer, OpenFolder, Record, Sandbox, Standby, Stored, VM};
-use crate::{agents, digest, sys};
+use crate::sys;
 
 const VARIABLE: &str = "CLAWK_STANDBY";
 const MAX_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);

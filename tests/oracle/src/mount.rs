@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
-use clawk_devices::Device;
+use clawk_devices::fs::FileServer;
 use clawk_fs::Fs;
 use clawk_guest::replay::Replayer;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -110,11 +110,11 @@ fn serve(mut server: Fs, mut device: File) {
             },
             Err(error) if error.raw_os_error() == Some(libc::ENODEV) => return,
             Err(_) => {
-                let events = server.host_events().expect("this user has no inotify instance left");
+                let events = server.events().expect("this user has no inotify instance left");
                 let mut sources =
                     [PollFd::new(&device, PollFlags::IN), PollFd::new(&events, PollFlags::IN)];
                 let _ = poll(&mut sources, None);
-                server.run(&mut []).unwrap();
+                server.poll();
             }
         }
     }
