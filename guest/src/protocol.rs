@@ -165,8 +165,10 @@ pub struct Prepare {
 pub struct Setup {
     /// Its name, and the files to write once all is mounted.
     pub identity: Identity,
-    /// For a disk that is new.
-    pub machine_id: Option<u128>,
+    /// For a disk that is new, or that a rollback has left with none.
+    pub machine_id: u128,
+    /// An id on such a disk is the image's.
+    pub is_disk_new: bool,
     /// What to mount from the virtio-fs device, parents before children.
     pub mounts: Vec<Mount>,
     /// Where `~/workspace` leads.

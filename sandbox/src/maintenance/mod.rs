@@ -4,3 +4,5 @@ mod dump;
 mod inventory;
 mod prune;
 mod space;
+
+pub(crate) use self::space::freed_with;

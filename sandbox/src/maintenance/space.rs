@@ -61,7 +61,7 @@ pub(super) fn size(folder: &Path) -> u64 {
 }
 
 /// What removing `roots` gives back: only the files that have no link elsewhere.
-pub(super) fn freed_with(roots: &[impl AsRef<Path>]) -> u64 {
+pub(crate) fn freed_with(roots: &[impl AsRef<Path>]) -> u64 {
     let mut links = HashMap::<_, u64>::new();
     let is_last = |file: &Metadata| {
         let seen = links.entry(identity(file)).or_default();

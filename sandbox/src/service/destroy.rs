@@ -1,14 +1,41 @@
 //! Destroying a sandbox, but no work that is nowhere else.
 
-use clawk_api::{Code, Destroyed, Error, SandboxName, Target};
+use clawk_api::{Code, Destroyed, Error, Removal, RemovalKind, SandboxName, Target};
 
 use super::review::{held_warning, unaccepted_warnings};
-use crate::store::{Home, Sandbox};
+use crate::maintenance::freed_with;
+use crate::store::{Home, Sandbox, Status};
 use crate::tickets::Ticket;
 
 pub(super) const DESTROYED: &str = "the sandbox stopped: `clawk destroy` has deleted it";
 
 impl Home {
+    /// Destroys each ephemeral sandbox whose daemon never started, or was killed. Its checkpoints
+    /// and its copy are kept, as after any other `destroy`.
+    pub(super) fn destroy_abandoned(
+        &self,
+        dry_run: bool,
+        report: &mut dyn FnMut(Removal),
+    ) -> Result<(), Error> {
+        let starts = self.ephemeral_starts()?;
+        if starts.try_lock().is_err() {
+            return Ok(());
+        }
+        for sandbox in self.list()? {
+            if sandbox.record().is_ok_and(|record| record.ephemeral)
+                && let Ok(Status::Stopped { .. }) = sandbox.status()
+            {
+                let bytes = freed_with(&[sandbox.folder()]);
+                if !dry_run {
+                    sandbox.destroy()?;
+                }
+                let name = sandbox.folder().display().to_string();
+                report(Removal { kind: RemovalKind::Leftover, name, bytes, only_from_home: false });
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn destroy(
         &self,
         target: Target<'_>,

@@ -410,7 +410,12 @@ impl Service for Local {
 
     fn prune(&self, call: &Call, options: PruneOptions) -> Result<Pruned> {
         let mut removed = Vec::new();
-        match self.home(call).prune(options, &mut |removal| removed.push(removal)).err() {
+        let home = self.home(call);
+        let report = &mut |removal| removed.push(removal);
+        if options.the_rest {
+            home.destroy_abandoned(options.dry_run, report)?;
+        }
+        match home.prune(options, report).err() {
             Some(error) if removed.is_empty() => Err(error),
             error => {
                 let freed_bytes = removed.iter().map(|removal| removal.bytes).sum();

@@ -67,7 +67,9 @@ impl Home {
             // What git keeps for itself is the least of it.
             left_out.sort_by_key(|difference| difference.is_in_git());
             warnings.extend(name_changes("changed too, but not in the patch", &left_out));
-            let risky: Vec<_> = differences.iter().filter(|it| it.risk.is_some()).collect();
+            let mut risky: Vec<_> = differences.iter().filter(|it| it.risk.is_some()).collect();
+            // The list is cut short, and installed packages would fill it.
+            risky.sort_by_key(|difference| difference.path.components().count());
             warnings.extend(name_changes(
                 "this machine is likely to run these, so read them first",
                 &risky,

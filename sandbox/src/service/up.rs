@@ -1,6 +1,9 @@
 //! From a request to a sandbox that can run commands.
 
+use std::fs::File;
+
 use clawk_api::{Code, Error, SandboxName, SandboxSelector, StartOptions};
+use clawk_message::Context;
 use clawk_vmm::Provider;
 
 use super::start::{Purpose, Start, Up};
@@ -21,6 +24,9 @@ impl Home {
         purpose: Purpose<'_>,
     ) -> Result<Up, Error> {
         let standby = self.standby_term(false)?;
+        let is_ephemeral = matches!(selector, SandboxSelector::Ephemeral(_));
+        let starts = is_ephemeral.then(|| self.ephemeral_starts()).transpose()?;
+        starts.iter().try_for_each(File::lock_shared).context("lock the sandboxes' folder")?;
         let (sandbox, is_new) = self.find_or_create(selector, options)?;
         let edit = if is_new { None } else { Some(sandbox.reconfigure(options)?) };
         let start = Start { sandbox: &sandbox, is_new, is_cold: options.cold, purpose, standby };

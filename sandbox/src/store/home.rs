@@ -88,6 +88,12 @@ impl Home {
         Ok(lock.context(format_args!("lock {}", self.root.display()))?)
     }
 
+    /// A file whose lock is shared by those who start an ephemeral sandbox, from before its record
+    /// is written until its daemon runs.
+    pub(crate) fn ephemeral_starts(&self) -> Result<File, Error> {
+        Ok(File::open(self.private_folder("sandboxes")?).context("open the sandboxes' folder")?)
+    }
+
     /// The log for a process that works in the background. It counts as working while that is open.
     pub(crate) fn open_background_log(&self) -> io::Result<File> {
         let log = File::create(self.root.join(BACKGROUND_LOG))?;

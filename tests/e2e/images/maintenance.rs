@@ -106,6 +106,30 @@ fn prune_takes_kernels_and_leftovers_too_but_nothing_of_the_users() {
 }
 
 #[test]
+fn prune_takes_the_sandbox_of_a_killed_run_with_rm_and_spares_one_that_runs() {
+    let project = Project::new();
+    let start = |name| {
+        let script = format!("touch {name}; sleep 600");
+        let run =
+            project.clawk(&["run", "--rm", "--name", name, "--", "sh", "-c", &script]).spawn();
+        eventually("its command runs", || project.repo.join(name).exists());
+        run.unwrap()
+    };
+    let clients = [start("killed"), start("alive")];
+    let status = project.json(&["status", "killed"]);
+    signal(status["keeper_pid"].as_u64().unwrap(), Signal::KILL);
+    eventually("it has stopped", || project.json(&["status", "killed"])["vm_state"] == "stopped");
+
+    let mut pruner = project.clawk(&["system", "prune", "--json"]);
+    pruner.env("CLAWK_CACHE", project.outside().join("empty"));
+    assert_contains(&pruner.succeeds(), "sandboxes/killed");
+    assert_eq!(project.sandboxes().iter().map(|it| &it["name"]).collect::<Vec<_>>(), ["alive"]);
+    for mut client in clients {
+        client.kill().and_then(|()| client.wait()).unwrap();
+    }
+}
+
+#[test]
 fn the_default_image_goes_only_on_request_and_the_named_kernels_never() {
     let project = project();
     let cache = Cache::new(project.outside().join("cache"));

@@ -96,6 +96,16 @@ fn a_used_disk_starts_warm_after_down_a_crash_and_a_rollback() {
 }
 
 #[test]
+fn a_machine_id_outlasts_a_restart_and_a_rollback_to_the_creation_gives_another() {
+    let project = Project::new();
+    let first = project.sh("cat /etc/machine-id");
+    project.clawk(&["down"]).succeeds();
+    assert_eq!(project.sh("cat /etc/machine-id"), first);
+    project.clawk(&["rollback", "--to", "1"]).succeeds();
+    assert_eq!(project.sh("cat /etc/machine-id").trim().len(), 32);
+}
+
+#[test]
 fn a_command_whose_start_was_interrupted_does_not_run() {
     let project = Project::new();
     let mut client = project.clawk(&["run", "--cold", "--", "touch", "ran"]).spawn().unwrap();

@@ -47,7 +47,8 @@ pub(super) fn describe(builder: &mut Builder) -> Result<Setup, Error> {
     let files = file::check(std::mem::take(&mut builder.files))?;
     Ok(Setup {
         identity: Identity { hostname: builder.hostname.clone(), files },
-        machine_id: None,
+        machine_id: 0,
+        is_disk_new: false,
         mounts: Vec::new(),
         workspace: builder.workspace.clone().map(Into::into),
         locale: builder.host_locale.then(locale::language).flatten(),
@@ -315,7 +316,8 @@ impl<'a> Sequence<'a> {
 
     fn last_step(&self, booting: &Booting, is_new: bool) -> Result<ToGuest, Error> {
         Ok(ToGuest::Setup(Setup {
-            machine_id: is_new.then(random).transpose()?.map(u128::from_ne_bytes),
+            machine_id: u128::from_ne_bytes(random()?),
+            is_disk_new: is_new,
             mounts: booting.devices.mounts.clone(),
             ..self.setup.clone()
         }))

@@ -42,6 +42,8 @@ pub fn prepare(common: &Prepare) -> io::Result<io::Result<Replayer>> {
     })
 }
 
+const MACHINE_ID: &str = "/etc/machine-id";
+
 /// Runs nothing from the disk. Returns the user's shell.
 pub fn mount_disk(common: &Prepare, uid: u32) -> io::Result<&'static str> {
     if !common.may_mount {
@@ -58,8 +60,12 @@ pub fn mount_disk(common: &Prepare, uid: u32) -> io::Result<&'static str> {
 impl Machine {
     /// Returns the private folders.
     pub fn set_up(&self, setup: &Setup) -> io::Result<Folders> {
-        if let Some(id) = setup.machine_id {
-            files::overwrite("/etc/machine-id", &format!("{id:032x}\n"))?;
+        let write_id = || files::overwrite(MACHINE_ID, &format!("{:032x}\n", setup.machine_id));
+        if setup.is_disk_new {
+            write_id()?;
+        } else if !std::fs::metadata(MACHINE_ID).is_ok_and(|file| file.len() >= 32) {
+            // A disk that is full must still boot.
+            let _ = write_id();
         }
         if let (Err(error), [_, ..]) = (&self.replayer, &setup.mounts[..]) {
             return Err(io::Error::other(error.to_string()));

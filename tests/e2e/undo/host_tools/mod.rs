@@ -101,6 +101,17 @@ fn a_diff_is_a_patch_that_git_applies_and_flags_what_the_host_may_run() {
 }
 
 #[test]
+fn installed_packages_do_not_push_the_projects_own_files_out_of_a_diffs_warning() {
+    let project = project();
+    project.sh("for i in $(seq 30); do mkdir -p modules/$i; echo {} >modules/$i/package.json; done
+        echo {} >package.json");
+    let output = project.clawk(&["diff"]).output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert_contains(&said, " package.json  [!]");
+    assert_contains(&said, "and 11 more");
+}
+
+#[test]
 fn what_the_guest_deletes_from_its_disk_comes_back_to_the_host() {
     let project = project();
     let used = || {
