@@ -1,5 +1,6 @@
 //! `clawk run`, as a user types it.
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::thread;
@@ -39,12 +40,16 @@ impl<'a> Clawk<'a> {
         Self { stage, case, cache: stage.cache.path().into() }
     }
 
+    fn home(&self) -> PathBuf {
+        self.stage.folder().join(self.name())
+    }
+
     pub fn program(&self) -> Command {
         let mut command = Command::new("clawk");
         let folder = self.stage.folder();
         command
             .current_dir(folder.join("repo"))
-            .env("CLAWK_HOME", folder.join(self.name()))
+            .env("CLAWK_HOME", self.home())
             .env("CLAWK_CACHE", &self.cache)
             .env("CLAWK_STANDBY", if self.case == Case::Standby { "1" } else { "0" });
         command
@@ -135,6 +140,10 @@ impl Contestant for Clawk<'_> {
     /// Waiting closes its stdin, which ends the command, and a sandbox that was run with `--rm`.
     fn stop(&self, mut child: Child) -> Result<()> {
         child.wait()?;
+        // Making the templates must not slow down the next contestant, or be counted as its work.
+        if let Ok(log) = File::open(self.home().join("background.log")) {
+            log.lock()?;
+        }
         match self.case {
             Case::Cold | Case::Warm => Ok(()),
             Case::Standby => self.wait_for_standby(),
