@@ -6,11 +6,25 @@ test_program() {
         sed -n 's/.*"executable":"\([^"]*\/'"$1"'-[^"]*\)".*/\1/p'
 }
 
-# Writes Debian 13 as the tar $1, from the mirror that apt uses. Further arguments go to mmdebstrap.
+# Likewise for the unit tests of the library $1.
+library_test_program() {
+    cargo test --locked --workspace --exclude clawk-tests --lib --no-run --message-format json-render-diagnostics |
+        sed -n 's/.*"executable":"\([^"]*\/'"$1"'-[^"]*\)".*/\1/p'
+}
+
+# Prints the Debian mirror that apt uses, or else mmdebstrap's own.
+debian_mirror() {
+    # shellcheck disable=SC2016 # The variable is apt's.
+    apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p | grep . ||
+        { mmdebstrap --simulate --verbose --variant=custom --mode=chrootless --skip=check/chrootless \
+            --keyring=/usr/share/keyrings/debian-archive-keyring.gpg trixie /dev/null 2>&1 || true; } |
+        sed -n 's/^[A-Za-z]*:[0-9]* \([^ ]*\) trixie .*/\1/p' | sed -n 1p
+}
+
+# Writes Debian 13 as the tar $1. Further arguments go to mmdebstrap.
 debian_tar() {
     local mirror
-    # shellcheck disable=SC2016 # The variable is apt's.
-    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p)
+    mirror=$(debian_mirror)
     mkdir -p "$(dirname "$1")"
     mmdebstrap --quiet --format=tar --keyring=/usr/share/keyrings/debian-archive-keyring.gpg "${@:2}" \
         trixie - ${mirror:+"$mirror"} >"$1.draft"

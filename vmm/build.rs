@@ -38,7 +38,16 @@ fn build() -> Result<PathBuf, Box<dyn Error>> {
         let need = format!("`rustup target add {target}`");
         (target, need)
     };
-    let status = Command::new(env::var("CARGO")?)
+    let mut cargo = Command::new(env::var("CARGO")?);
+    if cfg!(target_os = "macos") {
+        // Rust's linker needs the toolchain's LLVM. A wrapper that is a shell script, as Homebrew's
+        // is, would lose the variable on the way. An empty value also overrides cargo's settings.
+        let sysroot =
+            Command::new(env::var("RUSTC")?).args(["--print", "sysroot"]).output()?.stdout;
+        let libraries = format!("{}/lib", String::from_utf8(sysroot)?.trim_end());
+        cargo.env("DYLD_FALLBACK_LIBRARY_PATH", libraries).env("RUSTC_WRAPPER", "");
+    }
+    let status = cargo
         .args(["build", "--locked", "--package=clawk-guest", "--bin=clawk-init", "--profile=guest"])
         .args(["--target", &target, "--target-dir"])
         .arg(&folder)

@@ -55,6 +55,14 @@ pub struct KernelInfo {
     pub path: String,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KernelUpdate {
+    pub name: String,
+    pub old_release: String,
+    /// The same as `old_release` if there is no newer one.
+    pub release: String,
+}
+
 /// What to remove beside unused images.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct PruneOptions {
@@ -165,11 +173,35 @@ pub struct SystemInfo {
     pub default_image: Option<String>,
 }
 
+/// What to do beside looking at the host.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DoctorOptions {
+    /// Fetch the kernel and the image.
+    pub fix: bool,
+    /// Also boot guests, and try what a sandbox relies on.
+    pub deep: bool,
+    /// Check this one too.
+    pub sandbox: Option<SandboxName>,
+}
+
+/// How many checks have each status.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct CheckCounts {
+    pub ok: usize,
+    pub warn: usize,
+    pub fail: usize,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Diagnosis {
     /// A sandbox could be started.
     pub ok: bool,
     pub checks: Vec<Check>,
+    #[serde(default)]
+    pub summary: CheckCounts,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<SandboxName>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -107,6 +107,10 @@ pub trait ProcessControl: Send + Sync {
     /// Signals its process group.
     fn signal(&self, signal: Signal);
     fn resize(&self, rows: u16, columns: u16);
+    /// Waits until a command on a terminal has stopped itself, as after Ctrl-Z, and returns how
+    /// many bytes its stdout had by then. `None` says that it has ended. [`Signal::Continue`] lets
+    /// it go on, which [`wait`](Self::wait) does at once.
+    fn wait_for_suspension(&self) -> Option<u64>;
     /// Waits until it has ended and all its output is in the streams. Without a terminal there is
     /// no returning to it, so [`Ending::Detached`] is an error.
     fn wait(&self) -> Result<Ending>;

@@ -110,6 +110,18 @@ pub struct SandboxInfo {
     /// How many rules it has on top of its policies.
     pub allow_rules: usize,
     pub block_rules: usize,
+    /// This and the next three are for scripts that were written for the Go tool. It is `name`.
+    #[serde(default)]
+    pub display_name: String,
+    /// The `workspace`, unless it is a ticket's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub anchor: Option<PathBuf>,
+    /// `here`, or `run` for a ticket.
+    #[serde(default)]
+    pub kind: String,
+    /// While it runs. Every guest has the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guest_ip: Option<String>,
     /// Only in a full status.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held: Option<Vec<FileChange>>,

@@ -183,11 +183,18 @@ pub trait Service: Send + Sync {
     fn kernels(&self, call: &Call) -> Result<Kernels>;
     /// Compiles the `fast` kernel.
     fn build_kernel(&self, call: &Call) -> Result<KernelInfo>;
+    /// Replaces the cached `stock` and `fast` kernels where Debian has a newer release.
+    fn update_kernels(&self, call: &Call) -> Result<Vec<KernelUpdate>>;
     fn prune(&self, call: &Call, options: PruneOptions) -> Result<Pruned>;
     fn disk_usage(&self, call: &Call) -> Result<DiskUsage>;
     fn system_info(&self, call: &Call) -> Result<SystemInfo>;
-    /// With `fix`, it fetches the kernel and the image of `options`.
-    fn doctor(&self, call: &Call, options: &StartOptions, fix: bool) -> Result<Diagnosis>;
+    /// Checks the provider, the kernel and the image of `start`.
+    fn doctor(
+        &self,
+        call: &Call,
+        start: &StartOptions,
+        options: &DoctorOptions,
+    ) -> Result<Diagnosis>;
     /// Packs a sandbox's logs and state into a new file, without its disk, keys or tokens.
     fn dump(&self, call: &Call, target: Target<'_>, path: Option<&Path>) -> Result<Dump>;
 }

@@ -146,13 +146,13 @@ pub enum Command {
         follow: bool,
     },
     /// Change or inspect what the guest may reach
-    #[command(subcommand)]
+    #[command(subcommand, visible_alias = "net")]
     Network(network::Command),
     /// Inspect or refresh named network policies
     #[command(subcommand)]
     Policy(policy::Command),
     /// Reach the guest's ports from this machine
-    #[command(subcommand)]
+    #[command(subcommand, visible_alias = "fwd")]
     Forward(forward::Command),
     /// Choose which of your ssh keys the guest may sign with
     #[command(subcommand)]

@@ -1,9 +1,9 @@
 //! Joins this process to a command in the guest: streams, signals, terminal and exit status.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Read};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread;
 use std::time::Duration;
+use std::{iter, thread};
 
 use clawk_api::{Code, Ending, Error, Process, ProcessControl, Signal, relay};
 use clawk_message::Context;
@@ -12,8 +12,9 @@ use signal_hook::consts::{
 };
 use signal_hook::iterator::Signals;
 
+use crate::console::Console;
 use crate::output::notice;
-use crate::terminal::{self, Standard, Terminal};
+use crate::terminal::{self, BACKGROUND_CHECK, Keyboard, Standard, Terminal};
 
 const FORWARDED: [(i32, Signal); 6] = [
     (SIGHUP, Signal::Hangup),
@@ -30,6 +31,8 @@ const TERMINAL_GRACE: Duration = Duration::from_secs(2);
 enum Event {
     Signal(i32),
     GraceOver(i32),
+    /// The command has stopped itself, after so many bytes of output.
+    Suspended(u64),
     Ended(Result<Ending, Error>),
 }
 
@@ -57,19 +60,22 @@ fn join(process: Process, terminal: Option<Terminal>) -> Result<Ending, Error> {
     let is_session = process.is_session;
     let (events, inbox) = mpsc::channel();
     catch_signals(events.clone()).context("attach to the command")?;
-    if let Some(terminal) = &terminal {
-        terminal.make_raw();
-        // It may have changed before signals were caught.
-        resize(&*control);
-    }
-    relay_streams(process, events.clone()).context("attach to the command")?;
+    let stdout = Standard::new(io::stdout()).context("attach to the command")?;
+    let (console, relayed) = match terminal {
+        Some(terminal) => {
+            let console = Console::take(terminal, stdout, &*control);
+            let screen = console.screen.clone();
+            (Some(console), relay_streams(process, move |it| relay(it, &*screen), true, &events))
+        }
+        None => (None, relay_streams(process, |it| relay(it, stdout), false, &events)),
+    };
+    relayed.context("attach to the command")?;
 
-    let outcome = event_loop(&*control, terminal.as_ref(), is_session, &events, &inbox);
+    let outcome = event_loop(&*control, console.as_ref(), is_session, &events, &inbox);
     let interruption = control.interruption();
-    if interruption.is_some() || !matches!(outcome, Ok(Ending::Exited(_))) {
-        terminal.iter().for_each(Terminal::reset_modes);
+    if let Some(console) = console {
+        console.hand_back(interruption.is_some() || !matches!(outcome, Ok(Ending::Exited(_))));
     }
-    drop(terminal);
     // That error gives the reason itself.
     if !matches!(outcome, Err(Error { code: Code::SandboxStopped, .. })) {
         interruption.iter().for_each(notice);
@@ -88,54 +94,88 @@ fn catch_signals(events: Sender<Event>) -> io::Result<()> {
 }
 
 /// When one of our outputs is closed, its relay drops the pipe, and the command's breaks in turn.
-fn relay_streams(process: Process, events: Sender<Event>) -> io::Result<()> {
+fn relay_streams(
+    process: Process,
+    show: impl FnOnce(Box<dyn Read + Send>) -> io::Result<()> + Send + 'static,
+    has_terminal: bool,
+    events: &Sender<Event>,
+) -> io::Result<()> {
     let stdin = Standard::new(io::stdin())?;
-    let stdout = Standard::new(io::stdout())?;
     let stderr = Standard::new(io::stderr())?;
     if !terminal::stdin_is_out_of_reach() {
-        thread::Builder::new().spawn(|| relay(stdin, process.stdin))?;
+        thread::Builder::new().spawn(|| match io::stdin().is_terminal() {
+            true => relay(Keyboard(stdin), process.stdin),
+            false => relay(stdin, process.stdin),
+        })?;
     }
     let errors = thread::Builder::new().spawn(|| relay(process.stderr, stderr))?;
+    let (control, suspended) = (process.control.clone(), events.clone());
+    let watch = move || {
+        let mut all = iter::from_fn(|| control.wait_for_suspension());
+        all.try_for_each(|after| suspended.send(Event::Suspended(after)))
+    };
+    let suspensions = has_terminal.then(|| thread::Builder::new().spawn(watch)).transpose()?;
+    let events = events.clone();
     thread::Builder::new().spawn(move || {
-        let written = match relay(process.stdout, stdout) {
+        let written = match show(process.stdout) {
             Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
             outcome => outcome.context("write the command's output").map_err(Error::from),
         };
         let _ = errors.join();
-        events.send(Event::Ended(written.and_then(|()| process.control.wait())))
+        events.send(Event::Ended(written.and_then(|()| {
+            drop(suspensions.map(|watch| watch.join()));
+            process.control.wait()
+        })))
     })?;
     Ok(())
 }
 
 fn event_loop(
     control: &dyn ProcessControl,
-    terminal: Option<&Terminal>,
+    console: Option<&Console>,
     is_session: bool,
     events: &Sender<Event>,
     inbox: &Receiver<Event>,
 ) -> Result<Ending, Error> {
+    let mut is_ending = false;
     loop {
-        match (inbox.recv().map_err(|_| Error::stopped())?, terminal) {
+        let event = match console.filter(|console| console.is_in_background()) {
+            None => inbox.recv().map_err(|_| Error::stopped())?,
+            Some(console) => match inbox.recv_timeout(BACKGROUND_CHECK) {
+                Ok(event) => event,
+                Err(_) => {
+                    console.look_again(control, is_ending);
+                    continue;
+                }
+            },
+        };
+        match (event, console) {
             (Event::Ended(outcome), _) => return outcome,
             (Event::GraceOver(signal), _) => return Ok(Ending::Killed(signal)),
             // Both come when a terminal is closed or its user logs out.
             (Event::Signal(SIGHUP | SIGTERM), _) if is_session => return Ok(Ending::Detached),
-            (Event::Signal(SIGWINCH), Some(_)) => resize(control),
+            (Event::Signal(SIGWINCH), Some(console)) => console.resize(control),
+            (Event::Suspended(after), Some(console)) => {
+                console.screen.wait_until_written(after);
+                console.suspend(control);
+            }
             (Event::Signal(SIGTSTP), _) => {
-                terminal.map_or_else(|| control.signal(Signal::Stop), Terminal::restore);
+                console.map_or_else(|| control.signal(Signal::Stop), |it| it.hand_back(false));
                 let _ = signal_hook::low_level::raise(SIGSTOP);
             }
-            (Event::Signal(SIGCONT), Some(terminal)) => {
-                terminal.make_raw();
-                resize(control);
+            (Event::Signal(SIGCONT), Some(console)) => console.resume(control),
+            (Event::Signal(SIGCONT) | Event::Suspended(_), None) => {
+                control.signal(Signal::Continue)
             }
-            (Event::Signal(SIGCONT), None) => control.signal(Signal::Continue),
             (Event::Signal(number), _) => {
                 FORWARDED
                     .into_iter()
                     .filter(|&(ours, _)| ours == number)
                     .for_each(|(_, signal)| control.signal(signal));
-                if terminal.is_some() && [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&number) {
+                if console.is_some() && [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&number) {
+                    is_ending = true;
+                    // One that is suspended could not act on it.
+                    control.signal(Signal::Continue);
                     let events = events.clone();
                     thread::spawn(move || {
                         thread::sleep(TERMINAL_GRACE);
@@ -145,9 +185,4 @@ fn event_loop(
             }
         }
     }
-}
-
-fn resize(control: &dyn ProcessControl) {
-    let (rows, columns) = Terminal::size();
-    control.resize(rows, columns);
 }

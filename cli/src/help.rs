@@ -1,11 +1,31 @@
 //! The top page of `--help`, with the commands grouped by task, and help with a misspelt one.
 
-use clap::error::ContextKind;
-use clap::{Command, CommandFactory};
+use std::ffi::OsString;
 
-use crate::args::Cli;
+use clap::error::ErrorKind;
+use clap::{Command, CommandFactory, Parser};
+use clawk_api::Runner;
+use clawk_message::sanitize;
+
+use crate::args::{Cli, Command as Subcommand};
 
 const USAGE: &str = "clawk [OPTIONS] [COMMAND] [-- <ARGS>...]";
+const SHELLS: [&str; 4] = ["sh", "bash", "zsh", "fish"];
+/// Words that other tools have, and what to type for each. The nearest spelling would mislead.
+const SYNONYMS: [(&str, &str); 12] = [
+    ("start", "clawk up"),
+    ("stop", "clawk down"),
+    ("restart", "clawk down && clawk up"),
+    ("ps", "clawk list"),
+    ("exec", "clawk run -- COMMAND"),
+    ("rm", "clawk destroy"),
+    ("undo", "clawk rollback"),
+    ("allow", "clawk network allow HOST:PORT"),
+    ("block", "clawk network block HOST"),
+    ("prune", "clawk system prune"),
+    ("login", "clawk auth set-token"),
+    ("namespace", "clawk apply -f FILE"),
+];
 const GROUPS: [(&str, &str); 7] = [
     ("Work in a sandbox", "run attach mcp"),
     ("Review and undo", "diff checkpoint rollback accept held fork"),
@@ -42,12 +62,64 @@ pub fn grouped() -> Command {
 pub fn unknown_command() -> Option<clap::Error> {
     let root = Cli::command().mut_arg("args", |args| args.last(false).long("args").hide(true));
     let error = root.override_usage(USAGE).try_get_matches().err()?;
-    error.get(ContextKind::SuggestedSubcommand).is_some().then_some(error)
+    (error.kind() == ErrorKind::InvalidSubcommand).then_some(error)
+}
+
+/// The error for a line that did not parse, if it is plain what was meant.
+pub fn line_to_type(words: &[OsString]) -> Option<clap::Error> {
+    let first = words.first()?.to_str()?;
+    let synonym = SYNONYMS.iter().find(|(word, _)| *word == first);
+    let advice = match synonym {
+        Some((_, line)) => format!("there is no command '{first}'; type `{line}`"),
+        None => format!("that is not how clawk takes it; type `{}`", as_run(first, words)?),
+    };
+    Some(clap::Error::raw(ErrorKind::UnknownArgument, sanitize(advice) + "\n"))
+}
+
+/// Mends a line that lacks only `run` or `--`, as `clawk shell` and `clawk run ls -l` do.
+fn as_run(first: &str, words: &[OsString]) -> Option<String> {
+    let is_runner = |name: &str| name == "shell" || name.parse::<Runner>().is_ok();
+    let is_program = |name: &str| !name.starts_with('-') && !is_runner(name);
+    let line = ["clawk", "run"].map(OsString::from).into_iter().chain(words.iter().cloned());
+    let (start, rest) = match Cli::try_parse_from(line).ok().and_then(|cli| cli.command) {
+        _ if first == "run" && is_program(words.get(1)?.to_str()?) => ("clawk run --", &words[1..]),
+        _ if SHELLS.contains(&first) => ("clawk run --", words),
+        // Without a runner's name, `run` would take what follows `--` for a program.
+        Some(Subcommand::Run(run)) if run.runner.is_none() && !run.args.is_empty() => {
+            ("clawk run claude", words)
+        }
+        Some(Subcommand::Run(run)) if run.runner.as_deref().is_none_or(is_runner) => {
+            ("clawk run", words)
+        }
+        _ => return None,
+    };
+    let rest = rest.iter().map(|word| word.to_str()).collect::<Option<Vec<_>>>()?;
+    Some(format!("{start} {}", shlex::try_join(rest).ok()?))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_line_whose_meaning_is_plain_gets_the_line_to_type() {
+        let advice = |line: &str| {
+            let words: Vec<_> = line.split(' ').map(OsString::from).collect();
+            line_to_type(&words)
+                .map(|error| error.to_string().split('`').nth(1).unwrap().to_owned())
+        };
+        assert_eq!(advice("shell").unwrap(), "clawk run shell");
+        assert_eq!(
+            advice("--isolated -- --resume").unwrap(),
+            "clawk run claude --isolated -- --resume"
+        );
+        assert_eq!(advice("--memory 2G codex").unwrap(), "clawk run --memory 2G codex");
+        assert_eq!(advice("bash -l").unwrap(), "clawk run -- bash -l");
+        assert_eq!(advice("run ls -la").unwrap(), "clawk run -- ls -la");
+        assert_eq!(advice("restart").unwrap(), "clawk down && clawk up");
+        assert_eq!(advice("stauts"), None);
+        assert_eq!(advice("--colour"), None);
+    }
 
     #[test]
     fn every_command_is_in_exactly_one_group() {

@@ -4,9 +4,11 @@ mod args;
 mod attach;
 mod client;
 mod commands;
+mod console;
 mod events;
 mod help;
 mod output;
+mod screen;
 mod sys;
 mod terminal;
 
@@ -61,7 +63,8 @@ fn misused(mut error: clap::Error) -> ExitCode {
         error = help::grouped().try_get_matches().err().unwrap_or(error);
     }
     if error.kind() == ErrorKind::UnknownArgument {
-        error = help::unknown_command().unwrap_or(error);
+        let words: Vec<_> = std::env::args_os().skip(1).collect();
+        error = help::line_to_type(&words).or_else(help::unknown_command).unwrap_or(error);
     }
     let _ = error.print();
     if !error.use_stderr() {

@@ -3,18 +3,19 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::AsFd;
+use std::thread;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
 use rustix::process::getpgrp;
 use rustix::termios::{
     LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcgetpgrp, tcgetwinsize,
     tcsetattr,
 };
 
-/// Leaves the alternate screen, shows the cursor, and turns off colours, mouse and focus
-/// reports, bracketed paste and extended keys: what a full-screen program would have done had it lived to.
-const SANE_MODES: &[u8] =
-    b"\x1b7\x1b[?1049l\x1b8\x1b[?25h\x1b[0m\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l\x1b[?1004l\x1b[<u";
+/// How often a job in the background looks whether it still is.
+pub const BACKGROUND_CHECK: Duration = Duration::from_millis(200);
 
 /// Whether stdin is a terminal that a background job would be stopped for touching.
 pub fn stdin_is_out_of_reach() -> bool {
@@ -58,7 +59,7 @@ impl Terminal {
         size.ok().filter(|&(rows, columns)| rows > 0 && columns > 0).unwrap_or((24, 80))
     }
 
-    // These three fail only when the terminal has hung up, and then nothing is left to set.
+    // These two fail only when the terminal has hung up, and then nothing is left to set.
 
     pub fn make_raw(&self) {
         let mut raw = self.cooked.clone();
@@ -67,12 +68,9 @@ impl Terminal {
     }
 
     pub fn restore(&self) {
-        let _ = tcsetattr(io::stdin(), OptionalActions::Now, &self.cooked);
-    }
-
-    /// Cleans up after a guest program that could not.
-    pub fn reset_modes(&self) {
-        let _ = Standard::new(io::stdout()).and_then(|mut stdout| stdout.write_all(SANE_MODES));
+        if !stdin_is_out_of_reach() {
+            let _ = tcsetattr(io::stdin(), OptionalActions::Now, &self.cooked);
+        }
     }
 }
 
@@ -110,6 +108,21 @@ impl Standard {
 impl Read for Standard {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.blocking(PollFlags::IN, |mut file| file.read(buffer))
+    }
+}
+
+/// A terminal on stdin, which is read only in the foreground. A read in the background would stop us.
+pub struct Keyboard(pub Standard);
+
+impl Read for Keyboard {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            retry_on_intr(|| poll(&mut [PollFd::new(&self.0.0, PollFlags::IN)], None))?;
+            if !stdin_is_out_of_reach() {
+                return self.0.read(buffer);
+            }
+            thread::sleep(BACKGROUND_CHECK);
+        }
     }
 }
 

@@ -12,6 +12,7 @@ use std::path::Path;
 use clawk_api::{Code, Error};
 
 pub use self::diagnostic::suggest;
+pub use self::parser::network::void_rule_advice;
 pub use self::syntax::*;
 pub use self::variable::{Fallback, Value, Variable};
 

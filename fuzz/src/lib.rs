@@ -17,7 +17,7 @@ use arbitrary::{Arbitrary, Unstructured};
 pub type Target = fn(&[u8]);
 
 /// All of them, by name.
-pub const TARGETS: [(&str, Target); 15] = [
+pub const TARGETS: [(&str, Target); 16] = [
     ("blk", devices::blk),
     ("fs", devices::fs),
     ("net", devices::net),
@@ -31,6 +31,7 @@ pub const TARGETS: [(&str, Target); 15] = [
     ("hello", network::hello),
     ("control", control::both_ways),
     ("layer", files::layer),
+    ("debian", |input| clawk_image::fuzz::debian(file_of(input))),
     ("snapshot", files::snapshot),
     ("modfile", files::modfile),
 ];

@@ -69,6 +69,8 @@ pub enum ToGuest {
     MountDisk {
         /// The user's uid, and the gid of the user's own group.
         uid: u32,
+        /// The `PATH` of commands, for login shells to have too.
+        path: String,
     },
     /// Take another name and more files, and answer under this number. It is new in version 2.
     Personalise(u32, Identity),
@@ -243,6 +245,14 @@ pub enum Open {
     Port(u16),
     /// The next connection to the socket at this path; see [`ToGuest::Listen`].
     Accept(OsString),
+    /// A new command on a terminal, which can be suspended as under a shell; see
+    /// [`Event::Suspended`]. It is new in version 2.
+    Job {
+        /// The command.
+        spawn: Spawn,
+        /// The compiled description of its `TERM`, for an image that lacks one.
+        terminfo: Option<Vec<u8>>,
+    },
 }
 
 /// A command to start, in a session of its own.
@@ -323,6 +333,8 @@ pub enum Event {
     Exited(i32),
     /// The command runs on without this channel.
     Detached,
+    /// A [job](Open::Job) has stopped itself, and all that it wrote before has been sent.
+    Suspended,
 }
 
 /// Why a channel did not open.

@@ -273,6 +273,16 @@ impl Vcpu for FrameworkVcpu {
         check(unsafe { hv::hv_vcpu_set_vtimer_offset(self.id, offset) })
     }
 
+    fn is_timer_masked(&self) -> io::Result<bool> {
+        // SAFETY: the pointer is to a `bool`.
+        output(|is_masked| unsafe { hv::hv_vcpu_get_vtimer_mask(self.id, is_masked) })
+    }
+
+    fn set_timer_mask(&mut self, is_masked: bool) -> io::Result<()> {
+        // SAFETY: it takes no pointers.
+        check(unsafe { hv::hv_vcpu_set_vtimer_mask(self.id, is_masked) })
+    }
+
     fn redistributor(&self) -> io::Result<u64> {
         // SAFETY: the pointer is to a `u64`.
         output(|address| unsafe { hv::hv_gic_get_redistributor_base(self.id, address) })

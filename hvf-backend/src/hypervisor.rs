@@ -55,6 +55,12 @@ pub trait Vcpu: 'static {
     /// Sets how far the guest's counter is behind the [host's](Hypervisor::counter).
     fn set_counter_offset(&mut self, offset: u64) -> io::Result<()>;
 
+    /// Whether the framework holds its timer's interrupt back, as it does after raising it.
+    fn is_timer_masked(&self) -> io::Result<bool>;
+
+    /// Sets that.
+    fn set_timer_mask(&mut self, is_masked: bool) -> io::Result<()>;
+
     /// The address of its redistributor, once it has an affinity.
     fn redistributor(&self) -> io::Result<u64>;
 }

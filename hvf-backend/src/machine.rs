@@ -16,7 +16,8 @@ use crate::processor::Board;
 use crate::psci::{Power, Psci};
 use crate::vcpus::Vcpus;
 
-const FORMAT: saved::Format = ("hvf-arm64", 1);
+/// A [`Saved`], and whether each vCPU's timer is masked. Version 1 has only the first.
+const FORMAT: saved::Format = ("hvf-arm64", 2);
 
 /// A guest that is running on `H`.
 pub struct Machine<H: Hypervisor> {
@@ -60,8 +61,7 @@ impl<H: Hypervisor> Machine<H> {
         let slots = config.devices.len();
         let memory = config.ram.memory();
 
-        let saved: Option<Saved> =
-            config.saved.map(|bytes| saved::decode(FORMAT, &bytes)).transpose()?;
+        let (saved, timer_masks) = config.saved.as_deref().map(decode).transpose()?.unzip();
         let psci = match &saved {
             Some(saved) if saved.fits(cpus, slots) => Psci::new(saved.power.clone()),
             Some(_) => return Err(Error::State("it has other vCPUs or devices".into())),
@@ -89,10 +89,13 @@ impl<H: Hypervisor> Machine<H> {
         let board = Board { memory: memory.clone(), bus, psci };
         let vcpus = Vcpus::new(vm.clone(), cpus, board, hangup)?;
         let mut machine = Self { vcpus, devices, vm, clock: Clock::Stopped { count: 0 } };
-        saved.map(|saved| machine.restore(saved)).transpose().map(|_| machine)
+        saved
+            .map(|saved| machine.restore(saved, timer_masks.unwrap_or_default()))
+            .transpose()
+            .map(|_| machine)
     }
 
-    fn restore(&mut self, saved: Saved) -> Result<(), Error> {
+    fn restore(&mut self, saved: Saved, timer_masks: Vec<bool>) -> Result<(), Error> {
         let Saved { vcpus, gic, count, devices, .. } = saved;
         // The GIC comes first, or it would lose what the devices raise.
         self.vm.restore_gic(&gic).map_err(|error| {
@@ -102,6 +105,10 @@ impl<H: Hypervisor> Machine<H> {
         // With a deadline and the wrong counter, a timer would fire.
         self.set_counter(count)?;
         self.vcpus.on_each(move |vcpu, index| vcpus[index].restore(vcpu))?;
+        self.vcpus.on_each(move |vcpu, index| {
+            let is_masked = timer_masks.get(index) == Some(&true);
+            Ok(vcpu.set_timer_mask(is_masked).context("restore the timer")?)
+        })?;
         Ok(self.transports().zip(&devices).try_for_each(|(device, state)| device.restore(state))?)
     }
 
@@ -152,12 +159,20 @@ impl<H: Hypervisor> Backend for Machine<H> {
             uart: board.bus.uart().save(),
             devices: self.transports().map(Transport::save).collect::<Result<_, _>>()?,
         };
-        saved::encode(FORMAT, &saved)
+        let timer_masks = self
+            .vcpus
+            .on_each(|vcpu, _| Ok(vcpu.is_timer_masked().context("read the timer")?))?;
+        saved::encode(FORMAT, &(saved, timer_masks))
     }
 
     fn stop(mut self: Box<Self>) -> Exit {
         self.vcpus.stop()
     }
+}
+
+fn decode(bytes: &[u8]) -> Result<(Saved, Vec<bool>), Error> {
+    let first_version = saved::decode((FORMAT.0, 1), bytes);
+    first_version.map(|saved| (saved, Vec::new())).or_else(|_| saved::decode(FORMAT, bytes))
 }
 
 impl Saved {

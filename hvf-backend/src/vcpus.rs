@@ -2,7 +2,6 @@
 //! long as the machine, and whatever touches its vCPU is sent to it as a task.
 
 use std::io;
-use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::sync::{Arc, OnceLock};
@@ -35,8 +34,7 @@ struct Shared {
 impl Shared {
     fn end(&self, exit: Exit) -> Exit {
         let exit = self.exit.get_or_init(|| exit).clone();
-        // This fails only when the other end has hung up first.
-        let _ = self.control.shutdown(Shutdown::Both);
+        clawk_portable::hang_up(&self.control);
         exit
     }
 }

@@ -22,3 +22,8 @@ pub fn unpack(layer: File, scratch: &Path, writes_disk: bool) -> Result<()> {
         disk::check(&layers)
     }
 }
+
+/// Reads it as a release, a list of packages, a package and a list of sources.
+pub fn debian(file: File) {
+    Region::new(file).into_iter().for_each(crate::debian::read_anything);
+}

@@ -4,9 +4,10 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::sync::Arc;
-use std::thread;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
+use std::{env, thread};
 
+use clawk_proxy::{ProxySettings, Scheme};
 use ureq::http::StatusCode;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Body};
@@ -20,32 +21,64 @@ use crate::{Error, Result};
 pub(crate) type Response = ureq::http::Response<Body>;
 
 const MAX_REDIRECTS: usize = 10;
-const ATTEMPTS: u32 = 4;
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
+/// The seconds before each further try.
+const PAUSES: [u64; 3] = [1, 3, 9];
+/// A server that asks for a longer pause is given up on.
+const MAX_PAUSE: Duration = Duration::from_secs(60);
 
 /// A failed request.
 pub(crate) enum Failure {
     /// Worth another try.
     Passing(String),
+    /// Worth another try after the pause that the server asked for.
+    Busy(String, Duration),
     Lasting(String),
 }
 
 impl Failure {
-    pub fn of_status(status: StatusCode) -> Self {
+    pub fn of_response(response: &Response) -> Self {
+        let status = response.status();
         let reason = format!("the server answered {status}");
-        match status.as_u16() {
-            408 | 429 | 500.. => Self::Passing(reason),
+        match (status.as_u16(), header(response, "Retry-After").and_then(pause_until)) {
+            (408 | 429 | 500.., None) => Self::Passing(reason),
+            (408 | 429 | 500.., Some(pause)) if pause <= MAX_PAUSE => Self::Busy(reason, pause),
+            (408 | 429 | 500.., Some(pause)) => {
+                let minutes = pause.as_secs().div_ceil(60);
+                Self::Lasting(format!("{reason}, and asks to wait for {minutes} minutes"))
+            }
             _ => Self::Lasting(reason),
         }
     }
+
+    pub fn with_remark(mut self, remark: &str) -> Self {
+        let (Self::Passing(reason) | Self::Busy(reason, _) | Self::Lasting(reason)) = &mut self;
+        *reason = format!("{reason} ({remark})");
+        self
+    }
+}
+
+/// Reads seconds or a date (RFC 9110, 10.2.3).
+fn pause_until(retry_after: &str) -> Option<Duration> {
+    retry_after.parse().map(Duration::from_secs).ok().or_else(|| {
+        let date = httpdate::parse_http_date(retry_after).ok()?;
+        Some(date.duration_since(SystemTime::now()).unwrap_or_default())
+    })
 }
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
+        use io::ErrorKind::{
+            BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut, UnexpectedEof,
+        };
+        if error.get_ref().is_some_and(|inner| inner.is::<ureq::Error>()) {
+            return ureq::Error::from(error).into();
+        }
         match error.kind() {
-            // TLS failures, such as an untrusted certificate, come as invalid data.
-            io::ErrorKind::InvalidData => Self::Lasting(error.to_string()),
-            _ => Self::Passing(error.to_string()),
+            // A host that is offline, and an untrusted certificate, come as other kinds.
+            TimedOut | UnexpectedEof | BrokenPipe | ConnectionReset | ConnectionAborted => {
+                Self::Passing(error.to_string())
+            }
+            _ => Self::Lasting(error.to_string()),
         }
     }
 }
@@ -62,15 +95,16 @@ impl From<ureq::Error> for Failure {
 
 /// Calls `attempt` until it succeeds, fails for good or has had its tries.
 pub(crate) fn retry<T>(url: &str, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
-    let mut failures = 0;
+    let mut pauses = PAUSES.into_iter().map(Duration::from_secs);
     loop {
-        match attempt() {
-            Ok(value) => return Ok(value),
-            Err(Failure::Passing(_)) if failures + 1 < ATTEMPTS => {
-                thread::sleep(FIRST_PAUSE * (1 << failures));
-                failures += 1;
-            }
-            Err(Failure::Passing(reason) | Failure::Lasting(reason)) => {
+        match (attempt(), pauses.next()) {
+            (Ok(value), _) => return Ok(value),
+            (Err(Failure::Passing(_)), Some(pause)) => thread::sleep(pause),
+            (Err(Failure::Busy(_, asked)), Some(pause)) => thread::sleep(pause.max(asked)),
+            (
+                Err(Failure::Passing(reason) | Failure::Busy(reason, _) | Failure::Lasting(reason)),
+                _,
+            ) => {
                 return Err(Error::Download { url: url.into(), reason });
             }
         }
@@ -99,9 +133,8 @@ pub(crate) fn check_referral(from: &str, to: &str) -> Result<(), Failure> {
 }
 
 pub(crate) struct Client {
-    /// Honours `HTTPS_PROXY` and `NO_PROXY`.
-    remote: Agent,
-    local: Agent,
+    agent: Agent,
+    proxies: ProxySettings,
     plain: PlainHttp,
 }
 
@@ -115,38 +148,51 @@ impl Client {
             .root_certs(RootCerts::new_with_certs(&roots))
             .unversioned_rustls_crypto_provider(Arc::new(crypto))
             .build();
-        let config = || {
-            Agent::config_builder()
-                .tls_config(tls.clone())
-                .user_agent(concat!("clawk/", env!("CARGO_PKG_VERSION")))
-                .http_status_as_error(false)
-                .max_redirects(0)
-                .timeout_connect(Some(Duration::from_secs(15)))
-                .timeout_per_read(Some(Duration::from_secs(60)))
-        };
-        Self { remote: config().build().into(), local: config().proxy(None).build().into(), plain }
+        let config = Agent::config_builder()
+            .tls_config(tls)
+            .user_agent(concat!("clawk/", env!("CARGO_PKG_VERSION")))
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .proxy(None)
+            .timeout_connect(Some(Duration::from_secs(15)))
+            .timeout_per_read(Some(Duration::from_secs(60)));
+        let proxies =
+            ProxySettings::from_vars(|name| env::var(name).ok(), &[Scheme::Http, Scheme::Https]);
+        Self { agent: config.build().into(), proxies, plain }
     }
 
-    fn agent(&self, url: &str) -> Result<&Agent, Failure> {
-        match parse(url)?.scheme() {
-            "http" | "https" if is_loopback(url) => Ok(&self.local),
-            "https" => Ok(&self.remote),
-            "http" if self.plain == PlainHttp::Anywhere => Ok(&self.remote),
-            _ => Err(Failure::Lasting("only loopback may be reached without https".into())),
-        }
+    /// The proxy for a URL that may be asked for.
+    fn route(&self, url: &Url) -> Result<Option<ureq::Proxy>, Failure> {
+        let scheme = match url.scheme() {
+            "https" => Scheme::Https,
+            "http" if is_loopback(url.as_str()) || self.plain == PlainHttp::Anywhere => {
+                Scheme::Http
+            }
+            _ => return Err(Failure::Lasting("only loopback may be reached without https".into())),
+        };
+        let host = url.host_str().unwrap_or_default();
+        let port = url.port_or_known_default().unwrap_or_default();
+        let proxy = self.proxies.choose(scheme, host, port);
+        Ok(proxy.map(|proxy| ureq::Proxy::new(proxy.url())).transpose()?)
+    }
+
+    fn unsent(&self, error: ureq::Error) -> Failure {
+        let problems = self.proxies.problems().iter();
+        problems.fold(error.into(), |failure: Failure, it| failure.with_remark(&it.to_string()))
     }
 
     /// Follows redirects. `Authorization` goes to the first URL's origin alone.
     pub fn get(&self, first: &str, headers: &[(&str, &str)]) -> Result<Response, Failure> {
         let mut url = parse(first)?;
         for _ in 0..MAX_REDIRECTS {
-            let mut request = self.agent(url.as_str())?.get(url.as_str());
+            let mut request =
+                self.agent.get(url.as_str()).config().proxy(self.route(&url)?).build();
             for &(name, value) in headers {
                 if name != "Authorization" || same_origin(url.as_str(), first) {
                     request = request.header(name, value);
                 }
             }
-            let response = request.call()?;
+            let response = request.call().map_err(|error| self.unsent(error))?;
             let next = match header(&response, "Location") {
                 Some(location) if response.status().is_redirection() => {
                     url.join(location).map_err(|_| invalid_url(location))?
@@ -160,7 +206,9 @@ impl Client {
     }
 
     pub fn post_form(&self, url: &str, fields: &[(&str, &str)]) -> Result<Response, Failure> {
-        Ok(self.agent(url)?.post(parse(url)?.as_str()).send_form(fields.iter().copied())?)
+        let url = parse(url)?;
+        let request = self.agent.post(url.as_str()).config().proxy(self.route(&url)?).build();
+        request.send_form(fields.iter().copied()).map_err(|error| self.unsent(error))
     }
 }
 
@@ -194,7 +242,7 @@ pub(crate) fn download(
         let repeated = match response.status() {
             StatusCode::OK => received,
             StatusCode::PARTIAL_CONTENT => 0,
-            status => return Err(Failure::of_status(status)),
+            _ => return Err(Failure::of_response(&response)),
         };
         let mut body = response.into_body().into_reader();
         io::copy(&mut (&mut body).take(repeated), &mut io::sink())?;
@@ -221,14 +269,23 @@ mod tests {
     #[test]
     fn plain_http_is_for_loopback_alone() {
         let client = Client::new(PlainHttp::LoopbackOnly);
+        let is_allowed = |url| parse(url).and_then(|url| client.route(&url)).is_ok();
         for url in ["http://localhost:1/", "http://127.0.0.2/", "http://[::1]/", "https://a.test/"]
         {
-            assert!(client.agent(url).is_ok(), "{url}");
+            assert!(is_allowed(url), "{url}");
         }
         for url in ["http://a.test/", "http://localhost.a.test/", "http://localhost@a.test/", "/a"]
         {
-            assert!(client.agent(url).is_err(), "{url}");
+            assert!(!is_allowed(url), "{url}");
         }
+    }
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        assert_eq!(pause_until("120"), Some(Duration::from_secs(120)));
+        assert_eq!(pause_until("Fri, 31 Dec 1999 23:59:59 GMT"), Some(Duration::ZERO));
+        assert!(pause_until("Fri, 31 Dec 9999 23:59:59 GMT").unwrap() > MAX_PAUSE);
+        assert_eq!(pause_until("soon"), None);
     }
 
     #[test]

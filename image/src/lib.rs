@@ -32,6 +32,7 @@ mod http;
 mod image;
 mod kernel;
 mod oci;
+mod parallel;
 mod program;
 mod progress;
 mod reference;

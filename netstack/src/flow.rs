@@ -142,7 +142,7 @@ impl Flow {
             Route::Fixed(addresses) => addresses.clone(),
             Route::Named(_) => self.target.screen(found, &cx.services.control.policy())?,
             Route::Tunnel(proxy, _) | Route::Forward(proxy) => {
-                found.iter().map(|address| SocketAddr::new(address.ip, proxy.port)).collect()
+                found.iter().map(|address| SocketAddr::new(address.ip, proxy.port())).collect()
             }
         };
         if self.key.protocol != Protocol::Tcp {
@@ -180,7 +180,9 @@ impl Flow {
             self.peer = Some(peer);
         }
         let inspector = match (self.target.tied_name().cloned(), route) {
-            (Some(name), Route::Forward(to)) => Inspector::for_proxy(name, to.credentials.clone()),
+            (Some(name), Route::Forward(to)) => {
+                Inspector::for_proxy(name, crate::proxy::authorization(to))
+            }
             (Some(name), _) => Inspector::Fresh(name, self.target.port),
             (None, _) => Inspector::Off,
         };

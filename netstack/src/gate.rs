@@ -44,7 +44,7 @@ impl Route {
         match self {
             Self::Fixed(_) => None,
             Self::Named(name) => Some(name.as_str()),
-            Self::Tunnel(proxy, _) | Self::Forward(proxy) => Some(&proxy.host),
+            Self::Tunnel(proxy, _) | Self::Forward(proxy) => Some(proxy.host()),
         }
     }
 }

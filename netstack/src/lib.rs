@@ -45,13 +45,14 @@ mod sys;
 mod tcp;
 
 pub use address::{GATEWAY_IP, GUEST_IP, GUEST_MAC, HOST_NAME, MTU, PREFIX_LEN};
+pub use clawk_proxy::ProxyError;
 pub use control::{Control, Decision, Event, FlowId, FlowInfo};
 pub use denial::{Cause, Denial, Protocol};
 pub use flows::MAX_FLOWS;
 pub use intercept::Intercepted;
 pub use link::Link;
 pub use policy::{BlocklistError, BlocklistSummary, Layer, Policy, Rule, RuleError};
-pub use proxy::{Proxies, ProxyError};
+pub use proxy::Proxies;
 pub use resolve::{Address, Answer, Question, ResolveError, Resolver, SystemResolver};
 pub use stack::Stack;
 pub use state::RestoreError;

@@ -63,6 +63,10 @@ impl Name {
         std::iter::successors(Some(self.as_str()), |name| Some(name.split_once('.')?.1))
     }
 
+    pub(crate) fn top_level(&self) -> &str {
+        self.0.rsplit('.').next().unwrap_or_default()
+    }
+
     /// Whether `claim`, as a client wrote it, is this name.
     pub(crate) fn is(&self, claim: &[u8]) -> bool {
         claim.strip_suffix(b".").unwrap_or(claim).eq_ignore_ascii_case(self.0.as_bytes())

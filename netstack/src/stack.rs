@@ -38,13 +38,11 @@ pub struct Stack {
 impl Stack {
     /// A stack that uses `resolver`, and the proxies that the environment names.
     ///
-    /// It starts no thread until a name must be looked up. If the proxy settings are unusable it
-    /// logs a warning and dials directly; [`Proxies::from_env`] gives the error.
+    /// It starts no thread until a name must be looked up. It logs a warning for a proxy that it
+    /// cannot use.
     pub fn new(policy: Policy, resolver: Arc<dyn Resolver>) -> io::Result<Self> {
-        let proxies = Proxies::from_env().unwrap_or_else(|error| {
-            tracing::warn!("dialling directly: {error}");
-            Proxies::default()
-        });
+        let proxies = Proxies::from_env();
+        proxies.problems().iter().for_each(|problem| tracing::warn!("{problem}"));
         Self::with_upstream(policy, resolver, proxies)
     }
 

@@ -12,14 +12,18 @@ pub(crate) struct Address(Url);
 pub(crate) fn all_in(text: &str) -> impl Iterator<Item = Address> {
     let words = text.split(|c: char| c.is_whitespace() || "\"'(),|\\".contains(c));
     words.filter_map(|word| {
-        let start = word[..word.find("://")?].rfind("http")?;
-        let mut url = Url::parse(&word[start..]).ok()?;
-        url.set_username("").and(url.set_password(None)).ok()?;
-        matches!(url.scheme(), "https" | "http").then_some(Address(url))
+        let start = word[..word.find("://")?].to_ascii_lowercase().rfind("http")?;
+        Address::parse(&word[start..])
     })
 }
 
 impl Address {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let mut url = Url::parse(text).ok()?;
+        url.set_username("").and(url.set_password(None)).ok()?;
+        matches!(url.scheme(), "https" | "http").then_some(Self(url))
+    }
+
     pub(crate) fn is_secure(&self) -> bool {
         self.0.scheme() == "https"
     }
@@ -28,8 +32,9 @@ impl Address {
         &self.0[Position::BeforeHost..Position::AfterPort]
     }
 
-    pub(crate) fn host(&self) -> &str {
-        self.0.host_str().unwrap_or_default()
+    /// Its host, unless that is an address.
+    pub(crate) fn name(&self) -> Option<&str> {
+        self.0.domain()
     }
 
     /// The rule that allows its host, unless that would open more than one server, or the user's
@@ -62,6 +67,12 @@ mod tests {
         let text = "(default https://me:****@a.test:8443/simple/). x='sparse+http://b.test',direct file:///c";
         let found: Vec<_> = all_in(text).map(|url| url.to_string()).collect();
         assert_eq!(found, ["https://a.test:8443/simple", "http://b.test"]);
+    }
+
+    #[test]
+    fn a_scheme_has_no_case_and_an_address_is_no_name() {
+        assert_eq!(Address::parse("HTTPS://Gw/v1").unwrap().name(), Some("gw"));
+        assert_eq!(Address::parse("https://[::1]:8443").unwrap().name(), None);
     }
 
     #[test]

@@ -204,7 +204,10 @@ fn a_failed_boot_shows_the_console_and_leaves_nothing() {
         ])
     };
 
-    assert_contains(&run().fails_with(125), "Kernel panic");
+    let message = run().fails_with(125);
+    assert_contains(&message, "Kernel panic");
+    let is_kvm = project.json(&["system", "info"])["provider"] == "kvm";
+    assert_eq!(message.contains("export CLAWK_PROVIDER=qemu"), is_kvm, "{message}");
     assert_contains(&run().env("CLAWK_BOOT_TIMEOUT", "0").fails_with(125), "silent for 0 s");
     assert!(project.sandboxes().is_empty());
 }

@@ -99,3 +99,15 @@ fn variables_and_files_reach_hooks_shells_and_commands() {
         "create it's mine\nup it's mine fallback one\nup it's mine fallback two\nshell it's mine\n";
     assert_eq!(fs::read_to_string(project.repo.join("log")).unwrap(), log);
 }
+
+#[test]
+fn a_file_that_is_missing_is_named_and_copied_once_it_exists() {
+    let project = Project::new();
+    fs::write(project.repo.join("clawk.mod"), "sandbox ( files ( ../netrc ~/netrc ) )").unwrap();
+    let up = project.clawk(&["up", "--yes"]).output().unwrap();
+    assert!(up.status.success(), "{up:?}");
+    assert_contains(&String::from_utf8(up.stderr).unwrap(), "netrc does not exist");
+    on_host(&project, "echo late > ../netrc");
+    project.clawk(&["down"]).succeeds();
+    assert_eq!(project.sh("cat ~/netrc"), "late");
+}

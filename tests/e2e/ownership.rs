@@ -56,3 +56,21 @@ fn another_user_of_the_guest_keeps_its_data_on_the_share() {
     let owner = |path: &str| fs::metadata(project.repo.join(path)).unwrap().uid();
     assert_eq!([owner("pg"), owner("pg/f")], [owner("."); 2]);
 }
+
+#[test]
+fn an_isolated_copy_names_the_folder_that_it_cannot_read() {
+    let project = Project::new();
+    let outside = project.outside();
+    busybox().save_as_docker_tar(&outside.join("image.tar")).unwrap();
+    fs::copy(program("clawk"), outside.join("clawk")).unwrap();
+    fs::copy(fast_kernel(), outside.join("vmlinux")).unwrap();
+    Command::new("chown").args(["-R", "1001"]).arg(outside).succeeds();
+    Command::new("mkdir").args(["-m", "700"]).arg(project.repo.join("pgdata")).succeeds();
+
+    let up = ["up", "--isolated", "--image", "../image.tar", "--kernel", "../vmlinux"];
+    let mut command = project.command_of(outside.join("clawk"), &up);
+    command.env("CLAWK_CACHE", outside.join("cache")).uid(1001);
+    let said =
+        command.gid(fs::metadata("/dev/kvm").map_or(100, |device| device.gid())).fails_with(1);
+    assert!(said.contains("repo/pgdata") && said.contains("`hide`"), "{said}");
+}

@@ -80,10 +80,11 @@ impl GuestStream {
         let socket = &File::from(socket.into());
         let channel = input.0.clone();
         thread::scope(|scope| {
-            thread::Builder::new().name("relay".into()).spawn_scoped(scope, move || {
-                let how =
-                    if copy(output, socket).is_ok() { Shutdown::Write } else { Shutdown::Both };
-                let _ = shutdown(socket, how);
+            thread::Builder::new().name("relay".into()).spawn_scoped(scope, move || match copy(
+                output, socket,
+            ) {
+                Ok(_) => _ = shutdown(socket, Shutdown::Write),
+                Err(_) => clawk_portable::hang_up(socket),
             })?;
             // After a reset, nobody is left to read what a quiet guest might still send.
             copy(socket, input).inspect_err(|error| {

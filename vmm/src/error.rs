@@ -4,6 +4,10 @@ use std::io;
 
 use clawk_message::HostError;
 
+const FALLBACK: &str = "\nThis host's KVM may be at fault. To fall back to QEMU's slower emulator, run \
+    `export CLAWK_PROVIDER=qemu` and try again.\nPlease report it, with the output of \
+    `clawk doctor --deep --provider kvm`.";
+
 /// What went wrong. The text gives the cause and, where there is one, the fix.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -22,13 +26,15 @@ pub enum Error {
     #[error("{0}")]
     Provider(String),
     /// The guest did not come up.
-    #[error("the VM did not boot: {reason}{}", quote(console))]
+    #[error("the VM did not boot: {reason}{}{}", quote(console), if *may_be_kvm { FALLBACK } else { "" })]
     #[non_exhaustive]
     Boot {
         /// Why not.
         reason: String,
         /// The end of its console, as printable ASCII.
         console: String,
+        /// Its kernel did not come up on KVM, so [`Provider::Qemu`](crate::Provider::Qemu) may work.
+        may_be_kvm: bool,
     },
     /// A snapshot cannot be taken, or used.
     #[error("{0}")]

@@ -4,8 +4,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use clawk_guest::protocol::ToGuest;
 use clawk_guest::{ALL_CERTIFICATES, EXTRA_CERTIFICATES};
+use rustls_pki_types::CertificateDer;
+use rustls_pki_types::pem::PemObject;
 
 use crate::{Error, Vm, sys};
 
@@ -23,7 +26,7 @@ const END: &str = "-----END CERTIFICATE-----";
 impl Vm {
     /// Makes the guest trust the authorities in `pem`, in place of those of an earlier call.
     pub(crate) fn trust(&self, pem: &str) -> Result<(), Error> {
-        let certificates: String = certificates(pem).collect();
+        let certificates: String = certificates(pem).concat();
         if !certificates.is_empty() {
             let mut defaults = self.defaults();
             defaults.set("NODE_EXTRA_CA_CERTS", EXTRA_CERTIFICATES);
@@ -43,29 +46,51 @@ impl Vm {
 /// `SSL_CERT_FILE` add to it, as PEM for [`Builder::trust`](crate::Builder::trust). A company's
 /// proxy or mirror needs them.
 pub fn host_certificates() -> String {
-    let read = |path: &Path| fs::read_to_string(path).unwrap_or_default();
-    let mut found = BTreeSet::from_iter(certificates(&sys::added_certificates()));
-    let named = VARIABLES.into_iter().filter_map(env::var_os).map(PathBuf::from);
-    let named: BTreeSet<_> = named.filter(|path| path != Path::new(ALL_CERTIFICATES)).collect();
+    let mut found = BTreeSet::from_iter(sys::added_certificates());
+    let named: BTreeSet<_> = named_files().map(|(_, file)| file).collect();
     if !named.is_empty() {
         // Such a file is often the public list with one more at its end.
-        let known: BTreeSet<_> = certificates(&read(ALL_CERTIFICATES.as_ref())).collect();
-        for file in named {
-            found.extend(certificates(&read(&file)).filter(|found| !known.contains(found)));
-        }
+        let known = BTreeSet::from_iter(in_file(ALL_CERTIFICATES.as_ref()));
+        let all = named.iter().flat_map(|file| in_file(file));
+        found.extend(all.filter(|found| !known.contains(found)));
     }
     found.into_iter().collect()
 }
 
-/// Each certificate, and nothing else: a file may hold a private key too.
-fn certificates(pem: &str) -> impl Iterator<Item = String> {
-    let bodies = pem.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0));
-    bodies.filter(|body| !body.contains('-')).map(to_pem)
+/// A sentence for each variable that names a file which [`host_certificates`] cannot use.
+#[doc(hidden)]
+pub fn host_certificate_problems() -> Vec<String> {
+    let problem = |(variable, file): (&str, PathBuf)| {
+        let why = match fs::read(&file) {
+            Ok(bytes) if String::from_utf8_lossy(&bytes).contains(BEGIN) => return None,
+            Ok(_) => "it holds no PEM certificate; `openssl x509 -in FILE` converts one".into(),
+            Err(error) => error.to_string(),
+        };
+        Some(format!("the guest does not get {}, which {variable} names: {why}", file.display()))
+    };
+    named_files().filter_map(problem).collect()
 }
 
-/// Makes PEM of a certificate's lines of base64.
-pub(crate) fn to_pem(body: &str) -> String {
-    let lines: Vec<_> = body.split_whitespace().collect();
+fn named_files() -> impl Iterator<Item = (&'static str, PathBuf)> {
+    let set = VARIABLES.into_iter().filter_map(|name| Some((name, env::var_os(name)?)));
+    set.filter(|(_, file)| !file.is_empty() && file != ALL_CERTIFICATES)
+        .map(|(name, file)| (name, file.into()))
+}
+
+/// Comments in such a file come in any encoding.
+pub(crate) fn in_file(path: &Path) -> Vec<String> {
+    certificates(&String::from_utf8_lossy(&fs::read(path).unwrap_or_default()))
+}
+
+/// Each certificate, and nothing else: a file may hold a private key too.
+fn certificates(pem: &str) -> Vec<String> {
+    // The parser wants a marker on a line of its own, which indentation or `cat` can spoil.
+    let pem = pem.replace(BEGIN, &format!("\n{BEGIN}\n")).replace(END, &format!("\n{END}\n"));
+    CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().map(|der| to_pem(&der)).collect()
+}
+
+pub(crate) fn to_pem(der: &[u8]) -> String {
+    let lines: Vec<_> = der.chunks(48).map(|part| BASE64_STANDARD.encode(part)).collect();
     format!("{BEGIN}\n{}\n{END}\n", lines.join("\n"))
 }
 
@@ -75,8 +100,17 @@ mod tests {
 
     #[test]
     fn only_certificates_are_taken_from_a_file() {
-        let key = "-----BEGIN PRIVATE KEY-----\nKEY\n-----END PRIVATE KEY-----\n";
+        let key = "-----BEGIN PRIVATE KEY-----\nKEYS\n-----END PRIVATE KEY-----\n";
         let pem = format!("# note\r\n{BEGIN}\r\nAAAA\r\n{END}{key}{BEGIN}\ncut off\n{key}{END}");
-        assert_eq!(certificates(&pem).collect::<String>(), format!("{BEGIN}\nAAAA\n{END}\n"));
+        assert_eq!(certificates(&pem), [format!("{BEGIN}\nAAAA\n{END}\n")]);
+    }
+
+    #[test]
+    fn a_mark_a_latin_1_comment_and_joined_files_lose_no_certificate() {
+        let text = format!("\u{feff}{BEGIN}\nAAAA\n{END}  {BEGIN}\n  BBBB\n  {END}\n");
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, [text.as_bytes(), b"# Autorit\xe9\n"].concat()).unwrap();
+        let expected = ["AAAA", "BBBB"].map(|body| format!("{BEGIN}\n{body}\n{END}\n"));
+        assert_eq!(in_file(file.path()), expected);
     }
 }

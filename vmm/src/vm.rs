@@ -107,7 +107,12 @@ impl Vm {
 
     /// Starts describing a command, like [`std::process::Command::new`].
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        Command::new(self.parts.control.clone(), program.as_ref(), &self.defaults())
+        Command::new(
+            self.parts.control.clone(),
+            self.parts.protocol,
+            program.as_ref(),
+            &self.defaults(),
+        )
     }
 
     /// Starts describing a run of the user's shell: bash, or `sh` in an image without it.

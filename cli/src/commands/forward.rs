@@ -12,8 +12,10 @@ pub enum Command {
     /// Lead ports of this machine's loopback into the guest, at once
     Add(Edit),
     /// Close forwarded ports
+    #[command(visible_alias = "rm")]
     Remove(Edit),
     /// List the forwards
+    #[command(visible_alias = "ls")]
     List(Query),
 }
 

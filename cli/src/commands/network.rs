@@ -14,13 +14,16 @@ use crate::output::{self, notice};
 #[derive(Subcommand)]
 pub enum Command {
     /// Allow hosts, at once
+    #[command(alias = "allow-ip")]
     Allow(RuleEdit),
     /// Block hosts and their subdomains, whatever allows them
     #[command(visible_alias = "deny")]
     Block(RuleEdit),
     /// Take back an allow or a block
+    #[command(visible_alias = "rm", alias = "remove-ip")]
     Remove(RuleEdit),
     /// List the rules, the strongest first
+    #[command(visible_alias = "ls")]
     List(Query),
     /// List what was refused, newest first
     Denials(Query),

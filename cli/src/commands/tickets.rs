@@ -43,6 +43,8 @@ pub struct Work {
     /// Keep the agent's own permission prompts
     #[arg(long)]
     safe: bool,
+    #[arg(long, hide = true)]
+    profile: Option<String>,
     #[command(flatten)]
     shape: Shape,
 }
@@ -78,7 +80,7 @@ pub struct RepoTarget {
 pub struct Pr {
     #[command(flatten)]
     target: Target,
-    /// The branch to merge into [default: that of each repo's origin]
+    /// The branch to merge into [default: each repo's default branch]
     #[arg(long, value_name = "BRANCH")]
     base: Option<String>,
     /// Open them as drafts
@@ -111,7 +113,11 @@ pub fn dispatch(client: &Client, command: Command, safe: bool) -> Result<ExitCod
 }
 
 fn work(client: &Client, work: Work) -> Result<ExitCode> {
-    let Work { template, ticket, bare, only, name, safe, shape } = work;
+    let Work { template, ticket, bare, only, name, safe, profile, shape } = work;
+    if profile.is_some() {
+        return Err(Error::new(Code::Unsupported, "`--profile` is left out of this clawk")
+            .hint("write the settings into one file, and run `clawk work FILE TICKET`"));
+    }
     let request =
         TicketRequest { ticket, name, template, only, start: client.start_options(&shape), bare };
     let name = client.service.open_ticket(&client.call, &request)?;

@@ -7,7 +7,7 @@ use crate::desk::Desk;
 #[test]
 fn a_folder_is_applied_file_by_file() {
     let desk = Desk::new();
-    desk.write("rules/a", "policy lost ( allow a.test ) namespace n ( files ( ./missing ) )");
+    desk.write("rules/a", "policy lost ( allow a.test ) namespace n ( shares ( ./missing ) )");
     desk.write("rules/b", "policy (");
     desk.write("rules/c", "policy corp ( allow a.test )");
     desk.write("rules/.swap", "?");

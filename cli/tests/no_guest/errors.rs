@@ -63,3 +63,37 @@ fn usual_slips_get_a_pointer() {
     desk.says("clawk network allow T localhost:5432", 0, &["host.clawk.internal:5432"]);
     desk.says("clawk network deny T a.test", 0, &["blocked a.test"]);
 }
+
+#[test]
+fn a_line_of_the_go_tool_works_or_says_what_to_type() {
+    let desk = Desk::with_workspace();
+    desk.sh("clawk work T --bare --yes; clawk net allow-ip T 10.0.0.1; clawk net rm T 10.0.0.1");
+    desk.sh("clawk fwd add T 45871; clawk fwd rm T 45871");
+    assert_eq!(desk.json("clawk status T --json")["kind"], "run");
+    desk.says("clawk sessions merge T", 1, &["left out", "--resume"]);
+    desk.says("clawk work U --profile ci", 1, &["left out", "clawk work FILE TICKET"]);
+}
+
+#[test]
+fn a_slip_gets_the_line_to_type() {
+    let desk = Desk::with_workspace();
+    desk.says("clawk stauts", 2, &["'status'"]);
+    desk.says("clawk shell", 2, &["`clawk run shell`"]);
+    desk.says("clawk --isolated", 2, &["`clawk run --isolated`"]);
+    desk.sh("clawk work T --bare --yes");
+    desk.says(
+        "clawk network allow T localhost:3000",
+        0,
+        &["no effect", "host.clawk.internal:3000"],
+    );
+}
+
+#[test]
+fn a_wait_for_another_command_is_announced() {
+    let desk = Desk::new();
+    let hold = r#"mkdir -p "$CLAWK_HOME"; exec 9>"$CLAWK_HOME/lock"; flock 9"#;
+    let prune = "clawk system prune --dry-run 2>said 9>&- & pruning=$!";
+    let release = "timeout 60 sh -c 'until [ -s said ]; do sleep 0.1; done'; exec 9>&-";
+    let said = desk.sh(&format!("{hold}; {prune}; {release}; wait $pruning >&2; cat said"));
+    assert!(said.contains("waiting for another clawk"), "{said}");
+}

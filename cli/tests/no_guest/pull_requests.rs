@@ -97,3 +97,34 @@ fn a_strangers_branch_of_the_same_name_is_not_ours() {
     }));
     assert_eq!(desk.branches(), ["api T pending", "web T pending"]);
 }
+
+#[test]
+fn commits_that_the_forge_adds_stop_nothing() {
+    let (desk, github) = started();
+    let suggest = "rm -rf other; git clone -qb T ../remotes/acme/api.git other; cd other; commit";
+    let printed = desk.sh(&format!("clawk pr T >&2; ({suggest} theirs; git push -q); clawk pr T"));
+    assert!(printed.contains("open; `git pull` gets its newer commits"), "{printed}");
+    desk.says(r#"cd "$WORK/T/api"; commit more; clawk pr"#, 1, &["git pull --rebase"]);
+    desk.sh(r#"cd "$WORK/T/api"; git pull -q --rebase; clawk pr"#);
+    assert_eq!(pushed(&desk), "more");
+
+    let merge = "git push -q origin HEAD:refs/pull/1/head :T; git rev-parse HEAD";
+    github.site().pulls[0]["headRefOid"] = desk.sh(&format!("{suggest} last; {merge}")).into();
+    github.site().pulls[0]["state"] = "MERGED".into();
+    assert!(!desk.sh("clawk pr T").contains("follow-up"));
+    desk.sh("git -C api fetch -q --prune; clawk destroy T");
+}
+
+#[test]
+fn a_fork_takes_the_trunk_of_its_upstream() {
+    let (desk, github) = started();
+    desk.sh("git clone -q --bare ../remotes/acme/api.git ../remotes/me/api.git; cd api
+        commit newer; git push -q origin main
+        git remote rename origin upstream; git remote add origin https://github.test/me/api.git
+        clawk worktree rebase T api; clawk pr T");
+    assert_eq!(desk.sh("git -C ../remotes/me/api.git log --format=%s T"), "ours\nnewer\nfirst");
+    assert_eq!(github.site().pulls[0]["headRefName"], "me:T");
+
+    let rebase = "git -C api config remote.origin.gh-resolved base; clawk worktree rebase T api";
+    desk.says(rebase, 0, &["on top of origin/main"]);
+}

@@ -2,7 +2,7 @@
 
 mod cursor;
 mod guest;
-mod network;
+pub(crate) mod network;
 #[cfg(test)]
 mod tests;
 mod variables;

@@ -55,7 +55,22 @@ fn rule(cursor: &mut Cursor) -> Parsed<Option<Rule>> {
         cursor.warn(&token, "this rule has no effect: the guest has no IPv6");
         return Ok(None);
     }
-    format!("{prefix}{}", token.text).parse().map(Some).map_err(|error| token.diagnostic(error))
+    let rule =
+        format!("{prefix}{}", token.text).parse().map_err(|error| token.diagnostic(error))?;
+    if let Some(advice) = void_rule_advice(&rule) {
+        cursor.warn(&token, advice);
+    }
+    Ok(Some(rule))
+}
+
+/// Says why a rule can match no connection, if it cannot.
+pub fn void_rule_advice(rule: &Rule) -> Option<String> {
+    let text = rule.is_void().then(|| rule.to_string())?;
+    let port = text.split_once(':').map_or("PORT", |(_, port)| port);
+    Some(format!(
+        "{text} has no effect, since no connection to it leaves the guest; \
+         your own machine is host.clawk.internal:{port}"
+    ))
 }
 
 /// The names end with the line, or at the next directive on it.

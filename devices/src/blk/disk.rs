@@ -5,6 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use clawk_portable::sync_in_order;
 use imago::file::File;
 use imago::io_buffers::{IoVector, IoVectorMut};
 use imago::qcow2::Qcow2;
@@ -170,7 +171,11 @@ impl Disk {
     }
 
     fn sync(&self) -> io::Result<()> {
-        if self.durability == Durability::Scratch { Ok(()) } else { self.image.sync() }
+        match self.durability {
+            Durability::Scratch => Ok(()),
+            Durability::Lasting if cfg!(target_os = "macos") => sync_in_order(&self.overlay),
+            Durability::Lasting => self.image.sync(),
+        }
     }
 
     /// A table that reached the storage before its cluster did would put garbage in the place of

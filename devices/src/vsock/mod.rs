@@ -9,7 +9,6 @@ mod tests;
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
-use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
@@ -122,8 +121,7 @@ impl Vsock {
             }
         }
         if self.state.phase == Phase::Closed {
-            // This fails only when the host has already hung up.
-            let _ = self.host.shutdown(Shutdown::Both);
+            clawk_portable::hang_up(&self.host);
         }
     }
 

@@ -1,4 +1,5 @@
 use proptest::prelude::*;
+use std::net::Shutdown;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::*;

@@ -194,7 +194,7 @@ impl Log {
         if self.counters.synced == self.len {
             return Ok(());
         }
-        self.file.sync_data()?;
+        clawk_portable::sync_in_order(&self.file)?;
         if self.counters.synced == 0 {
             sync_folder(&self.folder)?;
             self.folder.parent().map_or(Ok(()), sync_folder)?;

@@ -25,19 +25,19 @@ pub fn copy_export(export: &Export, to: &Path) -> io::Result<()> {
     let mut pending = vec![(Vec::new(), hidden.start(&export.path))];
     let mut folders = Vec::new();
     while let Some((way, hiding)) = pending.pop() {
-        let folder = export.root.descend(&way)?;
+        let unreadable = |way: &[Name], error| failure("copy", &export.host_path(way), error);
+        let folder = export.root.descend(&way).map_err(|error| unreadable(&way, error.into()))?;
         let mut target = to.to_owned();
         target.extend(way.iter().map(Name::as_os_str));
-        for name in folder.names()? {
+        for name in folder.names().map_err(|error| unreadable(&way, error.into()))? {
             let Some(below) = hidden.step(&hiding, name.as_bytes()) else { continue };
+            let way = [&way[..], std::slice::from_ref(&name)].concat();
             let file = match folder.pin(&name) {
                 Err(Errno::NOENT) => continue,
-                file => file?,
+                file => file.map_err(|error| unreadable(&way, error.into()))?,
             };
-            let way = [&way[..], std::slice::from_ref(&name)].concat();
             let target = target.join(name.as_os_str());
-            copy(&file, &target)
-                .map_err(|error| failure("copy", &export.host_path(&way), error))?;
+            copy(&file, &target).map_err(|error| unreadable(&way, error))?;
             pending.extend(file.stat.is_folder().then_some((way, below)));
         }
         folders.push((target, State::of(&folder.stat, Vec::new())));

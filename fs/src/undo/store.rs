@@ -183,7 +183,7 @@ impl Store {
         self.unsynced.sort_unstable();
         self.unsynced.dedup();
         while let Some(name) = self.unsynced.last() {
-            File::from(self.folder.pin(name)?.open(false)?).sync_data()?;
+            clawk_portable::sync_in_order(&File::from(self.folder.pin(name)?.open(false)?))?;
             self.unsynced.pop();
         }
         if self.has_new_names {

@@ -27,6 +27,17 @@ enum Kind {
     Connection,
 }
 
+/// Where a command that can suspend itself stands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Job {
+    Running,
+    /// It has stopped, and the host hears of that after its output.
+    Suspending,
+    Suspended,
+    /// The host has stopped it.
+    Held,
+}
+
 pub struct Channel {
     /// What the host calls it. A detached session has none.
     pub id: Option<ChannelId>,
@@ -38,6 +49,7 @@ pub struct Channel {
     backlog: VecDeque<u8>,
     input_ended: bool,
     outputs: [Output; 2],
+    job: Option<Job>,
 }
 
 impl Channel {
@@ -46,6 +58,7 @@ impl Channel {
             id: Some(id),
             kind,
             pid: None,
+            job: None,
             stdin: Some(stdin),
             backlog: VecDeque::new(),
             input_ended: false,
@@ -57,13 +70,14 @@ impl Channel {
     }
 
     pub fn to_process(id: ChannelId, process: Process) -> Self {
-        let Process { pid, stdin, stdout, stderr, terminal, label } = process;
+        let Process { pid, stdin, stdout, stderr, terminal, label, is_job } = process;
         let kind = match (terminal, label) {
             (Some(size), Some(label)) => Kind::Session { label, screen: Screen::new(size).into() },
             (Some(_), None) => Kind::Terminal,
             (None, _) => Kind::Pipes,
         };
-        Self { pid: Some(pid), ..Self::new(id, kind, stdin, stdout, stderr) }
+        let job = is_job.then_some(Job::Running);
+        Self { pid: Some(pid), job, ..Self::new(id, kind, stdin, stdout, stderr) }
     }
 
     pub fn to_socket(id: ChannelId, socket: OwnedFd) -> io::Result<Self> {
@@ -114,6 +128,10 @@ impl Channel {
             self.outputs[0].restart(screen.redraw());
             self.outputs[1].restart(Vec::new());
         }
+        // One that runs must not get this: it would draw itself anew, below its cursor.
+        if matches!(self.job, Some(Job::Suspending | Job::Suspended)) {
+            self.handle(Request::Signal(Signal::CONT.as_raw()));
+        }
         // A program that set modes which the screen does not know may set them again.
         if let Some(group) = self.outputs[0].source().and_then(|master| tcgetpgrp(master).ok()) {
             let _ = kill_process_group(group, Signal::WINCH);
@@ -144,6 +162,11 @@ impl Channel {
             Request::Signal(number) => {
                 if let (Some(pid), Some(signal)) = (self.pid, Signal::from_named_raw(number)) {
                     let _ = kill_process_group(pid, signal);
+                    match signal {
+                        Signal::STOP => self.job = self.job.and(Some(Job::Held)),
+                        Signal::CONT => self.job = self.job.and(Some(Job::Running)),
+                        _ => {}
+                    }
                 }
             }
             Request::Resize(size) => {
@@ -155,8 +178,18 @@ impl Channel {
         }
     }
 
+    pub fn stopped(&mut self) {
+        if self.job.is_some_and(|job| job != Job::Held) {
+            self.job = Some(Job::Suspending);
+        }
+    }
+
+    fn is_suspending(&self) -> bool {
+        self.job == Some(Job::Suspending) && self.outputs[0].has_credit()
+    }
+
     pub fn exited(&mut self) {
-        self.pid = None;
+        (self.pid, self.job) = (None, None);
         self.end_input();
         self.outputs.iter_mut().for_each(Output::linger);
     }
@@ -185,6 +218,10 @@ impl Channel {
                 }
             }
             events.extend(event);
+        }
+        if self.is_suspending() && events.is_empty() {
+            self.job = Some(Job::Suspended);
+            events.push(Event::Suspended);
         }
         if self.is_connection() && self.is_over() {
             events.push(Event::Exited(0));
@@ -227,7 +264,8 @@ impl Channel {
 
     /// When it must be pumped even if none of them is ready.
     pub fn deadline(&self) -> Option<Instant> {
-        self.outputs.iter().filter_map(Output::deadline).min()
+        let outputs = self.outputs.iter().filter_map(Output::deadline);
+        outputs.chain(self.is_suspending().then(Instant::now)).min()
     }
 
     pub fn is_over(&self) -> bool {

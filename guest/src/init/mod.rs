@@ -6,6 +6,7 @@
 mod channel;
 mod early;
 mod free_pages;
+mod job;
 mod output;
 mod power;
 mod prefetch;
@@ -66,8 +67,8 @@ fn set_up(control: &File) -> io::Result<(Machine, Folders)> {
     let replayer = setup::prepare(&common)?;
     framing::write(control, &FromGuest::Done)?;
 
-    let ToGuest::MountDisk { uid } = next_step(control)? else { return Err(out_of_turn()) };
-    let shell = setup::mount_disk(&common, uid)?;
+    let ToGuest::MountDisk { uid, path } = next_step(control)? else { return Err(out_of_turn()) };
+    let shell = setup::mount_disk(&common, uid, &path)?;
     framing::write(control, &FromGuest::Prepared { shell: shell.into() })?;
 
     let ToGuest::Setup(own) = next_step(control)? else { return Err(out_of_turn()) };

@@ -36,6 +36,10 @@ impl Output {
         self.source.as_ref()
     }
 
+    pub fn has_credit(&self) -> bool {
+        self.credit > 0
+    }
+
     pub fn add_credit(&mut self, bytes: usize) {
         self.credit += bytes;
     }

@@ -15,6 +15,7 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{InputModes, OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
 use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
 
+use crate::init::job;
 use crate::init::setup::accounts;
 
 /// A process and init's ends of its streams, which never block.
@@ -25,6 +26,8 @@ pub struct Process {
     pub stderr: Option<File>,
     pub terminal: Option<TerminalSize>,
     pub label: Option<String>,
+    /// It can suspend itself.
+    pub is_job: bool,
 }
 
 /// Both ends of one stream.
@@ -74,11 +77,11 @@ pub fn resize(master: &File, size: TerminalSize) -> io::Result<()> {
     )?)
 }
 
-pub fn spawn(request: Spawn, user: u32) -> Result<Process, Refusal> {
+pub fn spawn(request: Spawn, is_job: bool, user: u32) -> Result<Process, Refusal> {
     let uid = if request.root { 0 } else { user };
     let mut command = Command::new(&request.program);
-    let (stdin, stdout, stderr) =
-        prepare(&mut command, &request, uid).map_err(|error| Refusal::Other(error.to_string()))?;
+    let (stdin, stdout, stderr) = prepare(&mut command, &request, is_job, uid)
+        .map_err(|error| Refusal::Other(error.to_string()))?;
     // The supervisor reaps every child.
     let child = command.spawn().map_err(|error| match error.raw_os_error() {
         Some(libc::ENOENT) => Refusal::NotFound,
@@ -94,6 +97,7 @@ pub fn spawn(request: Spawn, user: u32) -> Result<Process, Refusal> {
         stderr,
         terminal: request.terminal,
         label: request.label,
+        is_job,
     })
 }
 
@@ -101,6 +105,7 @@ pub fn spawn(request: Spawn, user: u32) -> Result<Process, Refusal> {
 fn prepare(
     command: &mut Command,
     request: &Spawn,
+    is_job: bool,
     uid: u32,
 ) -> io::Result<(File, File, Option<File>)> {
     // Checked here, because after the fork it would look like a missing program.
@@ -132,6 +137,9 @@ fn prepare(
         setsid()?;
         if on_terminal {
             ioctl_tiocsctty(rustix::stdio::stdin())?;
+        }
+        if is_job {
+            job::allow_suspension();
         }
         unblock_signals();
         set_thread_groups(&groups)?;

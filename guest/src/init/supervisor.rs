@@ -7,8 +7,8 @@ use std::time::Instant;
 
 use clawk_guest::framing;
 use clawk_guest::protocol::{
-    Answer, CHUNK, ChannelId, Event, FromGuest, Open, Question, Refusal, Request, TerminalSize,
-    ToGuest, Usage,
+    Answer, CHUNK, ChannelId, Event, FromGuest, Open, Question, Refusal, Request, Spawn,
+    TerminalSize, ToGuest, Usage,
 };
 use clawk_guest::replay::Replayer;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -18,7 +18,7 @@ use rustix::process::{WaitOptions, wait};
 use crate::init::channel::Channel;
 use crate::init::free_pages::FreePages;
 use crate::init::private::{Folders, Spawner};
-use crate::init::setup::{kernel, personalise, trust};
+use crate::init::setup::{kernel, personalise, terminfo, trust};
 use crate::init::sockets::{self, Listeners};
 use crate::init::spawn::spawn;
 use crate::init::usage;
@@ -187,13 +187,10 @@ impl<'a> Supervisor<'a> {
 
     fn open(&mut self, id: ChannelId, open: Open) -> io::Result<()> {
         match open {
-            Open::Command(request) => {
-                self.changes_wait = self.replayer.as_ref().is_some_and(Replayer::settle);
-                let process = match &self.spawner {
-                    Some(spawner) => spawner.spawn(request),
-                    None => spawn(request, self.uid),
-                };
-                self.admit(id, process.map(|process| Channel::to_process(id, process)))
+            Open::Command(request) => self.start(id, request, false),
+            Open::Job { mut spawn, terminfo } => {
+                terminfo::provide(&mut spawn.env, terminfo, self.uid);
+                self.start(id, spawn, true)
             }
             Open::Session { label, take_over, size } => {
                 let session = self.take_session(label.as_deref(), take_over, id, size)?;
@@ -204,6 +201,15 @@ impl<'a> Supervisor<'a> {
                 self.listeners.enqueue(&path, id).or_else(|error| self.admit_socket(id, Err(error)))
             }
         }
+    }
+
+    fn start(&mut self, id: ChannelId, request: Spawn, is_job: bool) -> io::Result<()> {
+        self.changes_wait = self.replayer.as_ref().is_some_and(Replayer::settle);
+        let process = match &self.spawner {
+            Some(spawner) => spawner.spawn(request, is_job),
+            None => spawn(request, is_job, self.uid),
+        };
+        self.admit(id, process.map(|process| Channel::to_process(id, process)))
     }
 
     fn take_session(
@@ -264,15 +270,17 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// Collects every child that has ended, orphans included.
+    /// Collects every child that has ended, orphans included, and notes those that have stopped.
     fn reap(&mut self) -> io::Result<()> {
         self.child_signals.read_exact(&mut [0; size_of::<libc::signalfd_siginfo>()])?;
-        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
-            if let Some(channel) =
-                self.channels.iter_mut().find(|channel| channel.pid() == Some(pid))
-            {
-                channel.exited();
-                report(self.control, channel.id, Event::Exited(status.as_raw()))?;
+        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+            match self.channels.iter_mut().find(|channel| channel.pid() == Some(pid)) {
+                Some(channel) if status.stopped() => channel.stopped(),
+                Some(channel) => {
+                    channel.exited();
+                    report(self.control, channel.id, Event::Exited(status.as_raw()))?;
+                }
+                None => {}
             }
         }
         Ok(())

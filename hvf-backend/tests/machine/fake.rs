@@ -15,6 +15,7 @@ pub struct Cpu {
     pub registers: HashMap<Register, u64>,
     pub vectors: [u128; 32],
     pub counter_offset: u64,
+    pub is_timer_masked: bool,
     /// What ends its run.
     pub stop: Option<Stop>,
     pub is_in_guest: bool,
@@ -188,6 +189,14 @@ impl Vcpu for FakeVcpu {
 
     fn set_counter_offset(&mut self, offset: u64) -> io::Result<()> {
         self.with(|cpu| cpu.counter_offset = offset)
+    }
+
+    fn is_timer_masked(&self) -> io::Result<bool> {
+        self.with(|cpu| cpu.is_timer_masked)
+    }
+
+    fn set_timer_mask(&mut self, is_masked: bool) -> io::Result<()> {
+        self.with(|cpu| cpu.is_timer_masked = is_masked)
     }
 
     fn redistributor(&self) -> io::Result<u64> {

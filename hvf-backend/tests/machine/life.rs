@@ -120,3 +120,18 @@ fn discarded_ram_is_remapped_while_there_is_a_vm() {
     ram.discard(0).unwrap();
     assert_eq!(world.state().remapped, [(layout::RAM + Ram::BLOCK, 2 << 20)]);
 }
+
+#[test]
+fn a_timers_mask_is_restored_and_a_state_of_version_1_has_none() {
+    let guest = Guest::start(world(0), |_| {}).unwrap();
+    guest.world.change(|state| state.cpus[1].is_timer_masked = true);
+    let saved = save(guest);
+    // The version follows the name, and the number of masks and the masks come last.
+    let mut first_version = saved[..saved.len() - 3].to_vec();
+    first_version[1 + "hvf-arm64".len()] = 1;
+    for (saved, expected) in [(saved, [false, true]), (first_version, [false; 2])] {
+        let guest = Guest::start(world(0), |config| config.saved = Some(saved)).unwrap();
+        let masks: Vec<_> = guest.world.state().cpus.iter().map(|it| it.is_timer_masked).collect();
+        assert_eq!(masks, expected);
+    }
+}

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::{Cache, image_key, image_name};
-use crate::debian::{HAS_DEBIANS_TOOLS, bootstrap};
-use crate::kernel::stock;
-use crate::{Error, Image, ImageRef, Kernel, KernelRef, Result, scratch};
+use crate::debian::bootstrap;
+use crate::kernel::{fast, stock};
+use crate::{Image, ImageRef, Kernel, Result, scratch};
 
 /// Lists, renews and removes what a cache holds.
 pub struct Maintenance<'a>(pub &'a Cache);
@@ -18,16 +18,38 @@ impl Maintenance<'_> {
         self.0.store.remake(&image_key(image)?, &image_name(image), &*self.0.progress, make)
     }
 
+    /// Replaces the cache's `stock` and `fast` kernels where Debian has a newer release. Returns
+    /// each that the cache has, as it was and as it is now.
+    pub fn update_kernels(&self) -> Result<Vec<(Kernel, Kernel)>> {
+        type Make = fn(&Cache, &Path, Option<Kernel>) -> Result<Kernel>;
+        let Cache { store, progress, .. } = self.0;
+        let mut updates = Vec::new();
+        for (key, make) in [(stock::key(), stock::fetch as Make), (fast::key(), fast::build)] {
+            if let Some(old) = store.find::<Kernel>(&key) {
+                let make = |parent: &Path| make(self.0, parent, Some(old.clone()));
+                let new = store.remake(&key, old.name(), &**progress, make)?;
+                updates.push((old, new));
+            }
+        }
+        Ok(updates)
+    }
+
     /// Every kernel in the cache, and then the package's.
     pub fn kernels(&self) -> Result<Vec<Kernel>> {
         Ok(self.0.store.list()?.into_iter().chain(self.0.packaged_kernel()).collect())
     }
 
     /// Every image in the cache, with the references that lead to it. One that a newer image has
-    /// displaced has none.
+    /// displaced has none. The package's image comes last, if it is the default.
     pub fn images(&self) -> Result<Vec<(Image, Vec<String>)>> {
         let with_names = |image| self.0.store.names(&image).map(|names| (image, names));
-        self.0.store.list()?.into_iter().map(with_names).collect()
+        let mut images: Vec<_> =
+            self.0.store.list()?.into_iter().map(with_names).collect::<Result<_>>()?;
+        let default = self.0.cached_image(&ImageRef::Default);
+        if let Some(packaged) = self.0.packaged_image().filter(|it| default.as_ref() == Some(it)) {
+            images.push((packaged, vec![ImageRef::Default.to_string()]));
+        }
+        Ok(images)
     }
 
     /// Removes one of the cache's images unless it [is in use](Image::is_in_use), and says whether
@@ -59,17 +81,8 @@ impl Maintenance<'_> {
         }
     }
 
-    /// What this host lacks to fetch the default image and kernel. What is cached needs nothing.
-    pub fn missing_programs(&self) -> Vec<Error> {
-        let mut missing = Vec::new();
-        if self.0.cached_image(&ImageRef::Default).is_none() {
-            missing.extend(bootstrap::missing());
-        }
-        if HAS_DEBIANS_TOOLS && self.0.cached_kernel(&KernelRef::Default).is_none() {
-            missing.extend(stock::missing());
-        }
-        let mut seen = std::collections::HashSet::new();
-        missing.retain(|error| seen.insert(error.to_string()));
-        missing
+    /// Whether this host needs a VM to make the default image.
+    pub fn makes_the_default_image_in_a_vm(&self) -> bool {
+        bootstrap::is_made_in_a_vm()
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::{env, fmt, fs};
 
 pub use self::maintenance::Maintenance;
-use crate::debian::{HAS_DEBIANS_TOOLS, bootstrap};
+use crate::debian::bootstrap;
 use crate::error::At;
 use crate::kernel::{custom, fast, kata, stock};
 use crate::oci::{self, Layout};
@@ -15,8 +15,10 @@ use crate::progress::{Silent, Task};
 use crate::store::{Key, Store};
 use crate::{Error, Image, ImageRef, Installer, Kernel, KernelRef, Progress, Result};
 
+/// Linux's modules and sources have names that differ only in case, which a Mac's disk cannot hold.
+const CAN_UNPACK_LINUX: bool = cfg!(target_os = "linux");
 /// The default kernel until `fast` is there.
-const FIRST_KERNEL: KernelRef = if HAS_DEBIANS_TOOLS { KernelRef::Stock } else { KernelRef::Kata };
+const FIRST_KERNEL: KernelRef = if CAN_UNPACK_LINUX { KernelRef::Stock } else { KernelRef::Kata };
 
 /// A folder of images and kernels, each of which can be fetched or built again.
 ///
@@ -25,7 +27,7 @@ const FIRST_KERNEL: KernelRef = if HAS_DEBIANS_TOOLS { KernelRef::Stock } else {
 #[derive(Clone)]
 pub struct Cache {
     store: Store,
-    /// Where a package would have put its `fast` kernel.
+    /// Where a package would have put its `kernel` and its `image`.
     packaged: Option<PathBuf>,
     pub(crate) progress: Arc<dyn Progress>,
     installer: Option<Arc<dyn Installer>>,
@@ -43,14 +45,14 @@ impl Cache {
     }
 
     /// The cache at `$CLAWK_CACHE`, or else `clawk` in the XDG cache folder. If the running
-    /// program is `PREFIX/bin/NAME`, a kernel in `PREFIX/lib/clawk/kernel` serves as `fast` until
-    /// one is built.
+    /// program is `PREFIX/bin/NAME`, `PREFIX/lib/clawk/kernel` serves as `fast` unless a newer one is
+    /// built, and `PREFIX/lib/clawk/image` as the default image until one is pulled.
     pub fn from_env() -> Result<Self> {
         let variable = |name| env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
         variable("CLAWK_CACHE")
             .or_else(|| Some(variable("XDG_CACHE_HOME").filter(|p| p.is_absolute())?.join("clawk")))
             .or_else(|| Some(env::home_dir()?.join(".cache/clawk")))
-            .map(|path| Self { packaged: fast::packaged(), ..Self::new(path) })
+            .map(|path| Self { packaged: package_folder(), ..Self::new(path) })
             .ok_or_else(|| Error::Host("there is no home folder: set CLAWK_CACHE".into()))
     }
 
@@ -64,6 +66,11 @@ impl Cache {
         self.installer.as_deref()
     }
 
+    /// Room for downloads, from which leftovers are swept.
+    pub(crate) fn scratch_folder(&self) -> PathBuf {
+        self.store.folder_for::<Kernel>()
+    }
+
     /// Where the cache is.
     pub fn path(&self) -> &Path {
         self.store.root()
@@ -72,6 +79,9 @@ impl Cache {
     /// Returns an image, fetching or converting it first if the cache lacks it. A cached tag is
     /// not looked up again, so it works offline.
     pub fn image(&self, image: &ImageRef) -> Result<Image> {
+        if let Some(found) = self.cached_image(image) {
+            return Ok(found);
+        }
         let make = |parent: &Path| self.make_image(image, parent);
         self.store.find_or_make(&image_key(image)?, &image_name(image), &*self.progress, make)
     }
@@ -79,7 +89,7 @@ impl Cache {
     fn make_image(&self, image: &ImageRef, parent: &Path) -> Result<Image> {
         let progress = &*self.progress;
         match image {
-            ImageRef::Default => bootstrap::build(self, parent, progress),
+            ImageRef::Default => bootstrap::build(self, parent),
             ImageRef::Path(path) => {
                 oci::convert(&Layout::open(path, parent, progress)?.resolve()?, parent, progress)
             }
@@ -92,9 +102,14 @@ impl Cache {
         }
     }
 
-    /// Returns an image only if the cache has it.
+    /// Returns an image only if the cache or the package has it.
     pub fn cached_image(&self, image: &ImageRef) -> Option<Image> {
-        self.store.find(&image_key(image).ok()?)
+        let packaged = || self.packaged_image().filter(|_| *image == ImageRef::Default);
+        self.store.find(&image_key(image).ok()?).or_else(packaged)
+    }
+
+    fn packaged_image(&self) -> Option<Image> {
+        Image::open(self.packaged.as_ref()?.join("image")).ok()
     }
 
     /// Returns a kernel, fetching or unpacking it first if the cache lacks it. Never compiles one.
@@ -105,7 +120,7 @@ impl Cache {
         let progress = &*self.progress;
         let name = match kernel {
             KernelRef::Default => return self.kernel(&FIRST_KERNEL),
-            KernelRef::Stock | KernelRef::Fast if !HAS_DEBIANS_TOOLS => {
+            KernelRef::Stock | KernelRef::Fast if !CAN_UNPACK_LINUX => {
                 return Err(needs_linux(kernel));
             }
             KernelRef::Fast => return Err(Error::KernelNotBuilt),
@@ -115,31 +130,45 @@ impl Cache {
             KernelRef::Path(path) => custom::import(path, parent),
             KernelRef::Url(url) => custom::download(url, parent, progress),
             KernelRef::Kata => kata::fetch(parent, progress),
-            _ => stock::fetch(parent, progress),
+            _ => stock::fetch(self, parent, None),
         })
     }
 
     /// Returns a kernel only if the cache or the package has it.
     pub fn cached_kernel(&self, kernel: &KernelRef) -> Option<Kernel> {
-        let fast = matches!(kernel, KernelRef::Default | KernelRef::Fast)
-            .then(|| self.store.find(&fast::key()).or_else(|| self.packaged_kernel()));
+        let fast =
+            matches!(kernel, KernelRef::Default | KernelRef::Fast).then(|| self.newest_fast());
         fast.flatten().or_else(|| self.store.find(&kernel_key(kernel).ok()?))
     }
 
+    fn newest_fast(&self) -> Option<Kernel> {
+        match (self.store.find::<Kernel>(&fast::key()), self.packaged_kernel()) {
+            (Some(built), Some(packaged)) if built.is_older_than(packaged.release()) => {
+                Some(packaged)
+            }
+            (built, packaged) => built.or(packaged),
+        }
+    }
+
     fn packaged_kernel(&self) -> Option<Kernel> {
-        Kernel::open(self.packaged.as_ref()?).ok()
+        Kernel::open(self.packaged.as_ref()?.join("kernel")).ok()
     }
 
     /// Compiles the `fast` kernel, which takes minutes. Returns at once if the cache has one with
     /// the current configuration.
     pub fn build_kernel(&self) -> Result<Kernel> {
-        if !HAS_DEBIANS_TOOLS {
+        if !CAN_UNPACK_LINUX {
             return Err(needs_linux(&KernelRef::Fast));
         }
-        let progress = &*self.progress;
-        self.store
-            .find_or_make(&fast::key(), "fast", progress, |parent| fast::build(parent, progress))
+        let build = |parent: &Path| fast::build(self, parent, None);
+        self.store.find_or_make(&fast::key(), "fast", &*self.progress, build)
     }
+}
+
+/// What `scripts/package` fills. The program may have been started through a symlink.
+fn package_folder() -> Option<PathBuf> {
+    let program = env::current_exe().ok()?;
+    Some(program.canonicalize().unwrap_or(program).ancestors().nth(2)?.join("lib/clawk"))
 }
 
 /// Shows `task` as in progress while `work` runs.

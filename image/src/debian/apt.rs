@@ -5,8 +5,8 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use super::APT_GET;
 use super::mirror::{self, Mirror};
-use super::{APT_GET, MMDEBSTRAP};
 use crate::error::At;
 use crate::oci::ARCHITECTURE;
 use crate::program::{self, Program};
@@ -17,10 +17,10 @@ use crate::{Error, Result};
 const APT_CACHE: Program = Program { name: "apt-cache", package: "apt" };
 const DPKG_DEB: Program = Program { name: "dpkg-deb", package: "dpkg" };
 
-pub(crate) fn missing() -> Vec<Error> {
-    let programs = [APT_GET, DPKG_DEB].into_iter().filter_map(|program| program.find().err());
-    let mirror = MMDEBSTRAP.find().err().filter(|_| Mirror::of_host().is_none());
-    programs.chain(mirror::missing_keyring()).chain(mirror).collect()
+/// Whether the host has an apt that can check Debian's signatures.
+pub(super) fn is_usable() -> bool {
+    [APT_GET, APT_CACHE, DPKG_DEB].iter().all(|program| program.find().is_ok())
+        && mirror::has_keyring()
 }
 
 pub(crate) struct Apt {
@@ -29,7 +29,7 @@ pub(crate) struct Apt {
 
 impl Apt {
     /// Fetches the package lists.
-    pub fn update(task: &Task) -> Result<Self> {
+    pub(super) fn update(mirror: &Mirror, task: &Task) -> Result<Self> {
         let state = Scratch::for_programs()?;
         for folder in ["etc/apt.conf.d", "etc/preferences.d", "lists/partial", "archives/partial"] {
             fs::create_dir_all(state.join(folder)).at("write to", state.path())?;
@@ -43,7 +43,7 @@ impl Apt {
             root = state.path().display(),
             settings = mirror::apt_settings()?,
         );
-        let sources = Mirror::find()?.sources().join("\n");
+        let sources = mirror.sources().join("\n");
         fs::write(state.join("apt.conf"), config).at("write to", state.path())?;
         fs::write(state.join("etc/sources.list"), sources).at("write to", state.path())?;
 
@@ -59,19 +59,12 @@ impl Apt {
         Ok(command)
     }
 
-    /// The dependency of `package` whose name starts with `prefix`.
-    pub fn dependency(&self, package: &str, prefix: &str) -> Result<String> {
-        let list = program::output(&mut self.command(APT_CACHE, &["depends", package])?)?;
-        (list.lines())
-            .filter_map(|line| line.trim().strip_prefix("Depends: "))
-            .find(|name| name.starts_with(prefix))
-            .map(Into::into)
-            .ok_or_else(|| Error::Host(format!("the Debian mirror has no usable {package}")))
+    /// The paragraph that describes the newest `package`.
+    pub fn show(&self, package: &str) -> Result<String> {
+        program::output(&mut self.command(APT_CACHE, &["--no-all-versions", "show", package])?)
     }
 
-    /// Downloads a package, and unpacks its files into `target` without running any of them.
-    /// Returns its version.
-    pub fn extract(&self, package: &str, target: &Path, task: &Task) -> Result<String> {
+    pub fn extract(&self, package: &str, target: &Path, task: &Task) -> Result<()> {
         program::run(self.command(APT_GET, &["download", package])?, task)?;
         let prefix = format!("{package}_");
         let deb = (fs::read_dir(self.state.path()).at("read", self.state.path())?.flatten())
@@ -79,7 +72,6 @@ impl Apt {
             .ok_or_else(|| Error::Host(format!("apt-get did not download {package}")))?;
         task.detail(&format!("Unpacking {package}"));
         program::output(DPKG_DEB.command()?.arg("--extract").arg(deb.path()).arg(target))?;
-        let version = program::output(DPKG_DEB.command()?.arg("-f").arg(deb.path()).arg("Version"));
-        Ok(version?.trim().into())
+        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::mirror::{self, Mirror};
 use super::privilege::Privilege;
-use super::{MMDEBSTRAP, SUITE, in_guest};
+use super::{SUITE, apt, base, in_guest};
 use crate::digest::Kind;
 use crate::disk::{self, Budget, Layer};
 use crate::error::At;
@@ -16,7 +16,7 @@ use crate::progress::Task;
 use crate::region::Region;
 use crate::scratch::Scratch;
 use crate::store::Key;
-use crate::{Cache, Error, Image, Progress, Result};
+use crate::{Cache, Image, Result};
 
 /// What decides the image's content. A change here gives every user a new image.
 const PACKAGE_OPTIONS: &[&str] = &[
@@ -25,10 +25,7 @@ const PACKAGE_OPTIONS: &[&str] = &[
     "--include=python3,python3-pip,python3-venv,python-is-python3,nodejs,npm",
     "--include=gcc,g++,libc6-dev,make,patch,pkgconf",
     "--include=file,iproute2,iputils-ping,kmod,less,nano,ncurses-term,netbase,procps,tzdata",
-    "--include=unzip,xz-utils",
-    // A Linux host shares its own with any image.
-    #[cfg(target_os = "macos")]
-    "--include=git-lfs",
+    "--include=git-lfs,unzip,xz-utils",
     "--dpkgopt=path-exclude=/usr/share/doc/*",
     "--dpkgopt=path-include=/usr/share/doc/*/copyright",
     "--dpkgopt=path-exclude=/usr/share/info/*",
@@ -36,8 +33,9 @@ const PACKAGE_OPTIONS: &[&str] = &[
     "--dpkgopt=path-exclude=/usr/share/man/*",
     // Packages that register manual pages as alternatives need the folders.
     "--dpkgopt=path-include=/usr/share/man/man[1-9]",
-    // The host's name, resolver and proxy were needed only to install.
-    r#"--customize-hook=cd "$1/etc" && rm -f hostname resolv.conf apt/apt.conf.d/99mmdebstrap"#,
+    // The host's name, resolver and proxy were needed only to install. Whether git uses LFS is for
+    // the user's own settings to say.
+    r#"--customize-hook=cd "$1/etc" && rm -f gitconfig hostname resolv.conf apt/apt.conf.d/99mmdebstrap"#,
 ];
 
 const ENV: [&str; 2] =
@@ -49,23 +47,23 @@ pub(crate) fn key() -> Key {
     Key::named("default", &format!("{} {SUITE} {package_options} {env}", disk::FORMAT))
 }
 
-pub(crate) fn missing() -> Vec<Error> {
-    if in_guest::base().is_some() {
-        return Vec::new();
-    }
-    let mmdebstrap = MMDEBSTRAP.find().and_then(|_| Privilege::find());
-    mmdebstrap.err().into_iter().chain(mirror::missing_keyring()).collect()
+/// How this host can run mmdebstrap, unless it cannot or the user has asked for a VM.
+fn privilege() -> Option<Privilege> {
+    (base::chosen().is_none() && apt::is_usable()).then(Privilege::find).flatten()
 }
 
-pub(crate) fn build(cache: &Cache, parent: &Path, progress: &dyn Progress) -> Result<Image> {
-    missing().into_iter().next().map_or(Ok(()), Err)?;
+/// Whether [`build`] needs a VM.
+pub(crate) fn is_made_in_a_vm() -> bool {
+    privilege().is_none()
+}
+
+pub(crate) fn build(cache: &Cache, parent: &Path) -> Result<Image> {
+    let progress = &*cache.progress;
     let draft = Draft::new(parent)?;
     let tar = draft.scratch().join("root.tar");
-    match in_guest::base() {
-        Some(base) => in_guest::install(cache, &base, PACKAGE_OPTIONS, &tar, progress)?,
-        None => {
-            install(&tar, &Task::start(progress, "Installing Debian for the default image", None))?
-        }
+    match privilege() {
+        Some(privilege) => install(cache, privilege, &tar)?,
+        None => in_guest::install(cache, PACKAGE_OPTIONS, &tar)?,
     }
 
     let tar = Region::open(&tar)?;
@@ -75,8 +73,9 @@ pub(crate) fn build(cache: &Cache, parent: &Path, progress: &dyn Progress) -> Re
     Image::create(draft, &[layer], ENV.map(Into::into).into(), progress)
 }
 
-fn install(tar: &Path, task: &Task) -> Result<()> {
-    let privilege = Privilege::find()?;
+fn install(cache: &Cache, privilege: Privilege, tar: &Path) -> Result<()> {
+    let mirror = Mirror::find(cache)?;
+    let task = Task::start(&*cache.progress, "Installing Debian for the default image", None);
     privilege.sweep();
     let scratch = Scratch::for_programs()?;
     let settings = scratch.join("apt.conf");
@@ -84,6 +83,6 @@ fn install(tar: &Path, task: &Task) -> Result<()> {
     let mut command = privilege.mmdebstrap(&scratch)?;
     command.args(["--verbose", "--format=tar"]).args(PACKAGE_OPTIONS);
     command.arg(format!("--architectures={ARCHITECTURE}"));
-    command.arg("--aptopt").arg(settings).arg(SUITE).arg(tar).args(Mirror::find()?.sources());
-    program::run(command, task)
+    command.arg("--aptopt").arg(settings).arg(SUITE).arg(tar).args(mirror.sources());
+    program::run(command, &task)
 }

@@ -1,8 +1,7 @@
-//! The default image on a host that cannot run mmdebstrap. Debian's public image is booted, and
+//! The default image on a host that cannot run mmdebstrap. A small Debian is booted, and
 //! mmdebstrap gets the same options in there, so the result bears no trace of that VM.
 
 use std::collections::VecDeque;
-use std::env;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
@@ -11,13 +10,10 @@ use std::process::ExitStatus;
 use url::{Position, Url};
 
 use super::mirror::Mirror;
-use super::{HAS_DEBIANS_TOOLS, SUITE};
+use super::{SUITE, base};
 use crate::error::At;
 use crate::progress::Task;
-use crate::{Cache, Error, Image, ImageRef, Kernel, KernelRef, Progress, Result, program};
-
-/// Names another Debian image to boot, such as a company's copy with its own mirror.
-const BASE_VARIABLE: &str = "CLAWK_BASE_IMAGE";
+use crate::{Cache, Error, Image, Kernel, KernelRef, Result, program};
 
 /// Boots the VMs that a [`Cache`] needs. `clawk-vmm`'s providers are these.
 pub trait Installer: Send + Sync {
@@ -39,55 +35,53 @@ pub trait Guest {
     ) -> io::Result<ExitStatus>;
 }
 
-/// The image to boot, if this host is to go that way.
-pub(super) fn base() -> Option<String> {
-    let chosen = env::var(BASE_VARIABLE).ok().filter(|name| !name.is_empty());
-    chosen.or_else(|| (!HAS_DEBIANS_TOOLS).then(|| format!("debian:{SUITE}-slim")))
+/// Writes the installed system as `tar`, which lies in a scratch folder.
+pub(super) fn install(cache: &Cache, package_options: &[&str], tar: &Path) -> Result<()> {
+    let installer = cache.installer().ok_or_else(|| {
+        Error::Host("the default image is made in a VM here, which `Vm::builder` sees to".into())
+    })?;
+    let kernel = cache.kernel(&KernelRef::Default)?;
+    let known = if base::chosen().is_some() { None } else { Mirror::of_host()? };
+    let image = match &known {
+        Some(mirror) => base::unpack(cache, mirror, &tar.with_file_name("base"))?,
+        None => base::image(cache)?,
+    };
+    let title = "Installing Debian for the default image, in a VM";
+    let task = Task::start(&*cache.progress, title, None);
+    let guest = installer.boot(cache, image, kernel).map_err(failed)?;
+    let mirror = match known {
+        Some(mirror) => allow(&*guest, mirror.addresses()).map(|()| mirror)?,
+        None => add_mmdebstrap(&*guest, &task)?,
+    };
+    let sources = mirror.sources();
+    let options = ["mmdebstrap", "--mode=root", "--verbose", "--format=tar"];
+    let mut words = [&options, package_options, &[SUITE, "-"]].concat();
+    words.extend(sources.iter().map(String::as_str));
+    run(&*guest, &words, &mut File::create(tar).at("create", tar)?, &task)
 }
 
-pub(super) fn install(
-    cache: &Cache,
-    base: &str,
-    package_options: &[&str],
-    tar: &Path,
-    progress: &dyn Progress,
-) -> Result<()> {
-    let installer = cache.installer().ok_or_else(|| {
-        Error::Host("the default image is made in a VM here: use `Cache::with_installer`".into())
-    })?;
-    let base = match base.parse()? {
-        ImageRef::Default => {
-            return Err(Error::Host(format!("{BASE_VARIABLE} cannot be `default`")));
-        }
-        base => base,
-    };
-    let image = cache.image(&base)?;
-    let kernel = cache.kernel(&KernelRef::Default)?;
-    let task = Task::start(progress, "Installing Debian for the default image, in a VM", None);
-    let guest = installer.boot(cache, image, kernel).map_err(failed)?;
-    let run = |words: &[&str], output: &mut (dyn Write + Send)| run(&*guest, words, output, &task);
+fn allow<'a>(guest: &dyn Guest, addresses: impl Iterator<Item = &'a str>) -> Result<()> {
+    let hosts: Vec<_> = addresses.filter_map(authority).collect();
+    guest.allow(&hosts.iter().map(String::as_str).collect::<Vec<_>>()).map_err(failed)
+}
+
+/// Installs it with the base image's own apt, and returns the mirror that this uses.
+fn add_mmdebstrap(guest: &dyn Guest, task: &Task) -> Result<Mirror> {
     let ask = |words: &[&str]| {
         let mut text = Vec::new();
-        run(words, &mut text).map(|()| String::from_utf8_lossy(&text).into_owned())
+        run(guest, words, &mut text, task).map(|()| String::from_utf8_lossy(&text).into_owned())
     };
-
     let sources =
         ask(&["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"])?;
-    let hosts: Vec<_> = sources.lines().filter_map(authority).collect();
-    guest.allow(&hosts.iter().map(String::as_str).collect::<Vec<_>>()).map_err(failed)?;
+    allow(guest, sources.lines())?;
     ask(&["apt-get", "update", "--error-on=any"])?;
     ask(&["apt-get", "install", "--yes", "--no-install-recommends", "mmdebstrap"])?;
 
     let targets = ask(&["apt-get", "indextargets", "--format", "$(LABEL) $(REPO_URI)"])?;
     // A list of mirrors would be looked for on the host.
     let targets: Vec<_> = targets.lines().filter(|line| !line.contains("file:")).collect();
-    let mirror = Mirror::from_targets(&targets.join("\n"))
-        .ok_or_else(|| Error::Host(format!("the apt of {base} has no Debian mirror")))?;
-    let sources = mirror.sources();
-    let options = ["mmdebstrap", "--mode=root", "--verbose", "--format=tar"];
-    let mut words = [&options, package_options, &[SUITE, "-"]].concat();
-    words.extend(sources.iter().map(String::as_str));
-    run(&words, &mut File::create(tar).at("create", tar)?)
+    Mirror::from_targets(&targets.join("\n"))
+        .ok_or_else(|| Error::Host("the apt of the base image has no Debian mirror".into()))
 }
 
 fn run(

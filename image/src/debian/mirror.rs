@@ -3,18 +3,24 @@
 use std::fs;
 use std::path::Path;
 
-use super::{APT_GET, MMDEBSTRAP, SUITE};
+use super::{APT_GET, MMDEBSTRAP, SUITE, base, sources};
 use crate::program::{self, Program};
 use crate::scratch::Scratch;
-use crate::{Error, Result};
+use crate::{Cache, Error, Result, disk};
 
+/// Names a mirror, in place of the one that the host uses.
+pub(super) const VARIABLE: &str = "CLAWK_DEBIAN_MIRROR";
 const APT_CONFIG: Program = Program { name: "apt-config", package: "apt" };
 /// The image has it at the same path.
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
-pub(super) fn missing_keyring() -> Option<Error> {
-    (!Path::new(KEYRING).exists())
-        .then(|| program::missing("Debian's archive keyring", "debian-archive-keyring"))
+/// The release is signed by its own key and by that of the one before. Ubuntu 22.04's keyring is
+/// older than both.
+pub(super) fn has_keyring() -> bool {
+    let has_key = |suite| {
+        Path::new(KEYRING).with_file_name(format!("debian-archive-{suite}-automatic.gpg")).exists()
+    };
+    Path::new(KEYRING).exists() && [SUITE, "bookworm"].into_iter().any(has_key)
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -24,27 +30,64 @@ pub(super) struct Mirror {
 }
 
 impl Mirror {
-    /// The mirror that the host's apt uses for Debian, or else the one that mmdebstrap would use.
-    pub fn find() -> Result<Self> {
-        if let Some(mirror) = Self::of_host() {
+    /// The host's, or else the one that Debian's own image uses.
+    pub fn find(cache: &Cache) -> Result<Self> {
+        if let Some(mirror) = Self::of_host()? {
             return Ok(mirror);
         }
-        let scratch = Scratch::for_programs()?;
-        let mut command = MMDEBSTRAP.command()?;
-        command.args(["--simulate", "--verbose", "--variant=custom", "--mode=chrootless"]);
-        command.arg(format!("--keyring={KEYRING}")).args([SUITE, "/dev/null"]);
-        // The mirror is named even if it cannot be reached, and apt then says why.
-        let log = command.env("TMPDIR", scratch.path()).output().map(|output| output.stderr);
-        let log = String::from_utf8_lossy(&log.unwrap_or_default()).into_owned();
-        Self::from_log(&log).ok_or_else(|| {
-            Error::Host(format!("neither apt nor mmdebstrap knows a Debian mirror:\n{log}"))
+        let image = base::image(cache)?;
+        Self::from_files(|path| disk::read_text(image.disk(), path)).ok_or_else(|| {
+            Error::Host(format!("the base image names no Debian mirror: set {VARIABLE} to one"))
         })
     }
 
-    pub fn of_host() -> Option<Self> {
+    /// The one that the user has named, that the host's apt uses, or that mmdebstrap would use.
+    pub fn of_host() -> Result<Option<Self>> {
+        if let Some(address) = std::env::var(VARIABLE).ok().filter(|value| !value.is_empty()) {
+            let main = web_address(address.trim()).filter(|it| !it.contains(char::is_whitespace));
+            let main = main.ok_or_else(|| {
+                Error::Host(format!("{VARIABLE} must be an http:// or https:// address"))
+            })?;
+            return Ok(Some(Self { main, security: None }));
+        }
+        let read = |path: &str| fs::read_to_string(path).ok();
+        let is_debian =
+            read("/etc/os-release").is_some_and(|it| it.lines().any(|it| it == "ID=debian"));
+        let of_files = || Self::from_files(read).filter(|_| is_debian);
+        Ok(Self::of_apt().or_else(of_files).or_else(Self::of_mmdebstrap))
+    }
+
+    pub fn main(&self) -> &str {
+        &self.main
+    }
+
+    fn of_apt() -> Option<Self> {
         let mut command = APT_GET.command().ok()?;
         command.args(["indextargets", "--format", "$(LABEL) $(REPO_URI)", "Origin: Debian"]);
         Self::from_targets(&program::output(&mut command).ok()?)
+    }
+
+    fn of_mmdebstrap() -> Option<Self> {
+        let mut command = MMDEBSTRAP.command().ok()?;
+        let scratch = Scratch::for_programs().ok()?;
+        command.args(["--simulate", "--verbose", "--variant=custom", "--mode=chrootless"]);
+        // From 1.4.1 on it refuses that mode to root, even in a simulation.
+        command.arg("--skip=check/chrootless");
+        command.arg(format!("--keyring={KEYRING}")).args([SUITE, "/dev/null"]);
+        // The mirror is named even if it cannot be reached, and apt then says why.
+        let log = command.env("TMPDIR", scratch.path()).output().ok()?.stderr;
+        Self::from_log(&String::from_utf8_lossy(&log))
+    }
+
+    fn from_files(read: impl Fn(&str) -> Option<String>) -> Option<Self> {
+        let texts = sources::FILES.into_iter().filter_map(read);
+        let found: Vec<_> = texts.flat_map(|text| sources::addresses(&text)).collect();
+        let first = |is_security| {
+            let mut fitting =
+                found.iter().filter(|(_, suite)| suite.ends_with("-security") == is_security);
+            fitting.find_map(|(address, _)| web_address(address))
+        };
+        Some(Self { main: first(false)?, security: first(true) })
     }
 
     pub fn from_targets(targets: &str) -> Option<Self> {
@@ -63,6 +106,10 @@ impl Mirror {
             })
         };
         Some(Self { main: serving(SUITE)?, security: serving(&format!("{SUITE}-security")) })
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = &str> {
+        [&self.main].into_iter().chain(&self.security).map(String::as_str)
     }
 
     /// The lines of a `sources.list`.

@@ -6,13 +6,12 @@ use std::path::Path;
 use std::process::Command;
 
 use super::MMDEBSTRAP;
+use crate::Result;
 use crate::error::At;
 use crate::program::{self, Program};
 use crate::scratch::{self, Scratch};
-use crate::{Error, Result};
 
 const FAKEROOT: Program = Program { name: "fakeroot", package: "fakeroot" };
-const NEWUIDMAP: Program = Program { name: "newuidmap", package: "uidmap" };
 const UNSHARE: Program = Program { name: "unshare", package: "util-linux" };
 const OWN_NAMESPACE: [&str; 2] = ["--map-root-user", "--mount"];
 
@@ -35,25 +34,20 @@ pub(super) enum Privilege {
 }
 
 impl Privilege {
-    /// The first that works on this host.
-    pub fn find() -> Result<Self> {
-        let user = rustix::process::geteuid();
-        if user.is_root() {
-            return Ok(Self::Root);
+    /// The first that works on this host. Ubuntu 24.04's AppArmor allows none to an ordinary user
+    /// who has no subordinate ids.
+    pub fn find() -> Option<Self> {
+        let mut mmdebstrap = MMDEBSTRAP.command().ok()?;
+        if rustix::process::geteuid().is_root() {
+            return Some(Self::Root);
         }
-        if program::output(MMDEBSTRAP.command()?.args(["--unshare-helper", "true"])).is_ok() {
-            return Ok(Self::SubordinateIds);
+        if program::output(mmdebstrap.args(["--unshare-helper", "true"])).is_ok() {
+            return Some(Self::SubordinateIds);
         }
-        if program::output(UNSHARE.command()?.args(OWN_NAMESPACE).arg("true")).is_ok() {
-            return FAKEROOT.find().map(|_| Self::Fakeroot);
-        }
-        NEWUIDMAP.find()?;
-        Err(Error::Host(
-            "building the default image needs user namespaces. If /etc/subuid does not list you, \
-             run `sudo usermod --add-subuids 1000000-1065535 --add-subgids 1000000-1065535 $USER` \
-             (or another free range); if this host forbids them, use `--image`"
-                .into(),
-        ))
+        // A namespace may be granted, and the right to mount in it be withheld.
+        let mount = ["mount", "--bind", "/dev/null", "/dev/null"];
+        program::output(UNSHARE.command().ok()?.args(OWN_NAMESPACE).args(mount)).ok()?;
+        FAKEROOT.find().ok().map(|_| Self::Fakeroot)
     }
 
     /// An mmdebstrap command that works in `scratch`.

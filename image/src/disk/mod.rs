@@ -20,6 +20,7 @@ use crate::{Progress, Result};
 /// Part of every image's id. Raise it when the same layers would give a different disk, since an
 /// overlay fits only the very bytes that it was made on.
 pub(crate) const FORMAT: u32 = 1;
+const MAX_TEXT: u64 = 1 << 20;
 
 pub(crate) fn write(
     layers: &[Layer],
@@ -28,6 +29,14 @@ pub(crate) fn write(
     progress: &dyn Progress,
 ) -> Result<()> {
     ext4::write(&merge(layers)?, id, path, progress)
+}
+
+/// A small text file on a disk that [`write`] has made.
+pub(crate) fn read_text(disk: &Path, path: &str) -> Option<String> {
+    let filesystem = mkext4::reader::Fs::open(std::fs::File::open(disk).ok()?).ok()?;
+    let number = filesystem.resolve(path).ok()?;
+    filesystem.inode(number).ok().filter(|inode| inode.size <= MAX_TEXT)?;
+    String::from_utf8(filesystem.read_file(number).ok()?).ok()
 }
 
 #[cfg(feature = "fuzz")]

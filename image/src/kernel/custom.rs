@@ -12,11 +12,18 @@ use crate::{Progress, Result};
 
 pub(crate) fn import(path: &Path, parent: &Path) -> Result<Kernel> {
     let elf = vmlinux::unpack(vmlinux::read_bounded(Region::open(path)?).at("read", path)?)?;
-    // A distribution's kernel from /boot has its drivers beside it.
-    let installed = Path::new("/lib/modules").join(vmlinux::release(&elf)?);
-    let has_modules = installed.join("modules.dep").exists();
-    let boot = if has_modules { modules::for_boot(&installed)? } else { Vec::new() };
-    Kernel::create(Draft::new(parent)?, "custom", &elf, boot)
+    // A distribution's kernel has its drivers on the host, or in the tree whose `boot` it lies in.
+    let release = vmlinux::release(&elf)?;
+    let tree = path.parent().filter(|folder| folder.ends_with("boot")).and_then(Path::parent);
+    let roots = tree.into_iter().chain([Path::new("/")]);
+    let mut folders = roots.map(|root| root.join("lib/modules").join(&release));
+    let mut early = modules::Early::default();
+    if let Some(folder) = folders.find(|folder| folder.join("modules.dep").exists()) {
+        early.boot = modules::for_boot(&folder)?;
+        early.kvm = modules::for_kvm(&folder)?;
+        early.kvm.retain(|module| early.boot.iter().all(|it| it.file_name != module.file_name));
+    }
+    Kernel::create(Draft::new(parent)?, "custom", &elf, early)
 }
 
 pub(crate) fn download(url: &str, parent: &Path, progress: &dyn Progress) -> Result<Kernel> {
@@ -26,5 +33,5 @@ pub(crate) fn download(url: &str, parent: &Path, progress: &dyn Progress) -> Res
     download::fetch(url, PlainHttp::LoopbackOnly, &file, vmlinux::MAX_SIZE, &task)?;
     let elf =
         vmlinux::unpack(Region::new(file).and_then(vmlinux::read_bounded).at("read", parent)?)?;
-    Kernel::create(draft, "custom", &elf, Vec::new())
+    Kernel::create(draft, "custom", &elf, Default::default())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::num::NonZero;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::{env, fs, thread};
 
@@ -10,24 +10,24 @@ use clawk_guest::KERNEL_CONFIG;
 
 use super::arch::GUEST;
 use super::{Kernel, modules, source, vmlinux};
+use crate::debian::Packages;
 use crate::error::At;
 use crate::folder::Draft;
 use crate::program::{self, Program};
 use crate::progress::Task;
 use crate::scratch::Scratch;
 use crate::store::Key;
-use crate::{Error, Progress, Result};
+use crate::{Cache, Error, Result};
 
 /// The folder, beside the kernel, with its licence, its origin and its whole configuration.
 const NOTICES: &str = "notices";
 
 const MAKE: Program = Program { name: "make", package: "make" };
 const STRIP: Program = Program { name: "strip", package: "binutils" };
-const TOOLS: [Program; 10] = [
+const TOOLS: [Program; 9] = [
     MAKE,
     STRIP,
     source::TAR,
-    modules::DEPMOD,
     Program { name: "gcc", package: "gcc" },
     Program { name: "flex", package: "flex" },
     Program { name: "bison", package: "bison" },
@@ -42,20 +42,24 @@ pub(crate) fn key() -> Key {
     Key::named("fast", &parts.collect::<String>())
 }
 
-/// Where `scripts/package` puts it. The program may have been started through a symlink.
-pub(crate) fn packaged() -> Option<PathBuf> {
-    let program = env::current_exe().ok()?;
-    Some(program.canonicalize().unwrap_or(program).ancestors().nth(2)?.join("lib/clawk/kernel"))
-}
-
-pub(crate) fn build(parent: &Path, progress: &dyn Progress) -> Result<Kernel> {
+/// Returns `current` unless Debian has a newer source.
+pub(crate) fn build(cache: &Cache, parent: &Path, current: Option<Kernel>) -> Result<Kernel> {
+    if current.is_none() {
+        check_host()?;
+    }
+    let (packages, task) = Packages::open(cache, "Fetching the kernel's source")?;
+    let version = packages.version(source::PACKAGE)?;
+    if let Some(current) = current.filter(|it| !it.is_older_than(&version)) {
+        return Ok(current);
+    }
     check_host()?;
     let draft = Draft::new(parent)?;
     let scratch = Scratch::for_programs()?;
-    let source = source::fetch(scratch.path(), progress)?;
+    let source = source::fetch(&packages, scratch.path(), &task)?;
+    drop(task);
     let tree = &source.tree;
 
-    let task = Task::start(progress, "Compiling the fast kernel", None);
+    let task = Task::start(&*cache.progress, "Compiling the fast kernel", None);
     configure(tree, &task)?;
     let jobs = thread::available_parallelism().map_or(1, NonZero::get);
     program::run(make(tree, &[&format!("-j{jobs}"), GUEST.goal])?, &task)?;
@@ -72,9 +76,9 @@ pub(crate) fn build(parent: &Path, progress: &dyn Progress) -> Result<Kernel> {
     for name in ["modules.builtin", "modules.builtin.modinfo"] {
         fs::copy(tree.join(name), lists.join(name)).at("copy", tree.join(name))?;
     }
-    modules::install(&lists, &vmlinux::release(&kernel)?, &draft)?;
+    modules::install(&lists, &draft)?;
     source.write_notices(&draft.path().join(NOTICES))?;
-    Kernel::create(draft, "fast", &kernel, Vec::new())
+    Kernel::create(draft, "fast", &kernel, Default::default())
 }
 
 /// Names all that is missing in one install command.

@@ -1,16 +1,20 @@
-//! The `kata` kernel: the arm64 build that Kata Containers publishes, for a host that has no apt.
+//! The `kata` kernel: the arm64 build that Kata Containers publishes, for macOS.
 
-use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use super::{Kernel, source, vmlinux};
+use super::{Kernel, vmlinux};
 use crate::compression::Compression;
+use crate::digest::{Hashing, Kind};
+use crate::download::{self, PlainHttp};
 use crate::error::At;
 use crate::folder::Draft;
 use crate::progress::Task;
+use crate::region::Region;
 use crate::store::Key;
 use crate::{Error, Progress, Result};
+
+const MAX_ARCHIVE: u64 = 1 << 30;
 
 /// A file in a zstd tar.
 struct Release<'a> {
@@ -37,18 +41,24 @@ pub(crate) fn fetch(parent: &Path, progress: &dyn Progress) -> Result<Kernel> {
     let task = Task::start(progress, "Fetching the kernel of Kata Containers (570 MiB)", None);
     let draft = Draft::new(parent)?;
     let kernel = vmlinux::unpack(RELEASE.fetch(draft.scratch(), &task)?)?;
-    Kernel::create(draft, "kata", &kernel, Vec::new())
+    Kernel::create(draft, "kata", &kernel, Default::default())
 }
 
 impl Release<'_> {
     /// Nothing in the archive is looked at before its digest is known to be right.
     fn fetch(&self, scratch: &Path, task: &Task) -> Result<Vec<u8>> {
-        let path = source::download(self.url, self.sha256, scratch, task)?;
+        let file = tempfile::tempfile_in(scratch).at("write to", scratch)?;
+        download::fetch(self.url, PlainHttp::LoopbackOnly, &file, MAX_ARCHIVE, task)?;
+        let content = Region::new(file).at("read", scratch)?;
+        let actual = Hashing::new(content.clone(), Kind::Sha256).finish().at("read", scratch)?;
+        if actual.hex() != self.sha256 {
+            let reason = format!("its digest is {actual}, not sha256:{}", self.sha256);
+            return Err(Error::Download { url: self.url.into(), reason });
+        }
         task.detail("Unpacking the kernel");
         let extract = || {
-            let file = File::open(&path)?;
             let mut archive =
-                tar::Archive::new(Compression::Zstd.decode(&file, file.metadata()?.len())?);
+                tar::Archive::new(Compression::Zstd.decode(content.clone(), content.len())?);
             for entry in archive.entries()? {
                 let entry = entry?;
                 if entry.path()?.ends_with(self.member) {
@@ -67,7 +77,7 @@ mod tests {
     use std::net::TcpListener;
 
     use super::*;
-    use crate::digest::{Digest, Kind};
+    use crate::digest::Digest;
     use crate::progress::Silent;
 
     /// Serves an archive like Kata's once, and returns its URL and digest.

@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
+use crate::debian::version_numbers;
 use crate::digest::short_hash;
 use crate::error::At;
 use crate::folder::{self, Draft, Manifest};
@@ -41,6 +42,9 @@ struct Details {
     release: String,
     /// File names in `boot/`, in load order.
     boot_modules: Vec<String>,
+    /// Likewise for a nested guest, if the kernel's other modules are not kept.
+    #[serde(default)]
+    kvm_modules: Vec<String>,
     has_modules: bool,
 }
 
@@ -87,6 +91,10 @@ impl Kernel {
             self.manifest.details.boot_modules.iter().map(read).collect::<Result<_>>()?;
         if let Some(folder) = self.modules().filter(|_| with_kvm) {
             all.extend(modules::for_kvm(&folder)?.into_iter().map(|it| (it.file_name, it.elf)));
+        } else if with_kvm {
+            for name in &self.manifest.details.kvm_modules {
+                all.push(read(name)?);
+            }
         }
         Ok(all)
     }
@@ -109,20 +117,27 @@ impl Kernel {
         self.hold.is_shared()
     }
 
+    /// Compares only the three numbers of Linux's own version.
+    pub(crate) fn is_older_than(&self, version: &str) -> bool {
+        let upstream = |version| version_numbers(version).into_iter().take(3);
+        upstream(self.release()).lt(upstream(version))
+    }
+
     /// Completes a draft, which may already hold a `modules` folder.
-    fn create(draft: Draft, name: &str, elf: &[u8], boot: Vec<modules::Module>) -> Result<Self> {
+    fn create(draft: Draft, name: &str, elf: &[u8], early: modules::Early) -> Result<Self> {
         folder::write_file(&draft.path().join(VMLINUX), elf)?;
         let folder = draft.path().join(BOOT);
         fs::create_dir(&folder).at("create", &folder)?;
         let mut parts = vec![name.to_owned(), short_hash(elf)];
-        for module in &boot {
+        for module in early.boot.iter().chain(&early.kvm) {
             folder::write_file(&folder.join(&module.file_name), &module.elf)?;
             parts.push(short_hash(&module.elf));
         }
         let details = Details {
             name: name.into(),
             release: vmlinux::release(elf)?,
-            boot_modules: boot.into_iter().map(|module| module.file_name).collect(),
+            boot_modules: early.boot.into_iter().map(|module| module.file_name).collect(),
+            kvm_modules: early.kvm.into_iter().map(|module| module.file_name).collect(),
             has_modules: draft.path().join(MODULES).exists(),
         };
         draft.publish(&short_hash(parts.join(" ")), details, Self::load)

@@ -4,13 +4,12 @@ use std::fs;
 use std::path::Path;
 
 use super::{Kernel, modules, vmlinux};
-use crate::debian::{SUITE, apt};
+use crate::debian::{Packages, SUITE};
 use crate::error::At;
 use crate::folder::Draft;
 use crate::oci::ARCHITECTURE;
-use crate::progress::Task;
 use crate::store::Key;
-use crate::{Error, Progress, Result};
+use crate::{Cache, Result};
 
 const PREFIX: &str = "linux-image-";
 
@@ -24,22 +23,21 @@ pub(crate) fn key() -> Key {
     Key::named("stock", &format!("{SUITE} {} {modules}", metapackage()))
 }
 
-pub(crate) fn missing() -> Vec<Error> {
-    apt::missing().into_iter().chain(modules::DEPMOD.find().err()).collect()
-}
-
-pub(crate) fn fetch(parent: &Path, progress: &dyn Progress) -> Result<Kernel> {
-    missing().into_iter().next().map_or(Ok(()), Err)?;
-    let task = Task::start(progress, "Fetching the stock kernel", None);
+/// Returns `current` unless Debian has a newer one.
+pub(crate) fn fetch(cache: &Cache, parent: &Path, current: Option<Kernel>) -> Result<Kernel> {
+    let (packages, task) = Packages::open(cache, "Fetching the stock kernel")?;
+    let package = packages.dependency(&metapackage(), PREFIX)?;
+    let release = package.trim_start_matches(PREFIX);
+    if let Some(current) = current.filter(|it| !it.is_older_than(release)) {
+        return Ok(current);
+    }
     let draft = Draft::new(parent)?;
     let root = draft.scratch().join("package");
-    let apt = apt::Apt::update(&task)?;
-    let package = apt.dependency(&metapackage(), PREFIX)?;
-    apt.extract(&package, &root, &task)?;
+    packages.extract(&package, &root, &task)?;
 
-    let release = package.trim_start_matches(PREFIX);
     let file = root.join(format!("boot/vmlinuz-{release}"));
     let kernel = vmlinux::unpack(fs::read(&file).at("read", &file)?)?;
-    let modules = modules::install(&root.join("usr/lib/modules").join(release), release, &draft)?;
-    Kernel::create(draft, "stock", &kernel, modules::for_boot(&modules)?)
+    let modules = modules::install(&root.join("usr/lib/modules").join(release), &draft)?;
+    let early = modules::Early { boot: modules::for_boot(&modules)?, kvm: Vec::new() };
+    Kernel::create(draft, "stock", &kernel, early)
 }

@@ -9,7 +9,6 @@ mod spec;
 
 use std::num::NonZero;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 pub(crate) use layout::Layout;
@@ -20,6 +19,7 @@ use crate::digest::{Digest, Hashing};
 use crate::disk::{Budget, Layer};
 use crate::error::invalid_image;
 use crate::folder::Draft;
+use crate::parallel::in_parallel;
 use crate::progress::Task;
 use crate::region::Region;
 use crate::{Image, Progress, Result};
@@ -66,30 +66,4 @@ pub(crate) fn convert(image: &Unpacked, parent: &Path, progress: &dyn Progress) 
     })?;
     drop(task);
     Image::create(draft, &layers, image.config.env(), progress)
-}
-
-/// Maps `items` in order on up to `threads` threads. After a failure no further item is started.
-fn in_parallel<T: Sync, R: Send>(
-    items: &[T],
-    threads: usize,
-    work: impl Fn(&T) -> Result<R> + Sync,
-) -> Result<Vec<R>> {
-    let next = AtomicUsize::new(0);
-    let worker = || {
-        let mut done = Vec::new();
-        loop {
-            let index = next.fetch_add(1, Ordering::Relaxed);
-            let Some(item) = items.get(index) else { return done };
-            let result = work(item).inspect_err(|_| next.store(items.len(), Ordering::Relaxed));
-            done.push((index, result));
-        }
-    };
-    let mut results: Vec<_> = thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads.min(items.len())).map(|_| scope.spawn(worker)).collect();
-        (workers.into_iter())
-            .flat_map(|w| w.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    });
-    results.sort_by_key(|(index, _)| *index);
-    results.into_iter().map(|(_, result)| result).collect()
 }

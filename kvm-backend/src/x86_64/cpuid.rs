@@ -11,8 +11,12 @@ use kvm_ioctls::{Cap, Kvm};
 
 const FEATURES: u32 = 1;
 const INTEL_CACHES: u32 = 4;
+const MORE_FEATURES: u32 = 7;
 const PERFORMANCE_COUNTERS: u32 = 0xa;
 const TOPOLOGY: u32 = 0xb;
+const SAVED_STATE: u32 = 0xd;
+const TILES: u32 = 0x1d;
+const TILE_MULTIPLIER: u32 = 0x1e;
 const INTEL_TOPOLOGY_V2: u32 = 0x1f;
 const AMD_FEATURES: u32 = 0x8000_0001;
 const AMD_SIZES: u32 = 0x8000_0008;
@@ -25,6 +29,10 @@ const TSC_DEADLINE: u32 = 1 << 24;
 const HYPERVISOR: u32 = 1 << 31;
 const MULTIPLE_CORES: u32 = 1 << 28;
 const SVM: u32 = 1 << 2;
+/// AMX's parts of the saved state: its configuration and its data.
+const TILE_STATES: [u32; 2] = [17, 18];
+/// The saved state up to and with its header.
+const LEGACY_STATE_SIZE: u32 = 576;
 
 pub(super) struct Model {
     leaves: Vec<Leaf>,
@@ -41,6 +49,7 @@ impl Model {
             ![PERFORMANCE_COUNTERS, TOPOLOGY, INTEL_TOPOLOGY_V2, AMD_TOPOLOGY_V2]
                 .contains(&leaf.function)
         });
+        remove_amx(&mut leaves);
         let mut can_nest = false;
         for leaf in &mut leaves {
             let virtualisation = match leaf.function {
@@ -109,6 +118,37 @@ impl Model {
     }
 }
 
+/// The bits of a leaf's four registers that announce AMX.
+pub(super) fn amx_bits(leaf: &Leaf) -> [u32; 4] {
+    match (leaf.function, leaf.index) {
+        (MORE_FEATURES, 0) => [0, 0, 0, 1 << 22 | 1 << 24 | 1 << 25],
+        (MORE_FEATURES, 1) => [1 << 21, 0, 0, 1 << 8],
+        (SAVED_STATE, 0) => [1 << TILE_STATES[0] | 1 << TILE_STATES[1], 0, 0, 0],
+        _ => [0; 4],
+    }
+}
+
+/// AMX's data is offered only to a process that has asked for it. Linux 5.17 to 6.3 offer its
+/// configuration all the same, and a guest that turns on the one without the other faults.
+fn remove_amx(leaves: &mut Vec<Leaf>) {
+    leaves.retain(|leaf| match leaf.function {
+        SAVED_STATE => !TILE_STATES.contains(&leaf.index),
+        function => ![TILES, TILE_MULTIPLIER].contains(&function),
+    });
+    // The offset of a supervisor's state is zero.
+    let states = leaves.iter().filter(|leaf| leaf.function == SAVED_STATE && leaf.index >= 2);
+    let size = states.map(|leaf| leaf.ebx + leaf.eax).fold(LEGACY_STATE_SIZE, u32::max);
+    for leaf in leaves {
+        let [in_eax, _, _, in_edx] = amx_bits(leaf);
+        if leaf.function == SAVED_STATE && leaf.eax & in_eax != 0 {
+            leaf.ebx = size;
+            leaf.ecx = size;
+        }
+        leaf.eax &= !in_eax;
+        leaf.edx &= !in_edx;
+    }
+}
+
 fn set_field(register: &mut u32, shift: u32, width: u32, value: u32) {
     let mask = ((1 << width) - 1) << shift;
     *register = *register & !mask | value << shift & mask;
@@ -117,6 +157,32 @@ fn set_field(register: &mut u32, shift: u32, width: u32, value: u32) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn leaf(function: u32, index: u32, [eax, ebx, ecx, edx]: [u32; 4]) -> Leaf {
+        Leaf { function, index, eax, ebx, ecx, edx, ..Leaf::default() }
+    }
+
+    /// Sapphire Rapids' layout, less what Linux 6.1 withholds: the tiles' data.
+    #[test]
+    fn amx_is_not_offered_by_halves() {
+        let others = [
+            leaf(SAVED_STATE, 2, [0x100, 0x240, 0, 0]),
+            leaf(SAVED_STATE, 7, [0x400, 0x680, 0, 0]),
+            leaf(SAVED_STATE, 9, [8, 0xa80, 0, 0]),
+        ];
+        let mut leaves = vec![
+            leaf(MORE_FEATURES, 0, [1, 0xf1bf_07ab, 0x1a41_5f4e, 0xafc1_4410]),
+            leaf(SAVED_STATE, 0, [0x202e7, 0xb00, 0xb00, 0]),
+            leaf(SAVED_STATE, 17, [0x40, 0xac0, 2, 0]),
+            leaf(TILES, 0, [1, 0, 0, 0]),
+            leaf(TILE_MULTIPLIER, 0, [0, 0x4010, 0, 0]),
+        ];
+        leaves.extend(others);
+        remove_amx(&mut leaves);
+        assert_eq!(leaves[0], leaf(MORE_FEATURES, 0, [1, 0xf1bf_07ab, 0x1a41_5f4e, 0xac81_4410]));
+        assert_eq!(leaves[1], leaf(SAVED_STATE, 0, [0x2e7, 0xa88, 0xa88, 0]));
+        assert_eq!(leaves[2..], others);
+    }
 
     #[test]
     fn every_leaf_agrees_on_who_a_vcpu_is() {

@@ -13,10 +13,13 @@ use kvm_bindings::{
 use kvm_ioctls::{Kvm, VcpuFd};
 use serde::{Deserialize, Serialize};
 
+use super::cpuid::amx_bits;
 use super::registers::MSR_MTRR_DEFAULT_TYPE;
 use crate::vm::Vm;
 
 const MSR_TSC: u32 = 0x10;
+/// Hours, at any CPU's speed.
+const FAR_CYCLES: u64 = 1 << 46;
 const MSR_TSC_DEADLINE: u32 = 0x6e0;
 /// Hyper-V's registers, which the guest is not told of.
 const HYPERV_MSRS: std::ops::Range<u32> = 0x4000_0000..0x4000_0200;
@@ -88,13 +91,16 @@ impl State {
     pub(crate) fn restore(&self, vm: &Vm, vcpus: &[VcpuFd]) -> Result<(), Error> {
         let first =
             vcpus.first().zip(self.vcpus.first()).filter(|_| vcpus.len() == self.vcpus.len());
-        if !first.is_some_and(|(vcpu, saved)| features(vcpu).is_ok_and(|now| now == saved.features))
-        {
+        let Some((first, _)) = first.filter(|(vcpu, saved)| has_features(vcpu, &saved.features))
+        else {
             return Err(Error::State("it was taken on another kind of CPU".into()));
-        }
+        };
         let restore = || -> io::Result<()> {
             // Counters that are set to one value are kept in step by KVM.
             let counter = self.vcpus.iter().filter_map(|vcpu| vcpu.msr(MSR_TSC)).max().unwrap_or(0);
+            // Before Linux 6.7, KVM takes a value within a second of the last one for such a wish,
+            // and drops it. The last one is zero, and a template is not a second old.
+            write_msrs(first, &[entry(MSR_TSC, counter.wrapping_add(FAR_CYCLES))])?;
             self.vcpus
                 .iter()
                 .zip(vcpus)
@@ -162,12 +168,26 @@ impl Vcpu {
     }
 }
 
-fn features(vcpu: &VcpuFd) -> io::Result<Vec<u32>> {
+/// Each register of the [`FEATURE_LEAVES`], and its bits that announce AMX.
+fn feature_registers(vcpu: &VcpuFd) -> io::Result<Vec<(u32, u32)>> {
     let leaves = vcpu.get_cpuid2(KVM_MAX_CPUID_ENTRIES)?;
     let leaves = leaves.as_slice().iter().filter(|leaf| FEATURE_LEAVES.contains(&leaf.function));
-    Ok(leaves
-        .flat_map(|leaf| [leaf.eax, leaf.ebx, leaf.ecx & !REFLECTED_IN_ECX, leaf.edx])
-        .collect())
+    let registers = leaves.flat_map(|leaf| {
+        [leaf.eax, leaf.ebx, leaf.ecx & !REFLECTED_IN_ECX, leaf.edx].into_iter().zip(amx_bits(leaf))
+    });
+    Ok(registers.collect())
+}
+
+fn features(vcpu: &VcpuFd) -> io::Result<Vec<u32>> {
+    Ok(feature_registers(vcpu)?.into_iter().map(|(value, _)| value).collect())
+}
+
+/// Release 0986a7e announced AMX, though no guest could use it.
+fn has_features(vcpu: &VcpuFd, saved: &[u32]) -> bool {
+    feature_registers(vcpu).is_ok_and(|now| {
+        now.len() == saved.len()
+            && now.iter().zip(saved).all(|(&(value, amx), saved)| value == saved & !amx)
+    })
 }
 
 fn entry(index: u32, data: u64) -> kvm_msr_entry {
@@ -190,5 +210,37 @@ fn write_msrs(vcpu: &VcpuFd, mut entries: &[kvm_msr_entry]) -> io::Result<()> {
             return Err(io::Error::other(format!("KVM refuses the register {:#x}", refused.index)));
         }
         entries = rest;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clawk_machine::Ram;
+
+    use super::super::Chipset;
+    use super::*;
+
+    fn machine() -> (Vec<VcpuFd>, Chipset, Vm) {
+        let kvm = crate::vm::open().unwrap();
+        let vm = Vm::new(&kvm, Ram::private(1 << 20).unwrap().memory().clone()).unwrap();
+        let (chipset, vcpus) = Chipset::new(kvm, &vm, 2, false, || Ok(())).unwrap();
+        (vcpus, chipset, vm)
+    }
+
+    #[test]
+    #[ignore = "needs a KVM from before Linux 6.7, on which `scripts/test kvm` runs it"]
+    fn a_counter_that_is_less_than_a_second_old_is_restored() {
+        let (vcpus, chipset, vm) = machine();
+        let mut state = chipset.capture(&vm, &vcpus).unwrap();
+        let young = u64::from(vcpus[0].get_tsc_khz().unwrap()) * 900;
+        let msrs = state.vcpus.iter_mut().flat_map(|vcpu| &mut vcpu.msrs);
+        msrs.filter(|(index, _)| *index == MSR_TSC).for_each(|(_, value)| *value = young);
+
+        let (vcpus, chipset, vm) = machine();
+        chipset.restore(&state, &vm, &vcpus).unwrap();
+        for vcpu in &vcpus {
+            let counter = read_msr(vcpu, MSR_TSC).unwrap();
+            assert!((young..FAR_CYCLES).contains(&counter), "{counter}, after {young} was saved");
+        }
     }
 }

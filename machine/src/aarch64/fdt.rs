@@ -36,6 +36,7 @@ impl Description<'_> {
             cells(root, 2, 2)?;
             node(root, "chosen", |chosen| {
                 chosen.property_string("bootargs", self.command_line)?;
+                chosen.property_string("stdout-path", &format!("/serial@{:x}", layout::UART))?;
                 chosen.property_u64("linux,initrd-start", self.initrd.start)?;
                 chosen.property_u64("linux,initrd-end", self.initrd.end)
             })?;

@@ -6,8 +6,10 @@
 mod records;
 mod stream;
 
+use std::net::{Ipv4Addr, Ipv6Addr};
+
 use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query, ResponseCode};
-use hickory_proto::rr::rdata::{A, PTR};
+use hickory_proto::rr::rdata::{A, AAAA, PTR};
 use hickory_proto::rr::{self, DNSClass, RData, Record, RecordType};
 
 pub(crate) use self::stream::Stream;
@@ -99,6 +101,9 @@ impl Request {
         let Some(name) = to_name(&question.name) else {
             return Step::Reply(ResponseCode::NXDomain);
         };
+        if let Some(code) = self.answer_special_use(question, &name) {
+            return Step::Reply(code);
+        }
         let is_ours = name.as_str() == HOST_NAME;
         match (question.query_type, services.control.policy().judge_lookup(&name)) {
             (RecordType::A, verdict) => {
@@ -131,6 +136,24 @@ impl Request {
                 DONE
             }
         }
+    }
+
+    /// Answers for the names that mean the same everywhere, whatever the policy says (RFC 6761).
+    fn answer_special_use(&mut self, question: &Query, name: &Name) -> Option<ResponseCode> {
+        let is_loopback = || reversed(name).is_some_and(|address| address.is_loopback());
+        match (name.top_level(), question.query_type) {
+            ("localhost", RecordType::A) => self.answer(question, RData::A(A::new(127, 0, 0, 1))),
+            ("localhost", RecordType::AAAA) => {
+                self.answer(question, RData::AAAA(AAAA(Ipv6Addr::LOCALHOST)));
+            }
+            ("localhost", _) => {}
+            ("invalid", _) => return Some(ResponseCode::NXDomain),
+            ("arpa", RecordType::PTR) if is_loopback() => {
+                self.answer(question, RData::PTR(PTR(rr::Name::from_ascii("localhost.").ok()?)));
+            }
+            _ => return None,
+        }
+        Some(ResponseCode::NoError)
     }
 
     fn answer(&mut self, question: &Query, data: RData) {
@@ -176,8 +199,7 @@ fn from_name(name: &Name) -> Option<rr::Name> {
     rr::Name::from_labels(name.as_str().split('.').map(str::as_bytes)).ok()
 }
 
-fn reversed(name: &Name) -> Option<std::net::Ipv4Addr> {
-    let backwards: std::net::Ipv4Addr =
-        name.as_str().strip_suffix(".in-addr.arpa")?.parse().ok()?;
+fn reversed(name: &Name) -> Option<Ipv4Addr> {
+    let backwards: Ipv4Addr = name.as_str().strip_suffix(".in-addr.arpa")?.parse().ok()?;
     Some(backwards.to_bits().swap_bytes().into())
 }

@@ -7,6 +7,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::address;
 use crate::name::{Name, NameError};
 
 /// A set of destinations, to be allowed or denied by a [`Layer`](crate::Layer).
@@ -75,6 +76,23 @@ enum Fault {
     HostBits(Rule),
     #[error("`ip` takes an address or a range, such as 10.1.2.3 or 10.0.0.0/8")]
     NotAnAddress,
+}
+
+impl Rule {
+    /// Whether no connection to these destinations ever leaves the guest, so that the rule has no
+    /// effect. That holds for `localhost:3000`, for example.
+    pub fn is_void(&self) -> bool {
+        match &self.pattern {
+            Pattern::Name(name) | Pattern::Subdomains(name) => {
+                matches!(name.top_level(), "localhost" | "invalid")
+            }
+            Pattern::Range(Range { base, prefix }) => match base.octets() {
+                [0 | 127, ..] => *prefix >= 8,
+                [198, 19, ..] => *prefix >= 16,
+                _ => *prefix >= 30 && address::is_virtual(*base),
+            },
+        }
+    }
 }
 
 impl FromStr for Rule {

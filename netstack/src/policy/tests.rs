@@ -161,3 +161,15 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_rule_for_what_never_leaves_the_guest_is_void() {
+    let is_void = |text: &str| text.parse::<Rule>().unwrap().is_void();
+    let void = "localhost:3000 *.localhost a.invalid 127.0.0.0/8 127.0.0.2:1 0.0.0.0 198.19.0.1";
+    for text in void.split(' ') {
+        assert!(is_void(text), "{text}");
+    }
+    for text in ["localhost.test", "0.0.0.0/0", "198.18.0.0/15", "host.clawk.internal:3000"] {
+        assert!(!is_void(text), "{text}");
+    }
+}

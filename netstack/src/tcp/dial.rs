@@ -6,17 +6,24 @@ use std::time::{Duration, Instant};
 
 use mio::net::TcpStream;
 use mio::{Interest, Token};
+use socket2::{SockRef, TcpKeepalive};
 
 use crate::FlowId;
 use crate::context::Context;
 use crate::name::Name;
-use crate::proxy::Proxy;
+use crate::proxy::{self, Proxy};
 
 /// How long one address has to itself before the next is tried too (RFC 8305, section 5).
 const STAGGER: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 8;
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_PROXY_REPLY: usize = 8 << 10;
+/// After a laptop's sleep, the first probe finds a server that has forgotten the connection, and
+/// the last one gives up on a route that is gone.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(15))
+    .with_interval(Duration::from_secs(10))
+    .with_retries(5);
 
 pub(crate) struct Dial {
     untried: std::vec::IntoIter<SocketAddr>,
@@ -50,7 +57,7 @@ impl Dial {
     /// Takes the addresses for those of `proxy`, and succeeds only once it has reached `name`.
     pub(crate) fn tunnel(&mut self, proxy: &Proxy, name: &Name, port: u16) {
         let to = format!("{name}:{port}");
-        let credentials = &proxy.credentials;
+        let credentials = proxy::authorization(proxy);
         let request = format!("CONNECT {to} HTTP/1.1\r\nHost: {to}\r\n{credentials}\r\n");
         self.tunnel = Some(Tunnel { unsent: request.into_bytes(), reply: Vec::new() });
     }
@@ -82,6 +89,8 @@ impl Dial {
                 match is_connected(&stream) {
                     Ok(true) => {
                         self.attempts.clear();
+                        // If this fails the server has gone, which the first read reports.
+                        let _ = SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE);
                         return Some(stream);
                     }
                     Ok(false) => self.attempts.push(stream),

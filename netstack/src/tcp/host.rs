@@ -26,7 +26,9 @@ impl Host {
     /// and the server's.
     pub(super) fn divert(&mut self, id: FlowId, cx: &Context) -> io::Result<(OwnedFd, OwnedFd)> {
         let server = self.server.as_fd().try_clone_to_owned()?;
-        let (mut ours, theirs) = UnixStream::pair()?;
+        let (ours, theirs) = clawk_portable::socket_pair()?;
+        [&ours, &theirs].into_iter().try_for_each(|socket| socket.set_nonblocking(true))?;
+        let mut ours = UnixStream::from_std(ours);
         cx.registry.deregister(&mut self.server)?;
         cx.registry.register(&mut ours, Token(id.0), Interest::READABLE | Interest::WRITABLE)?;
         self.interposer = Some(ours);
@@ -49,7 +51,7 @@ impl Host {
     /// Ends the interposer's connection to the server, whatever it is busy with.
     pub(super) fn cut_off_interposer(&self) {
         if self.interposer.is_some() {
-            let _ = self.server.shutdown(Shutdown::Both);
+            clawk_portable::hang_up(&self.server);
         }
     }
 

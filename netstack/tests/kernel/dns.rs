@@ -171,3 +171,19 @@ fn a_new_resolver_and_the_hosts_file_take_effect_without_a_restart() {
     bed.lab.own().write_etc("hosts", &format!("{HOST_IP} pinned.corp.test\n"));
     assert_echoes(&bed.connect("pinned.corp.test:7").unwrap(), b"hello");
 }
+
+#[test]
+fn special_use_names_are_answered_here_whatever_the_rules_say() {
+    for rules in ["good.test", "*.localhost *.invalid", "!localhost !invalid"] {
+        let bed = Bed::new(rules);
+        let answers = |host, kind| data(by_udp(&bed, host, kind));
+        assert_eq!(answers("App.localhost", RecordType::A), [RData::A(A::new(127, 0, 0, 1))]);
+        assert_eq!(answers("a.b.localhost", RecordType::AAAA)[0].to_string(), "::1");
+        assert_eq!(answers("app.localhost", RecordType::MX), []);
+        let reverse = answers("1.0.0.127.in-addr.arpa", RecordType::PTR);
+        assert_eq!(reverse, [RData::PTR(PTR(name("localhost")))]);
+        let invalid = by_udp(&bed, "a.invalid", RecordType::A);
+        assert_eq!(invalid.metadata.response_code, ResponseCode::NXDomain);
+        assert_eq!(bed.lab.queries(), [""; 0]);
+    }
+}

@@ -19,7 +19,7 @@ pub fn behind_proxy() -> (Bed, Server, Receiver<String>) {
         "NO_PROXY" => Some("good.test".into()),
         _ => None,
     });
-    let bed = Bed::with(|| Guest::attach(bed::stack("*.test !evil.test", proxies.unwrap())));
+    let bed = Bed::with(|| Guest::attach(bed::stack("*.test !evil.test", proxies)));
     let (heads, seen) = mpsc::channel();
     let proxy = Server::start(TcpListener::bind("127.0.0.1:3128").unwrap(), move |mut client| {
         let mut head = String::new();

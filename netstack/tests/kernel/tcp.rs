@@ -213,3 +213,20 @@ fn a_server_that_closes_before_the_guests_handshake_is_read_to_its_end() {
         }
     });
 }
+
+#[test]
+fn a_connection_that_died_unnoticed_is_reset() {
+    let bed = Bed::new("good.test");
+    let listener = bed.lab.listen(7);
+    let guest = bed.connect("good.test:7").unwrap();
+    let (server, client) = listener.accept().unwrap();
+    // As while a laptop sleeps: the server gives up, and its reset is lost.
+    bed.lab.host().ip(&format!("route add blackhole {}", client.ip()));
+    socket2::SockRef::from(&server).set_linger(Some(Duration::ZERO)).unwrap();
+    drop(server);
+    bed.lab.host().ip(&format!("route del blackhole {}", client.ip()));
+    guest.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
+    assert_eq!(guest.peek(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+    guest.set_read_timeout(Some(TIMEOUT)).unwrap();
+    assert_reset(&guest);
+}

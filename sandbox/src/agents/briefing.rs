@@ -46,7 +46,7 @@ and may install what you need. The work is in `{workspace}`, {reach}. \
 Anything outside it may be thrown away.
 
 The network is allow-listed outside the VM. A connection that is refused at once is probably \
-blocked. Do not look for a way around that: ask the user to run `clawk network allow {name} HOST`, \
+blocked. Do not look for a way around that: ask the user to run `clawk network allow {name} HOST:PORT`, \
 and try again. To show the user a server of yours, ask for `clawk forward add {name} PORT`.
 
 Tokens in the environment may be placeholders, which work only in the authentication headers of \

@@ -6,12 +6,11 @@ mod launch;
 mod npm;
 mod state;
 
-use clawk_api::{Caller, Runner, TOKEN_VARIABLE};
+use clawk_api::{Caller, Code, Error, Runner, TOKEN_VARIABLE};
 
 pub(crate) use self::briefing::files as briefing_files;
 pub(crate) use self::install::update;
 pub(crate) use self::state::{files, shares};
-use crate::address;
 use crate::address::Address;
 
 /// A variable that holds a provider's credential.
@@ -43,9 +42,18 @@ const PROVIDER_KEYS: [Key; 5] = [
 
 impl Key {
     /// Where its value may go: to the user's gateway if there is one, else to the provider.
-    pub(crate) fn host(&self, caller: &Caller) -> String {
-        let gateway = self.base_url.and_then(|name| caller.text(name)).unwrap_or_default();
-        address::all_in(gateway).next().as_ref().map_or(self.host, Address::host).into()
+    pub(crate) fn host(&self, caller: &Caller) -> Result<String, Error> {
+        let gateway = self.base_url.and_then(|name| Some((name, caller.text(name)?)));
+        let Some((variable, url)) = gateway else { return Ok(self.host.into()) };
+        // The value is left out of the error, since it may hold a password.
+        Address::parse(url).and_then(|address| address.name().map(String::from)).ok_or_else(|| {
+            let message = format!(
+                "{variable} is not a URL with a host's name, so {} has no host that it may go to",
+                self.name
+            );
+            Error::new(Code::InvalidArgument, message)
+                .hint(format!("set {variable} to https://NAME[:PORT][/PATH], or unset it"))
+        })
     }
 }
 
@@ -54,5 +62,23 @@ pub(crate) fn keys(runner: Runner) -> &'static [Key] {
         Runner::Claude => &CLAUDE_KEYS,
         Runner::Codex => &CODEX_KEYS,
         Runner::Opencode | Runner::Pi => &PROVIDER_KEYS,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_goes_to_the_gateway_or_nowhere_once_one_is_set() {
+        let host = |url: &str| {
+            let variables = [("OPENAI_BASE_URL".into(), url.into())].into();
+            CODEX_KEYS[0].host(&Caller { variables, ..Caller::default() }).ok()
+        };
+        assert_eq!(host("").unwrap(), "api.openai.com");
+        assert_eq!(host("HTTPS://me:pw@Gw.test:8443/v1").unwrap(), "gw.test");
+        for url in ["https://[::1]/v1", "gw.test/v1", "htps://gw.test"] {
+            assert_eq!(host(url), None, "{url}");
+        }
     }
 }

@@ -59,7 +59,20 @@ impl Resolver<'_> {
 
     /// A path whose contents may go to the guest.
     fn exposed(&self, path: &Path, is_folder: bool) -> Result<PathBuf, Error> {
-        let real = self.existing(path, is_folder)?;
+        self.check_exposure(self.existing(path, is_folder)?)
+    }
+
+    /// Like [`exposed`](Self::exposed), for a file that only some users may have.
+    fn copied(&self, path: &Path) -> Result<PathBuf, Error> {
+        let real = resolve(&self.expand(path)?);
+        let is_plain = real.to_str().is_some() && real.iter().all(|part| part != "..");
+        match real.try_exists() {
+            Ok(false) if is_plain => self.check_exposure(real),
+            _ => self.exposed(path, false),
+        }
+    }
+
+    fn check_exposure(&self, real: PathBuf) -> Result<PathBuf, Error> {
         // A ticket's worktree lies in the home, and may name its own files.
         let folder = folder_of(self.home, self.file);
         let is_local = |own: &Path| folder.starts_with(own) && real.starts_with(&folder);
@@ -95,7 +108,8 @@ impl Resolver<'_> {
                 .map(in_guest_home)
                 .or_else(|| host.is_absolute().then(|| host.clone())),
         };
-        *route = Route { host: self.exposed(host, is_folder)?, guest };
+        let host = if is_folder { self.exposed(host, true) } else { self.copied(host) }?;
+        *route = Route { host, guest };
         Ok(())
     }
 

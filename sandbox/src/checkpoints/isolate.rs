@@ -72,7 +72,9 @@ impl Timeline {
                 )?;
             }
             None => {
-                copy_folder(&tree.share(&tree.path), &draft)?;
+                copy_folder(&tree.share(&tree.path), &draft).map_err(|error| {
+                    error.hint("what cannot be read can be left out with `hide` in clawk.mod")
+                })?;
                 self.detach_git_folder(tree, &draft)?;
                 self.remember_base(index, tree, &draft)?;
                 // Until then, some of git's commands take each file for modified.

@@ -82,7 +82,7 @@ impl Timeline {
         if let Some(sandbox) = self.sandbox() {
             sandbox.activity().map_or(Ok(()), confirm)?;
             sandbox.note_interruption(&format!(
-                "`clawk rollback` has ended this and returned {} to {checkpoint}; `clawk` starts an agent again, which can resume its conversation",
+                "`clawk rollback` has ended this and returned {} to {checkpoint}; an agent that is started again can resume its conversation",
                 self.name()
             ));
         }

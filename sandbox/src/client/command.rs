@@ -9,13 +9,15 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
+use std::sync::OnceLock;
 
 use clawk_api::{Code, Ending, Error};
 use clawk_message::Context;
 use clawk_vmm::{Attach, Signal};
 
 use crate::client::{
-    CommandSpec, Connection, ProcessInput, Program, Request, SpawnError, WorkerRequest,
+    CommandSpec, Connection, ProcessEvent, ProcessInput, Program, Request, SpawnError,
+    WorkerRequest,
 };
 use crate::store::{GUEST_HOME, Sandbox};
 
@@ -41,7 +43,10 @@ pub(crate) struct Starting {
 
 /// A command that has started. If this is dropped first, or this process dies, the command is
 /// hung up on, or a session is detached.
-pub struct Running(Connection);
+pub struct Running {
+    connection: Connection,
+    ending: OnceLock<Result<Ending, Error>>,
+}
 
 impl Sandbox {
     /// Starts a command. The sandbox must be up.
@@ -113,7 +118,7 @@ impl Sandbox {
     pub(crate) fn wait_for_start(&self, starting: Starting) -> Result<(Running, Pipes), Error> {
         let Starting { connection, pipes } = starting;
         match self.unless_gone(connection.receive())?.ok_or_else(Error::stopped)? {
-            Ok(()) => Ok((Running(connection), pipes)),
+            Ok(()) => Ok((Running { connection, ending: OnceLock::new() }, pipes)),
             Err(SpawnError::NotFound(message)) => Err(Error::new(Code::CommandNotFound, message)),
             Err(SpawnError::NotExecutable(message)) => {
                 Err(Error::new(Code::CommandNotExecutable, message))
@@ -147,21 +152,37 @@ impl Starting {
 impl Running {
     /// Signals the command's process group. If the VM has stopped, [`wait`](Self::wait) says so.
     pub fn signal(&self, signal: Signal) {
-        let _ = self.0.send(&ProcessInput::Signal(signal));
+        let _ = self.connection.send(&ProcessInput::Signal(signal));
     }
 
     /// Resizes the command's terminal.
     pub fn resize(&self, rows: u16, columns: u16) {
-        let _ = self.0.send(&ProcessInput::Resize { rows, columns });
+        let _ = self.connection.send(&ProcessInput::Resize { rows, columns });
+    }
+
+    /// Waits until the command has stopped itself, and returns how many bytes its stdout had by
+    /// then. `None` says that it has ended. One thread at a time may wait.
+    pub fn wait_for_suspension(&self) -> Option<u64> {
+        self.ending.get().is_none().then_some(())?;
+        let ending = match self.connection.receive() {
+            Ok(ProcessEvent::Suspended { after }) => return Some(after),
+            Ok(ProcessEvent::Ended(status)) => Ok(status.map_or(Ending::Detached, ending_of)),
+            Err(_) => Err(Error::stopped()),
+        };
+        let _ = self.ending.set(ending);
+        None
     }
 
     /// Waits until the command has ended and all its output is in the pipes.
     pub fn wait(&self) -> Result<Ending, Error> {
-        let status: Option<i32> = self.0.receive().map_err(|_| Error::stopped())?;
-        let Some(status) = status.map(ExitStatus::from_raw) else { return Ok(Ending::Detached) };
-        Ok(match status.code() {
-            Some(code) => Ending::Exited(code),
-            None => Ending::Killed(status.signal().unwrap_or_default()),
-        })
+        while self.wait_for_suspension().is_some() {
+            self.signal(Signal::Continue);
+        }
+        self.ending.wait().clone()
     }
+}
+
+fn ending_of(wait_status: i32) -> Ending {
+    let status = ExitStatus::from_raw(wait_status);
+    status.code().map_or(Ending::Killed(status.signal().unwrap_or_default()), Ending::Exited)
 }

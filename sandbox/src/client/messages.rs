@@ -75,7 +75,7 @@ pub(crate) struct BrokerConfig {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum WorkerRequest {
     /// Comes with stdin, stdout and stderr. Answered with a `Result<(), SpawnError>`; then the
-    /// client may send [`ProcessInput`]s until the worker sends the wait status, or `None` if it detaches.
+    /// client may send [`ProcessInput`]s until the worker sends [`ProcessEvent::Ended`].
     Run(CommandSpec),
     /// Likewise.
     Attach { which: Attach, size: (u16, u16) },
@@ -123,6 +123,15 @@ pub(crate) enum ProcessInput {
     Resize { rows: u16, columns: u16 },
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum ProcessEvent {
+    /// With this wait status, or `None` if it was detached.
+    Ended(Option<i32>),
+    /// A [job](CommandSpec::job) has stopped itself, after so many bytes of stdout.
+    Suspended { after: u64 },
+}
+
 /// What to run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Program {
@@ -154,6 +163,16 @@ pub struct CommandSpec {
     pub outlasts_client: bool,
     /// As the guest's root, without asking its sudo.
     pub as_root: bool,
+    /// With a terminal: it can suspend itself. A worker before version 2 ignores this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<Job>,
+}
+
+/// What a command needs to run on a user's terminal.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    /// The host's compiled description of its `TERM`.
+    pub terminfo: Option<Vec<u8>>,
 }
 
 impl CommandSpec {
@@ -170,6 +189,7 @@ impl CommandSpec {
             label: String::new(),
             outlasts_client: false,
             as_root: false,
+            job: None,
         }
     }
 }

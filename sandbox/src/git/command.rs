@@ -168,29 +168,68 @@ impl<'a> Git<'a> {
         self.run(["config", "--get", &format!("remote.{remote}.url")]).ok()
     }
 
-    /// Fetches `branch` from origin, by default the one that origin's HEAD names, and returns its
-    /// name. Origin itself is asked, because the guest can rewrite our copy of its HEAD.
-    pub fn fetch_base(&self, branch: Option<&str>) -> Result<String, Error> {
-        let branch = match branch {
-            Some(branch) => branch.into(),
-            None => self.default_branch()?,
-        };
-        let refspec = format!("+{}:{}", local(&branch), remote(&branch));
-        self.run(["fetch", "--quiet", "--no-tags", "origin", &refspec]).map(|_| branch)
+    /// The remote that pull requests go to. As for `gh`, that is the one that
+    /// `gh repo set-default` has marked, or else the first of three names on origin's host.
+    pub fn base_remote(&self) -> String {
+        let marks = self.run(["config", "--get-regexp", r"^remote\..*\.gh-resolved$", "^base$"]);
+        let marks = marks.unwrap_or_default();
+        let marked = marks.lines().filter_map(|line| {
+            line.strip_prefix("remote.")?
+                .strip_suffix(".gh-resolved base")
+                .filter(|it| !it.starts_with('-'))
+        });
+        let host = |remote: &str| Some(host_of(&self.remote_url(remote)?).to_ascii_lowercase());
+        let origin = host("origin");
+        let is_beside_origin = |remote: &&str| origin.is_some() && host(remote) == origin;
+        marked.chain(["upstream", "github"]).find(is_beside_origin).unwrap_or("origin").into()
     }
 
-    fn default_branch(&self) -> Result<String, Error> {
-        let refs = self.run(["ls-remote", "--symref", "origin", "HEAD", "main", "master"])?;
+    /// Fetches `branch` from the [base remote](Self::base_remote), by default the one that its HEAD
+    /// names. The remote itself is asked, because the guest can rewrite our copy of its HEAD.
+    pub fn fetch_base(&self, branch: Option<&str>) -> Result<RemoteBranch, Error> {
+        let remote = self.base_remote();
+        let name = branch.map_or_else(|| self.default_branch(&remote), |name| Ok(name.into()))?;
+        self.fetch(RemoteBranch { remote, name })
+    }
+
+    pub fn fetch(&self, branch: RemoteBranch) -> Result<RemoteBranch, Error> {
+        let refspec = format!("+{}:{}", local(&branch.name), branch.full());
+        self.run(["fetch", "--quiet", "--no-tags", &branch.remote, &refspec]).map(|_| branch)
+    }
+
+    fn default_branch(&self, remote: &str) -> Result<String, Error> {
+        let refs = self.run(["ls-remote", "--symref", remote, "HEAD", "main", "master"])?;
         let named = refs
             .lines()
             .find_map(|line| line.strip_prefix("ref: refs/heads/")?.strip_suffix("\tHEAD"));
         let has = |name: &&str| refs.lines().any(|line| line.ends_with(&local(name)));
         named.or(["main", "master"].into_iter().find(has)).map(String::from).ok_or_else(|| {
-            let place = sanitize(self.folder.display());
-            Error::new(Code::WrongState, format!("the origin of {place} has no default branch"))
-                .hint("push one first")
+            let place = self.folder.display();
+            let message = sanitize(format_args!("the {remote} of {place} has no default branch"));
+            Error::new(Code::WrongState, message).hint("push one first")
         })
     }
+}
+
+pub struct RemoteBranch {
+    pub remote: String,
+    pub name: String,
+}
+
+impl RemoteBranch {
+    pub fn full(&self) -> String {
+        format!("refs/remotes/{}/{}", self.remote, self.name)
+    }
+}
+
+/// The host in a URL or in `[USER@]HOST:PATH`. A local path has an empty one.
+fn host_of(url: &str) -> &str {
+    let authority = match url.split_once("://") {
+        Some((_, rest)) => rest.split('/').next(),
+        None => url.split_once(':').map(|(host, _)| host),
+    };
+    let host = authority.unwrap_or_default().rsplit('@').next().unwrap_or_default();
+    host.split(':').next().unwrap_or_default()
 }
 
 pub(crate) fn split_paths(bytes: &[u8]) -> Vec<PathBuf> {

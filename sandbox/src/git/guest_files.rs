@@ -123,9 +123,11 @@ impl Files {
         files.add(config.clone().into(), config_text(&general).into());
         let include = config_text(&[("include.path".into(), config)]).into_bytes();
         files.add(Path::new(GUEST_HOME).join(".config/git/config"), include.clone());
-        // For root and other users.
-        files.add("/etc/gitconfig".into(), include).keep_existing = true;
-        // With this, `git config --global` leaves the first of the three alone.
+        // For other users, and for root even if the image has the first.
+        for path in ["/etc/gitconfig", "/root/.config/git/config"] {
+            files.add(path.into(), include.clone()).keep_existing = true;
+        }
+        // With this, `git config --global` leaves the first of them alone.
         files.add(Path::new(GUEST_HOME).join(".gitconfig"), Vec::new()).keep_existing = true;
         if uses_lfs {
             files.add_lfs(home)?;

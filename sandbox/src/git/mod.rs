@@ -10,7 +10,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::command::{Git, local, remote, split_paths};
+pub(crate) use self::command::{Git, RemoteBranch, local, remote, split_paths};
 pub(crate) use self::guest_files::Files;
 
 /// What changes when a file does.

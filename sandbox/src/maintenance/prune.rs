@@ -81,7 +81,8 @@ impl Pruner<'_> {
         let cached = match item.need {
             Some(Need::Sandbox | Need::Process) => return Ok(()),
             Some(Need::OtherHome | Need::Default) => None,
-            None => item.cached.as_ref(),
+            // A package's image is listed with the cache's, and is not ours to remove.
+            None => item.cached.as_ref().filter(|it| it.folder().starts_with(self.cache.path())),
         };
         let links = self.home.links();
         let doomed = [(item.pinned.as_ref(), &links), (cached, self.cache)];

@@ -4,14 +4,15 @@ use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 
-use clawk_api::{Code, Error};
-use clawk_message::Context;
-use clawk_vmm::{ByteSize, GuestFile};
+use clawk_api::{Caller, Code, Error};
+use clawk_message::{Context, sanitize};
+use clawk_netstack::Proxies;
+use clawk_vmm::{ByteSize, GuestFile, host_certificate_problems};
 
 use crate::agents;
 use crate::daemon::BootInputs;
 use crate::policy::Registries;
-use crate::store::{CopiedFile, Record, Sandbox};
+use crate::store::{CopiedFile, Home, Record, Sandbox};
 
 const MAX_FILE: ByteSize = ByteSize::mib(1);
 
@@ -40,8 +41,26 @@ impl Sandbox {
     }
 }
 
-pub(super) fn copied_files(record: &Record) -> Result<Vec<GuestFile>, Error> {
-    record.guest_config.files.iter().map(copy).collect()
+/// Says which of the caller's proxies and certificate authorities a guest will have to do without.
+pub(super) fn unusable_variables(caller: &Caller) -> Vec<String> {
+    let proxies = Proxies::from_vars(|name| caller.text(name).map(String::from));
+    let proxies = proxies.problems().iter().map(ToString::to_string);
+    proxies.chain(host_certificate_problems()).collect()
+}
+
+/// One that does not exist is left out, since a shared `clawk.mod` may name what only some have.
+pub(super) fn copied_files(home: &Home, record: &Record) -> Result<Vec<GuestFile>, Error> {
+    let is_there = |file: &&CopiedFile| {
+        let is_missing = file.host.try_exists().is_ok_and(|exists| !exists);
+        if is_missing {
+            home.notice(sanitize(format_args!(
+                "{} does not exist, so the guest gets no copy of it",
+                file.host.display()
+            )));
+        }
+        !is_missing
+    };
+    record.guest_config.files.iter().filter(is_there).map(copy).collect()
 }
 
 fn copy(file: &CopiedFile) -> Result<GuestFile, Error> {

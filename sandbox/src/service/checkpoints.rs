@@ -180,7 +180,7 @@ impl Home {
         let what = match (activity.agents, activity.clients) {
             (0, 0) => "any agent that sleeps".into(),
             (0, commands) => format!("the {commands} command(s) running"),
-            (agents, _) => format!("the {agents} agent(s), and all else, running"),
+            (agents, _) => format!("the {agents} agent(s) or terminal(s), and all else, running"),
         };
         self.notice(format_args!("a rollback ends {what} in {name}; conversations are kept"));
         self.confirm("Roll back?", "nothing was rolled back")

@@ -1,8 +1,11 @@
 //! The caller's credentials, which only a keeper gets.
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
-use clawk_api::{Error, Runner, SshAgentStatus, SshKeys, TOKEN_VARIABLE, TokenSource, TokenStatus};
+use clawk_api::{
+    Caller, Error, Runner, SshAgentStatus, SshKeys, TOKEN_VARIABLE, TokenSource, TokenStatus,
+};
 use clawk_broker::Secret;
 use clawk_vmm::{Keys, host_certificates};
 
@@ -10,6 +13,9 @@ use crate::agents;
 use crate::client::{Credentials, Request};
 use crate::error::{daemon_error, vm_error};
 use crate::store::{Home, Record, Sandbox};
+
+/// Its agent's socket, in a Mac user's home.
+const ONE_PASSWORD: &str = "Library/Group Containers/2BUA8C4S2C.com.1password/t/agent.sock";
 
 type Variables = Vec<(OsString, OsString)>;
 
@@ -56,12 +62,11 @@ impl Sandbox {
             let is_taken = record.secrets.contains_key(key.name)
                 || env.iter().any(|(name, _)| name == key.name);
             if let Some(value) = value_of(key.name)?.filter(|_| !is_taken) {
-                secrets.push((secret(key.name, &[key.host(caller)])?, Some(value)));
+                secrets.push((secret(key.name, &[key.host(caller)?])?, Some(value)));
             }
         }
 
-        let socket = caller.text("CLAWK_SSH_AUTH_SOCK").or_else(|| caller.text("SSH_AUTH_SOCK"));
-        let ssh_agent = socket.map(|socket| caller.absolute(socket));
+        let ssh_agent = ssh_agent_socket(caller);
         Ok((Credentials { secrets, ssh_agent, certificates: host_certificates() }, env))
     }
 
@@ -79,6 +84,18 @@ impl Sandbox {
         };
         Ok(SshAgentStatus { sandbox: self.name().clone(), keys })
     }
+}
+
+/// macOS gives every login an agent of its own, which is empty for one who keeps keys in 1Password.
+fn ssh_agent_socket(caller: &Caller) -> Option<PathBuf> {
+    let given = caller.text("SSH_AUTH_SOCK");
+    let chosen = given.filter(|socket| !socket.contains("/com.apple.launchd."));
+    let named = |socket: Option<&str>| socket.map(|socket| caller.absolute(socket));
+    named(caller.text("CLAWK_SSH_AUTH_SOCK").or(chosen))
+        .or_else(|| {
+            Some(Path::new(caller.variable("HOME")?).join(ONE_PASSWORD)).filter(|it| it.exists())
+        })
+        .or_else(|| named(given))
 }
 
 impl Home {
@@ -107,5 +124,25 @@ impl Home {
             self.notice(format_args!("${TOKEN_VARIABLE} is set, and wins"));
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_password_comes_before_the_agent_of_a_macs_login_and_no_other() {
+        let home = tempfile::tempdir().unwrap();
+        let chosen = |socket: &str| {
+            let variables =
+                [("HOME".into(), home.path().into()), ("SSH_AUTH_SOCK".into(), socket.into())];
+            ssh_agent_socket(&Caller { variables: variables.into(), ..Caller::default() }).unwrap()
+        };
+        let of_login = "/private/tmp/com.apple.launchd.x/Listeners";
+        assert_eq!(chosen(of_login), Path::new(of_login));
+        std::fs::create_dir_all(home.path().join(ONE_PASSWORD)).unwrap();
+        assert_eq!(chosen(of_login), home.path().join(ONE_PASSWORD));
+        assert_eq!(chosen("/run/mine"), Path::new("/run/mine"));
     }
 }

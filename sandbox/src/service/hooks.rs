@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use crate::client::{CommandSpec, Pipes, Program};
 use crate::store::{HOOKS, Hook, Live, Record, Sandbox, Status, Stored};
 
-/// A login shell's profile may replace the image's `PATH`, so that is put back in front.
+/// A login shell's profile may replace the image's `PATH`, so that is put back in front. Init sees
+/// to that too, but not the init of a guest that an earlier release booted.
 const LOGIN: &str = r#"IMAGE_PATH=$PATH exec "$SHELL" -lc 'PATH=$IMAGE_PATH:$PATH; unset IMAGE_PATH
 '"$0""#;
 
@@ -43,7 +44,8 @@ impl Sandbox {
         if !record.has_hooks() {
             return Ok(());
         }
-        let turn = File::open(self.folder()).and_then(|folder| folder.lock().map(|()| folder));
+        let turn = File::open(self.folder())
+            .and_then(|it| self.home().wait_for_lock(it, "the hooks that another command runs"));
         let _turn = turn.context("wait for the hooks")?;
         let Status::Running(Live { boot: Some(boot), .. }) = self.status()? else {
             return Err(Error::stopped());

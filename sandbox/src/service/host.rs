@@ -7,7 +7,9 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::SystemTime;
 
-use clawk_api::{Dump, Error, ImageInfo, Images, KernelInfo, Kernels, PulledImage, SystemInfo};
+use clawk_api::{
+    Dump, Error, ImageInfo, Images, KernelInfo, KernelUpdate, Kernels, PulledImage, SystemInfo,
+};
 use clawk_image::Maintenance;
 use clawk_message::Context;
 use clawk_vmm::{ImageRef, Kernel, KernelRef, Provider};
@@ -41,6 +43,16 @@ impl Home {
     pub(super) fn describe_kernels(&self) -> Result<Kernels, Error> {
         let kernels = Maintenance(&self.cache).kernels().map_err(vm_error)?;
         Ok(Kernels { kernels: kernels.iter().map(|kernel| self.describe_kernel(kernel)).collect() })
+    }
+
+    pub(super) fn update_kernels(&self) -> Result<Vec<KernelUpdate>, Error> {
+        let updates = Maintenance(&self.cache).update_kernels().map_err(vm_error)?;
+        let describe = |(old, new): (Kernel, Kernel)| KernelUpdate {
+            name: new.name().into(),
+            old_release: old.release().into(),
+            release: new.release().into(),
+        };
+        Ok(updates.into_iter().map(describe).collect())
     }
 
     pub(super) fn describe_kernel(&self, kernel: &Kernel) -> KernelInfo {

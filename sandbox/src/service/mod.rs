@@ -2,6 +2,7 @@
 //! method of that, in the file of its topic.
 
 mod background;
+mod blocked;
 mod boot_inputs;
 mod checkpoints;
 mod config;
@@ -23,6 +24,7 @@ mod settings;
 mod standby;
 mod start;
 mod status;
+mod terminfo;
 mod tickets;
 mod up;
 
@@ -408,6 +410,10 @@ impl Service for Local {
         Ok(home.describe_kernel(&home.cache.build_kernel().map_err(vm_error)?))
     }
 
+    fn update_kernels(&self, call: &Call) -> Result<Vec<KernelUpdate>> {
+        self.home(call).update_kernels()
+    }
+
     fn prune(&self, call: &Call, options: PruneOptions) -> Result<Pruned> {
         let mut removed = Vec::new();
         let home = self.home(call);
@@ -432,8 +438,13 @@ impl Service for Local {
         Ok(self.home(call).system_info(self.provider))
     }
 
-    fn doctor(&self, call: &Call, options: &StartOptions, fix: bool) -> Result<Diagnosis> {
-        self.home(call).doctor(options, fix)
+    fn doctor(
+        &self,
+        call: &Call,
+        start: &StartOptions,
+        options: &DoctorOptions,
+    ) -> Result<Diagnosis> {
+        self.home(call).doctor(start, options)
     }
 
     fn dump(&self, call: &Call, target: Target<'_>, path: Option<&Path>) -> Result<Dump> {

@@ -3,12 +3,23 @@
 use clawk_api::{
     Answer, ChangedRules, Code, Denial, Denials, Error, NetworkRules, Question, RuleChange,
 };
-use clawk_vmm::Decision;
+use clawk_vmm::{Decision, Rule};
 
 use super::policies::describe_tier;
 use super::settings::parse_rules;
 use super::{json_name, texts, timestamp};
-use crate::store::{Denied, Sandbox};
+use crate::store::{Denied, Home, Sandbox};
+
+impl Home {
+    pub(super) fn mention_void_rules(&self, rules: &[Rule]) {
+        for advice in rules.iter().filter_map(clawk_config::void_rule_advice) {
+            self.notice(advice);
+        }
+        if rules.iter().any(|rule| rule.to_string().starts_with("host.docker.internal")) {
+            self.notice("in a sandbox, your own machine is host.clawk.internal");
+        }
+    }
+}
 
 impl Sandbox {
     pub(super) fn change_rules(
@@ -32,24 +43,16 @@ impl Sandbox {
             }
             Ok(())
         })?;
-        let rules = texts(&rules);
-        if matches!(change, RuleChange::Allow) {
-            rules.iter().for_each(|rule| self.mention_likely_slip(rule));
+        if !matches!(change, RuleChange::Remove) {
+            self.home().mention_void_rules(&rules);
         }
-        Ok(ChangedRules { sandbox: self.name().clone(), rules })
-    }
-
-    fn mention_likely_slip(&self, rule: &str) {
-        let (host, port) = rule.split_once(':').unwrap_or((rule, "PORT"));
-        if matches!(host, "localhost" | "127.0.0.1") {
+        let (name, rules) = (self.name(), texts(&rules));
+        if matches!(change, RuleChange::Allow) && rules.iter().any(|rule| rule == name.as_str()) {
             self.home().notice(format_args!(
-                "in the guest, {host} is the guest; for your own machine, allow and use host.clawk.internal:{port}"
-            ));
-        } else if rule == self.name().as_str() {
-            self.home().notice(format_args!(
-                "{rule} was read as a host; to name the sandbox, run `clawk network allow {rule} HOST`"
+                "{name} was read as a host; to name the sandbox, run `clawk network allow {name} HOST`"
             ));
         }
+        Ok(ChangedRules { sandbox: name.clone(), rules })
     }
 
     pub(super) fn describe_rules(&self) -> Result<NetworkRules, Error> {
@@ -86,15 +89,17 @@ impl Sandbox {
         call.notice(format_args!(
             "connections of {name} that no rule mentions now wait for you; Ctrl-C ends that"
         ));
-        // A new rule settles the connections to its host that are already queued here.
+        // A new rule settles the connections that it matches and that are already queued here.
         let mut settled = None;
         for flow in held {
-            if settled.as_ref() == Some(&flow.host) {
+            let endpoint = format!("{}:{}", flow.host, flow.port);
+            if settled.as_ref().is_some_and(|rule| [&flow.host, &endpoint].contains(&rule)) {
                 continue;
             }
             let question = Question::Connection { host: flow.host.clone(), port: flow.port };
             let Some(answer) = call.ask(question) else { return Ok(()) };
-            let keep = |change| self.change_rules(change, std::slice::from_ref(&flow.host));
+            let rule = if matches!(answer, Answer::Never) { flow.host } else { endpoint };
+            let keep = |change| self.change_rules(change, std::slice::from_ref(&rule));
             let outcome = match answer {
                 Answer::Always => keep(RuleChange::Allow).map(|_| "allowed from now on")?,
                 Answer::Never => keep(RuleChange::Block).map(|_| "blocked from now on")?,
@@ -102,8 +107,8 @@ impl Sandbox {
                 Answer::Yes => "no longer waits",
                 Answer::No => self.decide(flow.id, Decision::Deny).map(|_| "denied")?,
             };
-            call.notice(format_args!("{}: {outcome}", flow.host));
-            settled = matches!(answer, Answer::Always | Answer::Never).then_some(flow.host);
+            call.notice(format_args!("{rule}: {outcome}"));
+            settled = matches!(answer, Answer::Always | Answer::Never).then_some(rule);
         }
         call.notice(format_args!("{name} has stopped"));
         Ok(())

@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-use clawk_api::{Code, Ending, Error, Process, ProcessControl, SandboxName, Signal};
-use clawk_vmm::{Cause as Refusal, Signal as VmSignal};
+use clawk_api::{Code, Ending, Error, Process, ProcessControl, Signal};
+use clawk_vmm::Signal as VmSignal;
 
 use super::background::Scheduled;
 use super::destroy::DESTROYED;
@@ -12,10 +12,10 @@ use super::review::{held_warning, unaccepted_warnings};
 use crate::client::{Pipes, Running};
 use crate::daemon::Lease;
 use crate::lock::Locked;
-use crate::store::{Denied, RunWarnings, Sandbox};
+use crate::store::{RunWarnings, Sandbox};
 
-/// How many hosts the line at the end of a run names.
-const MAX_NAMED: usize = 3;
+/// How many failures of secrets the end of a run tells of.
+const MAX_NOTICES: usize = 3;
 
 /// What is left to do when a command has ended.
 pub(super) struct Afterwards {
@@ -76,6 +76,10 @@ impl ProcessControl for Control {
         self.running.resize(rows, columns);
     }
 
+    fn wait_for_suspension(&self) -> Option<u64> {
+        self.running.wait_for_suspension()
+    }
+
     fn wait(&self) -> Result<Ending, Error> {
         match self.running.wait() {
             Ok(Ending::Detached) if !self.has_terminal => Err(Error::new(
@@ -105,9 +109,11 @@ impl ProcessControl for Control {
         // The command's own status matters more than any of this.
         let RunWarnings { denials, mut notices } =
             self.sandbox.warnings_since(began).unwrap_or_default();
-        notices.truncate(MAX_NAMED);
-        notices
-            .extend(blocked_warning(&denials, Some(self.sandbox.name()).filter(|_| !is_ephemeral)));
+        notices.truncate(MAX_NOTICES);
+        notices.extend(super::blocked::warning(
+            &denials,
+            Some(self.sandbox.name()).filter(|_| !is_ephemeral),
+        ));
         let timeline = self.sandbox.timeline();
         drop(lease);
         drop(chores);
@@ -119,37 +125,4 @@ impl ProcessControl for Control {
         }
         notices.iter().for_each(|notice| self.sandbox.home().notice(notice));
     }
-}
-
-/// Says in one line what was blocked. `name` is the sandbox's, if that lasts.
-fn blocked_warning(newest_first: &[Denied], name: Option<&SandboxName>) -> Option<String> {
-    // Clients try QUIC and SRV records unasked, and do without them.
-    let matters = |denied: &&Denied| denied.cause != Refusal::Quic && denied.protocol != "dns";
-    let mut denials: Vec<&Denied> = Vec::new();
-    for denied in newest_first.iter().rev().filter(matters) {
-        if denials.iter().all(|earlier| earlier.host != denied.host) {
-            denials.push(denied);
-        }
-    }
-    denials.sort_by_key(|denied| denied.cause != Refusal::Unlisted);
-    let first = denials.first()?;
-    let hosts: Vec<_> = denials.iter().take(MAX_NAMED).map(|denied| denied.host.as_str()).collect();
-    let more = match denials.len() - hosts.len() {
-        0 => String::new(),
-        more => format!(" and {more} more"),
-    };
-    // The guest chose the name, and the user may paste this line into a shell.
-    let is_plain =
-        first.host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
-            && !first.host.starts_with('-');
-    let rule = if is_plain { &first.host } else { "HOST" };
-    let fix = match (first.cause, name) {
-        (Refusal::Unlisted, None) => format!("to allow one, add `--allow {rule}`"),
-        (Refusal::Unlisted, Some(name)) => {
-            format!("to allow one, run `clawk network allow {name} {rule}`")
-        }
-        (cause, None) => cause.to_string(),
-        (cause, Some(name)) => format!("{cause}; see `clawk network denials {name}`"),
-    };
-    Some(format!("blocked {}{more}; {fix}", hosts.join(", ")))
 }

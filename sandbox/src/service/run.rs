@@ -11,7 +11,8 @@ use clawk_vmm::Attach;
 
 use super::process::{Afterwards, into_process};
 use super::start::{Purpose, Up};
-use crate::client::{CommandSpec, Program};
+use super::terminfo;
+use crate::client::{CommandSpec, Job, Program};
 use crate::daemon::FirstCommand;
 use crate::store::{GUEST_HOME, Home, Record, Sandbox, Status};
 
@@ -100,6 +101,9 @@ impl Home {
                 ..0,
                 described.filter_map(|name| Some((name.into(), caller.variable(name)?.into()))),
             );
+            let term = spec.env.iter().rev().find(|(name, _)| name == "TERM");
+            let terminfo = term.and_then(|(_, term)| terminfo::find(caller, term.to_str()?));
+            spec.job = Some(Job { terminfo });
         }
         spec
     }

@@ -108,6 +108,7 @@ impl Home {
             Ok((self.pin_image(&self.cache.image(&reference).map_err(vm_error)?, name)?, kernel))
         })?;
         apply(options, &mut record)?;
+        self.mention_void_rules(&parse_rules(&options.allow)?);
         record.isolated = options.isolated;
         Ok(record)
     }
@@ -151,6 +152,7 @@ impl Sandbox {
         };
         let mut edit = Edit { after: before.clone(), before, caller_pid: getpid().as_raw_pid() };
         change(&mut edit.after)?;
+        home.mention_void_rules(&parse_rules(&options.allow)?);
         if edit.after != edit.before {
             self.check_same_machine(&edit)?;
             let boots = self.status()?.needs_boot();

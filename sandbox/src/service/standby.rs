@@ -103,7 +103,7 @@ impl Wish {
         if self.for_agents {
             files.extend(agents::briefing_files(sandbox, record));
         }
-        files.extend(copied_files(record).ok()?);
+        files.extend(copied_files(sandbox.home(), record).ok()?);
 
         let keeper = standby.take_keeper()?;
         match self.move_in(sandbox, &standby).and_then(|()| sandbox.prepare_recording(record)) {

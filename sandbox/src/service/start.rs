@@ -4,7 +4,7 @@ use clawk_api::{Code, Error};
 use clawk_vmm::{ByteSize, Provider};
 
 use super::background::{Chores, Scheduled};
-use super::boot_inputs::copied_files;
+use super::boot_inputs::{copied_files, unusable_variables};
 use super::standby::Wish;
 use crate::client::{Program, Starting};
 use crate::daemon::{Awake, BootInputs, Claim, FirstCommand, Launched, Lease, Preparation, Term};
@@ -138,7 +138,9 @@ impl Preparation for Start<'_> {
 
     fn inputs(&self, record: &Record) -> Result<BootInputs, Error> {
         let mut inputs = self.sandbox.boot_inputs(record, self.is_for_agents(record))?;
-        inputs.files.extend(copied_files(record)?);
+        let home = self.sandbox.home();
+        inputs.files.extend(copied_files(home, record)?);
+        unusable_variables(home.caller()).iter().for_each(|problem| home.notice(problem));
         Ok(inputs)
     }
 

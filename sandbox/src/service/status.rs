@@ -61,6 +61,10 @@ impl Sandbox {
         let changed_files = self.home().changed_sources(&record);
         Ok(SandboxInfo {
             name: self.name().clone(),
+            display_name: self.name().to_string(),
+            anchor: branches.is_empty().then(|| record.workspace.clone()),
+            kind: if branches.is_empty() { "here" } else { "run" }.into(),
+            guest_ip: live.map(|_| clawk_netstack::GUEST_IP.to_string()),
             vm_state: match live {
                 None => VmState::Stopped,
                 Some(live) if live.paused => VmState::Paused,

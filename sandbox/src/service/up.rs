@@ -96,7 +96,7 @@ impl Home {
         let selection = wanted.select(&self.cache).map_err(vm_error)?;
         if let Some(reason) = selection.fallback.filter(|_| self.is_first_time("emulated")) {
             self.notice(format_args!(
-                "the guest's CPU is emulated by QEMU, which is slow and a weaker boundary than KVM.\n       To get KVM: {reason}."
+                "the guest's CPU is emulated by QEMU, which is slow and a weaker boundary than KVM.\n       Why not KVM: {reason}."
             ));
         }
         Ok(selection.provider)

@@ -10,10 +10,12 @@
 //! ```
 
 use std::fs::{self, DirBuilder, File};
-use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{io, thread};
 
 use clawk_api::{Call, Caller, Code, Error, SandboxName, Target};
 use clawk_message::Context;
@@ -27,6 +29,7 @@ use crate::store::{Pinned, Record, Sandbox, SharedFolder, Workspace};
 pub(crate) const PROGRAMS: &str = "runners";
 pub(crate) const PROGRAMS_IN_GUEST: &str = "/run/clawk/runners";
 const BACKGROUND_LOG: &str = "background.log";
+const SILENT_WAIT: Duration = Duration::from_secs(2);
 
 /// Where records and disks live, opened for one call. Nothing is created before it is needed.
 #[derive(Clone, Debug)]
@@ -84,7 +87,9 @@ impl Home {
     /// Keeps other clawk processes from changing records, until the file is dropped.
     pub(crate) fn lock(&self) -> Result<File, Error> {
         self.private_folder("sandboxes")?;
-        let lock = File::create(self.root.join("lock")).and_then(|file| file.lock().map(|()| file));
+        let lock = File::create(self.root.join("lock")).and_then(|file| {
+            self.wait_for_lock(file, "another clawk that is changing or pruning sandboxes")
+        });
         Ok(lock.context(format_args!("lock {}", self.root.display()))?)
     }
 
@@ -101,7 +106,26 @@ impl Home {
     }
 
     pub(crate) fn wait_for_background_work(&self) {
-        let _ = File::open(self.root.join(BACKGROUND_LOG)).and_then(|log| log.lock());
+        let log = File::open(self.root.join(BACKGROUND_LOG));
+        let _ = log.and_then(|log| self.wait_for_lock(log, "clawk's work in the background"));
+    }
+
+    /// Locks `file`. If that takes more than a moment, the caller hears that it waits for `holder`.
+    pub(crate) fn wait_for_lock(&self, file: File, holder: &str) -> io::Result<File> {
+        if file.try_lock().is_ok() {
+            return Ok(file);
+        }
+        let (locking, done) = mpsc::channel::<()>();
+        let call = &self.call;
+        thread::scope(|scope| {
+            let _ = thread::Builder::new().spawn_scoped(scope, move || {
+                if done.recv_timeout(SILENT_WAIT) == Err(RecvTimeoutError::Timeout) {
+                    call.notice(format_args!("waiting for {holder}; Ctrl-C gives up"));
+                }
+            });
+            let _locking = locking;
+            file.lock().map(|()| file)
+        })
     }
 
     /// True the first time that it is asked about `topic`, for notices that are given once.

@@ -119,6 +119,8 @@ impl Record {
         let trees = self.trees.iter().map(|tree| &tree.path);
         let shares = self.guest_config.shares.iter().map(|share| &share.host);
         let files = self.guest_config.files.iter().map(|file| &file.host);
+        // One that is missing is not copied.
+        let files = files.filter(|path| !path.try_exists().is_ok_and(|exists| !exists));
         for path in trees.chain(shares).chain(files) {
             let shown = path.display();
             let real = path

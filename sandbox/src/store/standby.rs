@@ -62,7 +62,9 @@ impl Home {
     /// Keeps others from making a standby, until the file is dropped.
     pub(crate) fn lock_standbys(&self) -> Result<File, Error> {
         let lock = File::open(self.private_folder(STANDBYS)?);
-        Ok(lock.and_then(|folder| folder.lock().map(|()| folder)).context("lock the standby")?)
+        Ok(lock
+            .and_then(|it| self.wait_for_lock(it, "a standby that is being made"))
+            .context("lock the standby")?)
     }
 
     /// Makes the folder of a new one, and returns its daemon's lock too.

@@ -63,3 +63,30 @@ pub(crate) fn this_program() -> io::Result<Command> {
 pub(crate) fn name_process(name: &CStr) {
     let _ = rustix::thread::set_name(name);
 }
+
+/// What tells this kind of CPU from others, and whether it is itself virtual.
+pub(crate) fn describe_cpu() -> String {
+    const NUMBERS: [&str; 6] =
+        ["cpu family", "model", "stepping", "microcode", "CPU implementer", "CPU part"];
+    let all = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let fields =
+        all.lines().take_while(|line| !line.is_empty()).filter_map(|line| line.split_once(':'));
+    let parts = fields.filter_map(|(name, value)| match (name.trim(), value.trim()) {
+        ("model name", value) => Some(value.into()),
+        ("flags", flags) if flags.split(' ').any(|flag| flag == "hypervisor") => {
+            Some("in a VM".into())
+        }
+        (name, value) => NUMBERS.contains(&name).then(|| format!("{name} {value}")),
+    });
+    let mut parts: Vec<String> = parts.collect();
+    parts
+        .sort_by_key(|part| part == "in a VM" || NUMBERS.iter().any(|name| part.starts_with(name)));
+    parts.join(", ")
+}
+
+/// The distribution's name and version.
+pub(crate) fn describe_system() -> String {
+    let all = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
+    let name = all.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="));
+    name.unwrap_or("Linux").trim_matches('"').into()
+}

@@ -77,3 +77,18 @@ pub(crate) fn name_process(name: &CStr) {
     // SAFETY: the string is copied.
     unsafe { libc::pthread_setname_np(name.as_ptr()) };
 }
+
+/// What tells this kind of CPU from others.
+pub(crate) fn describe_cpu() -> String {
+    sysctl_text("machdep.cpu.brand_string")
+}
+
+/// The system's name and version.
+pub(crate) fn describe_system() -> String {
+    format!("macOS {}", sysctl_text("kern.osproductversion"))
+}
+
+fn sysctl_text(name: &str) -> String {
+    let output = Command::new("/usr/sbin/sysctl").args(["-n", name]).output();
+    output.map(|output| String::from_utf8_lossy(&output.stdout).trim().into()).unwrap_or_default()
+}

@@ -14,7 +14,7 @@ use std::path::Path;
 
 pub(crate) use host::{
     CONFINES, LOSES_SOCKETS_IN_FLIGHT, RECEIVE_FLAGS, available_memory, close_inherited,
-    max_descriptors, name_process, peer_uid, this_program,
+    describe_cpu, describe_system, max_descriptors, name_process, peer_uid, this_program,
 };
 
 pub(crate) fn listen(folder: &Path, name: &str) -> io::Result<UnixListener> {

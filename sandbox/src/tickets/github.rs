@@ -108,14 +108,26 @@ impl Git<'_> {
         Ok(ours.max_by_key(|found| (found.state == Stage::Open, found.number)))
     }
 
+    /// Whether it has the commit `tip`. The forge may have added others, on a branch that is gone.
+    pub(super) fn is_in(&self, pull_request: &PullRequest, tip: &str) -> bool {
+        let PullRequest { head, number, .. } = pull_request;
+        if head.is_empty() || !head.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return false;
+        }
+        if self.commit(head).is_none() {
+            let wanted = format!("refs/pull/{number}/head");
+            let _ = self.run(["fetch", "--quiet", "--no-tags", &self.base_remote(), &wanted]);
+        }
+        self.is_ancestor(tip, head)
+    }
+
     pub(super) fn open_pull_request(
         &self,
         branch: &str,
         base: &str,
         options: &PublishOptions,
     ) -> Result<PullRequest, Error> {
-        // Given an upstream, gh takes origin for a fork of it.
-        let fork = self.remote_url("upstream").and_then(|_| self.owner());
+        let fork = self.owner().filter(|_| self.base_remote() != "origin");
         let head = fork.map_or(branch.into(), |owner| format!("{owner}:{branch}"));
         let title = options.title.as_deref().unwrap_or(branch);
         let mut args = vec!["pr", "create", "--head", &head, "--base", base];

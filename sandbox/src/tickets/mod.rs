@@ -169,6 +169,7 @@ impl Ticket {
 
 fn lock(home: &Home) -> Result<File, Error> {
     let path = home.private_folder(State::FOLDER)?.join(".lock");
-    let lock = File::create(&path).and_then(|file| file.lock().map(|()| file));
+    let lock =
+        File::create(&path).and_then(|file| home.wait_for_lock(file, "another command on tickets"));
     Ok(lock.context(format_args!("lock {}", path.display()))?)
 }

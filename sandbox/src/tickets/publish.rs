@@ -5,7 +5,7 @@ use clawk_message::sanitize;
 
 use super::github::{PullRequest, Stage, TIMEOUT};
 use super::{Branch, Ticket};
-use crate::git::{Git, local, remote};
+use crate::git::{Git, RemoteBranch, local};
 
 /// Enclose the part of a description that is ours to rewrite.
 const BEGIN: &str = "<!-- clawk: links -->";
@@ -70,32 +70,42 @@ impl Branch {
             return Ok("no changes");
         }
         self.pull_request = git.pull_request(&self.name, TIMEOUT)?;
-        let is_current = |found: &PullRequest| tip.as_ref().is_none_or(|tip| *tip == found.head);
+        let is_current = |found: &PullRequest| {
+            found.state != Stage::Open && tip.as_ref().is_none_or(|tip| git.is_in(found, tip))
+        };
         match self.pull_request.as_ref().map(|found| (found.state, is_current(found))) {
             Some((Stage::Merged, true)) => return Ok("merged"),
             Some((Stage::Merged, false)) => {
                 return Ok("merged; `clawk worktree add` starts a follow-up");
             }
             Some((Stage::Closed, true)) => return Ok("closed"),
-            Some((Stage::Open, _)) => return self.push(git, options).map(|()| "open"),
+            Some((Stage::Open, _)) => {
+                let is_behind = self.push(git, options)?;
+                return Ok(if is_behind {
+                    "open; `git pull` gets its newer commits"
+                } else {
+                    "open"
+                });
+            }
             Some((Stage::Closed, false)) | None => {}
         }
         let base = git.fetch_base(options.base.as_deref())?;
-        if base == self.name {
+        if base.name == self.name && base.remote == "origin" {
             let message = "the branch is its own base";
             return Err(Error::new(Code::InvalidArgument, message).hint("name another with --base"));
         }
-        if git.count(&[&local(&self.name), "--not", &remote(&base)])? == 0 {
+        if git.count(&[&local(&self.name), "--not", &base.full()])? == 0 {
             return Ok("no changes");
         }
         self.push(git, options)?;
-        self.pull_request = Some(git.open_pull_request(&self.name, &base, options)?);
+        self.pull_request = Some(git.open_pull_request(&self.name, &base.name, options)?);
         Ok("opened")
     }
 
-    fn push(&mut self, git: &Git<'_>, options: &PublishOptions) -> Result<(), Error> {
+    /// Returns whether origin has all of the branch already, and more.
+    fn push(&mut self, git: &Git<'_>, options: &PublishOptions) -> Result<bool, Error> {
         if options.skip_push {
-            return Ok(());
+            return Ok(false);
         }
         let full = local(&self.name);
         let refspec = format!("{full}:{full}");
@@ -107,12 +117,22 @@ impl Branch {
                     .chain(["origin", &refspec]),
             )
         };
-        push(None).or_else(|error| match &self.replaces {
+        let pushed = push(None).or_else(|error| match &self.replaces {
             Some(old) => push(Some(&format!("--force-with-lease={full}:{old}"))),
             None => Err(error),
-        })?;
-        self.replaces = None;
-        Ok(())
+        });
+        let Err(error) = pushed else {
+            self.replaces = None;
+            return Ok(false);
+        };
+        let theirs = RemoteBranch { remote: "origin".into(), name: self.name.clone() };
+        match git.fetch(theirs).map(|theirs| theirs.full()) {
+            Ok(theirs) if git.is_ancestor(&full, &theirs) => Ok(true),
+            Ok(theirs) if !git.is_ancestor(&theirs, &full) => Err(error.hint(
+                "origin has commits that the branch lacks; run `git pull --rebase` in its worktree",
+            )),
+            _ => Err(error),
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use super::github::SHORT_TIMEOUT;
 use crate::git::{local, remote};
 
 impl Ticket {
-    /// Rebases the open branch of `checkout` onto origin's default one, and says so in a sentence.
+    /// Rebases the open branch of `checkout` onto the default one, and says so in a sentence.
     /// A conflict leaves the rebase stopped in the worktree.
     pub fn rebase(&mut self, checkout: &Path) -> Result<String, Error> {
         let index = self.position(checkout);
@@ -45,8 +45,8 @@ impl Ticket {
         branch.replaces = pushed.or(branch.replaces.take());
         self.save()?;
 
-        match git.run(["rebase", "--quiet", "--no-autostash", &remote(&trunk)]) {
-            Ok(_) => Ok(format!("{shown} of {name} is on top of origin/{}", sanitize(trunk))),
+        match git.run(["rebase", "--quiet", "--no-autostash", &trunk.full()]) {
+            Ok(_) => Ok(sanitize(format_args!("{shown} of {name} is on top of {}/{}", trunk.remote, trunk.name))),
             Err(error) if git.commit("REBASE_HEAD").is_some() => Err(Error::new(Code::Conflict, error).hint(format!("Resolve the conflicts in {place}, on the host or in the sandbox, and run `git rebase --continue`."))),
             Err(error) => Err(error),
         }

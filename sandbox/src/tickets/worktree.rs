@@ -8,7 +8,7 @@ use clawk_message::{Context, sanitize};
 
 use super::github::{PullRequest, SHORT_TIMEOUT};
 use super::{Branch, Repo, Ticket};
-use crate::git::{Git, local, remote};
+use crate::git::{Git, RemoteBranch, local, remote};
 use crate::store::Home;
 
 const MAX_FOLLOW_UPS: usize = 100;
@@ -210,10 +210,13 @@ fn has_had_commits(git: &Git<'_>, branch: &str) -> bool {
     log.is_ok_and(|log| log.lines().any(|entry| entry.starts_with("commit")))
 }
 
-/// The refs that `branch` would be merged into: origin's, freshly fetched, before the local one.
+/// The refs that `branch` would be merged into: the remote's, freshly fetched, before the local one.
 fn find_trunks(git: &Git<'_>, branch: &str) -> Vec<String> {
-    let fetched = git.fetch_base(None).map(|name| vec![name]);
-    let names = fetched.unwrap_or_else(|_| vec!["main".into(), "master".into()]);
-    let refs = names.iter().filter(|name| *name != branch).flat_map(|n| [remote(n), local(n)]);
+    let trunks = git.fetch_base(None).map(|trunk| vec![trunk]).unwrap_or_else(|_| {
+        let guess = |name: &str| RemoteBranch { remote: git.base_remote(), name: name.into() };
+        ["main", "master"].map(guess).into()
+    });
+    let others = trunks.iter().filter(|trunk| trunk.name != branch);
+    let refs = others.flat_map(|trunk| [trunk.full(), local(&trunk.name)]);
     refs.filter(|name| git.commit(name).is_some()).collect()
 }

@@ -83,7 +83,10 @@ fn the_users_identity_locale_and_time_zone_carry_over() {
     ];
     let seen = project.sh("git config user.name; git config user.email; git config core.pager; echo $LANG; locale charmap 2>&1; date +%z");
     assert_eq!(seen, "Test \"T\" Ü\ntest@example.com\nde_DE.UTF-8\nUTF-8\n+0900");
-    assert_contains(&project.sh("cat /etc/claude-code/CLAUDE.md"), "clawk network allow repo HOST");
+    assert_contains(
+        &project.sh("cat /etc/claude-code/CLAUDE.md"),
+        "clawk network allow repo HOST:PORT",
+    );
 }
 
 #[test]

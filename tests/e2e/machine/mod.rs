@@ -5,7 +5,7 @@ mod host_tools;
 use std::fs;
 use std::time::SystemTime;
 
-use crate::fixture::{Outcome, Project, assert_contains};
+use crate::fixture::{Outcome, Project, assert_contains, busybox, fast_kernel};
 
 const SHAPE: &str = "nproc; awk '/MemTotal/ { print int($2 / 1048576 + 0.5) }' /proc/meminfo";
 
@@ -110,4 +110,34 @@ fn doctor_passes_here_and_names_the_package_of_a_missing_program() {
         .fails_with(125);
     assert_eq!(error.lines().count(), 1, "{error}");
     assert_contains(&error, "install qemu-system-x86");
+}
+
+#[test]
+fn a_deep_doctor_tries_each_part_and_fails_for_a_guest_that_cannot_work() {
+    let project = Project::new();
+    let report = project.json(&["doctor", "--deep"]);
+    let checks = report["checks"].as_array().unwrap();
+    for name in ["host", "cpu", "boot", "share", "policy", "snapshot", "warm", "clock"] {
+        assert!(checks.iter().any(|it| it["name"] == name && it["status"] == "ok"), "{report:#}");
+    }
+
+    let image = project.outside().join("image.tar");
+    busybox().save_as_docker_tar(&image).unwrap();
+    let mut without_bash = project.with_own_cache(&["doctor", "--deep", "--image", "../image.tar"]);
+    let output = without_bash.arg("--kernel").arg(fast_kernel()).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert_contains(&String::from_utf8(output.stdout).unwrap(), "fail  boot");
+}
+
+#[test]
+fn doctor_checks_a_sandbox_by_its_name() {
+    let project = Project::new();
+    assert_contains(&project.clawk(&["doctor", "repo"]).fails_with(1), "repo");
+    project.clawk(&["up"]).succeeds();
+    assert_contains(&project.clawk(&["doctor", "repo"]).succeeds(), "runs a command in");
+    let moved = project.outside().join("moved");
+    std::fs::rename(&project.repo, &moved).unwrap();
+    let output = project.clawk(&["doctor", "repo"]).current_dir(&moved).output().unwrap();
+    std::fs::rename(&moved, &project.repo).unwrap();
+    assert_contains(&String::from_utf8(output.stdout).unwrap(), "fail  workspace");
 }

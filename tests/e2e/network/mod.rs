@@ -34,7 +34,7 @@ fn an_allowed_name_works_and_another_is_refused_unresolved_and_logged() {
     for _ in 0..2 {
         assert_contains(
             &project.clawk(&["run", "--", "curl", "-sS", "http://evil.test/"]).fails_with(7),
-            "blocked evil.test; to allow one, run `clawk network allow repo evil.test`",
+            "blocked evil.test; to allow one, run `clawk network allow repo evil.test:80`",
         );
     }
     project.script(&format!("curl -sS http://{}/", lab.address())).fails_with(7);

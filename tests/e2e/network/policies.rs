@@ -99,5 +99,6 @@ fn watch_holds_a_connection_until_the_user_decides() {
     terminal.press("\x03");
     watch.wait().unwrap();
     assert_eq!(project.sh("curl -s new.test"), "hello");
+    assert_eq!(project.json(&["network", "list"])["allow"], serde_json::json!(["new.test:80"]));
     project.script("curl -s --max-time 60 other.test").fails_with(7);
 }

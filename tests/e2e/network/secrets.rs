@@ -117,3 +117,12 @@ for host in "api", "other":
         );
     }
 }
+
+#[test]
+fn a_file_of_authorities_that_cannot_be_used_is_named() {
+    let mut project = Project::new();
+    let file = project.outside().join("ca.der");
+    std::fs::write(&file, b"\x30\x82").unwrap();
+    project.env.push(("NODE_EXTRA_CA_CERTS", file.into()));
+    assert_contains(&project.script("exit 3").fails_with(3), "holds no PEM certificate");
+}

@@ -2,11 +2,12 @@
 //! machine whose CPU has AMD's virtualisation extensions.
 //!
 //! ```text
-//! with-kvm [--with-image] [NAME=FILE]... -- NAME [ARG]...
+//! with-kvm [--with-image] [--kernel FILE] [NAME=FILE]... -- NAME [ARG]...
 //! ```
 //!
 //! Each `FILE` is put on the `PATH` as `NAME`. The emulated machine is itself a clawk guest, with
 //! the default image. It gets a copy of the cache's kernels, and of its default image if asked.
+//! With `--kernel` it is always used, and boots that kernel.
 //! `CLAWK_TEST_BED` tells the program where it is: `kvm` or `emulated-kvm`.
 
 use std::error::Error;
@@ -15,9 +16,10 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus};
 
-use clawk_vmm::{ByteSize, Cache, Image, Provider, Share, Stdio, Vm};
+use clawk_vmm::{Builder, ByteSize, Cache, Image, Provider, Share, Stdio, Vm};
 
-const USAGE: &str = "usage: with-kvm [--with-image] [NAME=FILE]... -- NAME [ARG]...";
+const USAGE: &str =
+    "usage: with-kvm [--with-image] [--kernel FILE] [NAME=FILE]... -- NAME [ARG]...";
 
 /// Everything is copied to the machine's own disk, so that no figure includes the outer share.
 const PREPARE: &str = r#"set -e
@@ -38,6 +40,7 @@ sync"#;
 
 struct Job {
     with_image: bool,
+    kernel: Option<String>,
     programs: Vec<(String, PathBuf)>,
     name: String,
     args: Vec<String>,
@@ -48,7 +51,7 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
     let cache = Cache::from_env()?;
     let folder = tempfile::tempdir()?;
     fs::set_permissions(folder.path(), std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
-    let status = if Provider::Kvm.select(&cache).is_ok() {
+    let status = if job.kernel.is_none() && Provider::Kvm.select(&cache).is_ok() {
         run_here(&job, folder.path())?
     } else {
         run_emulated(&job, folder.path(), cache)?
@@ -59,9 +62,10 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
 fn parse() -> Option<Job> {
     let mut args = std::env::args().skip(1).peekable();
     let with_image = args.next_if_eq("--with-image").is_some();
+    let kernel = args.next_if_eq("--kernel").and_then(|_| args.next());
     let pair = |arg: String| arg.split_once('=').map(|(name, file)| (name.into(), file.into()));
     let programs = args.by_ref().take_while(|arg| arg != "--").map(pair).collect::<Option<_>>()?;
-    Some(Job { with_image, programs, name: args.next()?, args: args.collect() })
+    Some(Job { with_image, kernel, programs, name: args.next()?, args: args.collect() })
 }
 
 fn run_here(job: &Job, folder: &Path) -> Result<ExitStatus, Box<dyn Error>> {
@@ -82,7 +86,10 @@ fn run_emulated(job: &Job, folder: &Path, cache: Cache) -> Result<ExitStatus, Bo
     }
     let image = job.with_image.then(|| cache.image(&Default::default())).transpose()?;
     let cpus: u8 = std::thread::available_parallelism()?.get().clamp(2, 4).try_into()?;
-    let vm = (Vm::builder()
+    let vm = (job
+        .kernel
+        .iter()
+        .fold(Vm::builder(), Builder::kernel)
         .provider(Provider::Qemu)
         .nested(true)
         .cpus(cpus + 1)

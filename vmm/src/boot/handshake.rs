@@ -13,11 +13,13 @@ use clawk_message::Context;
 
 use super::config::{Devices, ResolvedConfig};
 use crate::control::expect;
-use crate::{Error, initramfs, sys};
+use crate::{Error, Provider, initramfs, sys};
 
 pub(super) const COMMAND_LINE: &[&str] = &[
     // Each character costs two exits, so until init is up only a dying kernel speaks.
     "console=ttyS0 loglevel=3",
+    // One that dies before its console is set up says why, too.
+    if cfg!(target_arch = "x86_64") { "earlycon=uart8250,io,0x3f8" } else { "earlycon" },
     // A dead kernel must stop the machine, not leave it hanging.
     "reboot=t panic=-1 oops=panic",
     "pci=off swiotlb=noforce",
@@ -25,7 +27,8 @@ pub(super) const COMMAND_LINE: &[&str] = &[
     "mitigations=off init_on_alloc=0",
     "cryptomgr.notests",
     // A second vCPU sets devices up meanwhile. The kernel waits for all before it starts init.
-    "driver_async_probe=*",
+    // The serial drivers are excepted: before Linux 6.12.117 they race, and now and then panic.
+    "driver_async_probe=*,serial8250,serial,of_serial,ctrl,port",
     // Mounting and loading modules wait for grace periods.
     "rcupdate.rcu_expedited=1",
 ];
@@ -50,7 +53,8 @@ impl Booting {
         saved: Option<Vec<u8>>,
         working_set: WorkingSet,
     ) -> Result<Self, Error> {
-        let (stream, machine_end) = UnixStream::pair().context("create the control stream")?;
+        let (stream, machine_end) =
+            clawk_portable::socket_pair().context("create the control stream")?;
         let initrd = match saved {
             Some(_) => Vec::new(),
             None => initramfs::build(&config.kernel.boot_modules(config.nested)?)
@@ -88,7 +92,7 @@ impl Booting {
             Exit::Failed(cause) => cause,
             Exit::Stopped | Exit::Halted => error.to_string(),
         };
-        Err(Error::Boot { reason, console: config.console.tail() })
+        Err(Error::Boot { reason, console: config.console.tail(), may_be_kvm: false })
     }
 
     /// Sends the steps at once. If that fails, so does the wait for their answers, which says why.
@@ -127,5 +131,13 @@ pub(super) fn failure(config: &ResolvedConfig, error: &io::Error, exit: &Exit) -
         io::ErrorKind::Other | io::ErrorKind::InvalidData => error.to_string(),
         _ => exit.to_string(),
     };
-    Error::Boot { reason, console: config.console.tail() }
+    Error::Boot { reason, console: config.console.tail(), may_be_kvm: false }
+}
+
+/// For a failure before init has spoken, when neither the image nor a setting has had a part.
+pub(super) fn suspect_backend(config: &ResolvedConfig, mut error: Error) -> Error {
+    if let Error::Boot { may_be_kvm, .. } = &mut error {
+        *may_be_kvm = config.provider == Provider::Kvm;
+    }
+    error
 }

@@ -10,7 +10,7 @@ use clawk_machine::WorkingSet;
 use clawk_message::Context;
 
 use super::config::{Devices, ResolvedConfig};
-use super::handshake::Booting;
+use super::handshake::{Booting, suspect_backend};
 use super::with_mounts;
 use crate::confine::{self, Paths};
 use crate::console::sanitize_message;
@@ -235,14 +235,15 @@ impl<'a> Sequence<'a> {
         if !is_new {
             self.confine_caller(&booting)?;
         }
-        let booting = booting.run(config)?;
+        let suspect = |error| suspect_backend(config, error);
+        let booting = booting.run(config).map_err(suspect)?;
         // With no template to store, it is confined while the kernel boots.
         let stores_none = self.is_cold || !self.leaves_templates || !is_new;
         if stores_none {
             self.confine_caller(&booting)?;
         }
         let is_hello = |answer| (answer == FromGuest::Hello { version: VERSION }).then_some(());
-        let (mut booting, ()) = booting.expect(config, is_hello)?;
+        let (mut booting, ()) = booting.expect(config, is_hello).map_err(suspect)?;
         booting.init_started = Instant::now();
         let common = Prepare {
             network: network::GUEST_SETTINGS,
@@ -263,7 +264,10 @@ impl<'a> Sequence<'a> {
         templates: Option<&Templates>,
     ) -> Result<Started, Error> {
         let config = self.config;
-        let mount = ToGuest::MountDisk { uid: config.uid };
+        let mount = ToGuest::MountDisk {
+            uid: config.uid,
+            path: crate::process::search_path(config.image.env()),
+        };
         let last = self.last_step(&booting, is_new)?;
         let shell_of = |answer| match answer {
             FromGuest::Prepared { shell } => Some(sanitize_message(&shell)),

@@ -14,6 +14,8 @@ struct Output {
     data: VecDeque<u8>,
     /// Read, but not yet credited to the guest.
     consumed: usize,
+    /// All that has come.
+    received: u64,
     ended: bool,
     unwanted: bool,
 }
@@ -25,6 +27,8 @@ struct State {
     input_in_flight: usize,
     input_closed: bool,
     status: Option<i32>,
+    /// The command has suspended itself, after so many bytes of stdout.
+    suspended: Option<u64>,
     detached: bool,
     /// The VM stopped first.
     abandoned: bool,
@@ -83,13 +87,17 @@ impl Mailbox {
                 output if output.data.len() + data.len() > WINDOW => {
                     return Err("output beyond the window");
                 }
-                output => output.data.extend(data),
+                output => {
+                    output.received += data.len() as u64;
+                    output.data.extend(data);
+                }
             },
             Event::End(stream) => state.outputs[stream as usize].ended = true,
             Event::Credit(bytes) => {
                 state.input_in_flight = state.input_in_flight.saturating_sub(bytes)
             }
             Event::Detached => state.detach(),
+            Event::Suspended => state.suspended = Some(state.outputs[0].received),
             Event::InputClosed => state.input_closed = true,
             Event::Exited(status) => (state.status, state.input_closed) = (Some(status), true),
         }
@@ -134,6 +142,12 @@ impl Channel {
     /// The wait status, once there is one.
     pub(crate) fn wait(&self) -> Result<i32, Error> {
         self.mailbox.wait(|state| state.status)
+    }
+
+    pub(crate) fn wait_for_suspension(&self) -> Option<u64> {
+        let next =
+            |state: &mut State| state.status.map(|_| None).or(state.suspended.take().map(Some));
+        self.mailbox.wait(next).ok().flatten()
     }
 
     pub(crate) fn try_wait(&self) -> Result<Option<i32>, Error> {

@@ -12,7 +12,6 @@ mod tests;
 
 use std::collections::HashMap;
 use std::io::{self, BufReader};
-use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -195,8 +194,7 @@ impl Control {
 
     /// Hangs up, and fails whatever is waiting for the guest.
     pub(crate) fn close(&self) {
-        // This fails only when the stream is down already.
-        let _ = self.stream.shutdown(Shutdown::Both);
+        clawk_portable::hang_up(&self.stream);
         let mut table = self.table();
         table.closed = true;
         let hibernated = table.hibernated;
@@ -220,7 +218,9 @@ impl Control {
 /// What a refusal of `open` would mean.
 fn explanation(open: &Open) -> impl FnOnce(Refusal) -> Error + use<> {
     let (is_command, subject) = match open {
-        Open::Command(spawn) => (true, spawn.program.display().to_string()),
+        Open::Command(spawn) | Open::Job { spawn, .. } => {
+            (true, spawn.program.display().to_string())
+        }
         Open::Session { .. } => (true, "session".into()),
         Open::Port(port) => (false, format!("connect to port {port} of the guest")),
         Open::Accept(path) => (false, format!("listen at {} in the guest", path.display())),

@@ -53,6 +53,13 @@ impl Remote {
         self.0.request(Request::Detach)
     }
 
+    /// Waits until a [job](crate::Command::job) has stopped itself, and returns how many bytes its
+    /// stdout had by then. `None` says that it has ended, or is no longer ours.
+    #[doc(hidden)]
+    pub fn wait_for_suspension(&self) -> Option<u64> {
+        self.0.wait_for_suspension()
+    }
+
     /// Changes the size of the command's terminal, if it has one.
     pub fn resize(&self, rows: u16, columns: u16) -> Result<(), Error> {
         self.0.request(Request::Resize(TerminalSize { rows, columns }))

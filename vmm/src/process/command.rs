@@ -15,6 +15,12 @@ use crate::control::Control;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
+/// The image's `PATH`, after the folder in which pip, uv and most installers put programs.
+pub(crate) fn search_path(image_env: &[String]) -> String {
+    let own = image_env.iter().rev().find_map(|entry| entry.strip_prefix("PATH="));
+    format!("{HOME}/.local/bin:{}", own.unwrap_or(PATH))
+}
+
 /// What every command of one VM starts with.
 pub(crate) struct Defaults {
     pub(crate) shell: String,
@@ -24,11 +30,12 @@ pub(crate) struct Defaults {
 
 impl Defaults {
     pub(crate) fn new(image_env: &[String], shell: String, workspace: Option<PathBuf>) -> Self {
-        // An image may set the first two; the others would describe its own user, not ours.
-        let env = [("PATH", PATH), ("LANG", "C.UTF-8")]
+        // An image may set the first; the others would describe its own user, not ours.
+        let env = [("LANG", "C.UTF-8")]
             .into_iter()
             .chain(image_env.iter().filter_map(|entry| entry.split_once('=')))
             .chain([("HOME", HOME), ("USER", USER), ("LOGNAME", USER), ("SHELL", &shell)])
+            .chain([("PATH", &*search_path(image_env))])
             .map(|(name, value)| (name.into(), value.into()))
             .collect();
         Self { shell, env, directory: workspace.unwrap_or(HOME.into()) }
@@ -47,6 +54,8 @@ impl Defaults {
 /// does; processes that it leaves behind keep running, and what they write is discarded.
 pub struct Command {
     control: Arc<Control>,
+    /// The version that the guest speaks.
+    protocol: u32,
     program: OsString,
     args: Vec<OsString>,
     env: BTreeMap<OsString, OsString>,
@@ -55,15 +64,23 @@ pub struct Command {
     root: bool,
     terminal: Option<TerminalSize>,
     label: Option<String>,
+    is_job: bool,
+    terminfo: Option<Vec<u8>>,
     stdin: Option<Stdio>,
     stdout: Option<Stdio>,
     stderr: Option<Stdio>,
 }
 
 impl Command {
-    pub(crate) fn new(control: Arc<Control>, program: &OsStr, defaults: &Defaults) -> Self {
+    pub(crate) fn new(
+        control: Arc<Control>,
+        protocol: u32,
+        program: &OsStr,
+        defaults: &Defaults,
+    ) -> Self {
         Self {
             control,
+            protocol,
             program: program.into(),
             args: Vec::new(),
             env: defaults.env.clone(),
@@ -72,6 +89,8 @@ impl Command {
             root: false,
             terminal: None,
             label: None,
+            is_job: false,
+            terminfo: None,
             stdin: None,
             stdout: None,
             stderr: None,
@@ -146,6 +165,15 @@ impl Command {
         self
     }
 
+    /// Lets a command on a terminal [suspend itself](crate::Remote::wait_for_suspension), and gives
+    /// an image that does not know its `TERM` this compiled description. A guest that was booted by
+    /// the first release does neither.
+    #[doc(hidden)]
+    pub fn job(&mut self, terminfo: Option<Vec<u8>>) -> &mut Self {
+        (self.is_job, self.terminfo) = (self.protocol >= 2, terminfo);
+        self
+    }
+
     /// Where standard input comes from.
     pub fn stdin(&mut self, stdio: Stdio) -> &mut Self {
         self.stdin = Some(stdio);
@@ -181,7 +209,7 @@ impl Command {
     }
 
     fn start(&self, input: Stdio, output: Stdio) -> Result<Child, Error> {
-        let channel = self.control.open(Open::Command(Spawn {
+        let spawn = Spawn {
             program: self.program.clone(),
             args: self.args.clone(),
             env: self.env.clone().into_iter().collect(),
@@ -190,7 +218,11 @@ impl Command {
             terminal: self.terminal,
             merge_stderr: self.terminal.is_some() && self.stderr.is_none(),
             label: self.label.clone(),
-        }))?;
+        };
+        let channel = self.control.open(match self.is_job {
+            true => Open::Job { spawn, terminfo: self.terminfo.clone() },
+            false => Open::Command(spawn),
+        })?;
         Child::new(
             channel,
             self.stdin.unwrap_or(input),

@@ -7,6 +7,6 @@ mod stdio;
 
 pub use child::{Child, Remote, Signal};
 pub use command::Command;
-pub(crate) use command::Defaults;
+pub(crate) use command::{Defaults, search_path};
 pub use session::Attach;
 pub use stdio::{ChildOutput, ChildStdin, Stdio};

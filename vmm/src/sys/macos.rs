@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use clawk_hvf_backend::Hvf;
 use clawk_image::Cache;
 use clawk_machine::{Backend, Config};
@@ -53,10 +52,10 @@ pub(crate) fn host_fingerprint() -> String {
 }
 
 /// The authorities that the user or an administrator trusts for TLS in a keychain, as PEM.
-pub(crate) fn added_certificates() -> String {
+pub(crate) fn added_certificates() -> Vec<String> {
     use TrustSettingsForCertificate::{TrustAsRoot, TrustRoot};
     let mut seen = Vec::new();
-    let mut pem = String::new();
+    let mut pem = Vec::new();
     // The user's word on a certificate comes first.
     for settings in [Domain::User, Domain::Admin].map(TrustSettings::new) {
         for certificate in settings.iter().into_iter().flatten() {
@@ -64,9 +63,7 @@ pub(crate) fn added_certificates() -> String {
             let trust = settings.tls_trust_settings_for_certificate(&certificate);
             // Empty settings mean that it is always trusted.
             if !seen.contains(&der) && matches!(trust, Ok(None | Some(TrustRoot | TrustAsRoot))) {
-                let lines: Vec<_> =
-                    der.chunks(48).map(|part| BASE64_STANDARD.encode(part)).collect();
-                pem += &crate::trust::to_pem(&lines.join("\n"));
+                pem.push(crate::trust::to_pem(&der));
             }
             seen.push(der);
         }

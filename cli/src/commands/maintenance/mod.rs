@@ -12,7 +12,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Subcommand};
 use clap_complete::Shell;
-use clawk_api::{Check, Result};
+use clawk_api::{Check, Code, DoctorOptions, Error, Result, SandboxName};
 use serde_json::json;
 
 use crate::args::{Cli, Format, Shape};
@@ -39,19 +39,29 @@ pub enum Command {
         /// The shell that is to read it
         shell: Shell,
     },
-    /// Build or list guest kernels
+    /// Build, update or list guest kernels
     #[command(subcommand)]
     Kernel(kernel::Command),
     /// Check that this host can run sandboxes
     Doctor {
+        /// Check this sandbox too
+        name: Option<SandboxName>,
         /// Fetch the default kernel and image
         #[arg(long)]
         fix: bool,
+        /// Also boot guests, to try a share, the policy, a snapshot, a warm start and the clock
+        #[arg(long)]
+        deep: bool,
         #[command(flatten)]
         format: Format,
     },
     /// Print the version
     Version(Format),
+    #[command(hide = true, disable_help_flag = true)]
+    Sessions {
+        #[arg(allow_hyphen_values = true)]
+        words: Vec<String>,
+    },
     /// Print the manual page
     #[command(hide = true)]
     Man {
@@ -63,7 +73,11 @@ pub enum Command {
 pub fn dispatch(client: &Client, command: Command) -> Result<ExitCode> {
     match command {
         Command::Debug(command) => return debug::dispatch(client, command),
-        Command::Doctor { fix, format } => return doctor(client, fix, format),
+        Command::Doctor { name, fix, deep, format } => {
+            return doctor(client, &DoctorOptions { fix, deep, sandbox: name }, format);
+        }
+        Command::Sessions { .. } => Err(Error::new(Code::Unsupported, "`sessions` is left out of this clawk")
+            .hint("conversations outlive `clawk destroy`; `clawk -- --resume` lists those of this folder's sandbox")),
         Command::Kernel(command) => kernel::dispatch(client, &command),
         Command::Version(format) => {
             let version = env!("CARGO_PKG_VERSION");
@@ -85,11 +99,12 @@ pub fn dispatch(client: &Client, command: Command) -> Result<ExitCode> {
 }
 
 /// Fails if a sandbox could not be started.
-fn doctor(client: &Client, fix: bool, format: Format) -> Result<ExitCode> {
+fn doctor(client: &Client, options: &DoctorOptions, format: Format) -> Result<ExitCode> {
     let diagnosis =
-        client.service.doctor(&client.call, &client.start_options(&Shape::default()), fix)?;
+        client.service.doctor(&client.call, &client.start_options(&Shape::default()), options)?;
     format.print(&diagnosis, |diagnosis| {
         diagnosis.checks.iter().try_for_each(|Check { name, status, detail }| {
+            let detail = detail.replace('\n', &format!("\n{:16}", ""));
             output::line(format_args!("{:<5} {name:<9} {detail}", output::name_of(status)))
         })
     })?;

@@ -41,7 +41,7 @@ const CALLS: &[c_long] = &[
 
 /// Starts commands from a thread that has the filter, which they and their children inherit.
 pub struct Spawner {
-    requests: Sender<Spawn>,
+    requests: Sender<(Spawn, bool)>,
     processes: Receiver<Result<Process, Refusal>>,
 }
 
@@ -53,15 +53,18 @@ impl Spawner {
         let (listeners, listener) = mpsc::channel();
         thread::Builder::new().spawn(move || {
             let _ = listeners.send(install_filter());
-            inbox.iter().try_for_each(|request| outbox.send(spawn(request, uid)).ok())
+            inbox
+                .iter()
+                .try_for_each(|(request, is_job)| outbox.send(spawn(request, is_job, uid)).ok())
         })?;
         let listener = listener.recv().map_err(io::Error::other)??;
         thread::Builder::new().spawn(move || serve(&listener, folders))?;
         Ok(Self { requests, processes })
     }
 
-    pub fn spawn(&self, request: Spawn) -> Result<Process, Refusal> {
-        let process = self.requests.send(request).ok().and_then(|()| self.processes.recv().ok());
+    pub fn spawn(&self, request: Spawn, is_job: bool) -> Result<Process, Refusal> {
+        let process =
+            self.requests.send((request, is_job)).ok().and_then(|()| self.processes.recv().ok());
         process.unwrap_or_else(|| Err(Refusal::Other("init cannot start commands".into())))
     }
 }

@@ -7,7 +7,9 @@ pub mod kernel;
 mod locale;
 mod mounts;
 mod network;
+mod programs;
 mod shares;
+pub mod terminfo;
 pub mod trust;
 
 use std::panic::resume_unwind;
@@ -45,7 +47,7 @@ pub fn prepare(common: &Prepare) -> io::Result<io::Result<Replayer>> {
 const MACHINE_ID: &str = "/etc/machine-id";
 
 /// Runs nothing from the disk. Returns the user's shell.
-pub fn mount_disk(common: &Prepare, uid: u32) -> io::Result<&'static str> {
+pub fn mount_disk(common: &Prepare, uid: u32, path: &str) -> io::Result<&'static str> {
     if !common.may_mount {
         mounts::mount_disk()?;
     }
@@ -54,6 +56,9 @@ pub fn mount_disk(common: &Prepare, uid: u32) -> io::Result<&'static str> {
     kernel::make_room_for_modules();
     let shell = accounts::add_user(uid).context("add the user")?;
     accounts::allow_sudo().context("set up sudo")?;
+    // A disk that is full must still boot.
+    let _ = programs::keep_path_at_login(path);
+    let _ = programs::let_user_install(uid);
     Ok(shell)
 }
 

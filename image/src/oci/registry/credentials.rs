@@ -1,8 +1,8 @@
-//! The logins that `docker login` stored: in its `config.json`, or with a credential helper.
+//! The logins that `docker login` or `podman login` stored: in a file, or with a credential helper.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
@@ -10,13 +10,15 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
 use crate::find_program;
-use crate::oci::name::{DOCKER_HUB, canonical_host};
+use crate::oci::name::{DOCKER_HUB, Name, canonical_host};
 
 pub(super) enum Login {
     /// `user:password` in Base64.
     Basic(String),
     /// An OAuth 2 refresh token.
     IdentityToken(String),
+    /// A token that the registry takes as it is.
+    Bearer(String),
 }
 
 #[derive(Default, Deserialize)]
@@ -32,6 +34,7 @@ struct Config {
 struct Stored {
     auth: String,
     identitytoken: String,
+    registrytoken: String,
 }
 
 #[derive(Deserialize)]
@@ -41,21 +44,40 @@ struct HelperReply {
     secret: String,
 }
 
-/// The login for a host, if there is one. An error is a sentence for the user, and holds no secret.
-pub(super) fn find(host: &str) -> Result<Option<Login>, String> {
-    let folder = env::var_os("DOCKER_CONFIG").filter(|v| !v.is_empty()).map(PathBuf::from);
-    let Some(folder) = folder.or_else(|| Some(env::home_dir()?.join(".docker"))) else {
-        return Ok(None);
-    };
-    let path = folder.join("config.json");
-    let config: Config = match fs::read(&path) {
+/// The login for an image, if there is one. An error is a sentence for the user, and holds no secret.
+pub(super) fn find(name: &Name) -> Result<Option<Login>, String> {
+    let mut problem = None;
+    for file in files() {
+        match find_in(&file, name) {
+            Ok(None) => {}
+            Ok(login) => return Ok(login),
+            Err(found) => problem = problem.or(Some(found)),
+        }
+    }
+    problem.map_or(Ok(None), Err)
+}
+
+/// Docker's file, and those of containers-auth.json(5).
+fn files() -> impl Iterator<Item = PathBuf> {
+    let path = |variable| env::var_os(variable).filter(|it| !it.is_empty()).map(PathBuf::from);
+    let in_home = |name| Some(env::home_dir()?.join(name));
+    let docker = path("DOCKER_CONFIG").or_else(|| in_home(".docker"));
+    let podman = [path("XDG_RUNTIME_DIR"), path("XDG_CONFIG_HOME").or_else(|| in_home(".config"))];
+    (path("REGISTRY_AUTH_FILE").into_iter())
+        .chain(docker.map(|folder| folder.join("config.json")))
+        .chain(podman.into_iter().flatten().map(|folder| folder.join("containers/auth.json")))
+}
+
+fn find_in(path: &Path, name: &Name) -> Result<Option<Login>, String> {
+    let host = &name.host;
+    let config: Config = match fs::read(path) {
         Ok(json) => serde_json::from_slice(&json)
             .map_err(|error| format!("{} is malformed at line {}", path.display(), error.line()))?,
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         Err(error) => return Err(format!("{} cannot be read: {error}", path.display())),
     };
 
-    let helper = entry(&config.cred_helpers, host).unwrap_or(&config.creds_store);
+    let helper = entry(&config.cred_helpers, name).unwrap_or(&config.creds_store);
     if !helper.is_empty() {
         let helper = format!("docker-credential-{helper}");
         let login = ask(&helper, host).map_err(|reason| format!("{helper} failed: {reason}"))?;
@@ -63,22 +85,29 @@ pub(super) fn find(host: &str) -> Result<Option<Login>, String> {
             return Ok(login);
         }
     }
-    Ok(entry(&config.auths, host).and_then(|stored| {
-        if stored.identitytoken.is_empty() {
-            (!stored.auth.is_empty()).then(|| Login::Basic(stored.auth.clone()))
-        } else {
-            Some(Login::IdentityToken(stored.identitytoken.clone()))
-        }
+    Ok(entry(&config.auths, name).and_then(|stored| {
+        let given = |text: &String| (!text.is_empty()).then(|| text.clone());
+        (given(&stored.registrytoken).map(Login::Bearer))
+            .or_else(|| given(&stored.identitytoken).map(Login::IdentityToken))
+            .or_else(|| given(&stored.auth).map(Login::Basic))
     }))
 }
 
-/// Keys are hosts, or URLs.
-fn entry<'a, T>(map: &'a BTreeMap<String, T>, host: &str) -> Option<&'a T> {
-    let host_of = |key: &str| {
-        let key = key.split_once("://").map_or(key, |(_, rest)| rest);
-        canonical_host(key.split('/').next().unwrap_or(key))
+/// A key is a host, a URL, or a host with the start of a repository's path. The longest path wins.
+fn entry<'a, T>(map: &'a BTreeMap<String, T>, name: &Name) -> Option<&'a T> {
+    let rank = |key: &str| {
+        let url = key.split_once("://").map(|(_, rest)| rest);
+        let rest = url.unwrap_or(key);
+        let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
+        // Docker has written the API's version there.
+        let is_whole = url.is_some() || matches!(path.trim_end_matches('/'), "v1" | "v2");
+        let path = if is_whole { "" } else { path };
+        let covers =
+            canonical_host(host) == name.host && Path::new(&name.repository).starts_with(path);
+        covers.then_some((path.len(), key == name.host))
     };
-    map.get(host).or_else(|| map.iter().find(|(key, _)| host_of(key) == host).map(|(_, v)| v))
+    let ranked = map.iter().filter_map(|(key, value)| Some((rank(key)?, value)));
+    ranked.max_by_key(|(rank, _)| *rank).map(|(_, value)| value)
 }
 
 fn ask(helper: &str, host: &str) -> Result<Option<Login>, String> {

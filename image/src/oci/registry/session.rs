@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
+use clawk_message::sanitize;
 use serde::Deserialize;
 use ureq::ResponseExt;
 use ureq::http::StatusCode;
@@ -12,6 +13,11 @@ use crate::download::PlainHttp;
 use crate::http::{self, Client, Failure, Response};
 use crate::oci::name::{DOCKER_HUB, Name};
 use crate::oci::spec;
+
+const MAX_EXPLANATION: usize = 400;
+
+/// A `WWW-Authenticate` value's scheme and parameters, named in lowercase (RFC 9110, 11.6.1).
+type Challenge = (String, HashMap<String, String>);
 
 pub(super) struct Session<'a> {
     client: Client,
@@ -62,24 +68,56 @@ impl<'a> Session<'a> {
         let current = || self.authorization.lock().unwrap_or_else(PoisonError::into_inner);
         let known = current().clone();
         let mut response = send(known.as_deref())?;
-        // A host that we were only redirected to has no claim to the login.
-        let is_registry = http::same_origin(url, &response.get_uri().to_string());
-        if response.status() == StatusCode::UNAUTHORIZED && is_registry {
-            let fresh = self.answer(http::header(&response, "WWW-Authenticate").unwrap_or(""))?;
+        let mut answerer = response.get_uri().to_string();
+        if response.status() == StatusCode::UNAUTHORIZED && http::same_origin(url, &answerer) {
+            let fresh = self.answer(challenge_of(&response), response)?;
             *current() = Some(fresh.clone());
             response = send(Some(&fresh))?;
+            answerer = response.get_uri().to_string();
+        }
+        if response.status() == StatusCode::UNAUTHORIZED && !http::same_origin(url, &answerer) {
+            response = self.get_redirected(&answerer, headers, response)?;
         }
         self.check(response)
     }
 
+    /// A registry that we were only redirected to has no claim to the login, but it may hand out
+    /// tokens to anyone.
+    fn get_redirected(
+        &self,
+        url: &str,
+        headers: &[(&str, &str)],
+        refusal: Response,
+    ) -> Result<Response, Failure> {
+        let (scheme, parameters) = challenge_of(&refusal);
+        let Some(realm) = parameters.get("realm").filter(|_| scheme == "bearer") else {
+            return Ok(refusal);
+        };
+        http::check_referral(url, realm)?;
+        let scope = parameters.get("scope").cloned().unwrap_or_else(|| self.scope());
+        let token = self.token(realm, &scope, parameters.get("service"), None)?;
+        self.client.get(url, &[headers, &[("Authorization", &*format!("Bearer {token}"))]].concat())
+    }
+
+    fn scope(&self) -> String {
+        format!("repository:{}:pull", self.name.repository)
+    }
+
     fn check(&self, response: Response) -> Result<Response, Failure> {
-        match response.status() {
-            status if status.is_success() => Ok(response),
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(self.denied()),
-            StatusCode::NOT_FOUND => Err(Failure::Lasting(
-                "the registry does not have it: check the name and tag".into(),
-            )),
-            status => Err(Failure::of_status(status)),
+        if response.status().is_success() { Ok(response) } else { Err(self.refusal(response)) }
+    }
+
+    fn refusal(&self, response: Response) -> Failure {
+        let failure = match response.status() {
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => self.denied(),
+            StatusCode::NOT_FOUND => {
+                Failure::Lasting("the registry does not have it: check the name and tag".into())
+            }
+            _ => Failure::of_response(&response),
+        };
+        match explanation(response) {
+            Some(words) => failure.with_remark(&format!("the registry says: {words}")),
+            None => failure,
         }
     }
 
@@ -96,16 +134,19 @@ impl<'a> Session<'a> {
     }
 
     /// The `Authorization` that meets a challenge. A broken helper does not stop a public pull.
-    fn answer(&self, challenge: &str) -> Result<String, Failure> {
-        let login = self.login.get_or_init(|| credentials::find(&self.name.host));
+    fn answer(&self, challenge: Challenge, refusal: Response) -> Result<String, Failure> {
+        let login = self.login.get_or_init(|| credentials::find(self.name));
         let login = login.as_ref().ok().and_then(Option::as_ref);
-        let (scheme, parameters) = parse_challenge(challenge);
+        let (scheme, parameters) = challenge;
         match (&*scheme, login, parameters.get("realm")) {
+            (_, Some(Login::Bearer(token)), _) => Ok(format!("Bearer {token}")),
             ("basic", Some(Login::Basic(secret)), _) => Ok(format!("Basic {secret}")),
             ("bearer", _, Some(realm)) => {
-                Ok(format!("Bearer {}", self.token(realm, parameters.get("service"), login)?))
+                http::check_referral(&self.origin, realm)?;
+                let token = self.token(realm, &self.scope(), parameters.get("service"), login)?;
+                Ok(format!("Bearer {token}"))
             }
-            _ => Err(self.denied()),
+            _ => Err(self.refusal(refusal)),
         }
     }
 
@@ -113,17 +154,16 @@ impl<'a> Session<'a> {
     fn token(
         &self,
         realm: &str,
+        scope: &str,
         service: Option<&String>,
         login: Option<&Login>,
     ) -> Result<String, Failure> {
-        http::check_referral(&self.origin, realm)?;
-        let scope = format!("repository:{}:pull", self.name.repository);
-        let mut fields = vec![("scope", &*scope)];
+        let mut fields = vec![("scope", scope)];
         fields.extend(service.map(|service| ("service", &**service)));
         let mut url = http::parse(realm)?;
         url.query_pairs_mut().extend_pairs(&fields);
         let response = match login {
-            None => self.client.get(url.as_str(), &[]),
+            None | Some(Login::Bearer(_)) => self.client.get(url.as_str(), &[]),
             Some(Login::Basic(secret)) => {
                 self.client.get(url.as_str(), &[("Authorization", &format!("Basic {secret}"))])
             }
@@ -140,8 +180,22 @@ impl<'a> Session<'a> {
     }
 }
 
-/// A `WWW-Authenticate` value's scheme and parameters, named in lowercase (RFC 9110, 11.6.1).
-fn parse_challenge(challenge: &str) -> (String, HashMap<String, String>) {
+/// The messages of an error's body (OCI distribution specification, "Error Codes").
+fn explanation(response: Response) -> Option<String> {
+    let json = spec::read_document(response.into_body().into_reader()).ok()?;
+    let reply: serde_json::Value = serde_json::from_slice(&json).ok()?;
+    let errors = reply["errors"].as_array()?.iter();
+    let words: Vec<_> =
+        errors.filter_map(|it| it["message"].as_str().or(it["code"].as_str())).collect();
+    let words: String = words.join("; ").chars().take(MAX_EXPLANATION).collect();
+    (!words.is_empty()).then(|| sanitize(words))
+}
+
+fn challenge_of(response: &Response) -> Challenge {
+    parse_challenge(http::header(response, "WWW-Authenticate").unwrap_or_default())
+}
+
+fn parse_challenge(challenge: &str) -> Challenge {
     let (scheme, mut rest) = challenge.split_once(' ').unwrap_or((challenge, ""));
     let mut parameters = HashMap::new();
     while let Some((name, tail)) = rest.split_once('=') {

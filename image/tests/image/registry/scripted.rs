@@ -2,8 +2,8 @@
 
 use std::fs;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex};
-use std::time::Duration;
+use std::sync::{Arc, Condvar, Mutex, OnceLock, mpsc};
+use std::time::{Duration, Instant};
 
 use clawk_image::{Error, Image, Result};
 use serde_json::json;
@@ -157,4 +157,75 @@ fn a_server_cannot_swap_a_pinned_manifest_or_outgrow_a_layer() {
     let pinned = pull(&bench, &format!("{name}@{}", sha256(b"another manifest")));
     assert!(matches!(pinned, Err(Error::DigestMismatch { .. })));
     assert_fails(pull(&bench, &name), "larger than");
+}
+
+#[test]
+fn a_server_s_pause_is_kept_unless_it_is_long_and_its_words_are_shown_as_text() {
+    let bench = Bench::new();
+    let refused = OnceLock::new();
+    let name = registry(&bench, &[large("f")], move |request, content| {
+        if refused.get_or_init(Instant::now).elapsed() < Duration::from_secs(1) {
+            return request.reply(429, "Retry-After: 2\r\n", b"");
+        }
+        let waited = refused.wait().elapsed() >= Duration::from_secs(2);
+        request.reply(if waited { 200 } else { 400 }, "", content);
+    });
+    pull(&bench, &name).unwrap();
+
+    let name = registry(&bench, &[large("g")], |request, _| {
+        let body = json!({"errors": [{"code": "TOOMANYREQUESTS", "message": "pay \x1b[2Jup"}]});
+        request.reply(429, "Retry-After: 3600\r\n", body.to_string().as_bytes());
+    });
+    assert_fails(pull(&bench, &name), r"wait for 60 minutes (the registry says: pay \u{1b}[2Jup)");
+}
+
+#[test]
+fn a_registry_behind_a_redirect_gets_a_token_of_its_own_and_not_the_login() {
+    let bench = Bench::new();
+    let other = token_registry(&bench, |request| request.header("authorization").is_none());
+    let name = registry(&bench, &[large("f")], move |request, _| {
+        let location = format!("http://{}{}", other.trim_end_matches("/app"), request.target);
+        match request.header("authorization") {
+            Some(_) => request.redirect(&location),
+            None => request.reply(401, "WWW-Authenticate: Basic realm=\"r\"\r\n", b""),
+        }
+    });
+    let config = json!({"auths": {&name: {"auth": LOGIN}}});
+    child::fetch(&mut pull_as(&bench, &name, &config, "")).unwrap();
+}
+
+#[test]
+fn podman_s_logins_are_found_and_the_one_for_the_repository_wins() {
+    for (variable, file) in [
+        ("XDG_RUNTIME_DIR", "place/containers/auth.json"),
+        ("XDG_CONFIG_HOME", "place/containers/auth.json"),
+        ("REGISTRY_AUTH_FILE", "place"),
+    ] {
+        let bench = Bench::new();
+        let name = token_registry(&bench, |request| {
+            request.header("authorization") == Some(&format!("Basic {LOGIN}"))
+        });
+        let (host, wrong) = (name.trim_end_matches("/app"), json!({"auth": "YTpi"}));
+        let auths = json!({host: wrong, &name: {"auth": LOGIN}, format!("{name}le"): wrong});
+        fs::create_dir_all(bench.path(file).parent().unwrap()).unwrap();
+        fs::write(bench.path(file), json!({"auths": auths}).to_string()).unwrap();
+        let mut command = pull_as(&bench, &name, &json!({}), "");
+        child::fetch(command.env(variable, bench.path("place"))).unwrap();
+    }
+}
+
+#[test]
+fn https_proxy_wins_over_all_proxy() {
+    for all in ["socks5://127.0.0.1:1", "http://127.0.0.1:1"] {
+        let (bench, (asked, targets)) = (Bench::new(), mpsc::channel());
+        let proxy = serve(move |request| {
+            asked.send(request.target.clone()).unwrap();
+            request.reply(403, "", b"");
+        });
+        // No connection can be made to this address, should the proxy be passed over.
+        let mut command = child::command(&bench, "255.255.255.255:5000/app");
+        command.env("ALL_PROXY", all).env("HTTPS_PROXY", format!("HTTP://{proxy}"));
+        assert_fails(child::fetch(&mut command), "403");
+        assert_eq!(targets.try_recv().unwrap(), "255.255.255.255:5000");
+    }
 }

@@ -77,7 +77,7 @@ pub(super) fn boot(boot: Boot, fds: Vec<OwnedFd>, outbox: Outbox) -> Result<Mach
         opening::open(vm, boot.opening, fds, &outbox, &clients)
     };
     let (vm, opened) = builder.boot_with(first).map_err(|error| match error {
-        clawk_vmm::Error::Boot { .. } if was_used => vm_error(error).hint(format!(
+        clawk_vmm::Error::Boot { may_be_kvm: false, .. } if was_used => vm_error(error).hint(format!(
             "If it fails again, `clawk destroy {}` replaces its disk, and keeps your work and conversations",
             boot.name
         )),

@@ -1,7 +1,6 @@
 //! What a worker does first with its guest, which may still be setting itself up.
 
 use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::thread;
 
 use clawk_broker::Secret;
@@ -72,7 +71,7 @@ pub(super) fn set_broker(vm: &Vm, config: &BrokerConfig, outbox: &Outbox) -> Res
     if config.ssh_agent {
         let events = outbox.clone();
         proxy = proxy.ssh_agent(move |client| {
-            if let Ok((ours, theirs)) = UnixStream::pair() {
+            if let Ok((ours, theirs)) = clawk_portable::socket_pair() {
                 events.post(WorkerEvent::AgentClient, vec![OwnedFd::from(theirs)]);
                 let _ = client.relay(ours);
             }

@@ -134,7 +134,7 @@ impl Machine {
                 let _presence = self.clients.enter();
                 let child = vm.attach(which, rows, columns).transpose();
                 let child = child.unwrap_or(Err(Error::NotFound("session".into())));
-                session::event_loop(child, true, fds, client)
+                session::event_loop(child, true, true, fds, client)
             }
             WorkerRequest::Forward(port) => {
                 let socket = fds.pop().ok_or(io::ErrorKind::InvalidInput)?;

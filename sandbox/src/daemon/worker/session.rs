@@ -1,25 +1,25 @@
 //! A client's time with one command.
 
 use std::fs::File;
-use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
-use std::thread;
+use std::{io, iter, thread};
 
 use clawk_api::relay;
 use clawk_vmm::{Child, ChildOutput, Command, Error, Remote, Signal, Stdio, Vm};
 
-use crate::client::{CommandSpec, Connection, ProcessInput, Program, SpawnError};
+use crate::client::{CommandSpec, Connection, ProcessEvent, ProcessInput, Program, SpawnError};
 
 /// A command that is yet to be started.
 pub(super) struct Session {
     command: Command,
     outlasts_client: bool,
+    has_terminal: bool,
 }
 
 impl Session {
     pub(super) fn run(mut self, pipes: Vec<OwnedFd>, client: &Connection) -> io::Result<()> {
-        event_loop(self.command.spawn(), self.outlasts_client, pipes, client)
+        event_loop(self.command.spawn(), self.has_terminal, self.outlasts_client, pipes, client)
     }
 }
 
@@ -41,16 +41,20 @@ pub(super) fn describe(vm: &Vm, spec: CommandSpec) -> Session {
     if let Some((rows, columns)) = spec.terminal {
         command.terminal(rows, columns);
         command.label(spec.label);
+        if let Some(job) = spec.job {
+            command.job(job.terminfo);
+        }
     }
     if spec.terminal.is_none() || spec.separate_stderr {
         command.stderr(Stdio::piped());
     }
-    Session { command, outlasts_client }
+    Session { command, outlasts_client, has_terminal: spec.terminal.is_some() }
 }
 
 /// Relays the command's streams and the client's signals, then reports how it ended.
 pub(super) fn event_loop(
     started: Result<Child, Error>,
+    has_terminal: bool,
     outlasts_client: bool,
     pipes: Vec<OwnedFd>,
     client: &Connection,
@@ -83,16 +87,23 @@ pub(super) fn event_loop(
                 remote.signal(Signal::Hangup).and_then(|()| remote.signal(Signal::Continue))
             }
         });
+        let suspensions = has_terminal.then(|| {
+            scope.spawn(|| {
+                let mut all = iter::from_fn(|| remote.wait_for_suspension());
+                all.try_for_each(|after| client.send(&ProcessEvent::Suspended { after }))
+            })
+        });
         let errors = child.stderr.take().map(|output| scope.spawn(move || show(output, &stderr)));
         child.stdout.take().into_iter().for_each(|output| show(output, &stdout));
         drop(stdout);
         let status = child.wait();
         drop(errors.map(|relay| relay.join()));
+        drop(suspensions.map(|relay| relay.join()));
         client.finish_receiving();
-        match status {
-            Err(Error::Detached) => client.send(&None::<i32>),
-            status => client.send(&Some(status.map_err(io::Error::other)?.into_raw())),
-        }
+        client.send(&ProcessEvent::Ended(match status {
+            Err(Error::Detached) => None,
+            status => Some(status.map_err(io::Error::other)?.into_raw()),
+        }))
     })
 }
 

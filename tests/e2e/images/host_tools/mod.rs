@@ -2,3 +2,5 @@
 
 mod packages;
 mod registry;
+mod served;
+mod stock;

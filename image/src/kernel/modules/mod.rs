@@ -1,5 +1,8 @@
 //! Indexes a kernel's modules, and picks those that init must load.
 
+mod index;
+mod trie;
+
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,10 +10,7 @@ use std::path::{Path, PathBuf};
 use super::vmlinux;
 use crate::error::At;
 use crate::folder::Draft;
-use crate::program::{self, Program};
 use crate::{Error, Result};
-
-pub(super) const DEPMOD: Program = Program { name: "depmod", package: "kmod" };
 
 /// ext4 asks the crypto layer for CRC32C when it mounts, which `modules.dep` does not show.
 const IMPLIED: [&str; 1] = ["crc32c_generic"];
@@ -20,18 +20,18 @@ pub(super) struct Module {
     pub elf: Vec<u8>,
 }
 
+/// The modules that init may have to load.
+#[derive(Default)]
+pub(super) struct Early {
+    pub boot: Vec<Module>,
+    pub kvm: Vec<Module>,
+}
+
 /// Indexes the modules in `from`, and moves them into the draft, where they are returned.
-pub(super) fn install(from: &Path, release: &str, draft: &Draft) -> Result<PathBuf> {
-    // Distributions build depmod to look in either `lib` or `usr/lib`.
-    let base = draft.scratch().join("depmod");
-    let parent = base.join("lib/modules");
-    fs::create_dir_all(&parent).at("create", &parent)?;
-    std::os::unix::fs::symlink(".", base.join("usr")).at("write to", &base)?;
-    let indexed = parent.join(release);
-    fs::rename(from, &indexed).at("move", from)?;
-    program::output(DEPMOD.command()?.args(["-C", "/dev/null", "-b"]).arg(&base).arg(release))?;
+pub(super) fn install(from: &Path, draft: &Draft) -> Result<PathBuf> {
     let installed = draft.path().join(super::MODULES);
-    fs::rename(&indexed, &installed).at("move", &indexed)?;
+    fs::rename(from, &installed).at("move", from)?;
+    index::write(&installed)?;
     Ok(installed)
 }
 
@@ -49,7 +49,11 @@ fn read_all(folder: &Path, wanted: impl Iterator<Item = &'static str>) -> Result
     let index = folder.join("modules.dep");
     let index = fs::read_to_string(&index).at("read", &index)?;
     let read = |path: &str| {
-        let file = folder.join(path);
+        let file = folder.join(path).canonicalize().at("read", folder.join(path))?;
+        // The folder may be a repository's.
+        if !file.starts_with(folder.canonicalize().at("read", folder)?) {
+            return Err(Error::InvalidKernel(format!("its module {path:?} lies elsewhere")));
+        }
         let elf = fs::read(&file).and_then(vmlinux::expand).at("read", &file)?;
         if !elf.starts_with(b"\x7fELF") {
             return Err(Error::InvalidKernel(format!("{} is not a module", file.display())));

@@ -1,18 +1,23 @@
 //! Checking that this host can run sandboxes.
 
+mod deep;
+mod sandbox;
+
 use std::fmt::Display;
 use std::path::Path;
 
-use clawk_api::{Check, CheckStatus, Diagnosis, Error, StartOptions};
-use clawk_image::Maintenance;
+use clawk_api::{Check, CheckCounts, CheckStatus, Diagnosis, DoctorOptions, Error, StartOptions};
+use clawk_message::sanitize_lines;
+use clawk_vmm::Vm;
 use rustix::fs::{Access, access};
 
+use super::boot_inputs::unusable_variables;
 use super::settings::provider_of;
 use crate::policy::Registries;
 use crate::store::Home;
 
 fn check(name: &str, status: CheckStatus, detail: impl Display) -> Check {
-    Check { name: name.into(), status, detail: detail.to_string() }
+    Check { name: name.into(), status, detail: sanitize_lines(detail) }
 }
 
 fn is_healthy(checks: &[Check]) -> bool {
@@ -20,8 +25,13 @@ fn is_healthy(checks: &[Check]) -> bool {
 }
 
 impl Home {
-    pub(super) fn doctor(&self, options: &StartOptions, fix: bool) -> Result<Diagnosis, Error> {
-        let cache = &self.cache;
+    pub(super) fn doctor(
+        &self,
+        options: &StartOptions,
+        extra: &DoctorOptions,
+    ) -> Result<Diagnosis, Error> {
+        let sandbox = extra.sandbox.as_ref().map(|name| self.require(Some(name))).transpose()?;
+        let (cache, fix) = (&self.cache, extra.fix || extra.deep);
         let provider = provider_of(options)?.unwrap_or_default();
         let selected = match provider.select(cache).map(|it| (it.provider, it.fallback)) {
             Ok((provider, None)) => check("provider", CheckStatus::Ok, provider),
@@ -37,13 +47,11 @@ impl Home {
             folder("home", self.path(), "CLAWK_HOME"),
             folder("cache", cache.path(), "CLAWK_CACHE"),
         ];
-        let missing = Maintenance(cache).missing_programs();
-        checks.extend(missing.iter().map(|error| check("programs", CheckStatus::Fail, error)));
-
-        let fetch = fix && missing.is_empty();
+        let problems = unusable_variables(self.caller()).into_iter();
+        checks.extend(problems.map(|problem| check("variable", CheckStatus::Warn, problem)));
         let kernel = self.kernel_of(options)?.unwrap_or_default();
         let found =
-            if fetch { cache.kernel(&kernel).map(Some) } else { Ok(cache.cached_kernel(&kernel)) };
+            if fix { cache.kernel(&kernel).map(Some) } else { Ok(cache.cached_kernel(&kernel)) };
         checks.push(fetched("kernel", found, |kernel| match kernel.name() {
             "stock" => format!(
                 "stock {}; `clawk kernel build` makes one that boots faster",
@@ -53,11 +61,21 @@ impl Home {
         }));
         let image = self.image_of(options)?.unwrap_or_default();
         let found =
-            if fetch { cache.image(&image).map(Some) } else { Ok(cache.cached_image(&image)) };
+            if fix { cache.image(&image).map(Some) } else { Ok(cache.cached_image(&image)) };
         checks
             .push(fetched("image", found, |_| options.image.clone().unwrap_or(image.to_string())));
 
-        if fetch && is_healthy(&checks) {
+        if extra.deep {
+            checks.splice(..0, deep::describe_host(self, provider));
+            let parts = cache.cached_image(&image).zip(cache.cached_kernel(&kernel));
+            if let Some((image, kernel)) = parts.filter(|_| is_healthy(&checks)) {
+                checks.extend(deep::try_guests(cache, &|| {
+                    let builder = Vm::builder().cache(cache.clone()).provider(provider);
+                    builder.prepared_image(image.clone()).prepared_kernel(kernel.clone())
+                }));
+            }
+        }
+        if extra.fix && is_healthy(&checks) {
             checks.push(match Registries::discover(self, provider, false) {
                 Ok(found) if found.is_incomplete() => check(
                     "packages",
@@ -68,7 +86,11 @@ impl Home {
                 Err(error) => check("packages", CheckStatus::Fail, error),
             });
         }
-        Ok(Diagnosis { ok: is_healthy(&checks), checks })
+        checks.extend(sandbox.iter().flat_map(|sandbox| sandbox.examine()));
+        let count = |status| checks.iter().filter(|check| check.status == status).count();
+        let [ok, warn, fail] = [CheckStatus::Ok, CheckStatus::Warn, CheckStatus::Fail].map(count);
+        let summary = CheckCounts { ok, warn, fail };
+        Ok(Diagnosis { ok: fail == 0, checks, summary, sandbox: extra.sandbox.clone() })
     }
 }
 

@@ -1,5 +1,7 @@
 //! KVM, with QEMU as the fallback.
 
+mod advice;
+
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -9,6 +11,7 @@ use clawk_machine::{Backend, Config};
 use clawk_message::HostError;
 use clawk_qemu_backend::Qemu;
 
+use self::advice::Surroundings;
 use crate::{Error, Provider};
 
 pub(crate) const NATIVE: Provider = Provider::Kvm;
@@ -42,16 +45,15 @@ pub(crate) fn find_qemu() -> Result<PathBuf, Error> {
 
 /// Says why KVM cannot be used, and what to do about it.
 pub(crate) fn check_native(cache: &Cache) -> Result<(), String> {
-    const NEEDS_HARDWARE: &str =
-        "turn on virtualisation in the firmware, or nested virtualisation for a cloud VM";
+    let needs_hardware = || Surroundings::find().without_hardware();
     // Access is checked every time: it is cheap, and users mend it without a reboot.
     let kvm = clawk_kvm_backend::open().map_err(|error| match &error {
         clawk_machine::Error::Host(HostError { cause, .. })
             if cause.kind() == io::ErrorKind::PermissionDenied =>
         {
-            "you may not use /dev/kvm; run `sudo usermod -aG kvm $USER` and log in again".into()
+            format!("you may not use /dev/kvm; {}", Surroundings::find().without_access())
         }
-        _ => format!("{error}; {NEEDS_HARDWARE}"),
+        _ => format!("{error}; {}", Surroundings::find().without_device()),
     })?;
 
     let boot = boot_id();
@@ -65,7 +67,7 @@ pub(crate) fn check_native(cache: &Cache) -> Result<(), String> {
         Some(speed) => speed,
         None => {
             let speed = clawk_kvm_backend::probe(&kvm)
-                .map_err(|error| format!("KVM does not work: {error}; {NEEDS_HARDWARE}"))?;
+                .map_err(|error| format!("KVM does not work: {error}; {}", needs_hardware()))?;
             // Without the file, or with half of it, the probe just runs again.
             let _ =
                 fs::create_dir_all(cache.path()).and_then(|()| fs::write(&path, verdict(speed)));
@@ -75,7 +77,8 @@ pub(crate) fn check_native(cache: &Cache) -> Result<(), String> {
     match speed {
         Speed::Native => Ok(()),
         Speed::Interpreted => Err(format!(
-            "this host's KVM only interprets guest code, and cannot boot Linux; {NEEDS_HARDWARE}"
+            "this host's KVM only interprets guest code, and cannot boot Linux; {}",
+            needs_hardware()
         )),
     }
 }
@@ -104,10 +107,10 @@ fn boot_id() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }
 
-/// The text of the files in which an administrator has added authorities.
-pub(crate) fn added_certificates() -> String {
+/// The authorities that an administrator has added, each as PEM.
+pub(crate) fn added_certificates() -> Vec<String> {
     let files = ADDED.into_iter().flat_map(|folder| files(folder.as_ref(), 2));
-    files.filter_map(|file| fs::read_to_string(file).ok()).collect()
+    files.flat_map(|file| crate::trust::in_file(&file)).collect()
 }
 
 fn files(folder: &Path, depth: u8) -> Vec<PathBuf> {

@@ -1,7 +1,8 @@
-//! Fills the cache, and prints where each result is.
+//! Fills the cache, and prints where each result is. `scripts/install` runs it while the rest of
+//! clawk compiles.
 //!
 //! ```sh
-//! cargo run -p clawk-image --example fetch -- image default kernel stock
+//! cargo run -p clawk-image -- image default kernel stock
 //! ```
 
 use std::process::ExitCode;
@@ -13,12 +14,10 @@ struct Log;
 
 impl Progress for Log {
     fn start(&self, task: &str, _total_bytes: Option<u64>) {
-        eprintln!("{task}");
+        eprintln!("clawk: {task}");
     }
     fn advance(&self, _bytes: u64) {}
-    fn detail(&self, line: &str) {
-        eprintln!("  {line}");
-    }
+    fn detail(&self, _line: &str) {}
     fn finish(&self) {}
 }
 
@@ -42,10 +41,10 @@ fn main() -> ExitCode {
             [kind, name] if kind == "image" || kind == "kernel" => {
                 fetch(kind, name).map_err(|error| error.to_string())
             }
-            _ => Err("usage: fetch [image REF | kernel REF]...".into()),
+            _ => Err("usage: clawk-fetch [image REF | kernel REF]...".into()),
         };
         if let Err(message) = result {
-            eprintln!("{message}");
+            eprintln!("clawk: {}", clawk_message::sanitize_lines(message));
             return ExitCode::FAILURE;
         }
     }
