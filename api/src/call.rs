@@ -98,13 +98,13 @@ pub enum Answer {
     Never,
 }
 
-type Listener = dyn Fn(Event) -> Option<Answer> + Send + Sync;
+type Handler = dyn Fn(Event) -> Option<Answer> + Send + Sync;
 
 /// One request's caller, and the stream of its events.
 #[derive(Clone)]
 pub struct Call {
     pub caller: Arc<Caller>,
-    listener: Arc<Listener>,
+    listener: Arc<Handler>,
 }
 
 impl Call {

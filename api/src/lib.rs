@@ -7,6 +7,7 @@
 
 mod call;
 mod checkpoints;
+mod environment;
 mod error;
 mod forward;
 mod maintenance;
@@ -22,6 +23,7 @@ mod tickets;
 
 pub use call::*;
 pub use checkpoints::*;
+pub use environment::*;
 pub use error::*;
 pub use forward::*;
 pub use maintenance::*;

@@ -33,6 +33,8 @@ pub enum Need {
     OtherHome,
     /// New sandboxes get it, and it takes minutes to make.
     Default,
+    /// It was built or committed here, and so may be nowhere else.
+    Tagged,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -66,7 +68,7 @@ pub struct KernelUpdate {
 /// What to remove beside unused images.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct PruneOptions {
-    /// The default image too, if no sandbox uses it.
+    /// The default image and the tagged ones too, if no sandbox uses them.
     pub default_image: bool,
     /// Downloaded layers.
     pub layers: bool,
@@ -112,6 +114,8 @@ pub enum RemovalKind {
     Leftover,
     /// The VM that waited to become the next sandbox. Its name is its workspace.
     Standby,
+    /// What the package clients of a sandbox that is gone have downloaded.
+    Downloads,
 }
 
 /// The bytes that a home and its cache take. Nothing is counted twice.
@@ -150,6 +154,8 @@ pub struct SharedSizes {
     pub layers: u64,
     pub templates: u64,
     pub runners: u64,
+    #[serde(default)]
+    pub downloads: u64,
     pub conversations: u64,
     pub checkpoints: u64,
     pub worktrees: u64,

@@ -142,6 +142,19 @@ pub enum Purpose {
 pub struct Forwards {
     pub sandbox: SandboxName,
     pub forwards: Vec<ForwardState>,
+    /// Whatever the guest listens on is forwarded.
+    #[serde(default)]
+    pub auto: bool,
+}
+
+/// A TCP port that the guest listens on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Listener {
+    pub port: u16,
+    /// The first of the addresses that it is bound to.
+    pub address: String,
+    /// The port of the host's loopback that leads to it.
+    pub host_port: Option<u16>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -155,6 +168,9 @@ pub struct ForwardState {
     #[serde(flatten)]
     pub ports: ForwardedPort,
     pub open: bool,
+    /// It lasts for as long as the guest listens.
+    #[serde(default)]
+    pub auto: bool,
     /// Why it is not open.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,

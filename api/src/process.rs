@@ -38,6 +38,9 @@ pub struct CommandOptions {
     pub safe: bool,
     /// Start at the top of the workspace, wherever the caller is.
     pub at_top: bool,
+    /// It comes from an ssh client. A shell's command then starts in the user's home, and finds
+    /// an `rsync` in any image.
+    pub over_ssh: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -104,7 +104,7 @@ pub struct SandboxInfo {
     pub forwards: Vec<ForwardedPort>,
     pub branches: Vec<Branch>,
     pub mod_changed: bool,
-    /// The `clawk.mod` files that are not as they were when it was made.
+    /// The files that it was made from, and that have changed since the last reload.
     pub changed_files: Vec<PathBuf>,
     pub isolated: bool,
     /// How many rules it has on top of its policies.
@@ -125,6 +125,14 @@ pub struct SandboxInfo {
     /// Only in a full status.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held: Option<Vec<FileChange>>,
+    /// Likewise. It is empty unless the guest runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub listening: Option<Vec<crate::Listener>>,
+    #[serde(default)]
+    pub auto_forward: bool,
+    /// Its `tools` and `packages`.
+    #[serde(default)]
+    pub tools: Vec<String>,
 }
 
 /// In milliseconds.

@@ -36,6 +36,15 @@ pub trait Service: Send + Sync {
     /// must not be able to widen that.
     fn factory(&self, call: &Call, options: &StartOptions) -> Result<Box<dyn SandboxFactory>>;
 
+    /// Applies what has changed in its `clawk.mod`. It says first if the guest must restart, and asks
+    /// if that would end commands.
+    fn reload(&self, call: &Call, target: Target<'_>) -> Result<Reloaded>;
+    /// The guest's processes and their terminals go on.
+    fn add_share(&self, call: &Call, target: Target<'_>, share: &ShareRequest) -> Result<Shares>;
+    /// `path` is the host's or the guest's. This and `add_share` return the share that was meant.
+    fn remove_share(&self, call: &Call, target: Target<'_>, path: &Path) -> Result<Shares>;
+    fn shares(&self, call: &Call, target: Target<'_>) -> Result<Shares>;
+
     // Commands and files
 
     /// Does what [`up`](Self::up) does, and starts a command or returns to a session.
@@ -59,6 +68,11 @@ pub trait Service: Send + Sync {
         access: FileAccess,
     ) -> Result<Process>;
 
+    /// Nothing that comes from the guest lands outside the destination.
+    fn copy(&self, call: &Call, target: Target<'_>, request: &CopyRequest) -> Result<()>;
+    /// Wakes the sandbox. It works in any image, and says on stderr why it failed.
+    fn open_tunnel(&self, call: &Call, target: Target<'_>, tunnel: Tunnel) -> Result<Process>;
+
     // The network
 
     /// Changes all of `rules`, or none.
@@ -69,6 +83,13 @@ pub trait Service: Send + Sync {
         change: RuleChange,
         rules: &[String],
     ) -> Result<ChangedRules>;
+    /// Likewise, for every sandbox of this user. It returns them in their canonical spelling.
+    fn change_user_rules(
+        &self,
+        call: &Call,
+        change: RuleChange,
+        rules: &[String],
+    ) -> Result<Vec<String>>;
     fn rules(&self, call: &Call, target: Target<'_>) -> Result<NetworkRules>;
     fn denials(&self, call: &Call, target: Target<'_>) -> Result<Denials>;
     fn audit(&self, call: &Call, target: Target<'_>) -> Result<AuditLog>;
@@ -82,6 +103,8 @@ pub trait Service: Send + Sync {
         forwards: &[Forward],
     ) -> Result<SandboxName>;
     fn remove_forwards(&self, call: &Call, target: Target<'_>, host_ports: &[u16]) -> Result<()>;
+    fn set_auto_forward(&self, call: &Call, target: Target<'_>, is_on: bool)
+    -> Result<SandboxName>;
     fn forwards(&self, call: &Call, target: Target<'_>) -> Result<Forwards>;
 
     // Policies and configuration
@@ -91,6 +114,9 @@ pub trait Service: Send + Sync {
     /// Fetches the blocklists of one policy or of all, and for `default`, asks the package clients.
     fn refresh_policies(&self, call: &Call, name: Option<&str>) -> Result<()>;
     fn delete_policy(&self, call: &Call, name: &str) -> Result<()>;
+    /// Writes a `clawk.mod` for the caller's repository, unless it has one. A `dry_run` only says
+    /// what that would hold.
+    fn init(&self, call: &Call, dry_run: bool) -> Result<WrittenConfig>;
     /// Parses a file, by default the workspace's `clawk.mod`, and looks at nothing that it names.
     fn check_config(&self, call: &Call, path: Option<&Path>) -> Result<CheckedFile>;
     /// Stores the policies and namespaces of a file, or of a folder of them. It sends a line of
@@ -108,6 +134,12 @@ pub trait Service: Send + Sync {
         target: Target<'_>,
         keys: Option<SshKeys>,
     ) -> Result<SshAgentStatus>;
+    fn git_remotes(
+        &self,
+        call: &Call,
+        target: Target<'_>,
+        change: Option<RemoteChange>,
+    ) -> Result<GitRemotes>;
     fn token_status(&self, call: &Call) -> Result<TokenStatus>;
     /// Stores the Claude token, or with `None`, deletes it and has running sandboxes forget it.
     fn set_token(&self, call: &Call, token: Option<&str>) -> Result<()>;
@@ -180,6 +212,9 @@ pub trait Service: Send + Sync {
 
     fn images(&self, call: &Call) -> Result<Images>;
     fn pull_image(&self, call: &Call, reference: &str) -> Result<PulledImage>;
+    fn build_image(&self, call: &Call, request: &BuildRequest) -> Result<BuiltImage>;
+    /// Makes an image of a sandbox's disk, without its shares and the files that were copied in.
+    fn commit_image(&self, call: &Call, target: Target<'_>, tag: &str) -> Result<BuiltImage>;
     fn kernels(&self, call: &Call) -> Result<Kernels>;
     /// Compiles the `fast` kernel.
     fn build_kernel(&self, call: &Call) -> Result<KernelInfo>;

@@ -25,6 +25,8 @@ pub enum Problem {
     MissingValue(String),
     /// A request holds the placeholder of this secret, which is for other hosts. It went out as is.
     NotForHost(String),
+    /// Likewise, for a secret that is for other paths of this host.
+    NotForPath(String),
     /// A request is for this other host, or for none.
     HostDiffers(String),
     /// A request has this method, which could reflect or tunnel a secret.
@@ -56,6 +58,11 @@ impl fmt::Display for Notice {
                 f,
                 "{host} was sent only the placeholder of {name}, which is a secret for other \
                  hosts; add {host} to them if it should get the value"
+            ),
+            Problem::NotForPath(_) => write!(
+                f,
+                "a request went to {host} without your login, which is lent only for this \
+                 workspace's repository; `clawk auth remotes` shows what is lent"
             ),
             Problem::HostDiffers(other) => write!(
                 f,

@@ -11,12 +11,16 @@ use crate::Error;
 pub struct Secret {
     name: String,
     hosts: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    paths: Vec<String>,
 }
 
 #[derive(Deserialize)]
 struct Unchecked {
     name: String,
     hosts: Vec<String>,
+    #[serde(default)]
+    paths: Vec<String>,
 }
 
 impl Secret {
@@ -44,8 +48,32 @@ impl Secret {
         if patterns.is_empty() {
             Err(Error::NoHost(name))
         } else {
-            Ok(Self { name, hosts: patterns })
+            Ok(Self { name, hosts: patterns, paths: Vec::new() })
         }
+    }
+
+    /// Limits it to requests for these paths, such as `/team/app.git`, and for what lies below them.
+    #[must_use]
+    pub fn within(self, paths: Vec<String>) -> Self {
+        Self { paths, ..self }
+    }
+
+    pub(crate) fn has_paths(&self) -> bool {
+        !self.paths.is_empty()
+    }
+
+    /// A path that some server might read as leading elsewhere is not covered.
+    pub(crate) fn covers(&self, path: &str) -> bool {
+        let is_below = |start: &String| {
+            let start = start.trim_end_matches('/');
+            let (head, rest) = path.split_at_checked(start.len())?;
+            let decoded = percent_encoding::percent_decode_str(rest).decode_utf8().ok()?;
+            let is_plain = !decoded.contains(['%', '\\', ';'])
+                && !decoded.contains(char::is_control)
+                && !decoded.split('/').any(|name| name.starts_with(".."));
+            Some(head == start && (rest.is_empty() || rest.starts_with('/')) && is_plain)
+        };
+        !self.has_paths() || self.paths.iter().filter_map(is_below).any(|is_below| is_below)
     }
 
     /// The name of its variable.
@@ -75,8 +103,8 @@ impl Secret {
 impl TryFrom<Unchecked> for Secret {
     type Error = Error;
 
-    fn try_from(Unchecked { name, hosts }: Unchecked) -> Result<Self, Error> {
-        Self::new(name, hosts)
+    fn try_from(Unchecked { name, hosts, paths }: Unchecked) -> Result<Self, Error> {
+        Ok(Self::new(name, hosts)?.within(paths))
     }
 }
 

@@ -72,29 +72,49 @@ impl Vault {
         Ok(())
     }
 
-    /// Puts values in place of the placeholders of the secrets that are for `host`.
-    ///
-    /// Returns the name of a secret whose placeholder was left, since it is for other hosts.
+    /// Puts values in place of the placeholders of the secrets that are for `host` and `path`.
     pub(crate) fn fill(
         &self,
         host: &str,
+        path: &str,
         headers: &mut HeaderMap,
-    ) -> Result<Option<String>, Problem> {
-        let mut filler = Filler { vault: self, host, room: MAX_INSERTED, stray: None };
+    ) -> Result<Filled, Problem> {
+        let mut filler =
+            Filler { vault: self, host, path, room: MAX_INSERTED, stray: None, has_paths: false };
+        let mut echoes = Vec::new();
         for (name, header) in headers.iter_mut() {
             if AUTHENTICATION.contains(&name.as_str()) {
+                let given = header.clone();
                 filler.fill_header(header)?;
+                if std::mem::take(&mut filler.has_paths) {
+                    echoes.push((last_word(header), last_word(&given)));
+                }
             }
         }
-        Ok(filler.stray.map(str::to_owned))
+        Ok(Filled { stray: filler.stray, echoes })
     }
+}
+
+/// What has become of a request's placeholders.
+pub(crate) struct Filled {
+    /// Why one was left as it is.
+    pub(crate) stray: Option<Problem>,
+    /// Each credential of a secret with paths, and what the guest sent in its place.
+    pub(crate) echoes: Vec<(Vec<u8>, Vec<u8>)>,
+}
+
+fn last_word(header: &HeaderValue) -> Vec<u8> {
+    header.as_bytes().trim_ascii().rsplit(|&byte| byte == b' ').next().unwrap_or_default().into()
 }
 
 struct Filler<'a> {
     vault: &'a Vault,
     host: &'a str,
+    path: &'a str,
     room: usize,
-    stray: Option<&'a str>,
+    stray: Option<Problem>,
+    /// A secret that was put in has paths.
+    has_paths: bool,
 }
 
 impl<'a> Filler<'a> {
@@ -135,14 +155,19 @@ impl<'a> Filler<'a> {
         // One name may be declared twice, for different hosts.
         for (placeholder, secret) in &self.vault.declared {
             let Some(rest) = text.strip_prefix(placeholder.as_bytes()) else { continue };
+            if secret.is_for(self.host) && !secret.covers(self.path) {
+                stray = Some(Problem::NotForPath(secret.name().into()));
+                continue;
+            }
             if secret.is_for(self.host) {
+                self.has_paths |= secret.has_paths();
                 *text = rest;
                 let missing = || Problem::MissingValue(secret.name().to_owned());
                 return Ok(Some(self.vault.values.get(secret.name()).ok_or_else(missing)?));
             }
-            stray = Some(secret.name());
+            stray = Some(Problem::NotForHost(secret.name().into()));
         }
-        self.stray = self.stray.or(stray);
+        self.stray = self.stray.take().or(stray);
         Ok(None)
     }
 }
@@ -172,7 +197,7 @@ mod tests {
     fn filled(host: &str, header: &str) -> HeaderValue {
         let mut headers = HeaderMap::new();
         headers.insert("authorization", header.parse().unwrap());
-        vault().fill(host, &mut headers).unwrap();
+        vault().fill(host, "/", &mut headers).unwrap();
         headers.remove("authorization").unwrap()
     }
 

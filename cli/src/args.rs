@@ -63,7 +63,7 @@ impl Cli {
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Globals {
-    /// The root filesystem of a new sandbox [default: Debian with common tools]
+    /// The image, Dockerfile or devcontainer.json of a new sandbox [default: Debian with common tools]
     #[arg(long, global = true, value_name = "REF")]
     pub image: Option<ImageRef>,
     /// fast, stock, a path or a URL [default: fast once it is built, else stock]
@@ -154,10 +154,19 @@ pub enum Command {
     /// Reach the guest's ports from this machine
     #[command(subcommand, visible_alias = "fwd")]
     Forward(forward::Command),
+    /// Give the guest more of your folders, or take them back
+    #[command(subcommand)]
+    Share(crate::commands::share::Command),
+    /// Copy files into or out of a sandbox
+    Cp(crate::commands::copy::Copy),
+    /// Open a shell in the sandbox over ssh
+    Ssh(crate::commands::ssh::Ssh),
+    /// Print the entry for ~/.ssh/config that lets ssh and editors reach NAME.clawk
+    SshConfig,
     /// Choose which of your ssh keys the guest may sign with
     #[command(subcommand)]
     SshAgent(ssh_agent::Command),
-    /// Keep the long-lived Claude token
+    /// Keep the long-lived Claude token, and lend logins for git remotes
     #[command(subcommand)]
     Auth(auth::Command),
     /// Fetch the newest release of agents, as is otherwise done once a week

@@ -12,7 +12,7 @@ use crate::args::{Cli, Command as Subcommand};
 const USAGE: &str = "clawk [OPTIONS] [COMMAND] [-- <ARGS>...]";
 const SHELLS: [&str; 4] = ["sh", "bash", "zsh", "fish"];
 /// Words that other tools have, and what to type for each. The nearest spelling would mislead.
-const SYNONYMS: [(&str, &str); 12] = [
+const SYNONYMS: [(&str, &str); 15] = [
     ("start", "clawk up"),
     ("stop", "clawk down"),
     ("restart", "clawk down && clawk up"),
@@ -24,15 +24,18 @@ const SYNONYMS: [(&str, &str); 12] = [
     ("block", "clawk network block HOST"),
     ("prune", "clawk system prune"),
     ("login", "clawk auth set-token"),
+    ("build", "clawk image build"),
+    ("commit", "clawk image commit TAG"),
+    ("mount", "clawk share add FOLDER"),
     ("namespace", "clawk apply -f FILE"),
 ];
 const GROUPS: [(&str, &str); 7] = [
-    ("Work in a sandbox", "run attach mcp"),
+    ("Work in a sandbox", "run attach ssh cp share mcp"),
     ("Review and undo", "diff checkpoint rollback accept held fork"),
     ("Manage sandboxes", "list status logs create up down pause resume snapshot destroy"),
     ("Network and credentials", "network policy forward ssh-agent auth"),
     ("Tickets", "work worktree pr"),
-    ("Configure", "mod apply update completions"),
+    ("Configure", "init reload mod apply ssh-config update completions"),
     ("Maintain this machine", "doctor image kernel system debug version"),
 ];
 

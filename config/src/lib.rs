@@ -1,10 +1,13 @@
-//! The grammar of `clawk.mod`: text in, checked values out. Nothing here reads a file, or looks at
-//! a path that one names.
+//! The grammars of `clawk.mod`, Dockerfiles and `devcontainer.json`: text in, checked values out.
+//! Nothing here reads a file, or looks at a path that one names.
 
+pub mod devcontainer;
 mod diagnostic;
+pub mod dockerfile;
 mod lexer;
 mod parser;
 mod syntax;
+mod tool;
 mod variable;
 
 use std::path::Path;
@@ -14,6 +17,7 @@ use clawk_api::{Code, Error};
 pub use self::diagnostic::suggest;
 pub use self::parser::network::void_rule_advice;
 pub use self::syntax::*;
+pub use self::tool::{Tool, is_package_name};
 pub use self::variable::{Fallback, Value, Variable};
 
 /// The name under which a workspace keeps its file.

@@ -9,7 +9,7 @@ use clawk_api::Forward;
 use clawk_vmm::{ByteSize, Provider, Rule};
 use serde::{Deserialize, Serialize};
 
-use crate::Variable;
+use crate::{Tool, Variable};
 
 #[derive(Debug, Default, PartialEq, Serialize)]
 pub struct Blocks {
@@ -25,7 +25,11 @@ pub struct SandboxBlock {
     pub includes: Vec<PathBuf>,
     pub vm: VmBlock,
     pub network: RuleSet,
+    pub tools: Vec<Tool>,
+    pub packages: Vec<String>,
     pub forwards: Vec<Forward>,
+    /// `forwards` has `auto`.
+    pub auto_forward: bool,
     pub hide: Vec<String>,
     pub private: Vec<PathBuf>,
     pub secrets: BTreeMap<String, Vec<String>>,

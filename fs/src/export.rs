@@ -32,6 +32,8 @@ pub struct Export {
     pub(super) is_recorded: bool,
     pub(super) hidden: Vec<Pattern>,
     pub(super) mount_points: Vec<Vec<Name>>,
+    /// For the paths at which the guest may make more.
+    pub(super) mount_patterns: Vec<Pattern>,
     /// In a git folder that several worktrees use, the entry of the one that the guest has.
     pub(super) own_worktree: Option<Name>,
 }
@@ -74,6 +76,7 @@ impl Export {
                 is_recorded: true,
                 hidden,
                 mount_points,
+                mount_patterns: Vec::new(),
                 own_worktree: None,
             })
         };
@@ -146,6 +149,39 @@ impl Export {
         Ok(self)
     }
 
+    /// Hides what `pattern` matches, as [`hide`](Self::hide) does. A folder that the guest makes
+    /// at such a path is a [mount point](Self::mount_point).
+    pub fn mount_pattern(mut self, pattern: &str) -> io::Result<Self> {
+        self = self.hide(pattern)?;
+        self.mount_patterns.extend(self.hidden.last().cloned());
+        Ok(self)
+    }
+
+    /// Gives it another name, which must be one path component.
+    pub fn renamed(self, name: &str) -> io::Result<Self> {
+        Ok(Self { name: Name::new(name.as_bytes())?, ..self })
+    }
+
+    /// A test of whether a relative path is hidden or private.
+    pub fn hiding(&self) -> impl Fn(&Path) -> bool + use<> {
+        let mut hidden = Hidden::default();
+        hidden.extend(self.hidden.clone());
+        let top = hidden.start(&self.path);
+        move |path| {
+            let step = |state, name: &OsStr| hidden.step(&state, name.as_encoded_bytes());
+            path.iter().try_fold(top.clone(), step).is_none()
+        }
+    }
+
+    /// Whether a folder at `path` is one for the guest to mount on.
+    pub(super) fn is_private(&self, path: &[Name]) -> bool {
+        let mut patterns = Hidden::default();
+        patterns.extend(self.mount_patterns.clone());
+        let step = |state, name: &Name| patterns.step(&state, name.as_bytes());
+        self.mount_points.iter().any(|point| point == path)
+            || path.iter().try_fold(patterns.start(&self.path), step).is_none()
+    }
+
     /// The shared folder, with every link in its path resolved.
     pub fn host_folder(&self) -> &Path {
         &self.path
@@ -160,14 +196,11 @@ impl Export {
     /// hidden or private, and what the host's git would run or trust.
     pub fn off_limits(&self, paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
         let mut guard = Guard::new([self.host_folder()].into_iter());
-        let mut hidden = Hidden::default();
-        hidden.extend(self.hidden.clone());
+        let is_hidden = self.hiding();
         let is_off_limits = |path: &PathBuf| {
-            let step = |state, name: &OsStr| hidden.step(&state, name.as_encoded_bytes());
             let host_path = self.path.join(path);
             guard.survey(host_path.parent().unwrap_or(&host_path));
-            path.iter().try_fold(hidden.start(&self.path), step).is_none()
-                || guard.role(&host_path).is_guarded(FILE)
+            is_hidden(path) || guard.role(&host_path).is_guarded(FILE)
         };
         paths.into_iter().filter(is_off_limits).collect()
     }

@@ -3,9 +3,12 @@
 //! The library is what both sides share. PID 1 itself is this crate's binary, under `init/`.
 
 pub mod framing;
+pub mod pattern;
 pub mod protocol;
 #[cfg(target_os = "linux")]
 pub mod replay;
+pub mod sftp;
+pub mod tool;
 #[cfg(target_os = "linux")]
 mod watchers;
 
@@ -42,6 +45,29 @@ pub const CONTROL_PORT: u32 = 1;
 /// Given this and a program's name, init's own binary reads that program, and exits.
 pub const PREFETCH: &str = "--clawk-prefetch";
 
+/// Given this, init's own binary reads a [`Tool`](tool::Tool) from its stdin, and does that job.
+pub const TOOL: &str = "--clawk-tool";
+/// Where a disk has its image once that is [set aside](protocol::Prepare::sets_image_aside).
+pub const IMAGE_ASIDE: &str = "/.image";
+/// The folder that package clients keep their downloads in. The host may mount a share there.
+pub const DOWNLOADS: &str = "/var/cache/clawk";
+/// Each folder in [`DOWNLOADS`], and the path in the user's home that leads to it. None holds
+/// settings or credentials.
+pub const DOWNLOAD_FOLDERS: [(&str, &str); 13] = [
+    ("npm", ".npm/_cacache"),
+    ("pnpm", ".local/share/pnpm/store"),
+    ("yarn", ".cache/yarn"),
+    ("yarn-berry", ".yarn/berry/cache"),
+    ("bun", ".bun/install/cache"),
+    ("pip", ".cache/pip"),
+    ("uv", ".cache/uv"),
+    ("cargo", ".cargo/registry/cache"),
+    ("cargo-index", ".cargo/registry/index"),
+    ("go", "go/pkg/mod/cache/download"),
+    ("maven", ".m2/repository"),
+    ("gradle", ".gradle/caches/modules-2"),
+    ("bundler", ".bundle/cache"),
+];
 /// The user that commands run as.
 pub const USER: &str = "agent";
 

@@ -14,7 +14,7 @@
 //! the control stream, and a slow reader stalls only its own channel.
 
 use std::ffi::OsString;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -74,6 +74,19 @@ pub enum ToGuest {
     },
     /// Take another name and more files, and answer under this number. It is new in version 2.
     Personalise(u32, Identity),
+    /// Like [`Restored`](Self::Restored), for a host that has changed more. It is new in version 2.
+    Rearranged(Renewal, Rearrangement),
+}
+
+/// How a restored guest's host differs from the one that saved it.
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rearrangement {
+    /// The paths of the shares that are gone, parents before children.
+    pub unmount: Vec<OsString>,
+    /// The new shares, likewise. They have no private folders.
+    pub mount: Vec<Mount>,
+    /// The channels that it goes on with, each with a whole window.
+    pub kept_channels: Vec<ChannelId>,
 }
 
 /// A message from init.
@@ -111,6 +124,8 @@ pub enum Question {
     /// Set some more free memory aside. It stays where it is until the next `SetAside` or
     /// `FreeSetAside`, so the host may put zeroes in its place.
     SetAside,
+    /// Which TCP sockets listen? It is new in version 2.
+    Listening,
 }
 
 /// One for each kind of [`Question`], and one for [`ToGuest::Personalise`].
@@ -124,6 +139,8 @@ pub enum Answer {
     SetAside(Option<Vec<u64>>),
     /// Or why that failed.
     Personalised(Result<(), String>),
+    /// Their addresses.
+    Listening(Vec<SocketAddr>),
 }
 
 /// What the guest has done since it booted, and what it holds now.
@@ -159,6 +176,9 @@ pub struct Prepare {
     pub nested: bool,
     /// No template will be saved before the disk is mounted, so that can begin at once.
     pub may_mount: bool,
+    /// The image is to be built on: it is moved to [`IMAGE_ASIDE`](crate::IMAGE_ASIDE) as it is,
+    /// and the root is otherwise empty.
+    pub sets_image_aside: bool,
 }
 
 /// Everything that makes one guest differ from another. None of it is on the kernel's command
@@ -225,6 +245,8 @@ pub struct Mount {
     pub read_only: bool,
     /// Folders in it, by their relative paths, that are to live on the guest's own disk.
     pub private: Vec<OsString>,
+    /// [Patterns](crate::pattern) for more of those, which exist once the guest makes them.
+    pub private_patterns: Vec<OsString>,
 }
 
 /// What a new channel leads to.

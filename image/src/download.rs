@@ -15,14 +15,25 @@ pub(crate) enum PlainHttp {
 /// Fills the empty `file` from `url`, with the host's proxies and certificates, and with retries.
 /// `what` names it in the progress. More than `limit` bytes is an error.
 pub fn download(cache: &Cache, what: &str, url: &str, limit: u64, file: &File) -> Result<()> {
+    download_within(cache, what, url, limit, file, &|_, _| true)
+}
+
+/// Like [`download`], but asks only the hosts and ports that `allows` takes, redirects included.
+pub fn download_within(
+    cache: &Cache,
+    what: &str,
+    url: &str,
+    limit: u64,
+    file: &File,
+    allows: &dyn Fn(&str, u16) -> bool,
+) -> Result<()> {
     let task = Task::start(&*cache.progress, &format!("Fetching {what}"), None);
     // The user has chosen this URL.
     let plain =
         if url.starts_with("http://") { PlainHttp::Anywhere } else { PlainHttp::LoopbackOnly };
-    fetch(url, plain, file, limit, &task)
+    fetch_within(url, plain, file, limit, &task, allows)
 }
 
-#[cfg(feature = "registry")]
 pub(crate) fn fetch(
     url: &str,
     plain: PlainHttp,
@@ -30,12 +41,31 @@ pub(crate) fn fetch(
     limit: u64,
     task: &Task,
 ) -> Result<()> {
+    fetch_within(url, plain, file, limit, task, &|_, _| true)
+}
+
+#[cfg(feature = "registry")]
+fn fetch_within(
+    url: &str,
+    plain: PlainHttp,
+    file: &File,
+    limit: u64,
+    task: &Task,
+    allows: &dyn Fn(&str, u16) -> bool,
+) -> Result<()> {
     let client = crate::http::Client::new(plain);
-    crate::http::download(url, file, limit, task, |headers| client.get(url, headers))
+    crate::http::download(url, file, limit, task, |headers| client.get_within(url, headers, allows))
 }
 
 #[cfg(not(feature = "registry"))]
-pub(crate) fn fetch(url: &str, _: PlainHttp, _: &File, _: u64, _: &Task) -> Result<()> {
+fn fetch_within(
+    url: &str,
+    _: PlainHttp,
+    _: &File,
+    _: u64,
+    _: &Task,
+    _: &dyn Fn(&str, u16) -> bool,
+) -> Result<()> {
     Err(left_out(url))
 }
 

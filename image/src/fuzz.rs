@@ -17,7 +17,7 @@ pub fn unpack(layer: File, scratch: &Path, writes_disk: bool) -> Result<()> {
     let read = || Layer::read(blob.clone(), Kind::Sha256, scratch, &Budget::new(), &task);
     let layers = [read()?, read()?];
     if writes_disk {
-        disk::write(&layers, &"0".repeat(64), &scratch.join("disk"), &Silent)
+        disk::write(&layers.each_ref(), &"0".repeat(64), &scratch.join("disk"), &Silent)
     } else {
         disk::check(&layers)
     }

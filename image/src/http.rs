@@ -183,8 +183,23 @@ impl Client {
 
     /// Follows redirects. `Authorization` goes to the first URL's origin alone.
     pub fn get(&self, first: &str, headers: &[(&str, &str)]) -> Result<Response, Failure> {
+        self.get_within(first, headers, &|_, _| true)
+    }
+
+    /// Likewise, but asks only the hosts and ports that `allows` takes.
+    pub fn get_within(
+        &self,
+        first: &str,
+        headers: &[(&str, &str)],
+        allows: &dyn Fn(&str, u16) -> bool,
+    ) -> Result<Response, Failure> {
         let mut url = parse(first)?;
         for _ in 0..MAX_REDIRECTS {
+            let host = url.host_str().unwrap_or_default();
+            let port = url.port_or_known_default().unwrap_or_default();
+            if !allows(host, port) {
+                return Err(Failure::Lasting(format!("no network rule allows {host}:{port}")));
+            }
             let mut request =
                 self.agent.get(url.as_str()).config().proxy(self.route(&url)?).build();
             for &(name, value) in headers {

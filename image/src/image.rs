@@ -19,13 +19,24 @@ const DISK: &str = "disk.ext4";
 pub struct Image {
     folder: PathBuf,
     disk: PathBuf,
-    manifest: Manifest<Details>,
+    manifest: Manifest<Settings>,
     hold: Hold,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Details {
-    env: Vec<String>,
+/// What an image says beside its files.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    /// The variables, each as `NAME=value`.
+    pub env: Vec<String>,
+    /// This and the rest matter only to a build that starts from the image.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub user: String,
+    /// The working directory.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub directory: String,
+    /// The words that come before a command line.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shell: Vec<String>,
 }
 
 impl Image {
@@ -72,15 +83,29 @@ impl Image {
         short_hash(serde_json::json!([disk::FORMAT, diff_ids, env]).to_string())
     }
 
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.manifest.details
+    }
+
     pub(crate) fn create(
         draft: Draft,
         layers: &[Layer],
-        env: Vec<String>,
+        settings: Settings,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        let id = Self::id_of(layers.iter().map(Layer::diff_id), &env);
-        disk::write(layers, &id, &draft.path().join(DISK), progress)?;
-        draft.publish(&id, Details { env }, Self::load)
+        let id = Self::id_of(layers.iter().map(Layer::diff_id), &settings.env);
+        Self::create_as(&id, draft, &Vec::from_iter(layers), settings, progress)
+    }
+
+    pub(crate) fn create_as(
+        id: &str,
+        draft: Draft,
+        layers: &[&Layer],
+        settings: Settings,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        disk::write(layers, id, &draft.path().join(DISK), progress)?;
+        draft.publish(id, settings, Self::load)
     }
 }
 

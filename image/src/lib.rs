@@ -38,12 +38,13 @@ mod progress;
 mod reference;
 mod region;
 mod scratch;
+pub mod stack;
 mod store;
 mod watchdog;
 
 pub use cache::{Cache, Maintenance, report, with_installer};
 pub use debian::in_guest::{Guest, Installer};
-pub use download::download;
+pub use download::{download, download_within};
 pub use error::{Error, Result};
 pub use image::Image;
 pub use kernel::Kernel;

@@ -57,9 +57,13 @@ impl FromStr for ImageRef {
 
     fn from_str(text: &str) -> Result<Self> {
         let is_archive = [".tar", ".tar.gz", ".tgz", ".tar.zst"].iter().any(|e| text.ends_with(e));
+        // No name in a registry looks like these.
+        let is_dockerfile = ["Dockerfile", "Containerfile"].iter().any(|name| text.contains(name));
+        let is_file = text.starts_with(".devcontainer") || is_dockerfile && !text.contains(':');
         if text == "default" {
             Ok(Self::Default)
         } else if is_explicit_path(text)
+            || is_file
             || is_archive
             || Path::new(text).join("oci-layout").exists()
         {

@@ -172,6 +172,21 @@ impl Store {
         Ok(Vec::from_iter(names))
     }
 
+    pub fn has_key_of_kind<T: Stored>(&self, stored: &T, kind: &str) -> Result<bool> {
+        let start = self.refs::<T>().join(format!("{kind}-"));
+        let start = start.as_os_str().as_encoded_bytes();
+        Ok(self
+            .refs_to(stored)?
+            .any(|(path, _)| path.as_os_str().as_encoded_bytes().starts_with(start)))
+    }
+
+    /// Makes `key` lead nowhere, and says whether it led somewhere.
+    pub fn forget<T: Stored>(&self, key: &Key) -> Result<bool> {
+        let path = self.refs::<T>().join(&key.0);
+        let was_there = path.exists();
+        unless_gone(fs::remove_file(&path)).at("remove", &path).map(|()| was_there)
+    }
+
     /// Says whether it was removed, which it is not if it has another holder or is not ours.
     pub fn remove<T: Stored>(&self, stored: &T) -> Result<bool> {
         let (folder, hold) = stored.place();

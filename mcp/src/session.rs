@@ -62,6 +62,7 @@ impl Session {
         let mut log = call.clone();
         log.caller = Arc::new(Caller {
             has_terminal: false,
+            approves: false,
             reaches_destroyed: false,
             ..(*call.caller).clone()
         });

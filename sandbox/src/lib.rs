@@ -23,6 +23,7 @@ mod client;
 
 mod agents;
 mod blueprint;
+mod build;
 mod checkpoints;
 mod maintenance;
 mod tickets;

@@ -41,10 +41,7 @@ impl Vm {
     pub fn personalise(&self, hostname: &str, files: Vec<GuestFile>) -> Result<(), Error> {
         check_hostname(hostname)?;
         let identity = Identity { hostname: hostname.into(), files: file::check(files)? };
-        if self.parts.protocol < 2 {
-            let why = "this guest was booted by an older clawk; shut it down, and boot it again";
-            return Err(Error::Invalid(why.into()));
-        }
+        self.require_current_init()?;
         let mut query = self.parts.control.begin_query()?;
         match query.exchange(|number| ToGuest::Personalise(number, identity))? {
             Answer::Personalised(Ok(())) => Ok(()),

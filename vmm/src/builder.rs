@@ -37,6 +37,8 @@ pub struct Builder {
     pub(crate) git_copies: Option<PathBuf>,
     pub(crate) snapshot: Option<PathBuf>,
     pub(crate) journal: Option<Journal>,
+    pub(crate) handovers: Option<Vec<crate::Handover>>,
+    pub(crate) sets_image_aside: bool,
     pub(crate) cold: bool,
     pub(crate) leaves_templates: bool,
     /// The template whose working set this boot is to show.
@@ -89,6 +91,8 @@ impl Builder {
             git_copies: None,
             snapshot: None,
             journal: None,
+            handovers: None,
+            sets_image_aside: false,
             cold: false,
             leaves_templates: true,
             rehearsed: None,
@@ -187,6 +191,21 @@ impl Builder {
     /// from its disk, and [`Vm::boot_notice`] says why.
     pub fn resume_from(mut self, snapshot: impl Into<PathBuf>) -> Self {
         self.snapshot = Some(snapshot.into());
+        self
+    }
+
+    /// Lets a guest that [resumes](Self::resume_from) have other shares than it had, if their private
+    /// folders are the same. [`Vm::take_over`] returns each of these commands.
+    #[doc(hidden)]
+    pub fn rearrange(mut self, handovers: Vec<crate::Handover>) -> Self {
+        self.handovers = Some(handovers);
+        self
+    }
+
+    /// Keeps the image untouched, for the tools that build on it. Commands see an empty root.
+    #[doc(hidden)]
+    pub fn set_image_aside(mut self) -> Self {
+        self.sets_image_aside = true;
         self
     }
 

@@ -59,6 +59,7 @@ mod share;
 mod size;
 mod snapshot;
 mod sys;
+mod tool;
 mod trust;
 pub mod undo;
 mod usage;
@@ -73,6 +74,8 @@ pub use clawk_netstack::{
     Intercepted, Layer, Policy, Protocol, Rule, RuleError,
 };
 pub use connection::GuestStream;
+#[doc(hidden)]
+pub use control::Handover;
 pub use credentials::CredentialProxy;
 pub use error::Error;
 pub use file::GuestFile;

@@ -27,6 +27,7 @@ pub struct Share {
     read_only: bool,
     hidden: Vec<String>,
     private: Vec<PathBuf>,
+    private_patterns: Vec<String>,
     git_folder: bool,
     is_recorded: bool,
 }
@@ -42,6 +43,7 @@ impl Share {
             read_only: false,
             hidden: vec![],
             private: vec![],
+            private_patterns: vec![],
             git_folder: false,
             is_recorded: true,
         }
@@ -64,6 +66,14 @@ impl Share {
     /// has there is hidden and left alone. The guest can remove, rename and remake it.
     pub fn private(mut self, path: impl Into<PathBuf>) -> Self {
         self.private.push(path.into());
+        self
+    }
+
+    /// Like [`private`](Self::private), for each folder that the guest makes at a matching path,
+    /// such as `**/node_modules`. The pattern starts at the top of the share. In it, `*` stands for
+    /// any part of one name, and `**` for any number of folders.
+    pub fn private_pattern(mut self, pattern: impl Into<String>) -> Self {
+        self.private_patterns.push(pattern.into());
         self
     }
 
@@ -102,7 +112,12 @@ impl Share {
         let export = Export::new(name, &self.host)?.mounted_at(&self.guest);
         let export = export.read_only(self.read_only).recorded(self.is_recorded);
         let export = self.hidden.iter().try_fold(export, |export, pattern| export.hide(pattern))?;
-        self.private.iter().try_fold(export, |export, path| export.mount_point(path))
+        let export =
+            self.private.iter().try_fold(export, |export, path| export.mount_point(path))?;
+        self.private_patterns.iter().try_fold(export, |export, pattern| {
+            let escaped = pattern.replace('\\', r"\\").replace('?', r"\?").replace('[', r"\[");
+            export.mount_pattern(&format!("/{escaped}"))
+        })
     }
 
     fn check_guest_path(&self) -> Result<(), Error> {
@@ -124,15 +139,21 @@ impl Share {
         let name = format!("share{index}");
         let git_name = format!("git{index}");
         let export = self.open_export(&name)?;
-        let mount = |export, path: &Path, private: &[PathBuf]| Mount {
+        let mount = |export, path: &Path| Mount {
             export,
             path: path.into(),
             read_only: self.read_only,
-            private: private.iter().map(Into::into).collect(),
+            private: Vec::new(),
+            private_patterns: Vec::new(),
         };
         let git = if self.git_folder { export.git_folder(&git_name)? } else { None };
-        let git_mount = git.as_ref().map(|git| mount(git_name, git.host_folder(), &[]));
-        let own = (export, mount(name, &self.guest, &self.private));
+        let git_mount = git.as_ref().map(|git| mount(git_name, git.host_folder()));
+        let own_mount = Mount {
+            private: self.private.iter().map(Into::into).collect(),
+            private_patterns: self.private_patterns.iter().map(Into::into).collect(),
+            ..mount(name, &self.guest)
+        };
+        let own = (export, own_mount);
         Ok([own].into_iter().chain(git.zip(git_mount)).collect())
     }
 }
@@ -149,15 +170,11 @@ fn invalid(error: io::Error) -> Error {
     Error::Invalid(error.to_string())
 }
 
-/// The mounts come in the order in which init must make them.
-pub(crate) fn open_all(shares: &[Share]) -> Result<(Vec<Export>, Vec<Mount>), Error> {
+pub(crate) fn open_all(shares: &[Share]) -> Result<Vec<(Export, Mount)>, Error> {
     let mut halves = Vec::new();
     for (index, share) in shares.iter().enumerate() {
         share.check_guest_path()?;
         halves.extend(share.open(index).map_err(invalid)?);
     }
-    let (exports, mut mounts): (_, Vec<Mount>) = halves.into_iter().unzip();
-    // A share may lie inside another, which must then be mounted first.
-    mounts.sort_by(|a, b| Path::new(&a.path).cmp(Path::new(&b.path)));
-    Ok((exports, mounts))
+    Ok(halves)
 }

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use hyper::header::{CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use hyper::{HeaderMap, Request};
 
+use super::echo::Echoes;
 use crate::broker::Shared;
 use crate::observer::sanitize_bytes;
 use crate::secret::canonical;
+use crate::vault::Filled;
 use crate::{Notice, Problem};
 
 /// TRACE, and TRACK on some servers, send the request back. CONNECT leads to another host.
@@ -30,13 +32,15 @@ impl Gate {
     }
 
     /// Fills in the request's secrets. On error it must not be sent.
-    pub(super) fn admit<B>(&self, request: &mut Request<B>) -> Result<(), Notice> {
+    pub(super) fn admit<B>(&self, request: &mut Request<B>) -> Result<Echoes, Notice> {
         check(&self.host, request).map_err(|problem| self.notify(problem))?;
-        let filled = self.shared.vault().fill(&self.host, request.headers_mut());
-        if let Some(name) = filled.map_err(|problem| self.notify(problem))? {
-            self.notify(Problem::NotForHost(name));
+        let target = request.uri().clone();
+        let filled = self.shared.vault().fill(&self.host, target.path(), request.headers_mut());
+        let Filled { stray, echoes } = filled.map_err(|problem| self.notify(problem))?;
+        if let Some(problem) = stray {
+            self.notify(problem);
         }
-        Ok(())
+        Ok(Echoes::expect(echoes, request.headers_mut()))
     }
 }
 

@@ -76,9 +76,10 @@ async fn forward(
     upstream: &Mutex<Upstream>,
     mut request: Request<Incoming>,
 ) -> hyper::Result<Answer> {
-    if let Err(notice) = gate.admit(&mut request) {
-        return Ok(refuse(request, &notice).await);
-    }
+    let echoes = match gate.admit(&mut request) {
+        Ok(echoes) => echoes,
+        Err(notice) => return Ok(refuse(request, &notice).await),
+    };
     let guest_end = upgrade::on(&mut request);
     let mut upstream = upstream.lock().await;
     upstream.sender.ready().await?;
@@ -86,7 +87,7 @@ async fn forward(
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         upstream.upgrade = Some((guest_end, upgrade::on(&mut response)));
     }
-    Ok(response.map(Either::Left))
+    Ok(echoes.remove_from(response).map(Either::Left))
 }
 
 /// A request's body. Reading it tells the guest to continue, so that waits for the server's word.

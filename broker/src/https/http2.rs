@@ -49,11 +49,12 @@ async fn forward(
     mut sender: client::SendRequest<Incoming>,
     mut request: Request<Incoming>,
 ) -> Result<Answer, Failure> {
-    if let Err(notice) = gate.admit(&mut request) {
-        return Ok(refuse(request, &notice).await);
-    }
+    let echoes = match gate.admit(&mut request) {
+        Ok(echoes) => echoes,
+        Err(notice) => return Ok(refuse(request, &notice).await),
+    };
     match sender.try_send_request(request).await {
-        Ok(response) => Ok(response.map(Either::Left)),
+        Ok(response) => Ok(echoes.remove_from(response).map(Either::Left)),
         // It was never sent, and this tells the client that a retry is safe (RFC 9113, 8.7).
         Err(error) if error.message().is_some() => {
             Err(h2::Error::from(h2::Reason::REFUSED_STREAM).into())

@@ -1,5 +1,6 @@
 //! The connections that a broker stands in, and the one thread that serves them.
 
+mod echo;
 mod gate;
 mod http1;
 mod http2;

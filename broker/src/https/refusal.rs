@@ -19,7 +19,7 @@ const UPLOAD_TIMEOUT: Duration = Duration::from_secs(2);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The server's answer, or ours.
-pub(super) type Answer = Response<Either<Incoming, Full<Bytes>>>;
+pub(super) type Answer = Response<Either<super::echo::Filtered, Full<Bytes>>>;
 
 pub(super) async fn refuse(request: Request<Incoming>, notice: &Notice) -> Answer {
     // Many clients read no answer until they have sent everything.

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Read};
 
 use clap::Subcommand;
-use clawk_api::{Result, TOKEN_VARIABLE};
+use clawk_api::{Code, Error, GitRemote, RemoteChange, Result, TOKEN_VARIABLE};
 use clawk_message::Context;
 
 use crate::args::Format;
@@ -23,6 +23,17 @@ pub enum Command {
     Status(Format),
     /// Delete the stored token
     Clear,
+    /// List the workspace's git remotes, and what the guest may do with each
+    Remotes {
+        #[command(flatten)]
+        query: crate::args::Query,
+        /// Ask again about each new remote, and about lending your login for each
+        #[arg(long, conflicts_with = "forget")]
+        approve: bool,
+        /// Take back every login that is lent for this repo
+        #[arg(long)]
+        forget: bool,
+    },
 }
 
 pub fn dispatch(client: &Client, command: Command) -> Result<()> {
@@ -30,6 +41,26 @@ pub fn dispatch(client: &Client, command: Command) -> Result<()> {
     match command {
         Command::SetToken { token } => service
             .set_token(call, Some(&token.map_or_else(read_token, Ok).context("read the token")?)),
+        Command::Remotes { query, approve, forget } => {
+            if approve && !call.caller.has_terminal && !call.caller.approves {
+                return Err(Error::new(
+                    Code::ApprovalRequired,
+                    "this asks questions, and there is no terminal to ask on",
+                )
+                .hint("run the command in one, or pass --yes"));
+            }
+            let change =
+                approve.then_some(RemoteChange::Approve).or(forget.then_some(RemoteChange::Forget));
+            query.format.print(service.git_remotes(call, query.name(), change)?, |reply| {
+                let row = |GitRemote { url, reachable, login }| {
+                    [url, if reachable { "yes" } else { "no" }.into(), login]
+                };
+                output::table_with_header(
+                    ["URL", "REACHABLE", "LOGIN LENT FOR"],
+                    reply.remotes.into_iter().map(row),
+                )
+            })
+        }
         Command::Clear => service.set_token(call, None),
         Command::Status(format) => format.print(service.token_status(call)?, |status| match status
             .path

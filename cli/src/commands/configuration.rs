@@ -1,4 +1,4 @@
-//! `clawk mod` and `clawk apply`.
+//! `clawk init`, `reload`, `mod` and `clawk apply`.
 
 use std::path::PathBuf;
 
@@ -12,6 +12,16 @@ use crate::output;
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Look at this repo, and write a clawk.mod for it
+    Init {
+        /// Print it, and write nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Apply an edited clawk.mod; the disk, your own rules and your forwards stay
+    Reload(crate::args::Query),
     /// Work on a clawk.mod
     #[command(subcommand)]
     Mod(Mod),
@@ -50,6 +60,20 @@ pub struct Ignored {
 pub fn dispatch(client: &Client, command: Command) -> Result<()> {
     let Client { service, call, .. } = client;
     match command {
+        Command::Init { dry_run, format } => format.print(service.init(call, dry_run)?, |written| {
+            output::write(written.text.as_bytes())?;
+            if !dry_run {
+                output::notice(sanitize(format_args!("wrote {}", written.file.display())));
+            }
+            Ok(())
+        }),
+        Command::Reload(query) => query.format.print(service.reload(call, query.name())?, |reloaded| {
+            match reloaded.changed.join(", ") {
+                changed if changed.is_empty() => output::notice(format_args!("{} is up to date", reloaded.sandbox)),
+                changed => output::notice(format_args!("reloaded {}: {changed}", reloaded.sandbox)),
+            }
+            Ok(())
+        }),
         Command::Apply { file, dry_run } => service.apply_config(call, &file, dry_run),
         Command::Mod(Mod::Check { file, format }) => {
             let checked = service.check_config(call, file.as_deref())?;

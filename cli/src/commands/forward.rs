@@ -14,6 +14,15 @@ pub enum Command {
     /// Close forwarded ports
     #[command(visible_alias = "rm")]
     Remove(Edit),
+    /// Forward whatever the guest listens on, to the same port here
+    #[command(allow_missing_positional = true)]
+    Auto {
+        /// The sandbox [default: this directory's]
+        name: Option<SandboxName>,
+        /// Whether to
+        #[arg(value_parser = ["on", "off"])]
+        state: String,
+    },
     /// List the forwards
     #[command(visible_alias = "ls")]
     List(Query),
@@ -52,13 +61,23 @@ pub fn dispatch(client: &Client, command: Command) -> Result<()> {
             ports.iter().for_each(|port| notice(format_args!("closed localhost:{port}")));
             Ok(())
         }
+        Command::Auto { name, state } => {
+            let name = service.set_auto_forward(call, name.as_ref(), state == "on")?;
+            let what = if state == "on" {
+                "each port that it listens on is forwarded"
+            } else {
+                "only the ports that you name are forwarded"
+            };
+            notice(format_args!("for {name}, {what}"));
+            Ok(())
+        }
         Command::List(query) => {
             query.format.print(service.forwards(call, query.name())?, |reply| {
-                let row = |ForwardState { ports, problem, .. }| {
+                let row = |ForwardState { ports, problem, auto, .. }| {
                     [
                         format!("localhost:{}", ports.host_port),
                         ports.guest_port.to_string(),
-                        problem.unwrap_or("open".into()),
+                        problem.unwrap_or(if auto { "open (auto)" } else { "open" }.into()),
                     ]
                 };
                 output::table_with_header(

@@ -3,6 +3,7 @@
 pub mod auth;
 pub mod checkpoints;
 pub mod configuration;
+pub mod copy;
 pub mod forward;
 mod lifecycle;
 pub mod maintenance;
@@ -10,6 +11,8 @@ pub mod network;
 pub mod policy;
 mod review;
 mod run;
+pub mod share;
+pub mod ssh;
 pub mod ssh_agent;
 mod status;
 pub mod tickets;
@@ -57,6 +60,10 @@ pub fn dispatch(cli: Cli) -> Result<ExitCode> {
         Command::Network(command) => network::dispatch(client, command),
         Command::Policy(command) => policy::dispatch(client, command),
         Command::Forward(command) => forward::dispatch(client, command),
+        Command::Share(command) => share::dispatch(client, command),
+        Command::Cp(args) => copy::copy(client, &args),
+        Command::Ssh(args) => ssh::ssh(client, args),
+        Command::SshConfig => ssh::config(client),
         Command::SshAgent(command) => ssh_agent::dispatch(client, command),
         Command::Auth(command) => auth::dispatch(client, command),
         Command::Configuration(command) => configuration::dispatch(client, command),

@@ -38,6 +38,9 @@ pub struct RuleEdit {
     /// Rules, after the sandbox's name if it is not this directory's
     #[arg(required = true, value_name = "[NAME] RULE")]
     words: Vec<String>,
+    /// For every sandbox of yours, now and later
+    #[arg(long)]
+    always: bool,
 }
 
 pub fn dispatch(client: &Client, command: Command) -> Result<()> {
@@ -68,6 +71,19 @@ pub fn dispatch(client: &Client, command: Command) -> Result<()> {
 
 fn edit(client: &Client, edit: &RuleEdit, change: RuleChange, verb: &str) -> Result<()> {
     let (name, rules) = client.split_name(&edit.words, |word| word.contains('.'));
+    if edit.always {
+        if let Some(name) = name {
+            return Err(Error::new(
+                Code::Usage,
+                format!("--always is for every sandbox, but {name} names one"),
+            )
+            .hint("drop either"));
+        }
+        for rule in client.service.change_user_rules(&client.call, change, rules)? {
+            notice(format_args!("{verb} {rule} for every sandbox"));
+        }
+        return Ok(());
+    }
     let changed = client.service.change_rules(&client.call, name.as_ref(), change, rules)?;
     for rule in changed.rules {
         notice(format_args!("{verb} {rule} for {}", changed.sandbox));

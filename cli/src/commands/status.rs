@@ -53,6 +53,9 @@ fn rows(sandbox: &SandboxInfo) -> Vec<[String; 2]> {
     add("Namespace", sandbox.namespace.clone());
     add("Workspace", sandbox.workspace.display().to_string());
     add("Image", sandbox.image.clone());
+    if !sandbox.tools.is_empty() {
+        add("Tools", sandbox.tools.join(" "));
+    }
     add("Machine", format!("{cpus} vCPUs, {memory}, the {kernel} kernel, on {provider}"));
     add(
         "Network",
@@ -68,16 +71,18 @@ fn rows(sandbox: &SandboxInfo) -> Vec<[String; 2]> {
             format!("127.0.0.1:{} to the guest's {}", ports.host_port, ports.guest_port),
         );
     }
+    for listener in sandbox.listening.iter().flatten() {
+        let here = match listener.host_port {
+            Some(port) => format!("at localhost:{port}"),
+            None => format!("which `clawk forward add {name} {}` forwards", listener.port),
+        };
+        add("Listening", format!("on port {}, {here}", listener.port));
+    }
     for Branch { name, branch, status, pr_url, .. } in &sandbox.branches {
         add("Branch", format!("{name}: {branch} ({status}) {}", pr_url.as_deref().unwrap_or("")));
     }
     for file in sandbox.changed_files.iter().map(|file| file.display()) {
-        add(
-            "Changed",
-            format!(
-                "{file} has changed; a new hide, private or deny holds from the next command, and the rest after `clawk destroy {name}`"
-            ),
-        );
+        add("Changed", format!("{file} has changed; `clawk reload {name}` applies it"));
     }
     for FileChange { path, status } in sandbox.held.iter().flatten() {
         add("Held", format!("{path} is {status} in the guest only; see `clawk held {name}`"));

@@ -17,13 +17,14 @@ use self::cursor::{Cursor, Parsed, repeated, set_once};
 use super::diagnostic::Diagnostic;
 use super::lexer::{self, Kind, Token};
 use super::syntax::{Blocks, NamespaceBlock, SandboxBlock};
+use super::tool::{Tool, is_package_name};
 
 const VERSION: u32 = 1;
 const TOP: &[&str] = &["sandbox", "policy", "namespace", "clawk"];
 const NAMESPACE: &[&str] = &["network", "files", "shares", "env", "agent"];
 const SANDBOX: &[&str] = &[
-    "includes", "vm", "network", "forwards", "files", "shares", "hide", "private", "env",
-    "secrets", "on", "agent", "skills",
+    "includes", "vm", "tools", "packages", "network", "forwards", "files", "shares", "hide",
+    "private", "env", "secrets", "on", "agent", "skills",
 ];
 
 /// The blocks, and warnings.
@@ -126,7 +127,15 @@ fn directive(cursor: &mut Cursor, block: &mut SandboxBlock) -> Parsed {
         }),
         "vm" => vm::vm(cursor, &mut block.vm),
         "network" => network::network(cursor, &mut block.network),
-        "forwards" => cursor.collect(&mut block.forwards, |cursor| cursor.parsed("a port")),
+        "tools" => cursor.list(|cursor| tool(cursor, &mut block.tools)),
+        "packages" => cursor.collect(&mut block.packages, package),
+        "forwards" => cursor.list(|cursor| match cursor.take_if(|next| next.text == "auto") {
+            Some(_) => {
+                block.auto_forward = true;
+                Ok(())
+            }
+            None => cursor.parsed("a port").map(|forward| block.forwards.push(forward)),
+        }),
         "hide" => cursor.collect(&mut block.hide, hidden),
         "private" => cursor.collect(&mut block.private, private),
         "secrets" => cursor.list(|cursor| variables::secret(cursor, &mut block.secrets)),
@@ -137,6 +146,27 @@ fn directive(cursor: &mut Cursor, block: &mut SandboxBlock) -> Parsed {
         }
         _ => guest::directive(cursor, &key, &mut block.guest),
     }
+}
+
+fn tool(cursor: &mut Cursor, tools: &mut Vec<Tool>) -> Parsed {
+    let token = cursor.path("a toolchain, such as go or node@22")?;
+    if token.text.starts_with(|c: char| c.is_ascii_digit()) {
+        return Err(token.diagnostic("join a version to its toolchain with `@`, as in node@22"));
+    }
+    let tool: Tool = token.text.parse().map_err(|error| token.diagnostic(error))?;
+    if tools.iter().any(|other| other.name == tool.name) {
+        return Err(token.diagnostic(format_args!("`{}` appears twice; keep one", tool.name)));
+    }
+    tools.push(tool);
+    Ok(())
+}
+
+fn package(cursor: &mut Cursor) -> Parsed<String> {
+    let token = cursor.path("a package")?;
+    if !is_package_name(&token.text) {
+        return Err(token.is_not("a package's name, such as libpq-dev"));
+    }
+    Ok(token.text)
 }
 
 fn hooks(cursor: &mut Cursor, block: &mut SandboxBlock) -> Parsed {
@@ -180,13 +210,10 @@ fn private(cursor: &mut Cursor) -> Parsed<PathBuf> {
     let parts = Path::new(&token.text).components().filter(|part| *part != Component::CurDir);
     let path: PathBuf = parts.collect();
     let is_inside = path.components().all(|part| matches!(part, Component::Normal(_)));
-    if is_inside
-        && path.file_name().is_some()
-        && !path.starts_with("~")
-        && !token.text.contains('*')
-    {
+    if is_inside && path.file_name().is_some() && !path.starts_with("~") && !path.ends_with("**") {
         Ok(path)
     } else {
-        Err(token.is_not("a folder inside the repository, such as web/node_modules"))
+        Err(token
+            .is_not("a folder inside the repository, such as web/node_modules or **/node_modules"))
     }
 }

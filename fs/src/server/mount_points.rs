@@ -17,7 +17,7 @@ use crate::stat::{FOLDER, Stat};
 use crate::{Export, Result};
 
 /// How many there may be beside those that the exports name.
-const MAX_RENAMED: usize = 1024;
+const MAX_ADDED: usize = 1024;
 
 /// An export's index, and a path in it.
 pub type Point = (usize, Vec<Name>);
@@ -70,19 +70,25 @@ impl Server {
     /// `None` at once if there are no private folders.
     fn point(&self, link: &Link) -> Option<Point> {
         let export = self.nodes.get(link.folder).ok().filter(|_| link.folder != ROOT)?.export;
-        self.exports.get(export).filter(|export| !export.mount_points.is_empty())?;
+        self.exports
+            .get(export)
+            .filter(|it| !it.mount_points.is_empty() || !it.mount_patterns.is_empty())?;
         let mut path = self.nodes.path(link.folder).ok()?;
         path.push(link.name.clone());
         Some((export, path))
     }
 
     fn is_private(&self, (export, path): &Point) -> bool {
-        self.export(*export).is_ok_and(|export| export.mount_points.contains(path))
+        self.export(*export).is_ok_and(|export| export.is_private(path))
     }
 
     /// Each of these three returns `None` if the request is not about a mount point.
     pub(super) fn make_mount_point(&mut self, link: &Link) -> Option<Result<EntryOut>> {
         let point = self.point(link).filter(|point| self.is_private(point))?;
+        let is_named = self.export(point.0).is_ok_and(|it| it.mount_points.contains(&point.1));
+        if !is_named && self.mount_points.0.len() >= MAX_ADDED {
+            return Some(Err(Errno::NOSPC));
+        }
         let is_new = self.mount_points.0.insert(point);
         Some(if is_new { self.lookup(link) } else { Err(Errno::EXIST) })
     }
@@ -124,7 +130,7 @@ impl Server {
         if !self.is_private(&target) {
             let (.., role) = self.judge(to, Act::Replace)?;
             let is_free = self.stat_in(&self.folder(to.folder)?, &to.name) == Err(Errno::NOENT);
-            let has_room = self.mount_points.0.len() < MAX_RENAMED;
+            let has_room = self.mount_points.0.len() < MAX_ADDED;
             if !is_free || !has_room || role.zone != Zone::Tree || role.waypoint {
                 return Err(Errno::XDEV);
             }

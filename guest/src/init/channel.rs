@@ -116,6 +116,11 @@ impl Channel {
         });
     }
 
+    /// Another process of the host goes on with this channel, and has none of its output yet.
+    pub fn renew_credit(&mut self) {
+        self.outputs.iter_mut().for_each(Output::renew_credit);
+    }
+
     pub fn is_connection(&self) -> bool {
         matches!(self.kind, Kind::Connection)
     }

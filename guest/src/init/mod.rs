@@ -1,12 +1,14 @@
 //! PID 1 of the guest. It starts in the initramfs, reaches the host, sets the machine up as the
 //! host says, and then runs the host's commands until it is told to stop.
 //!
-//! Started under any other name, the same binary is `sudo` for images that have none.
+//! Started as a command, the same binary is one of the host's tools, or `sudo` for images that
+//! have none.
 
 mod channel;
 mod early;
 mod free_pages;
 mod job;
+mod listening;
 mod output;
 mod power;
 mod prefetch;
@@ -17,6 +19,7 @@ mod sockets;
 mod spawn;
 mod sudo;
 mod supervisor;
+mod tools;
 mod usage;
 
 use std::fs::File;
@@ -24,7 +27,7 @@ use std::io;
 use std::process::ExitCode;
 
 use clawk_guest::protocol::{FromGuest, ToGuest, VERSION};
-use clawk_guest::{PREFETCH, framing};
+use clawk_guest::{PREFETCH, TOOL, framing};
 
 use crate::init::private::Folders;
 use crate::init::setup::Machine;
@@ -34,6 +37,7 @@ pub fn main() -> ExitCode {
     if std::process::id() != 1 || std::env::args_os().next().is_none_or(|name| name != "/init") {
         return match &std::env::args_os().collect::<Vec<_>>()[..] {
             [_, option, program] if option == PREFETCH => prefetch::main(program),
+            [_, option] if option == TOOL => tools::main(),
             _ => sudo::main(),
         };
     }

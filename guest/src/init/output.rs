@@ -44,6 +44,10 @@ impl Output {
         self.credit += bytes;
     }
 
+    pub fn renew_credit(&mut self) {
+        self.credit = WINDOW;
+    }
+
     /// Begins again for a new reader, who is sent `preface` first.
     pub fn restart(&mut self, preface: Vec<u8>) {
         (self.credit, self.preface, self.ended) = (WINDOW, preface, false);

@@ -7,8 +7,8 @@ use std::time::Instant;
 
 use clawk_guest::framing;
 use clawk_guest::protocol::{
-    Answer, CHUNK, ChannelId, Event, FromGuest, Open, Question, Refusal, Request, Spawn,
-    TerminalSize, ToGuest, Usage,
+    Answer, CHUNK, ChannelId, Event, FromGuest, Open, Question, Rearrangement, Refusal, Renewal,
+    Request, Spawn, TerminalSize, ToGuest, Usage,
 };
 use clawk_guest::replay::Replayer;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -145,6 +145,7 @@ impl<'a> Supervisor<'a> {
             | ToGuest::Prepare(_)
             | ToGuest::Renew(_)
             | ToGuest::Proceed
+            | ToGuest::Rearranged(..)
             | ToGuest::Restored(_)
             | ToGuest::Setup(_)
             | ToGuest::Shutdown => {
@@ -166,6 +167,7 @@ impl<'a> Supervisor<'a> {
                 })
             }
             Question::SetAside => Answer::SetAside(self.free_pages.extend()),
+            Question::Listening => Answer::Listening(super::listening::read()),
             Question::Quiesce => {
                 self.free_pages = FreePages::default();
                 rustix::fs::sync();
@@ -173,16 +175,29 @@ impl<'a> Supervisor<'a> {
             }
         };
         framing::write(self.control, &FromGuest::Answer(number, answer))?;
-        if question == Question::Quiesce
-            && let ToGuest::Restored(renewal) = framing::read(self.control)?
-        {
-            kernel::renew(&renewal)?;
-            self.channels.iter_mut().for_each(Channel::abandon);
-            self.listeners.forget_waiting();
-            self.changes_wait = true;
-            framing::write(self.control, &FromGuest::Ready)?;
+        if question != Question::Quiesce {
+            return Ok(());
         }
-        Ok(())
+        match framing::read(self.control)? {
+            ToGuest::Restored(renewal) => self.resume(&renewal, &Rearrangement::default()),
+            ToGuest::Rearranged(renewal, changes) => self.resume(&renewal, &changes),
+            _ => Ok(()),
+        }
+    }
+
+    fn resume(&mut self, renewal: &Renewal, changes: &Rearrangement) -> io::Result<()> {
+        kernel::renew(renewal)?;
+        for channel in &mut self.channels {
+            if channel.id.is_some_and(|id| changes.kept_channels.contains(&id)) {
+                channel.renew_credit();
+            } else {
+                channel.abandon();
+            }
+        }
+        self.listeners.forget_waiting();
+        self.changes_wait = true;
+        super::setup::shares::rearrange(changes, self.uid);
+        framing::write(self.control, &FromGuest::Ready)
     }
 
     fn open(&mut self, id: ChannelId, open: Open) -> io::Result<()> {

@@ -15,7 +15,30 @@ impl Maintenance<'_> {
     /// today's packages. If that fails, the cache keeps what it had.
     pub fn update_image(&self, image: &ImageRef) -> Result<Image> {
         let make = |parent: &Path| self.0.make_image(image, parent);
-        self.0.store.remake(&image_key(image)?, &image_name(image), &*self.0.progress, make)
+        let made =
+            self.0.store.remake(&image_key(image)?, &image_name(image), &*self.0.progress, make)?;
+        self.untag(image).map(|_| made)
+    }
+
+    /// Makes `tag`, which is written as the name of an image in a registry, stand for one of the
+    /// cache's images.
+    pub fn tag(&self, image: &Image, tag: &ImageRef) -> Result<()> {
+        let key = super::tag_key(tag).ok_or_else(|| crate::Error::InvalidReference {
+            reference: tag.to_string(),
+            reason: "a tag is a name such as app:dev",
+        })?;
+        let keep = |parent: &Path| image.keep_in(parent);
+        self.0.store.remake(&key, &tag.to_string(), &*self.0.progress, keep).map(drop)
+    }
+
+    /// Takes a [`tag`](Self::tag) back, and says whether it was there.
+    pub fn untag(&self, tag: &ImageRef) -> Result<bool> {
+        super::tag_key(tag).map_or(Ok(false), |key| self.0.store.forget::<Image>(&key))
+    }
+
+    /// Whether it has a [`tag`](Self::tag), and so may be nowhere else.
+    pub fn is_tagged(&self, image: &Image) -> Result<bool> {
+        self.0.store.has_key_of_kind(image, super::TAG)
     }
 
     /// Replaces the cache's `stock` and `fast` kernels where Debian has a newer release. Returns

@@ -17,6 +17,8 @@ use crate::{Error, Image, ImageRef, Installer, Kernel, KernelRef, Progress, Resu
 
 /// Linux's modules and sources have names that differ only in case, which a Mac's disk cannot hold.
 const CAN_UNPACK_LINUX: bool = cfg!(target_os = "linux");
+/// The kind of key that a tag has.
+const TAG: &str = "tag";
 /// The default kernel until `fast` is there.
 const FIRST_KERNEL: KernelRef = if CAN_UNPACK_LINUX { KernelRef::Stock } else { KernelRef::Kata };
 
@@ -26,7 +28,7 @@ const FIRST_KERNEL: KernelRef = if CAN_UNPACK_LINUX { KernelRef::Stock } else { 
 /// fetch and writes nothing.
 #[derive(Clone)]
 pub struct Cache {
-    store: Store,
+    pub(crate) store: Store,
     /// Where a package would have put its `kernel` and its `image`.
     packaged: Option<PathBuf>,
     pub(crate) progress: Arc<dyn Progress>,
@@ -105,7 +107,8 @@ impl Cache {
     /// Returns an image only if the cache or the package has it.
     pub fn cached_image(&self, image: &ImageRef) -> Option<Image> {
         let packaged = || self.packaged_image().filter(|_| *image == ImageRef::Default);
-        self.store.find(&image_key(image).ok()?).or_else(packaged)
+        let tagged = tag_key(image).and_then(|key| self.store.find(&key));
+        tagged.or_else(|| self.store.find(&image_key(image).ok()?)).or_else(packaged)
     }
 
     fn packaged_image(&self) -> Option<Image> {
@@ -207,6 +210,12 @@ fn image_key(image: &ImageRef) -> Result<Key> {
             Ok(Key::named("registry", &name.parse::<oci::Name>()?.to_string()))
         }
     }
+}
+
+/// A name that the user has given an image of their own. It comes before a registry's.
+fn tag_key(image: &ImageRef) -> Option<Key> {
+    let ImageRef::Registry(name) = image else { return None };
+    Some(Key::named(TAG, &name.parse::<oci::Name>().ok()?.to_string()))
 }
 
 fn needs_linux(kernel: &KernelRef) -> Error {

@@ -55,5 +55,5 @@ pub(super) fn unpack(cache: &Cache, mirror: &Mirror, scratch: &Path) -> Result<I
         Layer::read(Region::new(tar).at("read", scratch)?, Kind::Sha256, scratch, &budget, &task)
     })?;
     drop(task);
-    Image::create(draft, &layers, Vec::new(), &*cache.progress)
+    Image::create(draft, &layers, Default::default(), &*cache.progress)
 }

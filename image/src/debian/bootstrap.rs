@@ -1,11 +1,12 @@
-//! The default image, which mmdebstrap installs and hands over as one layer.
+//! The default image, which mmdebstrap installs and hands over as one layer. A second
+//! layer has what Debian lacks.
 
 use std::fs;
 use std::path::Path;
 
 use super::mirror::{self, Mirror};
 use super::privilege::Privilege;
-use super::{SUITE, apt, base, in_guest};
+use super::{SUITE, apt, base, extras, in_guest};
 use crate::digest::Kind;
 use crate::disk::{self, Budget, Layer};
 use crate::error::At;
@@ -25,7 +26,7 @@ const PACKAGE_OPTIONS: &[&str] = &[
     "--include=python3,python3-pip,python3-venv,python-is-python3,nodejs,npm",
     "--include=gcc,g++,libc6-dev,make,patch,pkgconf",
     "--include=file,iproute2,iputils-ping,kmod,less,nano,ncurses-term,netbase,procps,tzdata",
-    "--include=git-lfs,unzip,xz-utils",
+    "--include=gh,git-lfs,rsync,sqlite3,tmux,unzip,vim-tiny,wget,xz-utils",
     "--dpkgopt=path-exclude=/usr/share/doc/*",
     "--dpkgopt=path-include=/usr/share/doc/*/copyright",
     "--dpkgopt=path-exclude=/usr/share/info/*",
@@ -38,13 +39,20 @@ const PACKAGE_OPTIONS: &[&str] = &[
     r#"--customize-hook=cd "$1/etc" && rm -f gitconfig hostname resolv.conf apt/apt.conf.d/99mmdebstrap"#,
 ];
 
-const ENV: [&str; 2] =
-    ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8"];
+/// The repository is another filesystem than uv's cache, which uv would warn of at each install.
+const ENV: [&str; 3] = [
+    "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    "LANG=C.UTF-8",
+    "UV_LINK_MODE=copy",
+];
 
 pub(crate) fn key() -> Key {
     let package_options = PACKAGE_OPTIONS.join("\n");
     let env = ENV.join("\n");
-    Key::named("default", &format!("{} {SUITE} {package_options} {env}", disk::FORMAT))
+    Key::named(
+        "default",
+        &format!("{} {SUITE} {package_options} {env} {}", disk::FORMAT, extras::versions()),
+    )
 }
 
 /// How this host can run mmdebstrap, unless it cannot or the user has asked for a VM.
@@ -70,7 +78,9 @@ pub(crate) fn build(cache: &Cache, parent: &Path) -> Result<Image> {
     let task = Task::start(progress, "Reading the layers", Some(tar.len()));
     let layer = Layer::read(tar, Kind::Sha256, draft.scratch(), &Budget::new(), &task)?;
     drop(task);
-    Image::create(draft, &[layer], ENV.map(Into::into).into(), progress)
+    let extras = extras::layer(cache, &layer, draft.scratch())?;
+    let settings = crate::image::Settings { env: ENV.map(Into::into).into(), ..Default::default() };
+    Image::create(draft, &[layer, extras], settings, progress)
 }
 
 fn install(cache: &Cache, privilege: Privilege, tar: &Path) -> Result<()> {

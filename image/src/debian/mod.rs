@@ -5,6 +5,7 @@ mod apt;
 mod archive;
 mod base;
 pub(crate) mod bootstrap;
+mod extras;
 pub(crate) mod in_guest;
 mod index;
 mod mirror;

@@ -18,3 +18,15 @@ pub(super) fn to_ext4(xattr: &[u8]) -> Option<Vec<u8>> {
     }
     Some(stored)
 }
+
+/// The reverse of [`to_ext4`].
+pub(super) fn from_ext4(stored: &[u8]) -> Option<Vec<u8>> {
+    let mut rest = stored.strip_prefix(&EXT4_VERSION.to_le_bytes())?;
+    let mut xattr = XATTR_VERSION.to_le_bytes().to_vec();
+    while let Some(start) = rest.split_off(..4) {
+        let is_named = matches!(u16::from_le_bytes([start[0], start[1]]), NAMED_USER | NAMED_GROUP);
+        xattr.extend(start);
+        xattr.extend(if is_named { rest.split_off(..4)? } else { &[0xff; 4] });
+    }
+    Some(xattr)
+}

@@ -37,9 +37,8 @@ impl Budget {
 pub(crate) struct Layer {
     /// The digest of the uncompressed tar.
     diff_id: Digest,
-    /// Each with the offset of its content in `data`.
-    entries: Vec<(Header, u64)>,
-    data: Region,
+    /// Each with its content, if it has any.
+    entries: Vec<(Header, Option<Region>)>,
 }
 
 impl Layer {
@@ -55,7 +54,7 @@ impl Layer {
         let input = task.meter(blob.clone());
         let Some(compression) = Compression::of_tar(&blob) else {
             let (entries, diff_id) = scan(input, hash, budget, u64::MAX, |_| Ok(()))?;
-            return Ok(Self { diff_id, entries, data: blob });
+            return Ok(Self::within(&blob, diff_id, entries));
         };
         let file = tempfile::tempfile_in(scratch).at("write to", scratch)?;
         let mut spool = BufWriter::with_capacity(BUFFER, &file);
@@ -71,7 +70,20 @@ impl Layer {
             *offset = end;
             end += header.size;
         }
-        Ok(Self { diff_id, entries, data: Region::new(file).at("read", scratch)? })
+        Ok(Self::within(&Region::new(file).at("read", scratch)?, diff_id, entries))
+    }
+
+    /// Each of the `entries` comes with the offset of its content in `data`.
+    fn within(data: &Region, diff_id: Digest, entries: Vec<(Header, u64)>) -> Self {
+        let with_content = |(header, offset): (Header, u64)| {
+            let content = data.slice(offset, header.size).filter(|content| content.len() > 0);
+            (header, content)
+        };
+        Self::new(diff_id, entries.into_iter().map(with_content).collect())
+    }
+
+    pub fn new(diff_id: Digest, entries: Vec<(Header, Option<Region>)>) -> Self {
+        Self { diff_id, entries }
     }
 
     pub fn diff_id(&self) -> &Digest {
@@ -79,10 +91,8 @@ impl Layer {
     }
 
     /// Each header, and its content if it has any.
-    pub(super) fn entries(&self) -> impl Iterator<Item = (&Header, Option<Region>)> {
-        self.entries.iter().map(|(header, offset)| {
-            (header, self.data.slice(*offset, header.size).filter(|content| content.len() > 0))
-        })
+    pub fn entries(&self) -> impl Iterator<Item = (&Header, Option<Region>)> {
+        self.entries.iter().map(|(header, content)| (header, content.clone()))
     }
 }
 

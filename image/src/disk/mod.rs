@@ -7,8 +7,9 @@
 mod acl;
 mod ext4;
 mod layer;
+mod read;
 pub(crate) mod tar;
-mod tree;
+pub(crate) mod tree;
 
 use std::path::Path;
 
@@ -23,7 +24,7 @@ pub(crate) const FORMAT: u32 = 1;
 const MAX_TEXT: u64 = 1 << 20;
 
 pub(crate) fn write(
-    layers: &[Layer],
+    layers: &[&Layer],
     id: &str,
     path: &Path,
     progress: &dyn Progress,
@@ -41,10 +42,10 @@ pub(crate) fn read_text(disk: &Path, path: &str) -> Option<String> {
 
 #[cfg(feature = "fuzz")]
 pub(crate) fn check(layers: &[Layer]) -> Result<()> {
-    merge(layers).map(drop)
+    merge(&Vec::from_iter(layers)).map(drop)
 }
 
-fn merge(layers: &[Layer]) -> Result<tree::Tree<'_>> {
+pub(crate) fn merge<'a>(layers: &[&'a Layer]) -> Result<tree::Tree<'a>> {
     let mut tree = tree::Tree::new();
     for layer in layers {
         tree.start_layer();

@@ -12,8 +12,10 @@ const BLOCK: u64 = 512;
 /// For all the extensions of one entry together.
 const MAX_EXTENSIONS: u64 = 1 << 20;
 
+/// What an entry is.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+#[expect(missing_docs, reason = "these are the usual kinds of file")]
+pub enum Kind {
     File,
     Folder,
     HardLink(String),
@@ -23,8 +25,10 @@ pub(crate) enum Kind {
     Fifo,
 }
 
+/// One entry of a tar, without its content.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Header {
+#[expect(missing_docs, reason = "these are the usual fields of a tar")]
+pub struct Header {
     pub path: String,
     pub kind: Kind,
     /// How many bytes of content follow, before the [`padding`].
@@ -50,13 +54,13 @@ impl Header {
 }
 
 /// The zeros that follow `size` bytes of content.
-pub(crate) fn padding(size: u64) -> u64 {
+pub fn padding(size: u64) -> u64 {
     size.wrapping_neg() % BLOCK
 }
 
 /// The names along a path, from the archive's root whether or not it starts with `/`. `None` if it
 /// leaves that root.
-pub(crate) fn components(path: &str) -> Option<Vec<&str>> {
+pub fn components(path: &str) -> Option<Vec<&str>> {
     let mut names = Vec::new();
     for name in path.split('/') {
         match name {
@@ -72,7 +76,7 @@ pub(crate) fn components(path: &str) -> Option<Vec<&str>> {
 type Records = BTreeMap<String, Vec<u8>>;
 
 /// Reads up to the next entry's content. `None` is the end of the archive.
-pub(crate) fn read_header(input: &mut impl Read) -> io::Result<Option<Header>> {
+pub fn read_header(input: &mut impl Read) -> io::Result<Option<Header>> {
     let mut records = Records::new();
     let mut allowance = MAX_EXTENSIONS;
     while let Some(raw) = read_block(input)? {

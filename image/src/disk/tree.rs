@@ -13,15 +13,15 @@ const MAX_PATH: usize = 4096;
 /// Half of the disk's inodes.
 const MAX_NODES: usize = 2 << 20;
 
-pub(super) type NodeId = usize;
-pub(super) const ROOT: NodeId = 0;
+pub(crate) type NodeId = usize;
+pub(crate) const ROOT: NodeId = 0;
 
 /// Why an entry is refused, as the rest of a sentence that starts with its name.
 type Result<T> = std::result::Result<T, &'static str>;
 
 /// An inode. Hard links are several names for one.
 #[derive(Default)]
-pub(super) struct Node<'a> {
+pub(crate) struct Node<'a> {
     /// `None` for a folder that is only implied by what it holds.
     pub header: Option<&'a Header>,
     pub content: Option<Region>,
@@ -47,7 +47,7 @@ impl<'a> Node<'a> {
     }
 }
 
-pub(super) struct Tree<'a> {
+pub(crate) struct Tree<'a> {
     nodes: Vec<Node<'a>>,
     layer: usize,
 }
@@ -100,7 +100,7 @@ impl<'a> Tree<'a> {
         Ok(())
     }
 
-    fn child(&self, folder: NodeId, name: &str) -> Option<NodeId> {
+    pub fn child(&self, folder: NodeId, name: &str) -> Option<NodeId> {
         self.nodes[folder].children.get(name).map(|child| child.node)
     }
 

@@ -99,6 +99,13 @@ impl Kernel {
         Ok(all)
     }
 
+    /// Likewise, those that make the overlay filesystem.
+    #[doc(hidden)]
+    pub fn overlay_modules(&self) -> Result<Vec<(String, Vec<u8>)>> {
+        let found = self.modules().map(|folder| modules::for_overlay(&folder)).transpose()?;
+        Ok(found.into_iter().flatten().map(|it| (it.file_name, it.elf)).collect())
+    }
+
     /// The folder to show the guest as `/lib/modules/<release>`, indexed for `modprobe`.
     #[doc(hidden)]
     pub fn modules(&self) -> Option<PathBuf> {

@@ -65,5 +65,5 @@ pub(crate) fn convert(image: &Unpacked, parent: &Path, progress: &dyn Progress) 
         Ok(layer)
     })?;
     drop(task);
-    Image::create(draft, &layers, image.config.env(), progress)
+    Image::create(draft, &layers, image.config.settings(), progress)
 }

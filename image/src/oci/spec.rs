@@ -97,10 +97,13 @@ pub(super) struct Config {
     rootfs: Option<RootFs>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
 struct Runtime {
-    #[serde(rename = "Env")]
     env: Option<Vec<String>>,
+    user: Option<String>,
+    working_dir: Option<String>,
+    shell: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -116,6 +119,16 @@ impl Config {
 
     pub fn diff_ids(&self) -> &[Digest] {
         self.rootfs.as_ref().and_then(|rootfs| rootfs.diff_ids.as_deref()).unwrap_or_default()
+    }
+
+    pub fn settings(&self) -> crate::image::Settings {
+        let runtime = self.config.clone().unwrap_or_default();
+        crate::image::Settings {
+            env: self.env(),
+            user: runtime.user.unwrap_or_default(),
+            directory: runtime.working_dir.unwrap_or_default(),
+            shell: runtime.shell.unwrap_or_default(),
+        }
     }
 
     /// The variables that a process can be given.

@@ -45,6 +45,16 @@ impl Policy {
         self
     }
 
+    /// Whether a rule allows this port of a name or an address.
+    pub fn allows(&self, host: &str, port: u16) -> bool {
+        let verdict = match (host.parse(), Name::new(host)) {
+            (Ok(address), _) => self.judge_address(address, Some(port)),
+            (_, Ok(name)) => self.judge_name(&name, Some(port)),
+            _ => Verdict::Unlisted,
+        };
+        matches!(verdict, Verdict::Allow(_))
+    }
+
     /// `port` is `None` for ICMP, which only a rule for every port matches.
     pub(crate) fn judge_name(&self, name: &Name, port: Option<u16>) -> Verdict {
         self.judge(|layer| {

@@ -10,7 +10,7 @@ use clawk_api::{Caller, Code, Error, Runner, TOKEN_VARIABLE};
 
 pub(crate) use self::briefing::files as briefing_files;
 pub(crate) use self::install::update;
-pub(crate) use self::state::{files, shares};
+pub(crate) use self::state::{DOWNLOADS, files, shares};
 use crate::address::Address;
 
 /// A variable that holds a provider's credential.

@@ -22,6 +22,10 @@ const FOLDERS: [(&str, &str); 6] = [
     (".pi", "pi"),
 ];
 
+/// The folder in which its package clients keep their downloads. No other workspace gets it, so a
+/// hostile repository poisons no other's packages.
+pub(crate) const DOWNLOADS: &str = "downloads";
+
 impl Sandbox {
     /// The host folder that holds its agents' conversations and settings. It outlives the sandbox,
     /// and serves the next one of the same name and workspace. An ephemeral sandbox uses that of
@@ -54,6 +58,12 @@ pub(crate) fn shares(sandbox: &Sandbox, record: &Record) -> Result<Vec<SharedFol
             read_only: false,
         });
     }
+    let host = sandbox.home().private_folder(state.join(DOWNLOADS))?;
+    for (name, _) in clawk_guest::DOWNLOAD_FOLDERS {
+        // This follows no link that the guest has put in its place.
+        let _ = std::fs::create_dir(host.join(name));
+    }
+    shares.push(SharedFolder { host, guest: clawk_guest::DOWNLOADS.into(), read_only: false });
     Ok(shares)
 }
 

@@ -127,7 +127,7 @@ impl Blueprint {
     /// the boundary. The content is then remembered, so that only another is asked about again.
     pub fn approve(self, home: &Home) -> Result<Approved, Error> {
         let mut comparisons = Vec::new();
-        for source in self.sources().chain(&self.former_roots) {
+        for source in self.recipe_sources().chain(self.sources()).chain(&self.former_roots) {
             let key = key(&source.file);
             let before = Approval::get(home, &key)?.unwrap_or_default();
             comparisons.push(Comparison { key, before, now: Approval::of(source) });
@@ -148,13 +148,29 @@ impl Blueprint {
     }
 }
 
+impl Blueprint {
+    /// Remembers as approved a file that clawk has just written for the user, unless one was
+    /// approved there before: the user should then hear what is gone.
+    pub fn approve_own(&self, home: &Home, text: &str) -> Result<(), Error> {
+        // A guest may have been quick to change it.
+        for source in self.sources().filter(|it| it.digest == Some(digest::short(text))) {
+            if Approval::get(home, &key(&source.file))?.is_none() {
+                Approval::of(source).put(home, &key(&source.file))?;
+            }
+        }
+        Ok(())
+    }
+}
+
 fn ask_consent(call: &Call) -> Result<(), Error> {
     if call.caller.approves {
         call.notice("approved by --yes");
     }
     match call.ask(Question::Confirm("Approve?".into())) {
         Some(Answer::Yes | Answer::Always) => Ok(()),
-        Some(_) => Err(Error::new(Code::Declined, "not approved, so nothing was created")),
+        Some(_) => {
+            Err(Error::new(Code::Declined, "not approved, so nothing was created or changed"))
+        }
         None => Err(Error::new(
             Code::ApprovalRequired,
             "this needs your approval, and there is no terminal to ask on",

@@ -8,18 +8,16 @@ use std::time::Duration;
 use clawk_api::{Caller, Code, Error};
 use clawk_config::{RuleSet, VmBlock};
 use clawk_message::sanitize;
-use clawk_vmm::{Builder, ImageRef, KernelRef, Provider};
+use clawk_vmm::{Builder, ImageRef, KernelRef};
 
 use super::source::Source;
-use super::{Approved, Blueprint};
+use super::{Approved, Blueprint, Recipe};
 use crate::error::vm_error;
-use crate::store::{GuestConfig, Home, Hook, Namespace, Pinned, Record};
+use crate::store::{Applied, GuestConfig, Home, Hook, Namespace, Pinned, Record};
 
 /// What the files want to boot, where they say.
 #[derive(Debug)]
 pub struct Base {
-    /// The `provider` setting.
-    pub provider: Option<Provider>,
     /// The `image` setting.
     pub image: Option<ImageRef>,
     /// The `kernel` setting, or else the default that fits the others.
@@ -28,14 +26,13 @@ pub struct Base {
 
 impl Approved {
     /// The record of a sandbox on the repositories themselves, or on their worktrees in the folder
-    /// `worktrees`. `pin` gives the image and the kernel; it may take minutes, so it comes last.
+    /// `worktrees`. It lacks an image and a kernel, which may take minutes to get.
     pub fn record(
         &self,
         home: &Home,
         namespace: &str,
         worktrees: Option<&Path>,
-        pin: impl FnOnce(Base) -> Result<(Pinned, Pinned), Error>,
-    ) -> Result<Record, Error> {
+    ) -> Result<(Record, Base), Error> {
         let blueprint = &self.0;
         let vm = blueprint.vm()?;
         let declared = blueprint.rules();
@@ -46,16 +43,15 @@ impl Approved {
         })?;
         let guest_config = blueprint.guest_config(guest_config, home.caller())?;
         blueprint.check_clashes()?;
+        let kernel =
+            vm.kernel.as_deref().map_or(Ok(Builder::default_kernel(vm.nested)), str::parse);
+        let base = Base {
+            image: vm.image.as_deref().map(str::parse).transpose().map_err(vm_error)?,
+            kernel: kernel.map_err(vm_error)?,
+        };
 
-        let (image, kernel) = pin(Base {
-            provider: vm.provider,
-            image: vm.image.map(|text| text.parse()).transpose().map_err(vm_error)?,
-            kernel: vm
-                .kernel
-                .map_or(Ok(Builder::default_kernel(vm.nested)), |text| text.parse())
-                .map_err(vm_error)?,
-        })?;
-        let mut record = Record::new(blueprint.workspace(worktrees), image, kernel);
+        let mut record =
+            Record::new(blueprint.workspace(worktrees), Pinned::default(), Pinned::default());
         record.namespace = namespace.into();
         record.trees = self.trees(worktrees);
         record.provider = vm.provider.unwrap_or(record.provider);
@@ -67,12 +63,34 @@ impl Approved {
         }
         record.declared = declared;
         record.guest_config = guest_config;
-        record.sources = blueprint.sources().map(|p| (p.file.clone(), p.digest.clone())).collect();
+        let note = |source: &Source| (source.file.clone(), source.digest.clone());
+        record.sources = blueprint.sources().map(note).collect();
+        record.recipes = blueprint.recipe_sources().map(note).collect();
+        for source in blueprint.recipe_sources() {
+            let repo = blueprint.repos.iter().find(|repo| repo.folder == source.folder);
+            let place =
+                repo.map_or(record.workspace.clone(), |it| blueprint.place_of(it, worktrees));
+            add_lists(&mut record, source, &place);
+        }
         for source in blueprint.parts() {
             add_lists(&mut record, source, &blueprint.place_of(source, worktrees));
         }
-        keep_first(&mut record.forwards, |forward| forward.host);
-        Ok(record)
+        keep_last(&mut record.forwards, |forward| forward.host);
+        keep_last(&mut record.toolchains.tools, |tool| tool.name.clone());
+        keep_first(&mut record.toolchains.packages, String::clone);
+        let named = base.image.clone().unwrap_or_default().to_string();
+        record.applied = Some(Applied {
+            provider: vm.provider,
+            cpus: vm.cpu,
+            memory: vm.memory_max.max(vm.memory),
+            kernel: Some(base.kernel.to_string()),
+            image: Some(blueprint.recipe().map_or(named, Recipe::digest)),
+            forwards: record.forwards.clone(),
+            auto_forward: record.auto_forward,
+            shares: record.guest_config.shares.clone(),
+            ..Applied::default()
+        });
+        Ok((record, base))
     }
 }
 
@@ -82,6 +100,9 @@ fn add_lists(record: &mut Record, source: &Source, directory: &Path) {
     record.on_create.extend(block.on_create.iter().map(hook));
     record.on_up.extend(block.on_up.iter().map(hook));
     record.forwards.extend(&block.forwards);
+    record.auto_forward |= block.auto_forward;
+    record.toolchains.tools.extend_from_slice(&block.tools);
+    record.toolchains.packages.extend_from_slice(&block.packages);
     record.policies.extend(source.policies.clone());
     for (name, hosts) in &block.secrets {
         let all = record.secrets.entry(name.clone()).or_default();
@@ -111,7 +132,7 @@ fn keep_last<T, K: Eq + Hash>(list: &mut Vec<T>, key: impl Fn(&T) -> K) {
 }
 
 impl Blueprint {
-    fn vm(&self) -> Result<VmBlock, Error> {
+    pub(super) fn vm(&self) -> Result<VmBlock, Error> {
         Ok(VmBlock {
             provider: self.scalar("provider", |vm| vm.provider)?,
             cpu: self.scalar("cpu", |vm| vm.cpu)?,
@@ -170,7 +191,8 @@ impl Blueprint {
         mut guest_config: GuestConfig,
         caller: &Caller,
     ) -> Result<GuestConfig, Error> {
-        self.parts().try_for_each(|source| guest_config.add(&source.block.guest))?;
+        let mut sources = self.recipe_sources().chain(self.parts());
+        sources.try_for_each(|source| guest_config.add(&source.block.guest))?;
         keep_last(&mut guest_config.files, |file| file.guest.clone());
         keep_last(&mut guest_config.shares, |share| share.guest.clone());
         keep_last(&mut guest_config.env, |variable| variable.name.clone());

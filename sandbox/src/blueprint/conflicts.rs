@@ -53,7 +53,11 @@ impl Approved {
     /// What in the files will not have the effect that their author may expect.
     pub fn warnings(&self, home: &Home) -> Result<Vec<String>, Error> {
         let blueprint = &self.0;
-        let mut warnings: Vec<_> = blueprint.parts().flat_map(|p| p.warnings.clone()).collect();
+        let mut warnings: Vec<_> = blueprint
+            .recipe_sources()
+            .chain(blueprint.parts())
+            .flat_map(|p| p.warnings.clone())
+            .collect();
         for source in blueprint.parts() {
             for (name, rules) in &source.policies {
                 if home.policy(name)?.is_some_and(|stored| stored != *rules) {

@@ -13,7 +13,9 @@ impl Source {
     pub fn demands(&self) -> Vec<String> {
         let block = &self.block;
         let SandboxBlock { vm, guest, .. } = block;
-        let mut lines = Vec::new();
+        let mut lines = self.asks.clone();
+        lines.extend(block.tools.iter().map(|tool| format!("install the toolchain {tool}")));
+        lines.extend(block.packages.iter().map(|package| format!("install the package {package}")));
         for (prefix, rules) in self.rule_sets() {
             lines.extend(rules.allow.iter().map(|rule| format!("{prefix}allow {rule}")));
             lines.extend(rules.sources.iter().map(|url| format!("{prefix}fetch the list {url}")));
@@ -23,6 +25,9 @@ impl Source {
         lines.extend(block.forwards.iter().map(|forward| {
             format!("forward the host's port {} to the guest's {}", forward.host, forward.guest)
         }));
+        lines.extend(
+            block.auto_forward.then(|| "forward each port that the guest listens on".into()),
+        );
         lines.extend(vm.image.iter().map(|image| format!("boot the image {image}")));
         lines.extend(vm.kernel.iter().map(|kernel| format!("boot the kernel {kernel}")));
         lines.extend(vm.nested.then(|| "nested: let the guest run VMs".into()));

@@ -71,12 +71,23 @@ fn contents(home: &Home, path: &Path) -> Result<Option<String>, Error> {
 }
 
 impl Home {
-    /// The `clawk.mod` files that have been edited, added or deleted since `record` was made.
+    /// What the files of `record` now hold, as one digest.
+    pub fn digest_of_sources(&self, record: &Record) -> String {
+        let files = record.sources.keys().chain(record.recipes.keys());
+        let texts: Vec<_> = files.map(|path| contents(self, path).ok()).collect();
+        digest::short(format!("{texts:?}"))
+    }
+
+    /// The files that have been edited, added or deleted since they were applied to `record`.
     pub fn changed_sources(&self, record: &Record) -> Vec<PathBuf> {
         let is_same = |path, known: &Option<String>| {
             contents(self, path).is_ok_and(|text| text.map(digest::short) == *known)
         };
-        let changed = record.sources.iter().filter(|(path, digest)| !is_same(path, digest));
+        let changed = record
+            .sources
+            .iter()
+            .chain(&record.recipes)
+            .filter(|(path, digest)| !is_same(path, digest));
         changed.map(|(path, _)| path.clone()).collect()
     }
 }

@@ -12,6 +12,7 @@ mod file;
 mod layout;
 mod narrowing;
 mod paths;
+mod recipe;
 mod source;
 mod text;
 
@@ -20,22 +21,28 @@ use std::path::{Path, PathBuf};
 use clawk_api::{Code, Error};
 use clawk_config::{FILE_NAME, suggest};
 use clawk_message::sanitize;
+use clawk_vmm::ImageRef;
 
 use self::approval::Approval;
 pub(crate) use self::approval::Approved;
+pub(crate) use self::compose::Base;
 pub(crate) use self::file::ConfigFile;
 pub(crate) use self::narrowing::Limits;
+pub(crate) use self::paths::typed_share;
+pub(crate) use self::recipe::Recipe;
 use self::source::Source;
-use crate::store::{Home, Workspace};
+use crate::store::{Home, Record, Workspace, resolve};
 
 /// The repositories of a workspace, and what their files ask for.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Blueprint {
     /// The file with `includes`, if there is one.
     root: Option<Source>,
     repos: Vec<Source>,
     /// Places above that held a root when they were last approved. They count only for the review.
     former_roots: Vec<Source>,
+    /// How its image is made, if that is not just named.
+    recipe: Option<Recipe>,
 }
 
 impl Blueprint {
@@ -77,13 +84,65 @@ impl Blueprint {
 
     fn from_source(source: Source, home: &Home) -> Result<Self, Error> {
         if !source.is_root() {
-            return Ok(Self { root: None, repos: vec![source], former_roots: Vec::new() });
+            return Ok(Self { repos: vec![source], ..Self::default() });
         }
         let includes = source.block.includes.clone();
-        let mut blueprint =
-            Self { root: Some(source), repos: Vec::new(), former_roots: Vec::new() };
+        let mut blueprint = Self { root: Some(source), ..Self::default() };
         includes.iter().try_for_each(|folder| blueprint.include(folder, home))?;
         Ok(blueprint)
+    }
+
+    /// What the files that `record` was made from now say, for the repositories that it has.
+    pub fn of_record(record: &Record, home: &Home) -> Result<Self, Error> {
+        if !record.is_ticket(home) {
+            return Self::of(&home.workspace_at(record.workspace.clone()), home);
+        }
+        let mut blueprint = Self::default();
+        for file in record.sources.keys() {
+            let source = Source::new(file, ConfigFile::read(home, file)?, home)?;
+            if source.is_root() && blueprint.root.is_none() {
+                if source.block.includes.contains(&source.folder) {
+                    blueprint
+                        .repos
+                        .push(Source { folder: source.folder.clone(), ..Source::default() });
+                }
+                blueprint.root = Some(source);
+            } else {
+                blueprint.repos.push(source);
+            }
+        }
+        Ok(blueprint)
+    }
+
+    /// Reads the Dockerfile or the `devcontainer.json` that stands for the image, if one does. The
+    /// `flag` takes the place of the files' `image`.
+    pub fn with_recipe(mut self, home: &Home, flag: Option<&ImageRef>) -> Result<Self, Error> {
+        let named = self.vm()?.image;
+        let (path, top) = match (flag, named.as_deref().map(str::parse)) {
+            (Some(ImageRef::Path(path)), _) => {
+                let path = resolve(path);
+                let folder = if path.is_dir() { &path } else { path.parent().unwrap_or(&path) };
+                let own = self.parts().map(|it| &it.folder).find(|top| path.starts_with(top));
+                let top =
+                    own.cloned().unwrap_or_else(|| home.workspace_at(folder.into()).root().into());
+                (path, top)
+            }
+            (None, Some(Ok(ImageRef::Path(path)))) => {
+                let declaring = self.parts().filter(|it| it.block.vm.image == named).last();
+                (path, declaring.map(|it| it.folder.clone()).unwrap_or_default())
+            }
+            _ => return Ok(self),
+        };
+        self.recipe = Recipe::read(home, &path, &top)?;
+        Ok(self)
+    }
+
+    pub fn recipe(&self) -> Option<&Recipe> {
+        self.recipe.as_ref()
+    }
+
+    fn recipe_sources(&self) -> impl Iterator<Item = &Source> + Clone {
+        self.recipe.iter().flat_map(|recipe| &recipe.sources)
     }
 
     /// Adds the repository whose top is `folder`, unless it is there.

@@ -31,7 +31,7 @@ fn read(home: &Home, file: &Path) -> Result<Source, Error> {
 impl Limits {
     /// The caller hears of each file that cannot be read.
     pub(crate) fn of(home: &Home, record: &Record) -> Self {
-        let mut blueprint = Blueprint { root: None, repos: Vec::new(), former_roots: Vec::new() };
+        let mut blueprint = Blueprint::default();
         for file in record.sources.keys() {
             match read(home, file) {
                 Ok(source) if source.is_root() && blueprint.root.is_none() => {
@@ -48,8 +48,7 @@ impl Limits {
                 )),
             }
         }
-        let is_ticket = record.workspace.parent() == Some(&home.worktrees());
-        let trees = blueprint.trees(is_ticket.then_some(&record.workspace));
+        let trees = blueprint.trees(record.is_ticket(home).then_some(&record.workspace));
         Self { trees, rules: blueprint.rules() }
     }
 

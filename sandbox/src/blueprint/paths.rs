@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use clawk_api::{Code, Error};
-use clawk_config::{Document, GuestEntries, Route, VmBlock};
+use clawk_config::{Document, GuestEntries, Route, ShareEntry, VmBlock};
 use clawk_message::sanitize;
 use clawk_vmm::{ImageRef, KernelRef};
 
@@ -20,7 +20,7 @@ fn below_home(path: &Path) -> Option<&Path> {
 }
 
 pub(super) struct Resolver<'a> {
-    /// Relative paths start at its folder.
+    /// Relative paths start at its folder. It is empty for what the user has typed.
     pub file: &'a Path,
     pub home: &'a Home,
 }
@@ -29,6 +29,12 @@ impl Resolver<'_> {
     fn refuse<T>(&self, path: &Path, why: impl Display) -> Result<T, Error> {
         let file = self.file.display();
         let path = path.display();
+        if self.file.as_os_str().is_empty() {
+            return Err(Error::new(
+                Code::UnsafePath,
+                sanitize(format_args!("cannot share {path}: {why}")),
+            ));
+        }
         Err(Error::new(
             Code::InvalidConfig,
             sanitize(format_args!("{file}: cannot use {path}: {why}")),
@@ -113,17 +119,20 @@ impl Resolver<'_> {
         Ok(())
     }
 
+    fn share(&self, share: &mut ShareEntry) -> Result<(), Error> {
+        self.route(&mut share.route, true)?;
+        if !share.read_only && self.home.holds_user_home(&share.route.host) {
+            let why = "the guest could change everything in your home; share less";
+            return self.refuse(&share.route.host, why);
+        }
+        Ok(())
+    }
+
     pub fn guest(&self, guest: &mut GuestEntries) -> Result<(), Error> {
         for file in &mut guest.files {
             self.route(&mut file.route, false)?;
         }
-        for share in &mut guest.shares {
-            self.route(&mut share.route, true)?;
-            if !share.read_only && self.home.holds_user_home(&share.route.host) {
-                let why = "the guest could change everything in your home; share less";
-                return self.refuse(&share.route.host, why);
-            }
-        }
+        guest.shares.iter_mut().try_for_each(|share| self.share(share))?;
         for document in guest.instructions.iter_mut().chain(&mut guest.memory) {
             if let Document::File(path) = document {
                 *path = self.exposed(path, false)?;
@@ -145,6 +154,20 @@ impl Resolver<'_> {
         }
         Ok(())
     }
+}
+
+/// A folder that the user shares by a command, under the rules for those in a file. `host` exists,
+/// and has no symlink in its path.
+pub(crate) fn typed_share(
+    home: &Home,
+    host: PathBuf,
+    guest: Option<PathBuf>,
+    read_only: bool,
+) -> Result<SharedFolder, Error> {
+    let mut share = ShareEntry { route: Route { host, guest }, read_only };
+    Resolver { file: Path::new(""), home }.share(&mut share)?;
+    let guest = share.route.guest().components().collect();
+    Ok(SharedFolder { host: share.route.host, guest, read_only })
 }
 
 impl GuestConfig {

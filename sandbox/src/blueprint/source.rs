@@ -21,6 +21,8 @@ pub(super) struct Source {
     pub block: SandboxBlock,
     pub policies: BTreeMap<String, RuleSet>,
     pub warnings: Vec<String>,
+    /// What a file of another kind asks for, beside its `block`.
+    pub asks: Vec<String>,
 }
 
 impl Source {
@@ -54,7 +56,7 @@ impl Source {
         if !blocks.namespaces.is_empty() {
             ignore("a `namespace` block is");
         }
-        Ok(Self { folder, file, digest: Some(digest), block, policies, warnings })
+        Ok(Self { folder, file, digest: Some(digest), block, policies, warnings, asks: Vec::new() })
     }
 
     pub fn is_root(&self) -> bool {

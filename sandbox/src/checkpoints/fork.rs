@@ -79,7 +79,10 @@ impl Sandbox {
                     .then(|| fs::rename(&clones, aside))
                     .transpose()
                     .context("move old conversations aside")?;
-                copy_folder(&Share::new(state, "/"), &clones)?;
+                copy_folder(
+                    &Share::new(state, "/").hide(format!("/{}/*/*", crate::agents::DOWNLOADS)),
+                    &clones,
+                )?;
             }
             timeline.mark(Cause::Fork, None).map(drop)
         })

@@ -12,6 +12,7 @@ use std::process::ExitStatus;
 use std::sync::OnceLock;
 
 use clawk_api::{Code, Ending, Error};
+use clawk_guest::tool::Tool;
 use clawk_message::Context;
 use clawk_vmm::{Attach, Signal};
 
@@ -52,6 +53,15 @@ impl Sandbox {
     /// Starts a command. The sandbox must be up.
     pub fn run(&self, spec: CommandSpec) -> Result<(Running, Pipes), Error> {
         self.start(&WorkerRequest::Run(spec))
+    }
+
+    /// Starts one of init's tools. The sandbox must be up.
+    pub(crate) fn run_tool(&self, tool: &Tool, as_root: bool) -> Result<(Running, Pipes), Error> {
+        self.require_current_daemon()?;
+        let (running, mut pipes) =
+            self.run(CommandSpec { as_root, ..CommandSpec::new(Program::Tool, GUEST_HOME) })?;
+        clawk_guest::framing::write(&mut pipes.stdin, tool).map_err(|_| Error::stopped())?;
+        Ok((running, pipes))
     }
 
     /// Returns to a session, if there is one.

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use clawk_api::StopReason;
 use clawk_broker::Secret;
-use clawk_vmm::{Attach, Decision, FlowId, Signal};
+use clawk_vmm::{Attach, Decision, FlowId, Handover, Signal};
 use serde::{Deserialize, Serialize};
 
 use crate::policy::Plan;
@@ -51,6 +51,12 @@ pub(crate) enum Request {
         #[serde(rename = "patience")]
         timeout: Duration,
     },
+    /// The record has other shares. A worker is confined to those that it starts with, so a new one
+    /// takes the guest over, with its commands. Answered with a `Result<(), String>`. It is new in
+    /// version 2.
+    ReplaceWorker,
+    /// Answered with a `Vec<SocketAddr>`, and wakes nothing. It is new in version 2.
+    Listening,
     /// Hand this connection to the worker; a [`WorkerRequest`] follows.
     Worker,
 }
@@ -108,6 +114,24 @@ pub(crate) enum WorkerRequest {
     /// Hide what these trees hide. Answered with whether the guest is now as they would have it.
     /// It is new in version 2.
     Narrow(Vec<Tree>),
+    /// Answered with a `Vec<SocketAddr>`. This and those below are new in version 2.
+    Listening,
+    /// Like `Hibernate`, but each command that has a client is given to the keeper.
+    HandOver,
+    /// Go on with such a command. It comes with its descriptors, and is not answered.
+    TakeOver(Parked),
+}
+
+/// A command on its way to the next worker. Its descriptors are its client's connection, and those
+/// of its three streams that are still open.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Parked {
+    pub(crate) handover: Handover,
+    pub(crate) is_open: [bool; 3],
+    /// Input that has been read, and that the guest has yet to get.
+    pub(crate) unsent: Vec<u8>,
+    pub(crate) has_terminal: bool,
+    pub(crate) outlasts_client: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -139,6 +163,9 @@ pub enum Program {
     Shell,
     /// A path, or a name on the guest's `PATH`.
     Named(OsString),
+    /// Init's own binary, which does the [`Tool`](clawk_guest::tool::Tool) that its input starts
+    /// with. It is new in version 2.
+    Tool,
 }
 
 /// A command for the guest.

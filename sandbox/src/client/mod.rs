@@ -51,6 +51,19 @@ impl Sandbox {
         }))
     }
 
+    /// Fails if its daemon is that of the first release.
+    pub(crate) fn require_current_daemon(&self) -> Result<(), Error> {
+        if !matches!(self.status()?, Status::Running(live) if live.protocol < 2) {
+            return Ok(());
+        }
+        let name = self.name();
+        Err(Error::new(
+            Code::WrongState,
+            format!("{name} was started by an older clawk, which cannot do that"),
+        )
+        .hint(format!("run `clawk down {name}`, which keeps its disk, and try again")))
+    }
+
     /// What its guest has been refused, newest first.
     pub fn denials(&self) -> Result<Vec<Denied>, Error> {
         match self.ask(&Request::Denials)? {

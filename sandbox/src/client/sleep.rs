@@ -28,6 +28,11 @@ impl Sandbox {
         self.tell(&Request::Hibernate(StopReason::Snapshot))
     }
 
+    /// Gives the running guest the shares that its record now has.
+    pub fn replace_worker(&self) -> Result<(), Error> {
+        self.tell(&Request::ReplaceWorker)
+    }
+
     /// There is no timeout, since a guest's memory takes as long to write as the disk needs.
     fn tell(&self, request: &Request) -> Result<(), Error> {
         let answer = self

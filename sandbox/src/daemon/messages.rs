@@ -8,12 +8,12 @@ use std::time::{Duration, SystemTime};
 
 use clawk_api::{Error, SandboxName};
 use clawk_vmm::dns::Question;
-use clawk_vmm::{BootTimes, Event, GuestFile, Provider, Start};
+use clawk_vmm::{BootTimes, Event, GuestFile, Handover, Provider, Start};
 use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoints::Recording;
-use crate::client::{BrokerConfig, CommandSpec, Credentials, Program};
+use crate::client::{BrokerConfig, CommandSpec, Credentials, Parked, Program};
 use crate::policy::Plan;
 use crate::store::{Booted, Denied, OpenFolder, Record, Sandbox, SharedFolder};
 
@@ -110,6 +110,9 @@ pub(crate) struct Boot {
     pub(crate) blocklists: OsString,
     #[serde(default)]
     pub(crate) opening: Opening,
+    /// The commands that the last worker has handed over.
+    #[serde(default)]
+    pub(crate) handovers: Vec<Handover>,
 }
 
 impl Boot {
@@ -129,14 +132,24 @@ impl Boot {
             folder: sandbox.folder().into(),
             blocklists: home.blocklist_folder()?.into(),
             opening: Opening::default(),
+            handovers: Vec::new(),
         })
     }
 }
 
 impl BootInputs {
+    /// Its own, and then those of `record`, which win.
+    pub(crate) fn shares_with<'a>(
+        &'a self,
+        record: &'a Record,
+    ) -> impl Iterator<Item = &'a SharedFolder> {
+        let own = &record.guest_config.shares;
+        self.shares.iter().filter(|share| own.iter().all(|it| it.guest != share.guest)).chain(own)
+    }
+
     /// The host folders that the guest gets.
-    pub(crate) fn open_folders(&self) -> Vec<OpenFolder> {
-        let shares = self.shares.iter().map(|share| &share.host);
+    pub(crate) fn open_folders(&self, record: &Record) -> Vec<OpenFolder> {
+        let shares = self.shares_with(record).map(|share| &share.host);
         self.recording
             .folders
             .iter()
@@ -182,6 +195,8 @@ pub(crate) enum WorkerEvent {
     AgentClient,
     /// Comes with the connection on which it is answered.
     Lookup(Question),
+    /// Comes with its descriptors.
+    Parked(Parked),
     Ended {
         end: End,
         denials: Vec<Denied>,

@@ -3,22 +3,21 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::Read;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use clawk_api::{Caller, Error};
 use clawk_message::sanitize;
 
-use super::lfs;
+use super::remotes::Remotes;
 use super::settings::{Settings, config_text};
+use super::{lend_program, login, ssh};
 use crate::error::vm_error;
 use crate::git::Git;
-use crate::store::{GUEST_HOME, Home, Record, SharedFolder, Tree};
+use crate::store::{GUEST_HOME, Home, Place, Record, SharedFolder, Tree, follow};
 
 /// In the guest's memory, so it is written anew at each boot.
-const FOLDER: &str = "/run/clawk/git";
+pub(super) const FOLDER: &str = "/run/clawk/git";
 const MAX_FILE: u64 = 1 << 20;
-/// As many as Linux follows.
-const MAX_LINKS: usize = 40;
 
 pub(crate) struct File {
     pub path: PathBuf,
@@ -39,16 +38,19 @@ pub(crate) struct Files {
     pub warnings: Vec<String>,
 }
 
-/// Where a path of the host leads.
-enum Place {
-    Host(PathBuf),
-    /// Into a folder that a guest can write to, and could put a link to any file in.
-    Writable(PathBuf),
-}
-
 fn user_config_folder(caller: &Caller) -> Option<PathBuf> {
     let folder = caller.variable("XDG_CONFIG_HOME").map(PathBuf::from);
     Some(folder.or_else(|| Some(caller.user_home.as_ref()?.join(".config")))?.join("git"))
+}
+
+/// The files that git would read beside a repository's own, whether or not they exist.
+pub(super) fn usual_configs(caller: &Caller) -> Vec<PathBuf> {
+    let own = [
+        user_config_folder(caller).map(|folder| folder.join("config")),
+        caller.user_home.as_ref().map(|folder| folder.join(".gitconfig")),
+        caller.variable("GIT_CONFIG_GLOBAL").map(PathBuf::from),
+    ];
+    own.into_iter().flatten().chain(["/etc/gitconfig".into()]).collect()
 }
 
 /// `path` as git reads it in the repository `top`, for a user whose home is `home`.
@@ -56,40 +58,11 @@ fn expand(path: &str, top: &Path, home: &Path) -> PathBuf {
     path.strip_prefix("~/").map_or_else(|| top.join(path), |rest| home.join(rest))
 }
 
-/// Follows the links in `path`, but none in one of the `writable` folders.
-fn follow(path: &Path, writable: &[PathBuf]) -> Option<Place> {
-    let mut rest = path.to_owned();
-    let mut reached = PathBuf::new();
-    let mut links = 0;
-    while let Some(part) = rest.components().next() {
-        let tail: PathBuf = rest.components().skip(1).collect();
-        if part == Component::ParentDir {
-            reached.pop();
-        } else {
-            reached.push(part);
-        }
-        if writable.iter().any(|folder| reached.starts_with(folder)) {
-            return Some(Place::Writable(reached.join(tail)));
-        }
-        rest = tail;
-        if let Ok(target) = reached.read_link() {
-            links = Some(links + 1).filter(|&links| links <= MAX_LINKS)?;
-            reached.pop();
-            rest = target.join(rest);
-        }
-    }
-    Some(Place::Host(reached))
-}
-
 impl Files {
     pub fn gather(home: &Home, record: &Record) -> Result<Self, Error> {
         let caller = home.caller();
         let mut files = Self::default();
-        files.sources.extend(user_config_folder(caller).map(|folder| folder.join("config")));
-        files.sources.extend(caller.user_home.as_ref().map(|folder| folder.join(".gitconfig")));
-        files.sources.extend(caller.variable("GIT_CONFIG_GLOBAL").map(PathBuf::from));
-        files.sources.insert("/etc/gitconfig".into());
-
+        files.sources.extend(usual_configs(caller));
         let writable = home.writable_folders();
         let mut general = Vec::new();
         let mut includes = Vec::new();
@@ -97,6 +70,7 @@ impl Files {
         for (index, tree) in record.trees.iter().enumerate() {
             let settings = Settings::of(&Git::new(home, &tree.path));
             files.sources.extend(settings.0.iter().map(|setting| setting.origin.clone()));
+            files.sources.insert(Remotes::file_of(home, tree));
             files.warn(tree, &settings);
             uses_lfs |= settings.0.iter().any(|setting| setting.key.starts_with("filter.lfs."));
             let mut allowed = settings.allowed();
@@ -117,6 +91,13 @@ impl Files {
                 let pattern = folder.to_string_lossy().replace(['*', '[', '\\', '\n'], "?");
                 includes.push((format!("includeIf.gitdir:{pattern}/.path"), own.clone()));
             }
+        }
+        for remote in &record.remotes {
+            general.extend(remote.rewrites.iter().cloned());
+            general.extend(login::settings(remote));
+        }
+        for (path, text) in ssh::guest_files(&record.remotes) {
+            files.add(path.into(), text.into());
         }
         general.extend(includes);
         let config = format!("{FOLDER}/config");
@@ -184,7 +165,7 @@ impl Files {
 
     fn add_lfs(&mut self, home: &Home) -> Result<(), Error> {
         let programs = home.programs()?;
-        let Some(command) = lfs::command(home, &programs) else { return Ok(()) };
+        let Some(command) = lend_program(home, "git-lfs", &programs) else { return Ok(()) };
         self.programs = Some(programs);
         let script = format!("#!/bin/sh\nexec {command} \"$@\"\n");
         self.add(format!("{FOLDER}/lfs").into(), script.into()).mode = 0o755;

@@ -2,8 +2,12 @@
 
 mod command;
 mod guest_files;
-mod lfs;
+mod login;
+mod program;
+mod remotes;
 mod settings;
+mod ssh;
+mod urls;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -12,6 +16,9 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::command::{Git, RemoteBranch, local, remote, split_paths};
 pub(crate) use self::guest_files::Files;
+pub(crate) use self::login::{lent_secrets, lent_variables};
+pub(crate) use self::program::lend_program;
+pub(crate) use self::remotes::{Asking, Remotes};
 
 /// What changes when a file does.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -100,7 +100,14 @@ impl Home {
             let images = Maintenance(store).images().map_err(vm_error)?.into_iter();
             Ok(images.map(|(image, names)| (Content::Image(image), names)).collect())
         };
-        self.items(list, default.as_slice(), |record| &record.image)
+        let mut items = self.items(list, default.as_slice(), |record| &record.image)?;
+        for item in items.iter_mut().filter(|item| item.need.is_none()) {
+            if let Some(Content::Image(image)) = &item.cached {
+                item.need =
+                    Maintenance(cache).is_tagged(image).map_err(vm_error)?.then_some(Need::Tagged);
+            }
+        }
+        Ok(items)
     }
 
     pub(super) fn kernels(&self) -> Result<Vec<Item>, Error> {

@@ -46,13 +46,16 @@ impl Home {
             }
             pruner.leftovers()?;
             pruner.runners()?;
+            pruner.downloads()?;
             pruner.templates()?;
             self.kernels()?
                 .into_iter()
                 .try_for_each(|item| pruner.item(RemovalKind::Kernel, item))?;
         }
         for mut item in self.images()? {
-            item.need = item.need.filter(|&need| !(need == Need::Default && options.default_image));
+            item.need = item.need.filter(|&need| {
+                !(matches!(need, Need::Default | Need::Tagged) && options.default_image)
+            });
             pruner.item(RemovalKind::Image, item)?;
         }
         if options.layers { pruner.layers() } else { Ok(()) }
@@ -80,7 +83,7 @@ impl Pruner<'_> {
     fn item(&mut self, kind: RemovalKind, item: Item) -> Result<(), Error> {
         let cached = match item.need {
             Some(Need::Sandbox | Need::Process) => return Ok(()),
-            Some(Need::OtherHome | Need::Default) => None,
+            Some(Need::OtherHome | Need::Default | Need::Tagged) => None,
             // A package's image is listed with the cache's, and is not ours to remove.
             None => item.cached.as_ref().filter(|it| it.folder().starts_with(self.cache.path())),
         };
@@ -131,6 +134,24 @@ impl Pruner<'_> {
             }
         }
         outcomes.into_iter().collect()
+    }
+
+    fn downloads(&mut self) -> Result<(), Error> {
+        let mut used = Vec::new();
+        for sandbox in self.home.list()? {
+            // One that cannot be read may use any.
+            let Ok(record) = sandbox.record() else { return Ok(()) };
+            used.push(crate::store::resolve(&sandbox.agent_state(&record)));
+        }
+        for folder in self.home.download_folders() {
+            let is_used =
+                used.iter().any(|state| crate::store::resolve(&folder).starts_with(state));
+            if !is_used && space::children(&folder).any(|it| space::children(&it).next().is_some())
+            {
+                self.folder(RemovalKind::Downloads, &folder)?;
+            }
+        }
+        Ok(())
     }
 
     /// Any sandbox may be running any version of any runner.

@@ -11,6 +11,11 @@ use clawk_api::{DiskUsage, Error, SandboxSize, SharedSizes, StandbyInfo};
 use crate::store::Home;
 
 impl Home {
+    pub(super) fn download_folders(&self) -> Vec<PathBuf> {
+        let states = children(&self.path().join("agents")).filter(|state| !state.is_symlink());
+        states.map(|state| state.join(crate::agents::DOWNLOADS)).filter(|it| it.is_dir()).collect()
+    }
+
     /// Measures this home and its cache.
     pub fn disk_usage(&self) -> Result<DiskUsage, Error> {
         let mut seen = HashSet::new();
@@ -40,6 +45,7 @@ impl Home {
                     bytes: measure(&[standby.folder().into()]),
                 }
             });
+        let downloads = measure(&self.download_folders());
         let mut size = |folder| measure(&self.own_folders().map(|own| own.join(folder)));
         let bytes = SharedSizes {
             images: size("images"),
@@ -47,6 +53,7 @@ impl Home {
             layers: size("layers"),
             templates: size("templates"),
             runners: size("runners"),
+            downloads,
             conversations: size("agents"),
             checkpoints: size("undo"),
             worktrees: size("work"),

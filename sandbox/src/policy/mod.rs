@@ -10,4 +10,4 @@ mod stored;
 
 pub(crate) use blocklist::Blocklist;
 pub(crate) use plan::{Compiler, Plan, Tier};
-pub(crate) use registries::Registries;
+pub(crate) use registries::{Registries, is_rentable};

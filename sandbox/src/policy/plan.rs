@@ -11,7 +11,10 @@ use clawk_vmm::{Layer, Policy, Rule};
 use serde::{Deserialize, Serialize};
 
 use super::{Blocklist, Registries};
-use crate::store::{Home, Record};
+use crate::store::{Home, Record, Rules, Stored};
+
+/// Where the rules for every sandbox come from.
+const ALWAYS: &str = "you, always";
 
 /// Exact names only: anyone can rent a name under some of GitHub's domains.
 const GITHUB: [&str; 7] = [
@@ -64,6 +67,15 @@ impl Plan {
         self.tiers.iter().rev().filter(|tier| !tier.only_denies)
     }
 
+    /// The same denials, with nothing allowed but what the default policy does. `None` if it does not
+    /// use that.
+    pub fn reduced_to_default(&self) -> Option<Self> {
+        let is_default = |tier: &Tier| tier.origin == format!("policy {}", RuleSet::DEFAULT);
+        let mut plan = self.tiers.iter().any(is_default).then(|| self.clone())?;
+        plan.tiers.iter_mut().filter(|tier| !is_default(tier)).for_each(|tier| tier.allow.clear());
+        Some(plan)
+    }
+
     pub fn blocklists(&self) -> impl Iterator<Item = &Blocklist> {
         self.written().rev().flat_map(|tier| &tier.blocklists)
     }
@@ -79,6 +91,14 @@ impl Home {
             let fixed = Runner::ALL.into_iter().flat_map(hosts_of).chain(&GITHUB);
             let mut allow: Vec<Rule> = fixed.filter_map(|host| host.parse().ok()).collect();
             allow.extend(Registries::of(self)?.rules());
+            if let Some(record) = record {
+                let remotes = record.remotes.iter().flat_map(|remote| &remote.hosts);
+                for rule in record.image_hosts.iter().chain(remotes) {
+                    if !allow.contains(rule) {
+                        allow.push(rule.clone());
+                    }
+                }
+            }
             return Ok(RuleSet { allow, ..RuleSet::default() });
         }
         record.and_then(|record| record.policies.get(name).cloned()).ok_or_else(|| {
@@ -110,12 +130,15 @@ impl Home {
             deny: deny.into(),
             ..RuleSet::default()
         };
+        let always = Rules::load(self.path())?.unwrap_or_default();
+        walk.push(ALWAYS, &only(always.allowed(), &[]));
         walk.push(&origin, &namespace);
         walk.push("clawk.mod", &record.declared);
         if !record.declared.allow.is_empty() {
             let veto = walk.plan.tiers.iter().find(|tier| tier.origin == origin).cloned();
             walk.plan.tiers.extend(veto.map(|tier| Tier { only_denies: true, ..tier }));
         }
+        walk.push(ALWAYS, &only(&[], always.blocked()));
         walk.push("you", &only(record.network.allowed(), &[]));
         // A tier of their own, so that a block beats any allow, however specific.
         walk.push("you", &only(&[], record.network.blocked()));

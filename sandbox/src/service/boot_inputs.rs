@@ -23,7 +23,6 @@ impl Sandbox {
         record: &Record,
         for_agents: bool,
     ) -> Result<BootInputs, Error> {
-        let guest_config = &record.guest_config;
         record.check_paths()?;
         let mut inputs =
             BootInputs { recording: self.prepare_recording(record)?, ..BootInputs::default() };
@@ -33,10 +32,6 @@ impl Sandbox {
         }
         self.add_git_files(record, &mut inputs)?;
         inputs.files.extend(Registries::of(self.home())?.guest_files());
-        for share in &guest_config.shares {
-            inputs.shares.retain(|earlier| earlier.guest != share.guest);
-            inputs.shares.push(share.clone());
-        }
         Ok(inputs)
     }
 }
@@ -48,8 +43,16 @@ pub(super) fn unusable_variables(caller: &Caller) -> Vec<String> {
     proxies.chain(host_certificate_problems()).collect()
 }
 
-/// One that does not exist is left out, since a shared `clawk.mod` may name what only some have.
 pub(super) fn copied_files(home: &Home, record: &Record) -> Result<Vec<GuestFile>, Error> {
+    let files = read_copied_files(home, record)?.into_iter();
+    Ok(files.map(|(path, contents, mode)| GuestFile::new(path, contents).mode(mode)).collect())
+}
+
+/// A file's path in the guest, its contents and its mode.
+type Copy = (std::path::PathBuf, Vec<u8>, u32);
+
+/// One that does not exist is left out, since a shared `clawk.mod` may name what only some have.
+pub(super) fn read_copied_files(home: &Home, record: &Record) -> Result<Vec<Copy>, Error> {
     let is_there = |file: &&CopiedFile| {
         let is_missing = file.host.try_exists().is_ok_and(|exists| !exists);
         if is_missing {
@@ -63,7 +66,7 @@ pub(super) fn copied_files(home: &Home, record: &Record) -> Result<Vec<GuestFile
     record.guest_config.files.iter().filter(is_there).map(copy).collect()
 }
 
-fn copy(file: &CopiedFile) -> Result<GuestFile, Error> {
+fn copy(file: &CopiedFile) -> Result<Copy, Error> {
     let shown = file.host.display();
     let mut contents = Vec::new();
     let mut read = || {
@@ -82,6 +85,5 @@ fn copy(file: &CopiedFile) -> Result<GuestFile, Error> {
         )
         .hint("share its folder instead"));
     }
-    Ok(GuestFile::new(&file.guest, contents)
-        .mode(file.mode.unwrap_or(metadata.permissions().mode() & 0o777)))
+    Ok((file.guest.clone(), contents, file.mode.unwrap_or(metadata.permissions().mode() & 0o777)))
 }

@@ -203,6 +203,7 @@ impl Home {
             created: SystemTime::now(),
             isolated: true,
             forwards: Vec::new(),
+            auto_forward: false,
             ..original.record()?
         };
         let outcome = self.create_new(name, &record).and_then(|clone| {

@@ -9,10 +9,10 @@ use clawk_api::{
 use clawk_broker::Secret;
 use clawk_vmm::{Keys, host_certificates};
 
-use crate::agents;
 use crate::client::{Credentials, Request};
 use crate::error::{daemon_error, vm_error};
 use crate::store::{Home, Record, Sandbox};
+use crate::{agents, git};
 
 /// Its agent's socket, in a Mac user's home.
 const ONE_PASSWORD: &str = "Library/Group Containers/2BUA8C4S2C.com.1password/t/agent.sock";
@@ -27,7 +27,14 @@ impl Sandbox {
         record: &Record,
         runner: Option<Runner>,
     ) -> Result<Variables, Error> {
-        let (credentials, mut env) = self.gather_credentials(record, runner)?;
+        let (mut credentials, mut env) = self.gather_credentials(record, runner)?;
+        // The first release's keeper would send a login to every path of its host.
+        let lent = git::lent_variables(record);
+        if !lent.is_empty() && self.require_current_daemon().is_err() {
+            credentials
+                .secrets
+                .retain(|(secret, _)| !lent.iter().any(|name| name == secret.name()));
+        }
         let answer: Result<Vec<(String, String)>, String> =
             self.ask(&Request::SetCredentials(credentials))?.ok_or_else(Error::stopped)?;
         let placeholders = answer.map_err(daemon_error)?;
@@ -66,6 +73,7 @@ impl Sandbox {
             }
         }
 
+        secrets.extend(git::lent_secrets(self.home(), record));
         let ssh_agent = ssh_agent_socket(caller);
         Ok((Credentials { secrets, ssh_agent, certificates: host_certificates() }, env))
     }

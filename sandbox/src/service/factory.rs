@@ -18,6 +18,8 @@ pub(super) struct Factory {
     workspace: Workspace,
     files: Approved,
     options: StartOptions,
+    /// Whoever made it. Their `--yes` holds for the draft.
+    owner: std::sync::Arc<clawk_api::Caller>,
     /// Drafted before the first guest runs, since it may take in files of the workspace. Its home
     /// holds the image and the kernel.
     draft: Mutex<Option<(Record, Home)>>,
@@ -29,12 +31,13 @@ impl Factory {
     pub(super) fn new(service: &Local, call: &Call, options: &StartOptions) -> Result<Self, Error> {
         let home = service.home(call);
         let workspace = home.workspace()?;
-        let files = home.approve_workspace(&workspace)?;
+        let files = home.approve_workspace(&workspace, options)?;
         Ok(Self {
             service: service.clone(),
             workspace,
             files,
             options: options.clone(),
+            owner: call.caller.clone(),
             draft: Mutex::default(),
             chores: Mutex::default(),
         })
@@ -45,8 +48,10 @@ impl Factory {
         if let Some((record, _)) = &*draft {
             return Ok(record.clone());
         }
+        let mut home = home.clone();
+        home.call.caller = self.owner.clone();
         let record = home.draft(&self.files, None, &self.options)?;
-        *draft = Some((record.clone(), home.clone()));
+        *draft = Some((record.clone(), home));
         Ok(record)
     }
 }

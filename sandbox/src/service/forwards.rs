@@ -1,9 +1,15 @@
 //! The ports of the host's loopback that lead into a guest.
 
-use clawk_api::{Code, Error, Forward, ForwardState, ForwardedPort, Forwards};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use clawk_api::{Code, Error, Forward, ForwardState, ForwardedPort, Forwards, Listener};
 use clawk_vmm::Listening;
 
+use crate::client::Request;
 use crate::store::{Sandbox, Status};
+
+const LISTENERS_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) fn ports(forward: &Forward) -> ForwardedPort {
     ForwardedPort { host_port: forward.host, guest_port: forward.guest }
@@ -57,16 +63,55 @@ impl Sandbox {
         })
     }
 
+    pub(super) fn set_auto_forward(&self, is_on: bool) -> Result<(), Error> {
+        self.require_current_daemon()?;
+        self.edit(|record| {
+            record.auto_forward = is_on;
+            Ok(())
+        })
+    }
+
     pub(super) fn describe_forwards(&self) -> Result<Forwards, Error> {
         let status = self.status()?;
-        let describe = |forward: &Forward| {
+        let record = self.record()?;
+        let describe = |forward: &Forward, auto: bool| {
             let problem = match &status {
                 Status::Running(live) => live.closed_ports.get(&forward.host).cloned(),
                 Status::Stopped { .. } => Some("the sandbox is stopped".into()),
             };
-            ForwardState { ports: ports(forward), open: problem.is_none(), problem }
+            ForwardState { ports: ports(forward), open: problem.is_none(), auto, problem }
         };
-        let forwards = self.record()?.forwards.iter().map(describe).collect();
-        Ok(Forwards { sandbox: self.name().clone(), forwards })
+        let mut forwards: Vec<_> = record.forwards.iter().map(|it| describe(it, false)).collect();
+        if let Status::Running(live) = &status {
+            forwards.extend(
+                live.auto_ports
+                    .iter()
+                    .map(|&port| describe(&Forward { host: port, guest: port }, true)),
+            );
+        }
+        Ok(Forwards { sandbox: self.name().clone(), forwards, auto: record.auto_forward })
+    }
+
+    /// A guest that does not answer, or that an older clawk has booted, has none.
+    pub(super) fn listeners(&self) -> Result<Vec<Listener>, Error> {
+        if !matches!(self.status()?, Status::Running(live) if live.protocol >= 2) {
+            return Ok(Vec::new());
+        }
+        let keeper = self.connect(&Request::Listening)?;
+        let answer = keeper
+            .and_then(|it| it.set_timeout(LISTENERS_TIMEOUT).and_then(|()| it.receive()).ok());
+        let mut addresses: Vec<SocketAddr> = answer.unwrap_or_default();
+        addresses.dedup_by_key(|address| address.port());
+        let forwards = self.describe_forwards()?.forwards;
+        let describe = |address: SocketAddr| {
+            let forward =
+                forwards.iter().find(|it| it.open && it.ports.guest_port == address.port());
+            Listener {
+                port: address.port(),
+                address: address.ip().to_string(),
+                host_port: forward.map(|it| it.ports.host_port),
+            }
+        };
+        Ok(addresses.into_iter().map(describe).collect())
     }
 }

@@ -41,9 +41,54 @@ impl Sandbox {
     ///
     /// After a failure the rest wait for the next boot, so that a shell can be had to mend it.
     pub fn run_hooks(&self, record: &Record) -> Result<(), Error> {
-        if !record.has_hooks() {
+        if record.has_hooks() { self.run_owed(record, None) } else { Ok(()) }
+    }
+
+    /// Runs the `on create` hooks that have yet to succeed, and then `on_up`.
+    pub(super) fn run_new_hooks(&self, record: &Record, on_up: &[Hook]) -> Result<(), Error> {
+        self.run_owed(record, Some(on_up))
+    }
+
+    /// Has `store` put the hooks `new` in place of `old`. It gets those first that have run, and so
+    /// do not run again.
+    pub(super) fn keep_hook_state(
+        &self,
+        old: &[Hook],
+        new: &[Hook],
+        store: impl FnOnce(Vec<Hook>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut state = HookState::load(self.folder())?.unwrap_or_default();
+        let (done, owed): (Vec<_>, Vec<_>) = new
+            .iter()
+            .cloned()
+            .partition(|hook| old.iter().take(state.created).any(|it| it == hook));
+        state.created = done.len();
+        state.store(self.folder())?;
+        store([done, owed].concat())
+    }
+
+    /// Shows the command's last line while it runs, and its last lines if it fails.
+    pub(super) fn run_task(&self, title: &str, spec: CommandSpec) -> Result<(), Error> {
+        let home = self.home();
+        let tail = std::sync::Mutex::default();
+        let ending = clawk_image::report(&home.cache, title, || {
+            let (running, Pipes { stdout, stderr, .. }) = self.run(spec)?;
+            thread::scope(|scope| {
+                for output in [stdout, stderr] {
+                    scope.spawn(|| crate::build::show(home, output, &tail));
+                }
+            });
+            running.wait()
+        })?;
+        if ending == Ending::Exited(0) {
             return Ok(());
         }
+        let tail = Vec::from(std::mem::take(&mut *crate::lock::Locked::locked(&tail))).join("\n  ");
+        Err(Error::new(Code::CommandFailed, format!("this failed: {title}\n  {tail}"))
+            .hint("`clawk network denials` shows what was refused"))
+    }
+
+    fn run_owed(&self, record: &Record, new_on_up: Option<&[Hook]>) -> Result<(), Error> {
         let turn = File::open(self.folder())
             .and_then(|it| self.home().wait_for_lock(it, "the hooks that another command runs"));
         let _turn = turn.context("wait for the hooks")?;
@@ -51,7 +96,7 @@ impl Sandbox {
             return Err(Error::stopped());
         };
         let mut state = HookState::load(self.folder())?.unwrap_or_default();
-        if state.boot == Some(boot.began) || boot.start == Start::Resumed {
+        if new_on_up.is_none() && (state.boot == Some(boot.began) || boot.start == Start::Resumed) {
             return Ok(());
         }
         let run = |when: &str, hook: &Hook| {
@@ -71,8 +116,9 @@ impl Sandbox {
             state.created += 1;
             state.store(self.folder())
         });
-        let outcome =
-            outcome.and_then(|()| record.on_up.iter().try_for_each(|hook| run("up", hook)));
+        let outcome = outcome.and_then(|()| {
+            new_on_up.unwrap_or(&record.on_up).iter().try_for_each(|hook| run("up", hook))
+        });
         state.boot = Some(boot.began);
         outcome.and(state.store(self.folder()))
     }

@@ -6,21 +6,27 @@ mod blocked;
 mod boot_inputs;
 mod checkpoints;
 mod config;
+mod copy;
 mod credentials;
 mod destroy;
 mod doctor;
+mod environment;
 mod factory;
 mod forwards;
 mod guest_git;
 mod hooks;
 mod host;
+mod init;
 mod network;
 mod policies;
 mod process;
 mod refresh;
+mod reload;
+mod remotes;
 mod review;
 mod run;
 mod settings;
+mod shares;
 mod standby;
 mod start;
 mod status;
@@ -176,6 +182,22 @@ impl Service for Local {
         Ok(Box::new(factory::Factory::new(self, call, options)?))
     }
 
+    fn reload(&self, call: &Call, target: Target<'_>) -> Result<Reloaded> {
+        self.sandbox(call, target)?.apply_edits()
+    }
+
+    fn add_share(&self, call: &Call, target: Target<'_>, share: &ShareRequest) -> Result<Shares> {
+        self.sandbox(call, target)?.add_share(share)
+    }
+
+    fn remove_share(&self, call: &Call, target: Target<'_>, path: &Path) -> Result<Shares> {
+        self.sandbox(call, target)?.remove_share(path)
+    }
+
+    fn shares(&self, call: &Call, target: Target<'_>) -> Result<Shares> {
+        self.sandbox(call, target)?.describe_shares()
+    }
+
     fn run(&self, call: &Call, request: RunRequest) -> Result<Process> {
         self.home(call).run(request)
     }
@@ -198,6 +220,23 @@ impl Service for Local {
         access: FileAccess,
     ) -> Result<Process> {
         self.home(call).open_file(target, path, access)
+    }
+
+    fn copy(&self, call: &Call, target: Target<'_>, request: &CopyRequest) -> Result<()> {
+        self.home(call).copy(target, request)
+    }
+
+    fn open_tunnel(&self, call: &Call, target: Target<'_>, tunnel: Tunnel) -> Result<Process> {
+        self.home(call).open_tunnel(target, tunnel)
+    }
+
+    fn change_user_rules(
+        &self,
+        call: &Call,
+        change: RuleChange,
+        rules: &[String],
+    ) -> Result<Vec<String>> {
+        self.home(call).change_user_rules(change, rules)
     }
 
     fn change_rules(
@@ -243,6 +282,16 @@ impl Service for Local {
         self.sandbox(call, target)?.remove_forwards(host_ports)
     }
 
+    fn set_auto_forward(
+        &self,
+        call: &Call,
+        target: Target<'_>,
+        is_on: bool,
+    ) -> Result<SandboxName> {
+        let sandbox = self.sandbox(call, target)?;
+        sandbox.set_auto_forward(is_on).map(|()| sandbox.name().clone())
+    }
+
     fn forwards(&self, call: &Call, target: Target<'_>) -> Result<Forwards> {
         self.sandbox(call, target)?.describe_forwards()
     }
@@ -266,6 +315,10 @@ impl Service for Local {
         combine(home.reload_all()?)
     }
 
+    fn init(&self, call: &Call, dry_run: bool) -> Result<WrittenConfig> {
+        self.home(call).init(dry_run)
+    }
+
     fn check_config(&self, call: &Call, path: Option<&Path>) -> Result<CheckedFile> {
         self.home(call).check_config(path)
     }
@@ -287,6 +340,15 @@ impl Service for Local {
         keys: Option<SshKeys>,
     ) -> Result<SshAgentStatus> {
         self.sandbox(call, target)?.offer_ssh_keys(keys)
+    }
+
+    fn git_remotes(
+        &self,
+        call: &Call,
+        target: Target<'_>,
+        change: Option<RemoteChange>,
+    ) -> Result<GitRemotes> {
+        self.sandbox(call, target)?.git_remotes(change)
     }
 
     fn token_status(&self, call: &Call) -> Result<TokenStatus> {
@@ -399,6 +461,14 @@ impl Service for Local {
 
     fn pull_image(&self, call: &Call, reference: &str) -> Result<PulledImage> {
         self.home(call).pull_image(reference)
+    }
+
+    fn build_image(&self, call: &Call, request: &BuildRequest) -> Result<BuiltImage> {
+        self.home(call).build_image(request)
+    }
+
+    fn commit_image(&self, call: &Call, target: Target<'_>, tag: &str) -> Result<BuiltImage> {
+        self.home(call).commit_image(target, tag)
     }
 
     fn kernels(&self, call: &Call) -> Result<Kernels> {

@@ -8,9 +8,46 @@ use clawk_vmm::{Decision, Rule};
 use super::policies::describe_tier;
 use super::settings::parse_rules;
 use super::{json_name, texts, timestamp};
-use crate::store::{Denied, Home, Sandbox};
+use crate::store::{Denied, Home, Rules, Sandbox, Stored};
+
+fn change_all(own: &mut Rules, change: RuleChange, rules: &[Rule]) -> Result<(), Error> {
+    for rule in rules {
+        match change {
+            RuleChange::Allow => own.allow(rule),
+            RuleChange::Block => own.block(rule),
+            RuleChange::Remove if own.remove(rule) => {}
+            RuleChange::Remove => {
+                return Err(Error::new(Code::NotFound, format!("you have added no rule {rule}")).hint(
+                    "`clawk network list` shows where each comes from, and `clawk network block` overrides any",
+                ));
+            }
+        }
+    }
+    Ok(())
+}
 
 impl Home {
+    pub(super) fn change_user_rules(
+        &self,
+        change: RuleChange,
+        rules: &[String],
+    ) -> Result<Vec<String>, Error> {
+        let rules = parse_rules(rules)?;
+        let lock = self.lock()?;
+        let mut own = Rules::load(self.path())?.unwrap_or_default();
+        change_all(&mut own, change, &rules)?;
+        own.store(self.path())?;
+        drop(lock);
+        self.mention_void_rules(&rules);
+        for sandbox in self.list()?.iter().filter(|it| it.require_current_daemon().is_err()) {
+            self.notice(format_args!(
+                "an older clawk has started {0}, so this holds there after `clawk down {0}`",
+                sandbox.name()
+            ));
+        }
+        super::combine(self.reload_all()?).map(|()| texts(&rules))
+    }
+
     pub(super) fn mention_void_rules(&self, rules: &[Rule]) {
         for advice in rules.iter().filter_map(clawk_config::void_rule_advice) {
             self.notice(advice);
@@ -28,21 +65,7 @@ impl Sandbox {
         rules: &[String],
     ) -> Result<ChangedRules, Error> {
         let rules = parse_rules(rules)?;
-        self.edit(|record| {
-            for rule in &rules {
-                match change {
-                    RuleChange::Allow => record.network.allow(rule),
-                    RuleChange::Block => record.network.block(rule),
-                    RuleChange::Remove if record.network.remove(rule) => {}
-                    RuleChange::Remove => {
-                        return Err(Error::new(Code::NotFound, format!("you have added no rule {rule}")).hint(
-                            "`clawk network list` shows where each comes from, and `clawk network block` overrides any",
-                        ));
-                    }
-                }
-            }
-            Ok(())
-        })?;
+        self.edit(|record| change_all(&mut record.network, change, &rules))?;
         if !matches!(change, RuleChange::Remove) {
             self.home().mention_void_rules(&rules);
         }

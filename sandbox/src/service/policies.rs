@@ -99,6 +99,7 @@ impl Home {
         provider: Provider,
     ) -> Result<(), Error> {
         if name == RuleSet::DEFAULT {
+            crate::build::ImageHosts::forget(self)?;
             let caveat = if Registries::discover(self, provider, true)?.is_incomplete() {
                 "; some index could not be reached, so its download hosts may be missing"
             } else {

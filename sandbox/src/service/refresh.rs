@@ -46,7 +46,7 @@ impl Sandbox {
 
     /// Has a running guest lose sight of what `trees` hide or keep private. Returns whether that is
     /// all that they need, or `None` if its worker cannot do that.
-    fn narrow_worker(&self, trees: Vec<Tree>) -> Result<Option<bool>, Error> {
+    pub(super) fn narrow_worker(&self, trees: Vec<Tree>) -> Result<Option<bool>, Error> {
         if matches!(self.status()?, Status::Running(live) if live.protocol < 2) {
             return Ok(None);
         }

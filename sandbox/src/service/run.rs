@@ -1,12 +1,13 @@
 //! Running a command, a shell or an agent.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::time::SystemTime;
 
 use clawk_api::{
     Cause, Code, CommandOptions, Error, FileAccess, Process, RunRequest, Runner, SandboxSelector,
-    StartOptions, Target, Terminal, Workload,
+    StartOptions, Target, Terminal, Tunnel, Workload,
 };
+use clawk_guest::tool::{Socket, Tool};
 use clawk_vmm::Attach;
 
 use super::process::{Afterwards, into_process};
@@ -14,6 +15,7 @@ use super::start::{Purpose, Up};
 use super::terminfo;
 use crate::client::{CommandSpec, Job, Program};
 use crate::daemon::FirstCommand;
+use crate::git;
 use crate::store::{GUEST_HOME, Home, Record, Sandbox, Status};
 
 const READ: &str = r#"[ ! -d "$1" ] || { echo "$1 is a folder" >&2; exit 1; }
@@ -91,6 +93,10 @@ impl Home {
             spec.directory = here.into();
         }
         spec.args.extend(command.args.iter().cloned());
+        if let (true, [_, line]) = (command.over_ssh, &mut spec.args[..]) {
+            spec.directory = GUEST_HOME.into();
+            *line = self.with_rsync(line);
+        }
         spec.env.extend(command.env.iter().cloned());
         if let Some(terminal) = command.terminal {
             spec.terminal = Some((terminal.rows, terminal.columns));
@@ -106,6 +112,28 @@ impl Home {
             spec.job = Some(Job { terminfo });
         }
         spec
+    }
+
+    /// If `line` is the far end of an rsync, the host's stands in for one that the image lacks.
+    fn with_rsync(&self, line: &OsStr) -> OsString {
+        let is_rsync = line.as_encoded_bytes().starts_with(b"rsync --server");
+        let lent =
+            is_rsync.then(|| git::lend_program(self, "rsync", &self.programs().ok()?)).flatten();
+        let start =
+            lent.map(|it| format!("command -v rsync >/dev/null || rsync() {{ {it} \"$@\"; }}; "));
+        [start.unwrap_or_default().as_ref(), line].into_iter().collect()
+    }
+
+    pub(super) fn open_tunnel(&self, target: Target<'_>, tunnel: Tunnel) -> Result<Process, Error> {
+        let tool = match tunnel {
+            Tunnel::Sftp => Tool::Sftp,
+            Tunnel::Tcp(host, port) => Tool::Connect(Socket::Tcp(host, port)),
+            Tunnel::Unix(path) => Tool::Connect(Socket::Unix(path.into())),
+            Tunnel::Listen(port) => Tool::Listen(port),
+        };
+        let sandbox = self.wake(self.require(target)?.name())?;
+        let started = sandbox.run_tool(&tool, false)?;
+        Ok(into_process(sandbox, started, false, false, None))
     }
 
     /// Files are reached from inside the guest, so a path can lead nowhere that the guest cannot go.

@@ -7,9 +7,13 @@ use clawk_vmm::{Builder, ImageRef, KernelRef, Provider, Rule};
 use rustix::process::{Pid, getpid, test_kill_process};
 use serde::{Deserialize, Serialize};
 
-use crate::blueprint::Approved;
+use super::environment::Workshop;
+use crate::blueprint::{Approved, Base, Recipe};
 use crate::error::vm_error;
-use crate::store::{Home, Namespace, Pinned, Record, Sandbox, Status, Stored, UNTRIED_EDIT};
+use crate::git::{Asking, Remotes};
+use crate::store::{
+    Applied, Home, Namespace, Pinned, Record, Sandbox, Status, Stored, UNTRIED_EDIT,
+};
 
 /// What a caller's options have changed in a record that existed.
 ///
@@ -74,7 +78,7 @@ pub(super) fn provider_of(options: &StartOptions) -> Result<Option<Provider>, Er
 }
 
 /// The options that need nothing fetched.
-fn apply(options: &StartOptions, record: &mut Record) -> Result<(), Error> {
+pub(super) fn apply(options: &StartOptions, record: &mut Record) -> Result<(), Error> {
     if options.cpus.is_some_and(|cpus| !(1..=Builder::MAX_CPUS).contains(&cpus)) {
         let message = format!("a guest has from 1 to {} vCPUs", Builder::MAX_CPUS);
         return Err(Error::new(Code::InvalidArgument, message));
@@ -97,23 +101,47 @@ impl Home {
         options: &StartOptions,
     ) -> Result<Record, Error> {
         let namespace = options.namespace.as_ref().map_or(Namespace::DEFAULT, SandboxName::as_str);
-        let mut record = files.record(self, namespace, worktrees, |base| {
-            // A missing QEMU is better heard before minutes of fetching.
-            let provider = provider_of(options)?.or(base.provider).unwrap_or_default();
-            provider.select(&self.cache).map_err(vm_error)?;
-            let kernel = self.fetch_kernel(&self.kernel_of(options)?.unwrap_or(base.kernel))?;
-            let name =
-                options.image.clone().unwrap_or(base.image.clone().unwrap_or_default().to_string());
-            let reference = self.image_of(options)?.or(base.image).unwrap_or_default();
-            Ok((self.pin_image(&self.cache.image(&reference).map_err(vm_error)?, name)?, kernel))
-        })?;
+        let (mut record, base) = files.record(self, namespace, worktrees)?;
         apply(options, &mut record)?;
         self.mention_void_rules(&parse_rules(&options.allow)?);
         record.isolated = options.isolated;
+        // A missing QEMU is better heard before minutes of fetching.
+        record.provider.select(&self.cache).map_err(vm_error)?;
+        record.kernel =
+            self.fetch_kernel(&self.kernel_of(options)?.unwrap_or(base.kernel.clone()))?;
+        record.remotes = Remotes::usable(self, &record.trees, Asking::Undecided)?;
+        self.add_image(&mut record, files, base, options)?;
         Ok(record)
     }
 
-    fn fetch_kernel(&self, reference: &KernelRef) -> Result<Pinned, Error> {
+    fn add_image(
+        &self,
+        record: &mut Record,
+        files: &Approved,
+        base: Base,
+        options: &StartOptions,
+    ) -> Result<(), Error> {
+        let flag = self.image_of(options)?;
+        let reference = flag.clone().or(base.image).unwrap_or_default();
+        let name = options.image.clone().unwrap_or(reference.to_string());
+        let is_our_image = reference == ImageRef::Default;
+        if is_our_image && record.sources.values().all(Option::is_none) {
+            self.offer_init(&record.workspace);
+        }
+        let workshop = Workshop::new(self, record)?;
+        let image = match files.blueprint().recipe() {
+            Some(recipe) => workshop.build(recipe)?,
+            None => self.cache.image(&reference).map_err(vm_error)?,
+        };
+        let (image, name) = workshop.install(&record.toolchains, image, is_our_image, &name)?;
+        record.image_hosts = workshop.hosts_of(&image, is_our_image)?;
+        record.image = self.pin_image(&image, name)?;
+        let image_flag = flag.map(|flag| flag.to_string());
+        record.applied = Some(Applied { image_flag, is_our_image, ..record.applied() });
+        Ok(())
+    }
+
+    pub(super) fn fetch_kernel(&self, reference: &KernelRef) -> Result<Pinned, Error> {
         self.pin_kernel(&self.cache.kernel(reference).map_err(vm_error)?)
     }
 
@@ -184,7 +212,7 @@ impl Sandbox {
             |message: String, hint: String| Err(Error::new(Code::Conflict, message).hint(hint));
         let start_afresh = || format!("run `clawk destroy {name}` first, or use `clawk run --rm`");
         if let Some(reference) = self.home().image_of(options)?
-            && self.home().cache.image(&reference).map_err(vm_error)?.id() != record.image.id
+            && !self.has_image(record, &reference)?
         {
             return refuse(
                 format!("{name} was made from another image ({})", record.image.name),
@@ -206,6 +234,18 @@ impl Sandbox {
             );
         }
         Ok(())
+    }
+
+    fn has_image(&self, record: &Record, reference: &ImageRef) -> Result<bool, Error> {
+        let is_built = matches!(reference, ImageRef::Path(path) if Recipe::file_at(path).is_some());
+        if !is_built && record.toolchains.is_empty() {
+            return Ok(
+                self.home().cache.image(reference).map_err(vm_error)?.id() == record.image.id
+            );
+        }
+        let Applied { image_flag, image, .. } = record.applied();
+        let is_same_file = matches!(reference, ImageRef::Path(path) if record.recipes.contains_key(&crate::store::resolve(path)));
+        Ok(is_same_file || image_flag.or(image) == Some(reference.to_string()))
     }
 
     /// A guest that runs or hibernates cannot change its machine.

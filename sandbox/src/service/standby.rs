@@ -159,7 +159,7 @@ impl Wish {
             let offer = Offer {
                 settings,
                 workspace: record.workspace.clone(),
-                folders: inputs.open_folders(),
+                folders: inputs.open_folders(record),
                 expires: SystemTime::now() + self.term.lifetime,
             };
             offer.store(standby.folder())?;

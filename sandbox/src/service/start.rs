@@ -8,6 +8,7 @@ use super::boot_inputs::{copied_files, unusable_variables};
 use super::standby::Wish;
 use crate::client::{Program, Starting};
 use crate::daemon::{Awake, BootInputs, Claim, FirstCommand, Launched, Lease, Preparation, Term};
+use crate::git::Asking;
 use crate::policy::Registries;
 use crate::store::{Live, Record, SNAPSHOT, Sandbox, Status};
 use crate::sys;
@@ -57,7 +58,7 @@ impl Start<'_> {
         if boots {
             sandbox.narrow()?;
         }
-        let record = sandbox.record()?;
+        let record = sandbox.update_remotes(Asking::Undecided)?;
         if boots {
             check_memory(record.memory)?;
         }
@@ -155,7 +156,7 @@ impl Preparation for Start<'_> {
 
 /// A guest's memory is committed as it is used, but its kernel writes 64 bytes for each 4 KiB page
 /// as it boots. A size for which even that has no room would boot for ever, or starve the host.
-fn check_memory(size: ByteSize) -> Result<(), Error> {
+pub(super) fn check_memory(size: ByteSize) -> Result<(), Error> {
     let Some(available) = sys::available_memory() else { return Ok(()) };
     let most = ByteSize::gib(u32::try_from(64 * (available >> 30).max(1)).unwrap_or(u32::MAX));
     if size <= most {

@@ -45,7 +45,11 @@ impl Sandbox {
         }
         let summary = self.summary(self.home().branches(self.name(), true)?)?;
         let held = self.timeline().and_then(|timeline| timeline.held()).unwrap_or_default();
-        Ok(SandboxInfo { held: Some(describe_held(&held)), ..summary })
+        Ok(SandboxInfo {
+            held: Some(describe_held(&held)),
+            listening: Some(self.listeners()?),
+            ..summary
+        })
     }
 
     fn summary(&self, branches: Vec<Branch>) -> Result<SandboxInfo, Error> {
@@ -95,6 +99,9 @@ impl Sandbox {
             allow_rules: record.network.allowed().len() + record.declared.allow.len(),
             block_rules: record.network.blocked().len() + record.declared.deny.len(),
             held: None,
+            listening: None,
+            auto_forward: record.auto_forward,
+            tools: record.toolchains.names(),
         })
     }
 

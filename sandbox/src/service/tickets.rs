@@ -51,7 +51,8 @@ impl Home {
             blueprint.keep_only(&wanted.collect::<Result<Vec<_>, _>>()?);
         }
         blueprint.repos().try_for_each(|repo| Ticket::check(self, repo, &request.ticket))?;
-        let files = blueprint.approve(self)?;
+        let files =
+            blueprint.with_recipe(self, self.image_of(&request.start)?.as_ref())?.approve(self)?;
         let record = self.draft(&files, Some(&Ticket::folder(self, name)), &request.start)?;
 
         let mut ticket = Ticket::begin(self, name, &request.ticket, files.blueprint().root_file())?;

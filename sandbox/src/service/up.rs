@@ -23,11 +23,24 @@ impl Home {
         options: &StartOptions,
         purpose: Purpose<'_>,
     ) -> Result<Up, Error> {
+        self.bring_up(selector, options, purpose, true)
+    }
+
+    fn bring_up(
+        &self,
+        selector: &SandboxSelector,
+        options: &StartOptions,
+        purpose: Purpose<'_>,
+        offers_reload: bool,
+    ) -> Result<Up, Error> {
         let standby = self.standby_term(false)?;
         let is_ephemeral = matches!(selector, SandboxSelector::Ephemeral(_));
         let starts = is_ephemeral.then(|| self.ephemeral_starts()).transpose()?;
         starts.iter().try_for_each(File::lock_shared).context("lock the sandboxes' folder")?;
         let (sandbox, is_new) = self.find_or_create(selector, options)?;
+        if offers_reload && !is_new {
+            sandbox.offer_reload()?;
+        }
         let edit = if is_new { None } else { Some(sandbox.reconfigure(options)?) };
         let start = Start { sandbox: &sandbox, is_new, is_cold: options.cold, purpose, standby };
         match start.run() {
@@ -55,7 +68,7 @@ impl Home {
     /// [`up`](Self::up), for a sandbox that exists and stays as it is.
     pub(super) fn wake(&self, name: &SandboxName) -> Result<Sandbox, Error> {
         let selector = SandboxSelector::Existing(Some(name.clone()));
-        Ok(self.up(&selector, &StartOptions::default(), Purpose::Other)?.sandbox)
+        Ok(self.bring_up(&selector, &StartOptions::default(), Purpose::Other, false)?.sandbox)
     }
 
     /// Also returns whether it was created just now.
@@ -74,7 +87,8 @@ impl Home {
             SandboxSelector::Ephemeral(name) => name.as_ref(),
         };
         let workspace = self.workspace()?;
-        let mut record = self.draft(&self.approve_workspace(&workspace)?, None, options)?;
+        let mut record =
+            self.draft(&self.approve_workspace(&workspace, options)?, None, options)?;
         record.ephemeral = matches!(selector, SandboxSelector::Ephemeral(_));
         match name.filter(|_| !matches!(selector, SandboxSelector::Any(_))) {
             Some(name) => Ok((self.create_new(name, &record)?, true)),
@@ -83,13 +97,17 @@ impl Home {
     }
 
     /// The files of a workspace that may be shared, once the caller has approved them.
-    pub(super) fn approve_workspace(&self, workspace: &Workspace) -> Result<Approved, Error> {
+    pub(super) fn approve_workspace(
+        &self,
+        workspace: &Workspace,
+        options: &StartOptions,
+    ) -> Result<Approved, Error> {
         self.check_shareable(workspace.root())?;
         let blueprint = Blueprint::of(workspace, self)?;
         for repo in blueprint.repos().filter(|&repo| repo != workspace.root()) {
             self.check_shareable(repo)?;
         }
-        blueprint.approve(self)
+        blueprint.with_recipe(self, self.image_of(options)?.as_ref())?.approve(self)
     }
 
     pub(super) fn select_provider(&self, wanted: Provider) -> Result<Provider, Error> {

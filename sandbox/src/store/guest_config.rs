@@ -16,7 +16,7 @@ pub struct Tree {
     pub path: PathBuf,
     /// Patterns for what is absent in the guest; see [`Share::hide`].
     pub hide: Vec<String>,
-    /// Folders in it, by their relative paths, that live on the guest's own disk.
+    /// Folders in it, by their relative paths or by patterns, that live on the guest's own disk.
     pub private: Vec<PathBuf>,
 }
 
@@ -29,7 +29,11 @@ impl Tree {
     /// The share that puts `host`, which is this tree or a copy of it, at the tree's path.
     pub(crate) fn share(&self, host: &Path) -> Share {
         let share = self.hide.iter().fold(Share::new(host, &self.path), Share::hide);
-        self.private.iter().fold(share.with_git_folder(true), Share::private)
+        let add = |share: Share, path: &PathBuf| match path.to_str() {
+            Some(pattern) if pattern.contains('*') => share.private_pattern(pattern),
+            _ => share.private(path),
+        };
+        self.private.iter().fold(share.with_git_folder(true), add)
     }
 }
 

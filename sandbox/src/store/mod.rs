@@ -5,10 +5,12 @@ mod audit;
 mod denials;
 mod guest_config;
 mod home;
+mod host_path;
 mod named;
 mod namespace;
 mod program;
 mod record;
+mod remote;
 mod rules;
 mod sandbox;
 mod standby;
@@ -21,9 +23,11 @@ pub(crate) use audit::Audit;
 pub(crate) use denials::{Denied, History, RunWarnings};
 pub(crate) use guest_config::{CopiedFile, GUEST_HOME, GuestConfig, Hook, SharedFolder, Tree};
 pub(crate) use home::{Home, PROGRAMS, PROGRAMS_IN_GUEST};
+pub(crate) use host_path::{Place, follow, open_folder};
 pub(crate) use named::NamedStore;
 pub(crate) use namespace::Namespace;
-pub(crate) use record::{Pinned, Record};
+pub(crate) use record::{Applied, Pinned, Record, Toolchains};
+pub(crate) use remote::{Login, Remote, SshHost};
 pub(crate) use rules::Rules;
 pub(crate) use sandbox::{
     AUTHORITY, DISK, GIT_COPIES, HOOKS, LOCK, SNAPSHOT, SOCKET, Sandbox, UNTRIED_EDIT, VM,

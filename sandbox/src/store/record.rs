@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use clawk_api::{Code, Error, Forward, Runner};
-use clawk_config::RuleSet;
+use clawk_config::{RuleSet, Tool};
 use clawk_message::Context;
-use clawk_vmm::{Builder, ByteSize, Keys, Provider};
+use clawk_vmm::{Builder, ByteSize, Keys, Provider, Rule};
 use serde::{Deserialize, Serialize};
 
-use crate::store::{GuestConfig, Hook, Namespace, Rules, Stored, Tree};
+use crate::store::{GuestConfig, Hook, Namespace, Remote, Rules, SharedFolder, Stored, Tree};
 
 /// A sandbox's settings.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,10 +65,54 @@ pub struct Record {
     pub on_up: Vec<Hook>,
     /// Where a `clawk.mod` was looked for, with the digest of each that was found.
     pub sources: BTreeMap<PathBuf, Option<String>>,
+    /// The same for the Dockerfile and the `devcontainer.json` that its image was made from.
+    #[serde(default)]
+    pub recipes: BTreeMap<PathBuf, Option<String>>,
+    /// The first release did not keep this; see [`Record::applied`].
+    #[serde(default)]
+    pub applied: Option<Applied>,
+    /// Those in its image, and those that a reload has installed.
+    #[serde(default)]
+    pub toolchains: Toolchains,
+    /// The registries of its image's package clients. They count as part of the default policy.
+    #[serde(default)]
+    pub image_hosts: Vec<Rule>,
+    /// The git remotes that its guest may use. Their hosts count likewise.
+    #[serde(default)]
+    pub remotes: Vec<Remote>,
+    /// Whatever the guest listens on is forwarded.
+    #[serde(default)]
+    pub auto_forward: bool,
+}
+
+/// What the files last said of the settings that a flag or a command can change too. A reload
+/// changes only what the files now say otherwise.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Applied {
+    pub provider: Option<Provider>,
+    pub cpus: Option<u8>,
+    pub memory: Option<ByteSize>,
+    pub kernel: Option<String>,
+    /// The `--image` that took the place of the files'.
+    pub image_flag: Option<String>,
+    /// The image's name, or a digest of how it is built. `None` if that is not known.
+    pub image: Option<String>,
+    /// The image is clawk's own, with or without toolchains.
+    pub is_our_image: bool,
+    pub forwards: Vec<Forward>,
+    pub auto_forward: bool,
+    pub shares: Vec<SharedFolder>,
+}
+
+/// The entries of `tools` and `packages`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Toolchains {
+    pub tools: Vec<Tool>,
+    pub packages: Vec<String>,
 }
 
 /// An image or a kernel in the home's own store.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pinned {
     /// What the user calls it.
     pub name: String,
@@ -107,7 +151,27 @@ impl Record {
             on_create: Vec::new(),
             on_up: Vec::new(),
             sources: BTreeMap::new(),
+            recipes: BTreeMap::new(),
+            applied: None,
+            toolchains: Toolchains::default(),
+            image_hosts: Vec::new(),
+            remotes: Vec::new(),
+            auto_forward: false,
         }
+    }
+
+    /// In a record of the first release, only files can have given the shares.
+    pub fn applied(&self) -> Applied {
+        self.applied.clone().unwrap_or_else(|| Applied {
+            is_our_image: self.image.name == "default",
+            shares: self.guest_config.shares.clone(),
+            ..Applied::default()
+        })
+    }
+
+    /// Whether its workspace is a folder of worktrees.
+    pub fn is_ticket(&self, home: &super::Home) -> bool {
+        self.workspace.parent() == Some(&home.worktrees())
     }
 
     pub fn has_hooks(&self) -> bool {

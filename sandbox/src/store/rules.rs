@@ -1,4 +1,4 @@
-//! The rules that the user adds to one sandbox by hand.
+//! The rules that the user adds by hand: to one sandbox, or in the home to all.
 
 use clawk_vmm::Rule;
 use serde::{Deserialize, Serialize};
@@ -8,6 +8,15 @@ use serde::{Deserialize, Serialize};
 pub struct Rules {
     allow: Vec<Rule>,
     block: Vec<Rule>,
+}
+
+impl super::Stored for Rules {
+    const FILE: &str = "rules.json";
+    const VERSION: u32 = 1;
+
+    fn is_precious(&self) -> bool {
+        true
+    }
 }
 
 impl Rules {

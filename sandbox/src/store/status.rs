@@ -13,6 +13,7 @@ use crate::store::Stored;
 
 /// What a sandbox is doing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each question")]
 pub enum Status {
     /// Its VM is booting, running or paused.
     Running(Live),
@@ -54,6 +55,9 @@ pub struct Live {
     pub idle_for: Option<Duration>,
     /// The host ports of the forwards that could not be opened, each with the reason.
     pub closed_ports: BTreeMap<u16, String>,
+    /// The ports that are forwarded because the guest listens on them.
+    #[serde(default)]
+    pub auto_ports: Vec<u16>,
     /// The version of the messages that it understands. The first release does not say.
     #[serde(default = "first_protocol")]
     pub protocol: u32,

@@ -31,3 +31,24 @@ pub(crate) fn connect(folder: &Path, name: &str) -> io::Result<UnixStream> {
 pub(crate) fn has_less_memory_than(bytes: u64) -> bool {
     available_memory().is_some_and(|available| available < bytes)
 }
+
+/// The home folder in this user's account, whatever `$HOME` says.
+pub(crate) fn account_home() -> Option<std::path::PathBuf> {
+    use std::os::unix::ffi::OsStrExt;
+    let mut text = vec![0; 16 << 10];
+    let mut entry = std::mem::MaybeUninit::uninit();
+    let mut found = std::ptr::null_mut();
+    // SAFETY: the buffers are ours and have these sizes. A result that is not null points to `entry`,
+    // whose strings lie in `text`.
+    let folder = unsafe {
+        libc::getpwuid_r(
+            libc::getuid(),
+            entry.as_mut_ptr(),
+            text.as_mut_ptr(),
+            text.len(),
+            &raw mut found,
+        );
+        std::ffi::CStr::from_ptr(found.as_ref()?.pw_dir)
+    };
+    Some(std::ffi::OsStr::from_bytes(folder.to_bytes()).into())
+}

@@ -11,7 +11,7 @@ use std::time::Duration;
 use clawk_devices::Device;
 use clawk_devices::blk::{Blk, Disk, Durability};
 use clawk_fs::{DiskJournal, Fs, Hider, Owner};
-use clawk_guest::protocol::Mount;
+use clawk_guest::protocol::{Mount, Rearrangement};
 use clawk_jail::Jail;
 use clawk_machine::Ram;
 use clawk_message::Context;
@@ -20,10 +20,11 @@ use rustix::fs::OFlags;
 use tempfile::TempDir;
 
 use super::handshake::COMMAND_LINE;
+use super::mounts;
 use crate::advance::check_hostname;
 use crate::builder::Source;
 use crate::console::Console;
-use crate::snapshot::{Shape, Stage, Templates};
+use crate::snapshot::{Shape, Snapshot, Stage, Templates};
 use crate::undo::{self, Journal};
 use crate::{
     Builder, Cache, Error, Image, Kernel, Layer, Policy, Provider, Share, confine, network, share,
@@ -41,6 +42,7 @@ pub(super) struct ResolvedConfig {
     pub(super) cpus: u8,
     pub(super) memory: u64,
     pub(super) nested: bool,
+    pub(super) sets_image_aside: bool,
     pub(super) uid: u32,
     /// The disk's own file, locked.
     pub(super) overlay: File,
@@ -65,7 +67,10 @@ pub(super) struct Devices {
     /// Gets a message when the file server has host changes for the guest to replay.
     pub(super) host_changes: Receiver<()>,
     pub(super) hider: Hider,
+    /// In the order in which init must make them.
     pub(super) mounts: Vec<Mount>,
+    /// How a saved guest comes to have those.
+    pub(super) changes: Option<Rearrangement>,
     pub(super) jail: Jail,
     pub(super) jail_paths: Option<confine::Paths>,
 }
@@ -109,6 +114,7 @@ impl ResolvedConfig {
             cpus: builder.cpus,
             memory,
             nested: builder.nested,
+            sets_image_aside: builder.sets_image_aside,
             uid: Some(rustix::process::getuid().as_raw())
                 .filter(|&uid| uid != 0)
                 .unwrap_or(STAND_IN_UID),
@@ -152,6 +158,11 @@ impl ResolvedConfig {
     }
 
     pub(super) fn open_devices(&self) -> Result<Devices, Error> {
+        self.open_devices_for(None)
+    }
+
+    /// With a snapshot, the shares may differ from those that its guest has.
+    pub(super) fn open_devices_for(&self, saved: Option<&Snapshot>) -> Result<Devices, Error> {
         let base = File::open(self.image.disk()).context("open the image's disk")?;
         let durability =
             if self.disk.is_some() { Durability::Lasting } else { Durability::Scratch };
@@ -162,7 +173,10 @@ impl ResolvedConfig {
             self.disk.as_deref().unwrap_or("in the cache".as_ref()).display()
         ))?;
 
-        let (exports, mounts) = share::open_all(&self.shares)?;
+        let shares = share::open_all(&self.shares)?;
+        let (renamed, changes) = saved.and_then(|it| mounts::rearrange(&shares, it)).unzip();
+        let (exports, mut mounts): (Vec<_>, Vec<_>) = renamed.unwrap_or(shares).into_iter().unzip();
+        mounts::sort(&mut mounts);
         let git_copies = self
             .git_copies
             .clone()
@@ -195,6 +209,7 @@ impl ResolvedConfig {
             host_changes,
             hider,
             mounts,
+            changes,
             jail: jail.unwrap_or_default(),
             jail_paths,
         })

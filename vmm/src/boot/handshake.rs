@@ -57,8 +57,13 @@ impl Booting {
             clawk_portable::socket_pair().context("create the control stream")?;
         let initrd = match saved {
             Some(_) => Vec::new(),
-            None => initramfs::build(&config.kernel.boot_modules(config.nested)?)
-                .context("pack the initramfs")?,
+            None => {
+                let mut modules = config.kernel.boot_modules(config.nested)?;
+                if config.sets_image_aside {
+                    modules.extend(config.kernel.overlay_modules()?);
+                }
+                initramfs::build(&modules).context("pack the initramfs")?
+            }
         };
         let ram = Arc::new(ram);
         let machine = Config {

@@ -2,21 +2,21 @@
 
 mod config;
 mod handshake;
+mod mounts;
 mod rehearsal;
 mod sequence;
 
 use std::time::Instant;
 
-use clawk_guest::protocol::Mount;
 use clawk_message::Context;
 
 use self::config::ResolvedConfig;
 use self::handshake::{Booting, failure};
+use self::mounts::with_mounts;
 pub(crate) use self::rehearsal::make_templates;
 use self::sequence::{Sequence, Started};
 use crate::control::Control;
 use crate::process::Defaults;
-use crate::snapshot::Shape;
 use crate::vm::Parts;
 use crate::{BootTimes, Builder, Error, Vm};
 
@@ -53,7 +53,7 @@ fn assemble(
     began: Instant,
 ) -> Result<Vm, Error> {
     let Booting { backend, ram, stream, devices, started: running, init_started } = started.booting;
-    let control = Control::start(stream, config.timeout, &devices.jail);
+    let control = Control::start(stream, config.timeout, &devices.jail, &started.handovers);
     let control = control.context("start the control thread")?;
     control
         .announce_changes(devices.host_changes, &devices.jail)
@@ -85,14 +85,4 @@ fn assemble(
         _scratch: config.scratch.take(),
     };
     Ok(Vm::new(backend, ram, parts))
-}
-
-/// What the guest has mounted must be served again, though perhaps from other folders.
-fn with_mounts(shape: Shape, mounts: &[Mount]) -> Shape {
-    let describe = |mount: &Mount| {
-        let private: String =
-            mount.private.iter().map(|path| format!("\0{}", path.display())).collect();
-        format!("{}\0{}\0{}{private}\n", mount.export, mount.path.display(), mount.read_only)
-    };
-    shape.with("set of shares", mounts.iter().map(describe).collect::<String>())
 }

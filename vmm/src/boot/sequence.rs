@@ -11,11 +11,11 @@ use clawk_message::Context;
 
 use super::config::{Devices, ResolvedConfig};
 use super::handshake::{Booting, suspect_backend};
-use super::with_mounts;
+use super::mounts::{with_mounts, with_saved_mounts};
 use crate::confine::{self, Paths};
 use crate::console::sanitize_message;
 use crate::snapshot::{Contents, DiskState, Snapshot, Stage, Templates};
-use crate::{Builder, Error, Start, file, locale, network};
+use crate::{Builder, Error, Handover, Start, file, locale, network};
 
 /// A guest that has been sent its last step, and has yet to say that it is ready.
 pub(super) struct Started {
@@ -27,12 +27,16 @@ pub(super) struct Started {
     /// Why a quicker way was given up.
     pub(super) notice: Option<String>,
     pub(super) missed_a_template: bool,
+    /// The commands that it goes on with.
+    pub(super) handovers: Vec<Handover>,
 }
 
 pub(super) struct Sequence<'a> {
     config: &'a ResolvedConfig,
     setup: &'a Setup,
     snapshot: Option<PathBuf>,
+    /// Set if the saved guest may be given other shares.
+    handovers: Option<Vec<Handover>>,
     is_cold: bool,
     leaves_templates: bool,
     /// The one template to use, with no working set, so that its own can be seen.
@@ -62,7 +66,8 @@ impl<'a> Sequence<'a> {
             config,
             setup,
             snapshot: builder.snapshot.take(),
-            is_cold: builder.cold,
+            handovers: builder.handovers.take(),
+            is_cold: builder.cold || builder.sets_image_aside,
             leaves_templates: builder.leaves_templates,
             rehearsed: builder.rehearsed,
             caller: builder.caller.take(),
@@ -72,7 +77,10 @@ impl<'a> Sequence<'a> {
 
     pub(super) fn run(mut self) -> Result<Started, Error> {
         if let Some(path) = self.snapshot.take().filter(|path| path.exists()) {
-            match self.restore(&path, self.config.open_devices()?) {
+            let snapshot = Snapshot::open(&path);
+            let flexible = snapshot.as_ref().ok().filter(|_| self.handovers.is_some());
+            let devices = self.config.open_devices_for(flexible)?;
+            match snapshot.and_then(|snapshot| self.restore(&path, snapshot, devices)) {
                 Ok(restored) => return self.resume(restored),
                 Err(error) => {
                     self.notice = Some(format!(
@@ -92,7 +100,15 @@ impl<'a> Sequence<'a> {
 
     fn started(&mut self, booting: Booting, shell: String, start: Start) -> Started {
         let notice = self.notice.take();
-        Started { booting, shell, start, protocol: VERSION, notice, missed_a_template: false }
+        Started {
+            booting,
+            shell,
+            start,
+            protocol: VERSION,
+            notice,
+            missed_a_template: false,
+            handovers: Vec::new(),
+        }
     }
 
     /// Once is enough. After that this thread can make no other machine.
@@ -104,10 +120,17 @@ impl<'a> Sequence<'a> {
     }
 
     /// The machine is still paused.
-    fn restore(&mut self, path: &Path, devices: Devices) -> Result<(Started, File), Error> {
+    fn restore(
+        &mut self,
+        path: &Path,
+        snapshot: Snapshot,
+        devices: Devices,
+    ) -> Result<(Started, File), Error> {
         let config = self.config;
-        let snapshot = Snapshot::open(path)?;
-        snapshot.check(&with_mounts(config.shape(), &devices.mounts))?;
+        snapshot.check(&match devices.changes {
+            Some(_) => with_saved_mounts(config.shape(), &snapshot),
+            None => with_mounts(config.shape(), &devices.mounts),
+        })?;
         snapshot.contents.disk.check(&config.overlay)?;
         let ram = config.reserve_ram()?;
         snapshot.copy_into(&ram, true)?;
@@ -122,7 +145,15 @@ impl<'a> Sequence<'a> {
     fn resume(&mut self, (mut started, file): (Started, File)) -> Result<Started, Error> {
         self.confine_caller(&started.booting)?;
         started.booting = started.booting.run(self.config)?;
-        started.booting.send(&[ToGuest::Restored(renewal()?)])?;
+        let step = match started.booting.devices.changes.take().filter(|_| started.protocol >= 2) {
+            Some(mut changes) => {
+                started.handovers = self.handovers.take().unwrap_or_default();
+                changes.kept_channels = started.handovers.iter().map(|it| it.id).collect();
+                ToGuest::Rearranged(renewal()?, changes)
+            }
+            None => ToGuest::Restored(renewal()?),
+        };
+        started.booting.send(&[step])?;
         // The last close of a deleted file frees its blocks, which takes long.
         let _ = std::thread::Builder::new().name("close".into()).spawn(move || drop(file));
         Ok(started)
@@ -250,6 +281,7 @@ impl<'a> Sequence<'a> {
             fs_tag: clawk_devices::fs::TAG.into(),
             nested: config.nested,
             may_mount: stores_none,
+            sets_image_aside: config.sets_image_aside,
         };
         booting.send(&[ToGuest::Renew(renewal()?), ToGuest::Prepare(common)])?;
         booting.expect_done(config)?.expect_done(config)

@@ -6,6 +6,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use clawk_guest::protocol::{CHUNK, ChannelId, Event, Refusal, Request, Stream, ToGuest, WINDOW};
 
+use serde::{Deserialize, Serialize};
+
 use super::Control;
 use crate::Error;
 
@@ -32,6 +34,20 @@ struct State {
     detached: bool,
     /// The VM stopped first.
     abandoned: bool,
+    /// Which outputs had ended, and whether the input had, when the guest hibernated.
+    ends: Option<([bool; 2], bool)>,
+}
+
+/// Where a command stood when its guest hibernated, so that another process can go on with it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[doc(hidden)]
+pub struct Handover {
+    pub(crate) id: ChannelId,
+    ended: [bool; 2],
+    input_closed: bool,
+    status: Option<i32>,
+    /// How many bytes its stdout has had.
+    received: u64,
 }
 
 impl State {
@@ -58,6 +74,18 @@ pub(super) struct Mailbox {
 }
 
 impl Mailbox {
+    pub(super) fn taking_over(handover: &Handover) -> Self {
+        let mut state = State {
+            start: Some(Ok(())),
+            outputs: handover.ended.map(|ended| Output { ended, ..Output::default() }),
+            input_closed: handover.input_closed,
+            status: handover.status,
+            ..State::default()
+        };
+        state.outputs[0].received = handover.received;
+        Self { state: state.into(), changed: Condvar::new() }
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -112,6 +140,7 @@ impl Mailbox {
         let mut state = self.state();
         state.abandoned = true;
         if hibernated && state.start.is_some() {
+            state.ends = Some((state.outputs.each_ref().map(|it| it.ended), state.input_closed));
             state.detach();
         }
         self.changed.notify_all();
@@ -133,6 +162,13 @@ impl Channel {
         mailbox: Arc<Mailbox>,
     ) -> Result<Result<Self, Refusal>, Error> {
         Ok(mailbox.wait(|state| state.start.clone())?.map(|()| Self { control, id, mailbox }))
+    }
+
+    pub(crate) fn handover(&self) -> Option<Handover> {
+        let state = self.mailbox.state();
+        let (ended, input_closed) = state.ends?;
+        let received = state.outputs[0].received;
+        Some(Handover { id: self.id, ended, input_closed, status: state.status, received })
     }
 
     pub(crate) fn request(&self, request: Request) -> Result<(), Error> {

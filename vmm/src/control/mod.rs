@@ -22,6 +22,7 @@ use clawk_guest::protocol::{Answer, ChannelId, FromGuest, Open, Refusal, ToGuest
 use clawk_jail::{Jail, needs};
 
 pub(crate) use self::channel::Channel;
+pub use self::channel::Handover;
 use self::channel::Mailbox;
 pub(crate) use self::ready::expect;
 use crate::Error;
@@ -37,6 +38,8 @@ struct Table {
     /// When the set-up ended, or why it failed.
     ready: Option<io::Result<Instant>>,
     channels: HashMap<ChannelId, Arc<Mailbox>>,
+    /// Those that were handed over, until somebody takes them.
+    inherited: HashMap<ChannelId, Arc<Mailbox>>,
     next_id: ChannelId,
     closed: bool,
     /// It is closed because the guest has hibernated.
@@ -78,8 +81,16 @@ impl Control {
         stream: UnixStream,
         timeout: Duration,
         jail: &Jail,
+        handovers: &[Handover],
     ) -> io::Result<Arc<Self>> {
         let control = Arc::new(Self::new(stream));
+        for handover in handovers {
+            let mailbox = Arc::new(Mailbox::taking_over(handover));
+            let mut table = control.table();
+            table.channels.insert(handover.id, mailbox.clone());
+            table.inherited.insert(handover.id, mailbox);
+            table.next_id = table.next_id.max(handover.id.wrapping_add(1));
+        }
         let reader = control.clone();
         jail.spawn("control", needs!(), move || {
             if reader.hear_of_set_up(timeout)
@@ -190,6 +201,11 @@ impl Control {
         self.send(&ToGuest::Open(id, open))
             .inspect_err(|_| drop(self.table().channels.remove(&id)))?;
         Channel::open(self.clone(), id, mailbox)?.map_err(explain)
+    }
+
+    pub(crate) fn take_over(self: &Arc<Self>, handover: &Handover) -> Option<Channel> {
+        let mailbox = self.table().inherited.remove(&handover.id)?;
+        Channel::open(self.clone(), handover.id, mailbox).ok()?.ok()
     }
 
     /// Hangs up, and fails whatever is waiting for the guest.

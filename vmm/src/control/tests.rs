@@ -6,7 +6,7 @@ use super::*;
 
 fn ready(host: UnixStream, guest: &UnixStream) -> Arc<Control> {
     framing::write(guest, &FromGuest::Ready).unwrap();
-    Control::start(host, TIMEOUT, &Jail::default()).unwrap()
+    Control::start(host, TIMEOUT, &Jail::default(), &[]).unwrap()
 }
 
 /// A command that has started, and the guest's end of its control stream.
@@ -136,7 +136,7 @@ fn a_question_gives_up_behind_an_interview_that_the_guest_drags_out() {
 #[test]
 fn a_command_that_is_queued_behind_a_failed_set_up_fails_too() {
     let (host, guest) = UnixStream::pair().unwrap();
-    let control = Control::start(host, TIMEOUT, &Jail::default()).unwrap();
+    let control = Control::start(host, TIMEOUT, &Jail::default(), &[]).unwrap();
     let queued = control.clone();
     let opening = thread::spawn(move || queued.open(Open::Port(80)));
     assert!(matches!(framing::read(&guest).unwrap(), ToGuest::Open(0, _)));
@@ -150,6 +150,6 @@ fn a_command_that_is_queued_behind_a_failed_set_up_fails_too() {
 fn a_guest_that_stalls_in_its_last_step_is_given_up() {
     let (host, guest) = UnixStream::pair().unwrap();
     io::Write::write_all(&mut &guest, &[9, 0]).unwrap();
-    let control = Control::start(host, Duration::from_millis(20), &Jail::default()).unwrap();
+    let control = Control::start(host, Duration::from_millis(20), &Jail::default(), &[]).unwrap();
     assert_eq!(control.wait_until_ready().unwrap_err().kind(), io::ErrorKind::WouldBlock);
 }

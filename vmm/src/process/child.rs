@@ -60,6 +60,12 @@ impl Remote {
         self.0.wait_for_suspension()
     }
 
+    /// What another process needs to go on with the command, if its guest has hibernated.
+    #[doc(hidden)]
+    pub fn handover(&self) -> Option<crate::Handover> {
+        self.0.handover()
+    }
+
     /// Changes the size of the command's terminal, if it has one.
     pub fn resize(&self, rows: u16, columns: u16) -> Result<(), Error> {
         self.0.request(Request::Resize(TerminalSize { rows, columns }))

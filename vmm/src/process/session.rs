@@ -19,6 +19,14 @@ pub enum Attach {
 }
 
 impl Vm {
+    /// Returns a command that [`Builder::rearrange`](crate::Builder::rearrange) was given, with its
+    /// streams piped. It is an error if the guest has not resumed.
+    #[doc(hidden)]
+    pub fn take_over(&self, handover: &crate::Handover) -> Result<Child, Error> {
+        let channel = self.parts.control.take_over(handover).ok_or(Error::Stopped)?;
+        Child::new(channel, Stdio::piped(), Stdio::piped(), Stdio::piped())
+    }
+
     /// Returns to a session, if there is one, and gives its terminal this size. The child's
     /// streams are piped, and its output begins by drawing the screen as it stands.
     pub fn attach(&self, which: Attach, rows: u16, columns: u16) -> Result<Option<Child>, Error> {

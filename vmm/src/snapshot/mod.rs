@@ -43,6 +43,10 @@ impl Shape {
         self.0.push((name.into(), value.to_string()));
         self
     }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(other, _)| other == name).map(|(_, value)| value.as_str())
+    }
 }
 
 /// All of a machine but its RAM.

@@ -1,12 +1,14 @@
 //! `clawk image`.
 
+use std::path::PathBuf;
+
 use clap::Subcommand;
-use clawk_api::{ImageInfo, Images, Need, Result, SandboxName};
-use clawk_vmm::ImageRef;
+use clawk_api::{BuildRequest, BuiltImage, ImageInfo, Images, Need, Result, SandboxName};
+use clawk_vmm::{ImageRef, Rule};
 use indicatif::HumanBytes;
 
 use super::prune;
-use crate::args::Format;
+use crate::args::{Format, Shape};
 use crate::client::Client;
 use crate::output;
 
@@ -29,6 +31,18 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Build an image from a Dockerfile, in a VM
+    Build(Build),
+    /// Make an image of a sandbox's disk
+    #[command(allow_missing_positional = true)]
+    Commit {
+        /// The sandbox [default: this directory's]
+        name: Option<SandboxName>,
+        /// The image's name, such as app:dev
+        tag: String,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Remove the images that no sandbox uses
     Gc {
         /// Remove the downloaded layers too, which only speed up later pulls
@@ -37,6 +51,57 @@ pub enum Command {
         #[command(flatten)]
         options: prune::Options,
     },
+}
+
+#[derive(clap::Args)]
+pub struct Build {
+    /// The folder that COPY reads
+    #[arg(default_value = ".", value_name = "DIR")]
+    folder: PathBuf,
+    /// The image's name [default: local/ and the folder's name]
+    #[arg(short, long)]
+    tag: Vec<String>,
+    /// The Dockerfile [default: DIR/Dockerfile]
+    #[arg(short, long)]
+    file: Option<PathBuf>,
+    /// Set an ARG; without a value, to your own variable
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    build_arg: Vec<String>,
+    /// Build this stage, and not the last
+    #[arg(long, value_name = "STAGE")]
+    target: Option<String>,
+    /// Run every step again
+    #[arg(long)]
+    no_cache: bool,
+    /// Let the steps reach a host
+    #[arg(long, value_name = "RULE")]
+    allow: Vec<Rule>,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn build(client: &Client, build: Build) -> Result<()> {
+    let argument = |text: &String| match text.split_once('=') {
+        Some((name, value)) => Some((name.into(), value.into())),
+        None => Some((text.clone(), client.call.caller.text(text)?.into())),
+    };
+    let request = BuildRequest {
+        arguments: build.build_arg.iter().filter_map(argument).collect(),
+        folder: build.folder,
+        file: build.file,
+        tags: build.tag,
+        target: build.target,
+        ignores_cache: build.no_cache,
+        start: client.start_options(&Shape { allow: build.allow, ..Shape::default() }),
+    };
+    build.format.print(client.service.build_image(&client.call, &request)?, announce)
+}
+
+fn announce(image: BuiltImage) -> Result<()> {
+    for tag in &image.tags {
+        output::notice(format_args!("{tag} is ready; `--image {tag}` starts a sandbox from it"));
+    }
+    output::line(image.id)
 }
 
 pub fn dispatch(client: &Client, command: Command) -> Result<()> {
@@ -51,6 +116,10 @@ pub fn dispatch(client: &Client, command: Command) -> Result<()> {
                 ));
                 output::line(image.id)
             })
+        }
+        Command::Build(args) => build(client, args),
+        Command::Commit { name, tag, format } => {
+            format.print(service.commit_image(call, name.as_ref(), &tag)?, announce)
         }
         Command::Gc { layers, options } => prune::prune(client, &options, layers, false),
     }

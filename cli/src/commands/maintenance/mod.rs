@@ -21,7 +21,7 @@ use crate::output;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// List, pull or remove images
+    /// List, pull, build or remove images
     #[command(subcommand)]
     Image(image::Command),
     /// Describe this host, and measure or free disk space

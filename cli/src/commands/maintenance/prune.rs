@@ -10,7 +10,7 @@ use crate::output;
 
 #[derive(Args)]
 pub struct Options {
-    /// Remove the default image too, if no sandbox uses it
+    /// Remove the default image and the tagged ones too, if no sandbox uses them
     #[arg(short, long)]
     all: bool,
     /// Say what would be removed, and remove nothing

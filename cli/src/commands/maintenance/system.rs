@@ -17,7 +17,7 @@ pub enum Command {
     Info(Format),
     /// Show what takes disk space
     Df(Format),
-    /// Remove unused images, kernels, layers, templates, the standby and leftovers; never a
+    /// Remove unused images, kernels, layers, templates, downloads, the standby and leftovers; never a
     /// sandbox or a conversation
     Prune {
         /// Only images, as `clawk image gc` does

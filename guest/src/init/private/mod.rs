@@ -12,6 +12,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
+use clawk_guest::pattern;
 use rustix::io::Errno;
 use rustix::mount::{UnmountFlags, mount_bind, unmount};
 
@@ -19,7 +20,8 @@ pub use self::intercept::Spawner;
 
 /// Holds each private folder, under its own absolute path.
 const STORE: &str = "/var/lib/clawk/private";
-/// Lists the other paths that private folders have been renamed to, with a NUL between two.
+/// Lists the paths that private folders have been renamed to or made at by a pattern, with a NUL
+/// between two.
 const RENAMED: &str = "/var/lib/clawk/renamed";
 
 /// The private folders.
@@ -28,6 +30,8 @@ pub struct Folders {
     uid: u32,
     /// The paths that the host has made private, whether or not there is a folder now.
     private: Vec<PathBuf>,
+    /// Shares, each with a pattern for more such paths in it.
+    patterns: Vec<(PathBuf, PathBuf)>,
     /// Where there is one.
     mounted: Vec<PathBuf>,
 }
@@ -42,7 +46,11 @@ impl Folders {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.private.is_empty()
+        self.private.is_empty() && self.patterns.is_empty()
+    }
+
+    pub fn add_pattern(&mut self, share: &Path, pattern: &Path) {
+        self.patterns.push((share.into(), pattern.into()));
     }
 
     /// Makes `path` private. After a boot it is there, even if it had been removed.
@@ -53,12 +61,23 @@ impl Folders {
         Ok(())
     }
 
-    /// Brings back the folders that were renamed before this boot, unless their names are taken.
-    pub fn restore_renamed(&mut self) {
-        let Some(donor) = self.private.first().cloned() else { return };
+    /// Brings back the folders that were made or renamed before this boot, unless their names are
+    /// taken.
+    pub fn restore(&mut self) {
+        if self.is_empty() {
+            return;
+        }
         let list = fs::read(RENAMED).unwrap_or_default();
-        for path in list.split(|&byte| byte == 0).map(|path| Path::new(OsStr::from_bytes(path))) {
-            if !path.is_absolute() || self.mounted.iter().any(|other| other == path) {
+        let paths = list.split(|&byte| byte == 0).map(|path| Path::new(OsStr::from_bytes(path)));
+        let (matched, renamed): (Vec<_>, Vec<_>) = paths.partition(|path| self.is_private(path));
+        for path in matched {
+            if !self.is_mounted(path) {
+                let _ = fs::create_dir(path).and_then(|()| self.mount(path));
+            }
+        }
+        let Some(donor) = self.mounted.first().cloned() else { return };
+        for path in renamed {
+            if !path.is_absolute() || self.is_mounted(path) {
                 continue;
             }
             // The host makes a mount point only by renaming another.
@@ -94,12 +113,23 @@ impl Folders {
     }
 
     fn is_private(&self, path: &Path) -> bool {
+        let matches = |(share, pattern): &(PathBuf, PathBuf)| {
+            path.strip_prefix(share).is_ok_and(|rest| pattern::matches(pattern, rest))
+        };
+        let is_on_disk =
+            || self.mounted.iter().any(|other| other != path && path.starts_with(other));
         self.private.iter().any(|other| other == path)
+            || self.patterns.iter().any(matches) && !is_on_disk()
     }
 
     /// Whether a call about an entry of this name could be one for us.
     fn knows(&self, name: &OsStr) -> bool {
         self.private.iter().chain(&self.mounted).any(|path| path.file_name() == Some(name))
+            || self
+                .patterns
+                .iter()
+                .filter_map(|(_, it)| it.file_name())
+                .any(|last| pattern::matches_name(last, name))
     }
 
     /// Our path for the entry `name` in `folder`, which a process may know by another.
@@ -113,15 +143,18 @@ impl Folders {
     }
 
     fn save_renamed(&self) -> io::Result<()> {
-        let renamed = self.mounted.iter().filter(|path| !self.is_private(path));
+        let renamed = self.mounted.iter().filter(|path| !self.private.contains(path));
         let list: Vec<_> = renamed.map(|path| path.as_os_str().as_bytes()).collect();
         fs::write(RENAMED, list.join(&0))
     }
 
     /// Each of these three returns `None` for a call that the kernel can be left to make.
     fn make(&mut self, path: &Path) -> Option<io::Result<()>> {
-        (self.is_private(path) && !self.is_mounted(path))
-            .then(|| fs::create_dir(path).and_then(|()| self.mount(path)))
+        (self.is_private(path) && !self.is_mounted(path)).then(|| {
+            fs::create_dir(path)?;
+            self.mount(path)?;
+            self.save_renamed()
+        })
     }
 
     fn remove(&mut self, path: &Path) -> Option<io::Result<()>> {
@@ -176,6 +209,7 @@ impl Folders {
         }
         fs::create_dir(to)?;
         self.mount(to)?;
+        self.save_renamed()?;
         fs::remove_dir_all(from)
     }
 }

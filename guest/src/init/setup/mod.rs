@@ -2,13 +2,15 @@
 //! as much as it can, because a warm start skips the first, and with a new disk the second too.
 
 pub mod accounts;
-mod files;
+mod downloads;
+pub mod files;
+mod java;
 pub mod kernel;
 mod locale;
 mod mounts;
 mod network;
 mod programs;
-mod shares;
+pub mod shares;
 pub mod terminfo;
 pub mod trust;
 
@@ -51,6 +53,9 @@ pub fn mount_disk(common: &Prepare, uid: u32, path: &str) -> io::Result<&'static
     if !common.may_mount {
         mounts::mount_disk()?;
     }
+    if common.sets_image_aside {
+        mounts::set_image_aside().context("set the image aside")?;
+    }
     mounts::enter_root()?;
     network::set_resolver(&common.network)?;
     kernel::make_room_for_modules();
@@ -59,6 +64,7 @@ pub fn mount_disk(common: &Prepare, uid: u32, path: &str) -> io::Result<&'static
     // A disk that is full must still boot.
     let _ = programs::keep_path_at_login(path);
     let _ = programs::let_user_install(uid);
+    let _ = downloads::link(uid);
     Ok(shell)
 }
 

@@ -54,6 +54,18 @@ pub fn mount_disk() -> io::Result<()> {
         .context("mount the root disk")?)
 }
 
+/// Moves all that is on the disk into one folder, where the rest of the set-up does not touch it.
+pub fn set_image_aside() -> io::Result<()> {
+    let entries = fs::read_dir("/disk")?.collect::<io::Result<Vec<_>>>()?;
+    let aside = std::path::PathBuf::from(format!("/disk{}", clawk_guest::IMAGE_ASIDE));
+    fs::create_dir(&aside)?;
+    fs::set_permissions(&aside, fs::metadata("/disk")?.permissions())?;
+    for entry in entries.iter().filter(|entry| entry.file_name() != "lost+found") {
+        fs::rename(entry.path(), aside.join(entry.file_name()))?;
+    }
+    Ok(())
+}
+
 /// Leaves the initramfs for the disk.
 pub fn enter_root() -> io::Result<()> {
     let initramfs = File::open("/")?;

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
-use clawk_guest::protocol::Mount;
+use clawk_guest::protocol::{Mount, Rearrangement};
 use clawk_guest::replay::Replayer;
 use clawk_message::Context;
 use rustix::mount::{MountFlags, mount, mount_bind, mount_remount};
@@ -38,9 +38,27 @@ pub fn bind_all(shares: &[Mount], uid: u32) -> io::Result<Folders> {
         for path in share.private.iter().map(|path| Path::new(&share.path).join(path)) {
             private.add(path.clone()).context(format_args!("make {} private", path.display()))?;
         }
+        for pattern in &share.private_patterns {
+            private.add_pattern(share.path.as_ref(), pattern.as_ref());
+        }
     }
-    private.restore_renamed();
+    private.restore();
     Ok(private)
+}
+
+/// A share that cannot be mounted must not cost the guest its processes, so that is only logged.
+pub fn rearrange(changes: &Rearrangement, uid: u32) {
+    for path in changes.unmount.iter().rev() {
+        if rustix::mount::unmount(path, rustix::mount::UnmountFlags::DETACH).is_ok() {
+            // A program would take the empty folder for the share.
+            let _ = fs::remove_dir(path);
+        }
+    }
+    for share in &changes.mount {
+        if let Err(error) = bind(share, uid) {
+            eprintln!("clawk-init: cannot mount {}: {error}", share.path.display());
+        }
+    }
 }
 
 fn bind(share: &Mount, uid: u32) -> io::Result<()> {

@@ -43,5 +43,6 @@ pub fn install(certificates: &str) -> io::Result<()> {
             })?;
         }
     }
+    super::java::replace(&old, certificates).context("update Java's certificates")?;
     files::edit(EXTRA_CERTIFICATES, 0o644, |_| certificates.into())
 }

@@ -45,6 +45,10 @@ pub(super) fn for_kvm(folder: &Path) -> Result<Vec<Module>> {
     read_all(folder, ["kvm_amd", "kvm_intel"].into_iter())
 }
 
+pub(super) fn for_overlay(folder: &Path) -> Result<Vec<Module>> {
+    read_all(folder, ["overlay"].into_iter())
+}
+
 fn read_all(folder: &Path, wanted: impl Iterator<Item = &'static str>) -> Result<Vec<Module>> {
     let index = folder.join("modules.dep");
     let index = fs::read_to_string(&index).at("read", &index)?;

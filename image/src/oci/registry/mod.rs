@@ -61,6 +61,19 @@ pub(crate) fn pull(
     convert(&Unpacked { config: image.config, layers: blobs }, parent, progress)
 }
 
+/// The first layer of something that is stored as an image is, such as a dev container's feature.
+pub(crate) fn pull_artifact(name: &Name, layers: &Path, progress: &dyn Progress) -> Result<Region> {
+    let task = Task::start(progress, &format!("Downloading {name}"), None);
+    let session = Session::new(name);
+    let json = document(&session, "manifests", &name.version)?;
+    if let Version::Digest(digest) = &name.version {
+        digest.verify_bytes(&json)?;
+    }
+    let manifest: spec::Document = spec::parse("its manifest", &json)?;
+    let layer = manifest.layers.iter().flatten().next().filter(|it| it.size <= MAX_DOWNLOAD);
+    fetch_layer(&session, layer.ok_or_else(|| invalid_image("it has no layer"))?, layers, &task)
+}
+
 fn document(session: &Session, kind: &str, reference: &impl std::fmt::Display) -> Result<Vec<u8>> {
     let url = session.url(kind, reference);
     let accept = if kind == "manifests" { MANIFEST_TYPES } else { "*/*" };

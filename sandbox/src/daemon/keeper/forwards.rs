@@ -1,24 +1,85 @@
 //! The host ports that lead into the guest.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
 use clawk_api::Forward;
 use clawk_vmm::Listening;
 
-use super::lifecycle::Lifecycle;
+use super::Keeper;
+use super::lifecycle::{Lifecycle, Phase};
 use crate::client::WorkerRequest;
+use crate::lock::Locked;
+use crate::store::Record;
+
+const AUTO_INTERVAL: Duration = Duration::from_millis(400);
+/// Below this are the host's own services, which a guest must not stand in for.
+const FIRST_AUTO_PORT: u16 = 1024;
+const MAX_AUTO_PORTS: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Forwards {
     open: Vec<(Forward, Listening)>,
     /// Why each of the others could not be opened, by its host port.
     pub(super) closed: BTreeMap<u16, String>,
+    /// Those of the record.
+    fixed: Vec<Forward>,
+    is_auto: bool,
+    /// A thread looks at what the guest listens on.
+    is_watched: bool,
+    pub(super) auto_ports: Vec<u16>,
+}
+
+impl Keeper {
+    pub(super) fn set_forwards(self: &Arc<Self>, record: &Record) {
+        let mut forwards = self.forwards.locked();
+        forwards.fixed.clone_from(&record.forwards);
+        forwards.is_auto = record.auto_forward;
+        forwards.reconcile(&self.lifecycle);
+        if forwards.is_auto && !std::mem::replace(&mut forwards.is_watched, true) {
+            let keeper = self.clone();
+            thread::spawn(move || keeper.watch_for_listeners());
+        }
+    }
+
+    /// `None` unless the guest runs.
+    pub(super) fn listeners(&self) -> Option<Vec<SocketAddr>> {
+        let worker = self.lifecycle.running().filter(|_| !self.lifecycle.state().is_paused)?;
+        worker.call(&WorkerRequest::Listening).ok()
+    }
+
+    /// While the guest sleeps, its ports stay open, and a connection wakes it.
+    fn watch_for_listeners(&self) {
+        while self.lifecycle.wait_while(|phase| !matches!(phase, Phase::Running(_))).is_ok() {
+            let listeners = self.listeners();
+            let mut forwards = self.forwards.locked();
+            if !forwards.is_auto {
+                forwards.is_watched = false;
+                return;
+            }
+            if let Some(listeners) = listeners {
+                forwards.auto_ports = listeners.iter().map(SocketAddr::port).collect();
+                forwards.reconcile(&self.lifecycle);
+            }
+            drop(forwards);
+            thread::sleep(AUTO_INTERVAL);
+        }
+    }
 }
 
 impl Forwards {
-    pub(super) fn reconcile(&mut self, wanted: &[Forward], lifecycle: &Arc<Lifecycle>) {
+    fn reconcile(&mut self, lifecycle: &Arc<Lifecycle>) {
+        let is_free =
+            |port: &u16| self.fixed.iter().all(|it| it.host != *port && it.guest != *port);
+        self.auto_ports.retain(|port| self.is_auto && *port >= FIRST_AUTO_PORT && is_free(port));
+        self.auto_ports.dedup();
+        self.auto_ports.truncate(MAX_AUTO_PORTS);
+        let auto = self.auto_ports.iter().map(|&port| Forward { host: port, guest: port });
+        let wanted: &Vec<Forward> = &self.fixed.iter().copied().chain(auto).collect();
         self.open.retain(|(forward, _)| wanted.contains(forward));
         self.closed.clear();
         for &forward in wanted {

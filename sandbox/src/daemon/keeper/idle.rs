@@ -63,8 +63,9 @@ impl Idleness {
 
 impl Keeper {
     /// Returns when the keeper stops.
-    pub(super) fn watch_for_idleness(&self, timeout: Option<Duration>) {
+    pub(super) fn watch_for_idleness(&self) {
         while self.lifecycle.wait_while(|phase| !matches!(phase, Phase::Running(_))).is_ok() {
+            let timeout = *self.idle_timeout.locked();
             thread::sleep(timeout.map_or(TICK, |timeout| TICK.min(timeout / 4)));
             let idle_for = self.look();
             if let Some(timeout) = timeout.filter(|&timeout| idle_for >= Some(timeout))

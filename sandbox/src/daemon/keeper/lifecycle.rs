@@ -107,6 +107,21 @@ impl Lifecycle {
         reason: StopReason,
         unused_for: Duration,
     ) -> Result<bool, Error> {
+        self.save(&WorkerRequest::Hibernate, reason, unused_for)
+    }
+
+    /// Returns once a new worker has the guest.
+    pub(super) fn replace_worker(&self) -> Result<(), Error> {
+        self.save(&WorkerRequest::HandOver, StopReason::Snapshot, Duration::ZERO)?;
+        self.wake().map(drop).map_err(|_| not_running())
+    }
+
+    fn save(
+        &self,
+        request: &WorkerRequest,
+        reason: StopReason,
+        unused_for: Duration,
+    ) -> Result<bool, Error> {
         let _turn = self.turn.locked();
         let mut state =
             self.wait_while(|phase| matches!(phase, Phase::Starting)).map_err(|_| not_running())?;
@@ -121,7 +136,7 @@ impl Lifecycle {
         state.is_paused = false;
         drop(state);
         // A worker that succeeds may exit before it has answered.
-        if let Ok(Err(why)) = worker.call::<Result<(), String>>(&WorkerRequest::Hibernate) {
+        if let Ok(Err(why)) = worker.call::<Result<(), String>>(request) {
             self.change(|state| state.phase = Phase::Running(booted));
             return Err(Error::new(Code::DaemonFailed, why).hint("the sandbox runs on"));
         }

@@ -30,9 +30,11 @@ pub(super) use self::standby::stand_by;
 use self::watchers::Watchers;
 use super::lookup::LookupServer;
 use super::messages::{Boot, End, FirstCommand, Launch, Launched, Opening, WorkerEvent};
-use crate::client::{CommandSpec, Connection, SpawnError};
+use crate::client::{CommandSpec, Connection, Parked, SpawnError, WorkerRequest};
 use crate::lock::Locked;
 use crate::store::{Audit, Booted, History, Home, LastRun, OpenFolder, Record, Sandbox, Stored};
+
+const MAX_PARKED: usize = 200;
 
 /// Starts a worker, and hands it its instructions with their descriptors.
 type StartWorker = Box<dyn Fn(&Boot, &[BorrowedFd<'_>]) -> Result<Worker, Error> + Send + Sync>;
@@ -53,6 +55,9 @@ struct Keeper {
     watchers: Watchers,
     lookups: LookupServer,
     forwards: Mutex<Forwards>,
+    idle_timeout: Mutex<Option<Duration>>,
+    /// The commands that wait for the next worker.
+    parked: Mutex<Vec<(Parked, Vec<OwnedFd>)>>,
     /// Held from reading the record until the worker has its rules, so the newest always win.
     reloading: Mutex<()>,
 }
@@ -144,6 +149,8 @@ impl Keeper {
             watchers: Watchers::default(),
             lookups: LookupServer::default(),
             forwards: Mutex::default(),
+            idle_timeout: record.idle_timeout.filter(|_| !record.ephemeral).into(),
+            parked: Mutex::default(),
             reloading: Mutex::default(),
         })
     }
@@ -175,12 +182,11 @@ impl Keeper {
     ) -> Result<(), Error> {
         let mut worker = self.start_worker(record, first)?;
         let mut began = self.launch.launched;
-        self.forwards.locked().reconcile(&record.forwards, &self.lifecycle);
+        self.set_forwards(record);
         let keeper = self.clone();
         thread::spawn(move || keeper.listen(&listener));
         let keeper = self.clone();
-        let timeout = record.idle_timeout.filter(|_| !record.ephemeral);
-        thread::spawn(move || keeper.watch_for_idleness(timeout));
+        thread::spawn(move || keeper.watch_for_idleness());
         if record.ephemeral {
             let keeper = self.clone();
             thread::spawn(move || {
@@ -210,10 +216,11 @@ impl Keeper {
     fn start_worker(&self, record: &Record, first: First) -> Result<Arc<Worker>, Error> {
         let (command, ends) = first.unzip();
         let opening = Opening { broker: self.credentials.config(), command, prefetch: None };
-        let boot = Boot { opening, ..Boot::new(&self.sandbox, record, &self.launch)? };
+        let handovers = self.parked.locked().iter().map(|(it, _)| it.handover.clone()).collect();
+        let boot = Boot { opening, handovers, ..Boot::new(&self.sandbox, record, &self.launch)? };
         let mut fds = vec![self.lock.as_fd()];
         fds.extend(ends.iter().flatten().map(AsFd::as_fd));
-        *self.folders.locked() = boot.inputs.open_folders();
+        *self.folders.locked() = boot.inputs.open_folders(record);
         let worker = Arc::new((self.start_process)(&boot, &fds)?);
         let is_stopping = self.lifecycle.change(|state| {
             state.worker = Some(worker.clone());
@@ -242,6 +249,11 @@ impl Keeper {
                 WorkerEvent::Booted { times, start, notice, from_standby, missed_a_template } => {
                     self.sandbox.forget_untried_edit();
                     self.watchers.configure_worker(worker);
+                    // If that fails, its client hears that the sandbox has stopped.
+                    for (parked, fds) in self.parked.locked().drain(..) {
+                        let fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
+                        let _ = worker.begin(&WorkerRequest::TakeOver(parked), &fds);
+                    }
                     let boot = Booted {
                         began,
                         total: began.elapsed().unwrap_or_default(),
@@ -304,6 +316,14 @@ impl Keeper {
         }
     }
 
+    /// A worker is not trusted to use up the keeper's descriptors.
+    fn park(&self, parked: Parked, fds: Vec<OwnedFd>) {
+        let mut all = self.parked.locked();
+        if all.len() < MAX_PARKED {
+            all.push((parked, fds));
+        }
+    }
+
     fn note(&self, stop_reason: StopReason) -> Result<(), Error> {
         LastRun { keeper_pid: std::process::id(), provider: self.launch.provider, stop_reason }
             .store(self.sandbox.folder())
@@ -316,6 +336,7 @@ impl Keeper {
             WorkerEvent::Network(event) => self.audit.record_network(event)?,
             WorkerEvent::Lost(count) => self.audit.record_lost(count)?,
             WorkerEvent::Intercepted(host) => self.credentials.broker_connection(&host, fds),
+            WorkerEvent::Parked(parked) => self.park(parked, fds),
             WorkerEvent::AgentClient => self.credentials.serve_agent_client(fds)?,
             WorkerEvent::Lookup(question) => self.lookups.answer(question, fds)?,
             WorkerEvent::Booted { .. } | WorkerEvent::BootFailed(_) | WorkerEvent::Ended { .. } => {

@@ -42,7 +42,7 @@ impl Keeper {
         }
     }
 
-    fn answer(&self, client: &Connection) -> io::Result<()> {
+    fn answer(self: &Arc<Self>, client: &Connection) -> io::Result<()> {
         let text = |error: Error| error.to_string();
         match client.receive()? {
             Request::Status => client.send(&self.status()),
@@ -53,6 +53,8 @@ impl Keeper {
             }
             Request::Pause => client.send(&self.lifecycle.set_paused(true).map_err(text)),
             Request::Hibernate(reason) => client.send(&self.hibernate(reason).map_err(text)),
+            Request::ReplaceWorker => client.send(&self.lifecycle.replace_worker().map_err(text)),
+            Request::Listening => client.send(&self.listeners().unwrap_or_default()),
             Request::Denials => {
                 let current = self.denials();
                 let history = self.history.locked().clone();
@@ -88,6 +90,7 @@ impl Keeper {
         let provider = self.launch.provider;
         let idle_for = self.idle_for();
         let closed_ports = self.forwards.locked().closed.clone();
+        let auto_ports = self.forwards.locked().auto_ports.clone();
         let state = self.lifecycle.state();
         let boot = match &state.phase {
             Phase::Asleep(reason) => {
@@ -105,6 +108,7 @@ impl Keeper {
             paused: state.is_paused,
             idle_for,
             closed_ports,
+            auto_ports,
             folders: self.folders.locked().clone(),
         })
     }
@@ -139,11 +143,12 @@ impl Keeper {
             .unwrap_or_default()
     }
 
-    fn reload(&self) -> Result<(), Error> {
+    fn reload(self: &Arc<Self>) -> Result<(), Error> {
         // Not under the turn: closing a port waits for a wake that it has caused.
-        self.forwards.locked().reconcile(&self.sandbox.record()?.forwards, &self.lifecycle);
+        self.set_forwards(&self.sandbox.record()?);
         let _turn = self.reloading.locked();
         let record = self.sandbox.record()?;
+        *self.idle_timeout.locked() = record.idle_timeout.filter(|_| !record.ephemeral);
         self.credentials.set_keys(record.ssh_keys.clone());
         let request = WorkerRequest::SetPlan(self.sandbox.home().plan(&record)?);
         let worker = self.lifecycle.state().worker.clone();

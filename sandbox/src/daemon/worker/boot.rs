@@ -49,12 +49,13 @@ pub(super) fn boot(boot: Boot, fds: Vec<OwnedFd>, outbox: Outbox) -> Result<Mach
         .confine(sys::CONFINES)
         .host_locale(true)
         .console(BoundedLog::new(io::stderr()));
+    let shares: Vec<_> = boot.inputs.shares_with(&record).cloned().collect();
     let trees: Vec<_> = record.trees.iter().cloned().zip(boot.inputs.recording.folders).collect();
     for (tree, host) in &trees {
         builder = builder.mount(tree.share(host));
     }
     builder = boot.inputs.files.into_iter().fold(builder, Builder::file);
-    for folder in &boot.inputs.shares {
+    for folder in &shares {
         builder = builder.mount(
             Share::new(&folder.host, &folder.guest).read_only(folder.read_only).recorded(false),
         );
@@ -62,6 +63,7 @@ pub(super) fn boot(boot: Boot, fds: Vec<OwnedFd>, outbox: Outbox) -> Result<Mach
     let folder = (!record.ephemeral).then(|| PathBuf::from(boot.folder));
     if let Some(folder) = &folder {
         builder = builder.disk(folder.join(DISK)).resume_from(folder.join(SNAPSHOT));
+        builder = builder.rearrange(boot.handovers);
     }
     if let Ok(seconds) = env::var("CLAWK_BOOT_TIMEOUT") {
         let invalid = |_| {
@@ -71,7 +73,7 @@ pub(super) fn boot(boot: Boot, fds: Vec<OwnedFd>, outbox: Outbox) -> Result<Mach
         builder = builder.boot_timeout(Duration::from_secs(seconds.parse().map_err(invalid)?));
     }
     let was_used = folder.as_ref().is_some_and(|folder| folder.join(DISK).exists());
-    let clients = Clients::default();
+    let clients = Clients::new(outbox.clone());
     let first = |vm: &Vm| {
         opening::observe(vm, &outbox);
         opening::open(vm, boot.opening, fds, &outbox, &clients)

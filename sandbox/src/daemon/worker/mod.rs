@@ -2,6 +2,7 @@
 
 mod boot;
 mod clients;
+mod input;
 mod opening;
 mod outbox;
 mod requests;

@@ -38,7 +38,7 @@ pub(super) fn open(
     match &opening.prefetch {
         Some(Program::Named(program)) => _ = vm.prefetch(Some(program)),
         Some(Program::Shell) => _ = vm.prefetch(None),
-        None => {}
+        Some(Program::Tool) | None => {}
     }
     let Some(spec) = opening.command.filter(|_| !fds.is_empty()) else { return Ok(()) };
     let client = Connection::new(fds.remove(0));
@@ -48,10 +48,7 @@ pub(super) fn open(
     }
     let presence = clients.enter();
     let session = session::describe(vm, spec);
-    let serve = move || {
-        let _presence = presence;
-        session.run(fds, &client)
-    };
+    let serve = move || session.run(fds, &client, presence);
     if let Err(error) = thread::Builder::new().spawn(serve) {
         tracing::error!("cannot serve a client: {error}");
     }

@@ -1,6 +1,6 @@
 //! Events for the keeper, from threads that must not wait for it.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, OnceLock};
@@ -46,6 +46,15 @@ impl Outbox {
         } else if !self.audit.offer(event, fds) {
             self.audit.lost.fetch_add(1, Ordering::Relaxed);
         }
+    }
+
+    /// Sends an event that must not be dropped, and waits for that.
+    pub(super) fn deliver(
+        &self,
+        event: &WorkerEvent,
+        fds: &[BorrowedFd<'_>],
+    ) -> std::io::Result<()> {
+        self.requests.keeper.send_with(event, fds)
     }
 
     /// Waits until the audit events are sent.

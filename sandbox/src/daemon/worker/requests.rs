@@ -10,7 +10,7 @@ use clawk_vmm::{Error, Vm};
 use super::clients::Clients;
 use super::opening::set_broker;
 use super::outbox::Outbox;
-use super::session;
+use super::session::{self, Manner};
 use crate::checkpoints::FORK_EXTENSION;
 use crate::client::{Connection, WorkerRequest};
 use crate::lock::Locked;
@@ -22,6 +22,9 @@ const HOLD: Duration = Duration::from_secs(100);
 
 /// How long clients get to hear that their guest has hibernated.
 const CLIENT_GRACE: Duration = Duration::from_secs(2);
+
+/// How long they get to take a command's pending output, before it can be handed over.
+const HANDOVER_GRACE: Duration = Duration::from_secs(10);
 
 /// The VM, and what its requests share.
 pub(super) struct Machine {
@@ -61,7 +64,11 @@ impl Machine {
     pub(super) fn finish_hibernating(&self) -> bool {
         let has_hibernated = *self.has_hibernated.locked();
         if has_hibernated {
-            self.clients.wait_for_none(CLIENT_GRACE);
+            self.clients.wait_for_none(if self.clients.is_handing_over() {
+                HANDOVER_GRACE
+            } else {
+                CLIENT_GRACE
+            });
         }
         has_hibernated
     }
@@ -71,6 +78,13 @@ impl Machine {
             self.folder.as_ref().ok_or("a sandbox that is gone at exit cannot hibernate")?;
         let mut has_hibernated = self.has_hibernated.locked();
         self.vm.hibernate(folder.join(SNAPSHOT)).map(|()| *has_hibernated = true).map_err(explain)
+    }
+
+    fn hand_over(&self) -> Result<(), String> {
+        // An init that has no tools mounts nothing more either.
+        self.vm.tool().map_err(explain)?;
+        self.clients.set_handing_over(true);
+        self.hibernate().inspect_err(|_| self.clients.set_handing_over(false))
     }
 
     fn hold_still(&self, to_fork: bool, client: &Connection) -> io::Result<()> {
@@ -108,7 +122,7 @@ impl Machine {
                 }
             }
             for path in wanted.private.iter().filter(|path| !tree.private.contains(path)) {
-                let pattern = path.to_string_lossy().replace(['*', '[', '\\'], "?");
+                let pattern = path.to_string_lossy().replace(['[', '\\'], "?");
                 self.vm.hide(host, &format!("/{pattern}"))?;
                 is_all = false;
             }
@@ -127,15 +141,20 @@ impl Machine {
         let (request, mut fds) = client.receive_with()?;
         match request {
             WorkerRequest::Run(spec) => {
-                let _presence = self.clients.enter();
-                session::describe(vm, spec).run(fds, client)
+                session::describe(vm, spec).run(fds, client, self.clients.enter())
             }
             WorkerRequest::Attach { which, size: (rows, columns) } => {
-                let _presence = self.clients.enter();
+                let presence = self.clients.enter();
                 let child = vm.attach(which, rows, columns).transpose();
                 let child = child.unwrap_or(Err(Error::NotFound("session".into())));
-                session::event_loop(child, true, true, fds, client)
+                let manner = Manner { has_terminal: true, outlasts_client: true };
+                session::begin(child, manner, fds, client, presence)
             }
+            WorkerRequest::TakeOver(parked) => {
+                session::take_over(vm, parked, fds, self.clients.enter())
+            }
+            WorkerRequest::HandOver => client.send(&self.hand_over()),
+            WorkerRequest::Listening => client.send(&vm.listeners().unwrap_or_default()),
             WorkerRequest::Forward(port) => {
                 let socket = fds.pop().ok_or(io::ErrorKind::InvalidInput)?;
                 vm.connect(port).map_err(io::Error::other)?.relay(socket)

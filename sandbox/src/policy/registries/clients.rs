@@ -1,5 +1,6 @@
 //! Asking apt, pip, npm, go and cargo where they fetch from.
 
+use std::cell::RefCell;
 use std::path::PathBuf;
 use std::process::Output;
 use std::time::SystemTime;
@@ -9,7 +10,7 @@ use clawk_api::Caller;
 use clawk_vmm::Cache;
 use serde_json::Value;
 
-use super::Registries;
+use super::{Registries, is_rentable};
 use crate::address;
 use crate::address::Address;
 use crate::download;
@@ -46,6 +47,7 @@ pub(super) fn ask(cache: &Cache, run: Run<'_>) -> Registries {
         let answers = clients.map(discover).into_iter().flat_map(|discovery| discovery.join());
         answers.fold(Registries::default(), |mut all, one| {
             all.hosts.extend(one.hosts);
+            all.stores.extend(one.stores);
             all.mirrors.extend(one.mirrors);
             Registries {
                 npm: all.npm.or(one.npm),
@@ -65,7 +67,26 @@ impl Discovery<'_> {
     }
 
     fn allow_all_in(&mut self, text: &str) {
-        self.found.hosts.extend(address::all_in(text).filter_map(|url| url.rule()));
+        for host in address::all_in(text).filter_map(|url| url.rule()) {
+            let Registries { hosts, stores, .. } = &mut self.found;
+            if is_rentable(&host) { stores } else { hosts }.insert(host);
+        }
+    }
+
+    /// Allows the hosts that the download of a package is sent on to. It takes none of the package.
+    fn follow(&mut self, url: &str) {
+        let asked = RefCell::new(Vec::new());
+        let note = |host: &str, port: u16| {
+            let scheme = if port == 80 { "http" } else { "https" };
+            let url = format!("{scheme}://{host}:{port}");
+            let is_fit = Address::parse(&url).and_then(|it| it.rule()).is_some();
+            asked.borrow_mut().push(url);
+            is_fit
+        };
+        if let Ok(file) = tempfile::tempfile() {
+            let _ = clawk_image::download_within(self.cache, "a package", url, 0, &file, &note);
+        }
+        self.allow_all_in(&asked.take().join(" "));
     }
 
     /// Allows an index, and returns a page of it if that needs no credentials.
@@ -106,10 +127,12 @@ fn pip(discovery: &mut Discovery<'_>) -> Option<()> {
         [index.clone()].into_iter().chain(setting(".extra-index-url=").flat_map(address::all_in))
     {
         if let Some(page) = discovery.open_index(&index, "pip/") {
-            page.split("href=\"")
-                .skip(1)
-                .filter_map(|rest| rest.split('"').next())
-                .for_each(|link| discovery.allow_all_in(link));
+            let links = page.split("href=\"").skip(1).filter_map(|rest| rest.split('"').next());
+            let last = links.inspect(|link| discovery.allow_all_in(link)).last();
+            let page = url::Url::parse(&format!("{index}/pip/")).ok();
+            if let Some(file) = page.zip(last).and_then(|(page, link)| page.join(link).ok()) {
+                discovery.follow(file.as_str());
+            }
             open.push(index);
         }
     }
@@ -125,6 +148,11 @@ fn pip(discovery: &mut Discovery<'_>) -> Option<()> {
             list(&open[1..])
         );
         discovery.mirror("/etc/pip.conf", text);
+        // uv reads none of pip's settings. A JSON string is a TOML one too.
+        let urls = Value::from_iter(open[1..].iter().map(Address::to_string));
+        let text =
+            format!("index-url = {}\nextra-index-url = {urls}\n", Value::from(index.to_string()));
+        discovery.mirror("/etc/uv/uv.toml", text);
     }
     Some(())
 }
@@ -136,7 +164,7 @@ fn npm(discovery: &mut Discovery<'_>) -> Option<()> {
     discovery.found.npm = Some(registry.to_string());
     let release: Value =
         serde_json::from_str(&discovery.open_index(&registry, "npm/latest")?).ok()?;
-    discovery.allow_all_in(release["dist"]["tarball"].as_str()?);
+    discovery.follow(release["dist"]["tarball"].as_str()?);
     // The short list leaves out defaults.
     if discovery.output(&format!("{npm} list"))?.lines().any(|line| line.starts_with("registry = "))
     {

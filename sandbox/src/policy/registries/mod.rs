@@ -47,11 +47,30 @@ const VARIABLES: [&str; 9] = [
     "CARGO_HOME",
 ];
 
+const MIRROR_VARIABLES: [(&str, &str); 4] = [
+    ("pip.conf", "PIP_CONFIG_FILE"),
+    ("uv.toml", "UV_CONFIG_FILE"),
+    (".npmrc", "NPM_CONFIG_GLOBALCONFIG"),
+    ("go/env", "GOENV"),
+];
+
+/// Whether anyone can put files on `host`, and so receive what a guest sends there. Such a store
+/// tells its tenants apart by the path alone.
+pub(crate) fn is_rentable(host: &str) -> bool {
+    let name = host.split(':').next().unwrap_or_default();
+    let is_s3 = name.ends_with(".amazonaws.com")
+        && name.split('.').next().is_some_and(|it| it == "s3" || it.starts_with("s3-"));
+    is_s3 || name == "storage.googleapis.com"
+}
+
 /// What some package clients are set to use.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Registries {
     /// The indexes, and the download hosts that they point to.
     hosts: BTreeSet<String>,
+    /// Download hosts on which anyone can rent room, so that they need the user's approval.
+    #[serde(default)]
+    stores: BTreeSet<String>,
     /// The npm registry's URL.
     npm: Option<String>,
     /// Each path in the guest, with the text that points a client there at the same mirror.
@@ -112,6 +131,7 @@ impl Registries {
                 asked.unwrap_or(Self { incomplete: Some(SystemTime::now()), ..Self::default() })
             });
             found.hosts.extend(own.hosts);
+            found.stores.extend(own.stores);
             found.npm = found.npm.or(own.npm);
         }
         if Self::of(home)? != found {
@@ -152,6 +172,20 @@ impl Registries {
 
     pub(crate) fn rules(&self) -> impl Iterator<Item = Rule> {
         self.hosts.iter().filter_map(|host| host.parse().ok())
+    }
+
+    pub(crate) fn stores(&self) -> &BTreeSet<String> {
+        &self.stores
+    }
+
+    /// For a build, whose image must not get the host's settings: each variable that names a client's
+    /// file of settings, with that file's text.
+    pub(crate) fn mirror_variables(&self) -> Vec<(&'static str, String)> {
+        let variable = |(path, text): &(String, String)| {
+            let (_, name) = MIRROR_VARIABLES.iter().find(|(end, _)| path.ends_with(end))?;
+            Some((*name, text.clone()))
+        };
+        self.mirrors.iter().filter_map(variable).collect()
     }
 
     pub(crate) fn npm(&self) -> Option<&str> {

@@ -24,7 +24,7 @@ impl Sandbox {
             Err(error) => check("workspace", CheckStatus::Fail, error),
         };
         let changed = self.home().changed_sources(&record).into_iter().map(|file| {
-            let advice = "has changed; `clawk destroy` and a new start apply all of it";
+            let advice = "has changed; `clawk reload` applies it";
             check("settings", CheckStatus::Warn, format_args!("{} {advice}", file.display()))
         });
         [workspace].into_iter().chain(changed).chain([self.examine_guest()]).collect()

@@ -1,4 +1,4 @@
-//! Giving a guest the host's `git-lfs`, with its libraries, so that it runs in any image.
+//! Giving a guest a program of the host, such as `git-lfs`, with its libraries, so that it runs in any image.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -10,27 +10,27 @@ use crate::store::{Home, SharedFolder};
 /// The name of the copy of the dynamic loader, if the program has one.
 const LOADER: &str = "loader";
 
-/// A shell command that runs the host's `git-lfs` from the share `programs`, if a guest could.
-pub(super) fn command(home: &Home, programs: &SharedFolder) -> Option<String> {
+/// A shell command that runs the host's `name` from the share `programs`, if a guest could.
+pub(crate) fn lend_program(home: &Home, name: &str, programs: &SharedFolder) -> Option<String> {
     cfg!(target_os = "linux").then_some(())?;
-    let program = home.find_program("git-lfs")?.canonicalize().ok()?;
-    let name = format!("git-lfs-{}", digest::short(format!("{:?}", Stamp::of(&program))));
-    let folder = programs.host.join(&name);
+    let program = home.find_program(name)?.canonicalize().ok()?;
+    let release = format!("{name}-{}", digest::short(format!("{:?}", Stamp::of(&program))));
+    let folder = programs.host.join(&release);
     if !folder.exists() {
-        copy(home, &program, &folder).ok()?;
+        copy(home, &program, name, &folder).ok()?;
     }
-    let there = programs.guest.join(name);
+    let there = programs.guest.join(release);
     let there = there.display();
     Some(if folder.join(LOADER).exists() {
-        format!("{there}/{LOADER} --library-path {there} {there}/git-lfs")
+        format!("{there}/{LOADER} --library-path {there} {there}/{name}")
     } else {
-        format!("{there}/git-lfs")
+        format!("{there}/{name}")
     })
 }
 
-fn copy(home: &Home, program: &Path, to: &Path) -> io::Result<()> {
+fn copy(home: &Home, program: &Path, name: &str, to: &Path) -> io::Result<()> {
     let draft = tempfile::tempdir_in(to.parent().unwrap_or(to))?;
-    fs::copy(program, draft.path().join("git-lfs"))?;
+    fs::copy(program, draft.path().join(name))?;
     // It lists nothing for a static program.
     let libraries = home.host_command("ldd").arg(program).output()?.stdout;
     for line in String::from_utf8_lossy(&libraries).lines() {

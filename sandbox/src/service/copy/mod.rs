@@ -1,0 +1,146 @@
+//! Copying files between the host and a guest, by the rules of `docker cp`.
+
+mod unpack;
+
+use std::fs::File;
+use std::io::{PipeReader, PipeWriter, Read};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::thread;
+
+use clawk_api::{Code, CopyRequest, Direction, Ending, Error, Target};
+use clawk_guest::tool::Tool;
+use clawk_message::{Context as _, sanitize};
+
+use self::unpack::Destination;
+use crate::build::{self, Context};
+use crate::client::Pipes;
+use crate::store::{GUEST_HOME, Home, Sandbox};
+
+/// The name that a source has inside a folder. With none, its contents go there.
+fn name_of(source: &str) -> Option<&str> {
+    source.trim_end_matches('/').rsplit('/').next().filter(|name| !matches!(*name, "" | "." | ".."))
+}
+
+fn names_a_folder(source: &str) -> bool {
+    source.ends_with('/') || name_of(source).is_none()
+}
+
+impl Home {
+    pub(super) fn copy(&self, target: Target<'_>, request: &CopyRequest) -> Result<(), Error> {
+        let sandbox = self.require(target)?;
+        let guest = match request.guest.strip_prefix('~') {
+            Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{GUEST_HOME}{rest}"),
+            _ => sandbox.record()?.workspace.join(&request.guest).display().to_string(),
+        };
+        match request.direction {
+            Direction::ToGuest => {
+                self.copy_in(&sandbox, &request.host, guest, request.follows_link)
+            }
+            Direction::ToHost => {
+                self.copy_out(&sandbox, &guest, &request.host, request.follows_link)
+            }
+        }
+    }
+
+    /// Like `resolve_typed`, but a symlink at the very end stays.
+    fn resolve_above(&self, text: &str) -> Result<PathBuf, Error> {
+        match (Path::new(text).parent(), name_of(text)) {
+            (Some(parent), Some(name)) => Ok(self.resolve_typed(parent)?.join(name)),
+            _ => self.resolve_typed(text.as_ref()),
+        }
+    }
+
+    fn copy_in(
+        &self,
+        sandbox: &Sandbox,
+        source: &str,
+        guest: String,
+        follows: bool,
+    ) -> Result<(), Error> {
+        let path = if follows || names_a_folder(source) {
+            self.resolve_typed(source.as_ref())
+        } else {
+            self.resolve_above(source)
+        }?;
+        let shown = sanitize(source);
+        let kind = path
+            .symlink_metadata()
+            .map_err(|cause| Error::new(Code::NotFound, format!("cannot read {shown}: {cause}")))?
+            .file_type();
+        if !(kind.is_dir() || kind.is_file() || kind.is_symlink()) {
+            return Err(Error::new(
+                Code::InvalidArgument,
+                format!("{shown} is neither a file nor a folder"),
+            ));
+        }
+        let folder = Context::open(path.parent().unwrap_or(&path), &[])?;
+        let name = Vec::from_iter(path.file_name().map(|name| name.to_string_lossy().into_owned()));
+        let tool = Tool::Unpack { path: guest.into(), name: name_of(source).map(Into::into) };
+        self.wake(sandbox.name())?.use_tool(&tool, |input, _| {
+            build::pack(&self.cache, &folder, &name, &File::from(OwnedFd::from(input)))
+        })
+    }
+
+    fn copy_out(
+        &self,
+        sandbox: &Sandbox,
+        source: &str,
+        host: &str,
+        follows: bool,
+    ) -> Result<(), Error> {
+        let destination = Destination::open(
+            &self.resolve_typed(host.as_ref())?,
+            name_of(source),
+            host.ends_with('/'),
+        )?;
+        let tool = Tool::Pack { path: source.into(), follow: follows || names_a_folder(source) };
+        let skipped =
+            self.wake(sandbox.name())?.use_tool(&tool, |_, output| destination.unpack(output))?;
+        if let Some(path) = skipped {
+            self.notice(sanitize(format_args!(
+                "{} is left as it was, since your git would run what is in it",
+                path.display()
+            )));
+        }
+        Ok(())
+    }
+}
+
+impl Sandbox {
+    /// Runs one of init's tools as root, while `work` has its input and its output.
+    pub(super) fn use_tool<T>(
+        &self,
+        tool: &Tool,
+        work: impl FnOnce(PipeWriter, PipeReader) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let (running, Pipes { stdin, stdout, stderr }) = self.run_tool(tool, true)?;
+        let (outcome, said) = thread::scope(|scope| {
+            let errors = scope.spawn(|| {
+                let mut bytes = Vec::new();
+                stderr.take(4096).read_to_end(&mut bytes).map(|_| bytes)
+            });
+            (
+                work(stdin, stdout),
+                errors.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            )
+        });
+        let said = said.context("read a command's output")?;
+        let said = sanitize(String::from_utf8_lossy(&said).trim());
+        // Whichever side fails first breaks the other's pipe.
+        let is_ours = outcome.is_err()
+            && ["Broken pipe", "unexpected end", "unexpected EOF"]
+                .iter()
+                .any(|it| said.contains(it));
+        match running.wait()? {
+            Ending::Exited(1..) if !is_ours => {
+                Err(Error::new(Code::CommandFailed, format!("in {}: {said}", self.name())))
+            }
+            Ending::Killed(signal) if outcome.is_ok() => Err(Error::new(
+                Code::CommandFailed,
+                format!("the copy was ended by the signal {signal}"),
+            )),
+            _ => outcome,
+        }
+    }
+}
