@@ -169,7 +169,7 @@ pub struct ForwardState {
     pub ports: ForwardedPort,
     pub open: bool,
     /// It lasts for as long as the guest listens.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub auto: bool,
     /// Why it is not open.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -1,4 +1,4 @@
-//! Files from elsewhere: an image's layers, a snapshot, a journal, and `clawk.mod`.
+//! Files from elsewhere: an image's layers, a snapshot, a journal, and a repository's settings.
 
 use std::fs;
 use std::os::unix::fs::FileExt;
@@ -59,5 +59,32 @@ pub(crate) fn modfile(input: &[u8]) {
         Ok((_, warnings)) => warnings.join("\n"),
         Err(error) => error.to_string(),
     };
+    assert_printable(&said);
+}
+
+fn assert_printable(said: &str) {
     assert!(!said.contains(|c: char| c.is_control() && c != '\n' && c != '\t'), "{said:?}");
+}
+
+/// Each word is expanded too, with every variable set to the file's first line.
+pub(crate) fn dockerfile(input: &[u8]) {
+    use clawk_config::dockerfile::{Dockerfile, Expander};
+    let text = clawk_config::decode(input);
+    let file = match Dockerfile::parse("Dockerfile".as_ref(), &text) {
+        Ok(file) => file,
+        Err(error) => return assert_printable(&error.to_string()),
+    };
+    let expander =
+        Expander { escape: file.escape, lookup: &|_| text.lines().next().map(String::from) };
+    for instruction in file.stages.iter().flat_map(|stage| &stage.instructions) {
+        instruction.words(file.escape).into_iter().for_each(|word| _ = expander.word(word));
+        instruction.heredocs.iter().for_each(|heredoc| _ = expander.heredoc(&heredoc.content));
+    }
+}
+
+pub(crate) fn devcontainer(input: &[u8]) {
+    let text = clawk_config::decode(input);
+    let parsed =
+        clawk_config::devcontainer::DevContainer::parse("file".as_ref(), &text, "/repo".as_ref());
+    parsed.err().iter().for_each(|error| assert_printable(&error.to_string()));
 }

@@ -17,7 +17,7 @@ use arbitrary::{Arbitrary, Unstructured};
 pub type Target = fn(&[u8]);
 
 /// All of them, by name.
-pub const TARGETS: [(&str, Target); 16] = [
+pub const TARGETS: [(&str, Target); 19] = [
     ("blk", devices::blk),
     ("fs", devices::fs),
     ("net", devices::net),
@@ -34,6 +34,9 @@ pub const TARGETS: [(&str, Target); 16] = [
     ("debian", |input| clawk_image::fuzz::debian(file_of(input))),
     ("snapshot", files::snapshot),
     ("modfile", files::modfile),
+    ("dockerfile", files::dockerfile),
+    ("devcontainer", files::devcontainer),
+    ("sftp", |input| _ = clawk_guest::sftp::Request::parse(input)),
 ];
 
 /// Reads steps until the input is used up.

@@ -10,6 +10,7 @@ mod agents;
 mod commands;
 mod confinement;
 mod embedding;
+mod environment;
 mod faults;
 mod fixture;
 mod host_edits;

@@ -9,6 +9,7 @@ mod approval;
 mod desk;
 mod errors;
 mod github;
+mod init;
 mod modfile;
 mod pull_requests;
 mod tickets;
