@@ -27,7 +27,7 @@ pub enum Command {
     Remotes {
         #[command(flatten)]
         query: crate::args::Query,
-        /// Ask again about each new remote, and about lending your login for each
+        /// Ask again about lending your login, and about the remotes that are shut
         #[arg(long, conflicts_with = "forget")]
         approve: bool,
         /// Take back every login that is lent for this repo

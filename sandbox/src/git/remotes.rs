@@ -1,7 +1,7 @@
 //! Which of a repository's remotes its guests may use.
 //!
-//! A guest can add a remote, or change a URL. So only those that a repository has before its first
-//! sandbox are the user's own for sure. Any later one needs approval, and so does each login.
+//! The git guard keeps a guest's remotes out of the user's repositories, so those need no approval.
+//! A repository that a guest may have created is different. A login always needs approval.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -20,6 +20,8 @@ use crate::store::{Home, Login, NamedStore, Remote, Stored, Tree};
 /// What a home knows of one repository, with all its worktrees.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Remotes {
+    /// It was there before any guest could have made it.
+    is_users: bool,
     /// The files that `found` was read from.
     sources: BTreeMap<String, Option<Stamp>>,
     found: Vec<Remote>,
@@ -78,15 +80,13 @@ impl Remotes {
         for tree in trees.iter().filter(|tree| tree.path.exists()) {
             let key = key(tree);
             let stored = Self::get(home, &key)?;
-            let is_new = stored.is_none();
-            let mut known = stored.unwrap_or_default();
+            let mut known = stored.unwrap_or_else(|| {
+                let is_above = |folder: &PathBuf| *folder != tree.path && tree.path.starts_with(folder);
+                Self { is_users: !home.writable_folders().iter().any(is_above), ..Self::default() }
+            });
             let is_stale = known.is_stale(home);
             if is_stale {
                 known.read(home, tree);
-            }
-            if is_new {
-                known.reachable =
-                    known.found.iter().map(|remote| (remote.url.clone(), true)).collect();
             }
             let before = (known.reachable.clone(), known.logins.clone());
             known.settle(home, asking);
@@ -134,6 +134,10 @@ impl Remotes {
             sources.extend(settings.0.iter().map(|setting| setting.origin.clone()));
             self.found = urls::find(home, &git, &settings, &mut sources);
         }
+        self.is_users &= own.exists();
+        if self.is_users {
+            self.reachable = self.found.iter().map(|remote| (remote.url.clone(), true)).collect();
+        }
         self.sources =
             sources.iter().map(|path| (path.to_string_lossy().into(), Stamp::of(path))).collect();
     }
@@ -154,10 +158,10 @@ impl Remotes {
             let url = sanitize(&remote.url);
             if !self.reachable.contains_key(&remote.url) {
                 let question = format!(
-                    "The git remote {url} is new, and a guest may have added it. Let the guest reach it?"
+                    "The git remote {url} is in a repository that a guest may have made. Let the guest reach it?"
                 );
                 let answer =
-                    ask(home, &question, &format!("the guest may reach the new git remote {url}"));
+                    ask(home, &question, &format!("the guest may reach the git remote {url}"));
                 self.reachable.extend(answer.map(|is_yes| (remote.url.clone(), is_yes)));
             }
             let is_reachable = self.reachable.get(&remote.url) == Some(&true);

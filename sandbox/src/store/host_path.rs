@@ -62,6 +62,10 @@ impl Home {
         let full = self.caller().absolute(path);
         let mut reached = PathBuf::new();
         for part in full.components() {
+            if part == Component::ParentDir {
+                reached.pop();
+                continue;
+            }
             let next = match follow(&reached.join(part), &writable) {
                 Some(Place::Host(next)) => next,
                 Some(Place::Writable(next)) => match resolve(&next) {

@@ -30,7 +30,7 @@ COPY --from=make /out /app
 COPY --chown=app:app --chmod=640 src/*.txt /app/texts/
 ADD data.tar.gz /app/unpacked/
 COPY . /context
-RUN rm /bin/vi && mkdir -m 777 /open && chmod 4755 /app/said
+RUN rm /bin/vi && mkdir -m 777 /open && chmod 4755 /app/src/a.txt
 USER app
 RUN id -u >/open/id
 "#;
@@ -88,9 +88,9 @@ fn a_dockerfile_gives_the_tree_that_buildah_does_and_its_steps_are_cached() {
     assert_eq!(project.json(&build)["id"], id);
     project.clawk(&["image", "gc"]).succeeds();
     let seen = project
-        .clawk(&["run", "--image", "app:dev", "--", "stat", "-c", "%h %a", "/app/said"])
+        .clawk(&["run", "--image", "app:dev", "--", "stat", "-c", "%h %a", "/app/said", "/app/src/a.txt"])
         .succeeds();
-    assert_eq!(seen, "2 4755");
+    assert_eq!(seen, "2 644\n1 4755");
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn a_dev_container_is_approved_built_and_committed() {
         "build": { "dockerfile": "Dockerfile", "context": "..", "args": { "WORD": "argued" } },
         "features": { "./greet": { "who": "feature" } },
         "containerEnv": { "PLAIN": "plain" }, "remoteEnv": { "LONGER": "${containerEnv:PATH}:/more" },
-        "postCreateCommand": "echo hooked >/tmp/hooked", "runArgs": ["--privileged"],
+        "postCreateCommand": "echo hooked >~/hooked", "runArgs": ["--privileged"],
     }"#;
     project.write(".devcontainer/devcontainer.json", container);
     let steps = "ARG WORD\nCOPY . /src\nCOPY <<EOF /said\n$WORD\nEOF\nRUN <<EOF\nset -e\necho script >>/said\nEOF\n";
@@ -129,7 +129,7 @@ fn a_dev_container_is_approved_built_and_committed() {
     }
     assert_contains(&project.says(&["up", "--yes"]), "these are left out: runArgs");
     let seen = project
-        .sh("echo $(cat /said /tmp/hooked) $PLAIN ${LONGER##*:} $(ls -A /src); sudo touch /later");
+        .sh("echo $(cat /said ~/hooked) $PLAIN ${LONGER##*:} $(ls -A /src); sudo touch /later");
     assert_eq!(seen, "argued script feature hooked plain /more .devcontainer .git clawk.mod");
 
     project.write(
@@ -152,7 +152,7 @@ fn a_dev_container_is_approved_built_and_committed() {
         "--",
         "sh",
         "-c",
-        "ls /later; ls ~/key /tmp/hooked; true",
+        "ls /later; ls ~/key ~/hooked; true",
     ]);
     assert_eq!(
         run.current_dir(project.outside().join("other")).succeeds().lines().next(),
