@@ -9,6 +9,8 @@ const NODE: &str = "20";
 const PYTHON: &str = "3.13";
 const NEWEST_GO: u32 = 24;
 const NEWEST_JAVA: u32 = 21;
+/// The other JDK that Debian has. It compiles for every release up to its own.
+const NEXT_JAVA: u32 = 25;
 /// Projects in these are not the repository's own.
 const FOREIGN: [&str; 9] = [
     "node_modules",
@@ -105,7 +107,8 @@ impl<'a> Survey<'a> {
         if let Some(text) = self.text(&["pom.xml", "build.gradle", "build.gradle.kts"]) {
             let starts = ["<maven.compiler.release>", "<java.version>", "languageVersion"];
             let wanted = starts.iter().find_map(|start| version(&line(&text, start)?, 1));
-            tools.push(tool("java", wanted.filter(|it| is_above(Some(it), NEWEST_JAVA))));
+            let is_newer = is_above(wanted.as_deref(), NEWEST_JAVA);
+            tools.push(tool("java", is_newer.then(|| NEXT_JAVA.to_string())));
         }
         if !self.having(&["Gemfile"]).is_empty() {
             tools.push("ruby".into());
