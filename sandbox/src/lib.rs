@@ -21,9 +21,10 @@ mod policy;
 
 mod client;
 
+mod build;
+
 mod agents;
 mod blueprint;
-mod build;
 mod checkpoints;
 mod maintenance;
 mod tickets;

@@ -31,7 +31,9 @@ sandbox shop (
         deny source "https://example.com/a?b=c"
         dns open
     )
-    forwards ( 3000 8080:80 )
+    tools ( go rust@1.94 )
+    packages libpq-dev
+    forwards ( 3000 8080:80 auto )
     files ( ~/.netrc 0600 )
     shares ( ~/.aws /aws rw )
     hide ( .env secrets/** )
@@ -90,6 +92,9 @@ fn every_directive_is_read() {
             "sources": ["https://example.com/a?b=c"], "refresh": null, "dns_open": true,
         },
         "forwards": [{ "host": 3000, "guest": 3000 }, { "host": 8080, "guest": 80 }],
+        "auto_forward": true,
+        "tools": ["go", "rust@1.94"],
+        "packages": ["libpq-dev"],
         "files": [{ "host": "~/.netrc", "guest": null, "mode": 0o600 }],
         "shares": [{ "host": "~/.aws", "guest": "/aws", "read_only": false }],
         "hide": [".env", "secrets/**"],

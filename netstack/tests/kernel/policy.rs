@@ -124,7 +124,8 @@ fn udp_obeys_the_same_rules() {
         assert_eq!(buffer[..len], message);
     }
 
-    drop(server);
+    // Closing would not do: a child of another test may still hold the socket.
+    server.connect(server.local_addr().unwrap()).unwrap();
     socket.send(b"nobody listens").unwrap();
     assert_eq!(socket.recv(&mut buffer).unwrap_err().kind(), ErrorKind::ConnectionRefused);
 }

@@ -81,7 +81,8 @@ impl Remotes {
             let key = key(tree);
             let stored = Self::get(home, &key)?;
             let mut known = stored.unwrap_or_else(|| {
-                let is_above = |folder: &PathBuf| *folder != tree.path && tree.path.starts_with(folder);
+                let is_above =
+                    |folder: &PathBuf| *folder != tree.path && tree.path.starts_with(folder);
                 Self { is_users: !home.writable_folders().iter().any(is_above), ..Self::default() }
             });
             let is_stale = known.is_stale(home);

@@ -9,10 +9,11 @@ use clawk_api::{
 use clawk_broker::Secret;
 use clawk_vmm::{Keys, host_certificates};
 
+use crate::agents;
 use crate::client::{Credentials, Request};
 use crate::error::{daemon_error, vm_error};
+use crate::git;
 use crate::store::{Home, Record, Sandbox};
-use crate::{agents, git};
 
 /// Its agent's socket, in a Mac user's home.
 const ONE_PASSWORD: &str = "Library/Group Containers/2BUA8C4S2C.com.1password/t/agent.sock";

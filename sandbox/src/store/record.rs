@@ -66,22 +66,22 @@ pub struct Record {
     /// Where a `clawk.mod` was looked for, with the digest of each that was found.
     pub sources: BTreeMap<PathBuf, Option<String>>,
     /// The same for the Dockerfile and the `devcontainer.json` that its image was made from.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub recipes: BTreeMap<PathBuf, Option<String>>,
     /// The first release did not keep this; see [`Record::applied`].
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub applied: Option<Applied>,
     /// Those in its image, and those that a reload has installed.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub toolchains: Toolchains,
     /// The registries of its image's package clients. They count as part of the default policy.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub image_hosts: Vec<Rule>,
     /// The git remotes that its guest may use. Their hosts count likewise.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub remotes: Vec<Remote>,
     /// Whatever the guest listens on is forwarded.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub auto_forward: bool,
 }
 
@@ -102,6 +102,10 @@ pub struct Applied {
     pub forwards: Vec<Forward>,
     pub auto_forward: bool,
     pub shares: Vec<SharedFolder>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// The entries of `tools` and `packages`.

@@ -88,7 +88,17 @@ fn a_dockerfile_gives_the_tree_that_buildah_does_and_its_steps_are_cached() {
     assert_eq!(project.json(&build)["id"], id);
     project.clawk(&["image", "gc"]).succeeds();
     let seen = project
-        .clawk(&["run", "--image", "app:dev", "--", "stat", "-c", "%h %a", "/app/said", "/app/src/a.txt"])
+        .clawk(&[
+            "run",
+            "--image",
+            "app:dev",
+            "--",
+            "stat",
+            "-c",
+            "%h %a",
+            "/app/said",
+            "/app/src/a.txt",
+        ])
         .succeeds();
     assert_eq!(seen, "2 644\n1 4755");
 }

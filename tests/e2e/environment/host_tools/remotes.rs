@@ -25,7 +25,8 @@ fn ssh_has_the_hosts_alias_and_known_key_and_a_guests_own_remote_stays_shut() {
     let lab = Lab::enter();
     let agent = KeyAgent::start();
     let key = agent.add("work");
-    let sshd = Sshd::start(lab.name("git.test").name("evil.test").name("private.test"), &key.public);
+    let sshd =
+        Sshd::start(lab.name("git.test").name("evil.test").name("private.test"), &key.public);
     let mut project = with_own_user();
     project.env.push(("SSH_AUTH_SOCK", agent.socket().into()));
     project.write(
@@ -54,9 +55,12 @@ fn ssh_has_the_hosts_alias_and_known_key_and_a_guests_own_remote_stays_shut() {
 
     // The guest's own remote, and one of a repository that it has made.
     let evil = sshd.url("evil.test");
-    project.sh(&format!("git remote add mine {evil}; git init -q nested; git -C nested remote add mine {evil}"));
+    project.sh(&format!(
+        "git remote add mine {evil}; git init -q nested; git -C nested remote add mine {evil}"
+    ));
     assert_contains(&project.script("git push mine main").fails_with(128), "blocked evil.test");
-    let said = project.script("git fetch mine").current_dir(project.repo.join("nested")).fails_with(128);
+    let said =
+        project.script("git fetch mine").current_dir(project.repo.join("nested")).fails_with(128);
     assert_contains(&said, "clawk auth remotes --approve");
     assert_contains(&said, "blocked evil.test");
 
