@@ -28,6 +28,8 @@ pub enum Tool {
     PackDisk {
         /// Absolute paths to leave out.
         except: Vec<OsString>,
+        /// More such, if they are symlinks.
+        except_links: Vec<OsString>,
     },
     /// Speak SFTP on stdin and stdout.
     Sftp,

@@ -105,7 +105,11 @@ pub fn dispatch(client: &Client, command: Command) -> Result<()> {
             let Shares { sandbox, shares } =
                 service.remove_share(call, name.as_ref(), words[0].as_ref())?;
             for share in shares {
-                notice(sanitize(format_args!("{sandbox} no longer has {}", share.host.display())));
+                notice(sanitize(format_args!(
+                    "{sandbox} no longer has {} at {}",
+                    share.host.display(),
+                    share.guest.display()
+                )));
             }
             Ok(())
         }

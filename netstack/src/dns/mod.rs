@@ -73,6 +73,12 @@ pub(crate) fn serve(bytes: &[u8], client: Client, services: &mut Services) -> Ou
     }
 }
 
+fn is_for_an_allowed_web_server(name: &Name, services: &Services) -> bool {
+    let host = ["_http._tcp.", "_https._tcp."].iter().find_map(|it| name.as_str().strip_prefix(it));
+    let host = host.and_then(|host| Name::new(host).ok());
+    host.is_some_and(|host| services.control.policy().judge_lookup(&host).is_ok())
+}
+
 enum Step {
     Reply(ResponseCode),
     Ask(Question),
@@ -130,6 +136,8 @@ impl Request {
             }
             // Clients ask for these along with the address.
             (RecordType::HTTPS, _) => DONE,
+            // So does apt.
+            (RecordType::SRV, _) if is_for_an_allowed_web_server(&name, services) => DONE,
             (_, Err(rule)) => {
                 let refusal = rule.map_or(Cause::Unlisted.into(), Refusal::from);
                 services.control.deny(name.to_string(), PORT, Protocol::Dns, refusal);

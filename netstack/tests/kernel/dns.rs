@@ -115,6 +115,16 @@ fn a_large_answer_is_truncated_over_udp_and_whole_over_tcp() {
 }
 
 #[test]
+fn a_web_servers_service_record_is_no_refusal_if_that_server_is_allowed() {
+    let bed = Bed::new("good.test");
+    for host in ["_http._tcp.evil.test", "_http._tcp.good.test"] {
+        assert_eq!(data(by_udp(&bed, host, RecordType::SRV)), []);
+    }
+    assert_eq!(bed.last_denial().0, "_http._tcp.evil.test");
+    assert!(bed.lab.queries().is_empty());
+}
+
+#[test]
 fn ech_keys_and_address_hints_are_stripped() {
     let bed = Bed::new("good.test");
     let service = |params| RData::HTTPS(HTTPS(SVCB::new(1, Name::root(), params)));

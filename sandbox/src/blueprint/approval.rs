@@ -95,8 +95,10 @@ impl fmt::Display for Comparison {
             return now.demands.iter().try_for_each(|line| writeln!(f, "    {line}"));
         }
         let event = if now.digest.is_some() { "has changed" } else { "has been deleted" };
-        writeln!(f, "{} {event} since it was last used (+ is new, - is gone):", now.file)?;
         let [old, new] = [before, now].map(|side| side.lines().collect::<HashSet<_>>());
+        let is_same = old == new && before.documents == now.documents;
+        let key = if is_same { ", and still asks to" } else { " (+ is new, - is gone)" };
+        writeln!(f, "{} {event} since it was last used{key}:", now.file)?;
         for line in now.lines() {
             writeln!(f, "  {} {line}", if old.contains(line) { ' ' } else { '+' })?;
         }

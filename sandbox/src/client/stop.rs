@@ -57,9 +57,14 @@ impl Sandbox {
     /// Shuts the guest down, and keeps its disk but no snapshot. Says whether it was running
     /// or hibernating.
     pub fn down(&self) -> Result<bool, Error> {
-        self.note_interruption(
+        self.down_because(
             "`clawk down` has stopped the sandbox; its disk and the workspace are kept",
-        );
+        )
+    }
+
+    /// The commands that this ends give `reason`.
+    pub(crate) fn down_because(&self, reason: &str) -> Result<bool, Error> {
+        self.note_interruption(reason);
         match self.switch_off() {
             // An ephemeral sandbox goes with its daemon.
             Err(Error { code: Code::NoSuchSandbox, .. }) => Ok(true),

@@ -135,7 +135,8 @@ pub(super) fn guest_files(remotes: &[Remote]) -> Vec<(String, String)> {
         config += if host.accepts_new { "  StrictHostKeyChecking accept-new\n" } else { "" };
         config += if host.identities_only { "  IdentitiesOnly yes\n" } else { "" };
         for identity in &host.identities {
-            let path = format!("{FOLDER}/key{}.pub", files.len());
+            // ssh names this file only if the agent lacks its key.
+            let path = format!("{FOLDER}/key{}-needs-ssh-add-on-the-host.pub", files.len());
             config += &format!("  IdentityFile {path}\n");
             files.push((path, format!("{identity}\n")));
         }

@@ -195,13 +195,12 @@ impl Sandbox {
     fn pack_disk(&self, record: &Record) -> Result<File, Error> {
         let mut except: Vec<OsString> = NOT_COMMITTED.map(Into::into).into();
         except.extend(record.guest_config.files.iter().map(|file| file.guest.clone().into()));
-        // These lead into the downloads, and a new sandbox makes them again.
-        except.extend(
-            clawk_guest::DOWNLOAD_FOLDERS.map(|(_, link)| Path::new(GUEST_HOME).join(link).into()),
-        );
+        // A new sandbox makes these again, to its own downloads and workspace.
+        let links = clawk_guest::DOWNLOAD_FOLDERS.iter().map(|it| it.1).chain(["workspace"]);
+        let except_links = links.map(|link| Path::new(GUEST_HOME).join(link).into()).collect();
         let folder = resolve(self.home().cache.path());
         let mut file = tempfile::tempfile_in(folder).context("create a file in the cache")?;
-        self.use_tool(&Tool::PackDisk { except }, |_, output| {
+        self.use_tool(&Tool::PackDisk { except, except_links }, |_, output| {
             Ok(relay(output, &file).context("store the disk's files")?)
         })?;
         file.rewind().context("read the disk's files")?;

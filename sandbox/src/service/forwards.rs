@@ -7,6 +7,7 @@ use clawk_api::{Code, Error, Forward, ForwardState, ForwardedPort, Forwards, Lis
 use clawk_vmm::Listening;
 
 use crate::client::Request;
+use crate::daemon::can_be_forwarded;
 use crate::store::{Sandbox, Status};
 
 const LISTENERS_TIMEOUT: Duration = Duration::from_secs(3);
@@ -16,7 +17,15 @@ pub(super) fn ports(forward: &Forward) -> ForwardedPort {
 }
 
 impl Sandbox {
+    fn auto_ports(&self) -> Result<Vec<u16>, Error> {
+        Ok(match self.status()? {
+            Status::Running(live) => live.auto_ports,
+            Status::Stopped { .. } => Vec::new(),
+        })
+    }
+
     pub(super) fn add_forwards(&self, forwards: &[Forward]) -> Result<(), Error> {
+        let auto_ports = self.auto_ports()?;
         self.update(|record| {
             for forward in forwards {
                 match record.forwards.iter().find(|old| old.host == forward.host) {
@@ -28,6 +37,7 @@ impl Sandbox {
                             Error::new(Code::Conflict, message).hint("remove that forward first")
                         );
                     }
+                    None if auto_ports.contains(&forward.host) => record.forwards.push(*forward),
                     None => {
                         drop(
                             Listening::bind(forward.host, drop)
@@ -49,8 +59,15 @@ impl Sandbox {
     }
 
     pub(super) fn remove_forwards(&self, host_ports: &[u16]) -> Result<(), Error> {
+        let auto_ports = self.auto_ports()?;
         self.edit(|record| {
             for port in host_ports {
+                if auto_ports.contains(port) {
+                    let message =
+                        format!("port {port} is forwarded for as long as the guest listens on it");
+                    return Err(Error::new(Code::Conflict, message)
+                        .hint("`clawk forward auto off` ends that"));
+                }
                 if record.forwards.extract_if(.., |old| old.host == *port).count() == 0 {
                     return Err(Error::new(
                         Code::NotFound,
@@ -101,11 +118,13 @@ impl Sandbox {
         let answer = keeper
             .and_then(|it| it.set_timeout(LISTENERS_TIMEOUT).and_then(|()| it.receive()).ok());
         let mut addresses: Vec<SocketAddr> = answer.unwrap_or_default();
+        addresses.sort_by_key(|address| (address.port(), !can_be_forwarded(address)));
         addresses.dedup_by_key(|address| address.port());
         let forwards = self.describe_forwards()?.forwards;
         let describe = |address: SocketAddr| {
             let forward =
                 forwards.iter().find(|it| it.open && it.ports.guest_port == address.port());
+            let forward = forward.filter(|_| can_be_forwarded(&address));
             Listener {
                 port: address.port(),
                 address: address.ip().to_string(),

@@ -24,6 +24,9 @@ struct HookState {
     created: usize,
     /// The last boot whose hooks have had their turn.
     boot: Option<SystemTime>,
+    /// The `on up` hooks that a failure has kept from succeeding in that boot.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    owed: Vec<Hook>,
 }
 
 impl Stored for HookState {
@@ -39,14 +42,14 @@ impl Sandbox {
     /// Runs the hooks that this boot still owes, or waits for the client that is running them.
     /// The caller hears of each, and gets their output.
     ///
-    /// After a failure the rest wait for the next boot, so that a shell can be had to mend it.
+    /// After a failure the rest wait for a reload or the next boot, so that a shell can be had to mend it.
     pub fn run_hooks(&self, record: &Record) -> Result<(), Error> {
         if record.has_hooks() { self.run_owed(record, None) } else { Ok(()) }
     }
 
-    /// Runs the `on create` hooks that have yet to succeed, and then `on_up`.
+    /// Runs the hooks that have yet to succeed, and those of `on_up`.
     pub(super) fn run_new_hooks(&self, record: &Record, on_up: &[Hook]) -> Result<(), Error> {
-        self.run_owed(record, Some(on_up))
+        if record.has_hooks() { self.run_owed(record, Some(on_up)) } else { Ok(()) }
     }
 
     /// Has `store` put the hooks `new` in place of `old`. It gets those first that have run, and so
@@ -109,15 +112,23 @@ impl Sandbox {
                 Ending::Detached => return Err(Error::stopped()),
             };
             Err(Error::new(Code::HookFailed, format!("{what}: it failed ({status})."))
-                .hint("The sandbox is up: `clawk network denials` shows what was refused, and `clawk down && clawk up` tries again"))
+                .hint("The sandbox is up: `clawk network denials` shows what was refused, and `clawk reload` tries again"))
         };
+        let is_owed = |hook: &&Hook| {
+            new_on_up.is_none_or(|new| new.contains(hook) || state.owed.contains(hook))
+        };
+        state.owed = record.on_up.iter().filter(is_owed).cloned().collect();
         let outcome = record.on_create.iter().skip(state.created).try_for_each(|hook| {
             run("create", hook)?;
             state.created += 1;
             state.store(self.folder())
         });
         let outcome = outcome.and_then(|()| {
-            new_on_up.unwrap_or(&record.on_up).iter().try_for_each(|hook| run("up", hook))
+            while let Some(hook) = state.owed.first() {
+                run("up", hook)?;
+                state.owed.remove(0);
+            }
+            Ok(())
         });
         state.boot = Some(boot.began);
         outcome.and(state.store(self.folder()))

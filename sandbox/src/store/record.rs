@@ -191,9 +191,13 @@ impl Record {
         let files = files.filter(|path| !path.try_exists().is_ok_and(|exists| !exists));
         for path in trees.chain(shares).chain(files) {
             let shown = path.display();
-            let real = path
-                .canonicalize()
-                .context(format_args!("find {shown}, which the sandbox was made with"))?;
+            let real =
+                path.canonicalize().context(format_args!("find {shown}, which the sandbox uses"));
+            let is_share = self.guest_config.shares.iter().any(|share| share.host == *path);
+            let real = real.map_err(Error::from).map_err(|error| match is_share {
+                true => error.hint("put it back, or drop it with `clawk share remove`"),
+                false => error,
+            })?;
             if real != *path {
                 let message = format!("{shown} now leads to {}", real.display());
                 return Err(Error::new(Code::UnsafePath, message)

@@ -20,9 +20,10 @@ pub use self::intercept::Spawner;
 
 /// Holds each private folder, under its own absolute path.
 const STORE: &str = "/var/lib/clawk/private";
-/// Lists the paths that private folders have been renamed to or made at by a pattern, with a NUL
-/// between two.
+/// Lists the other paths that private folders have been renamed to, with a NUL between two.
 const RENAMED: &str = "/var/lib/clawk/renamed";
+/// Lists likewise the folders at private paths. Each comes back at a boot if a pattern matches it.
+const MADE: &str = "/var/lib/clawk/made";
 
 /// The private folders.
 #[derive(Default)]
@@ -38,6 +39,16 @@ pub struct Folders {
 
 fn store_of(path: &Path) -> PathBuf {
     Path::new(STORE).join(path.strip_prefix("/").unwrap_or(path))
+}
+
+fn read_list(file: &str) -> Vec<PathBuf> {
+    let list = fs::read(file).unwrap_or_default();
+    let paths = list.split(|&byte| byte == 0).map(|path| PathBuf::from(OsStr::from_bytes(path)));
+    paths.filter(|path| path.is_absolute()).collect()
+}
+
+fn write_list(file: &str, paths: &[&PathBuf]) -> io::Result<()> {
+    fs::write(file, Vec::from_iter(paths.iter().map(|it| it.as_os_str().as_bytes())).join(&0))
 }
 
 impl Folders {
@@ -67,17 +78,17 @@ impl Folders {
         if self.is_empty() {
             return;
         }
-        let list = fs::read(RENAMED).unwrap_or_default();
-        let paths = list.split(|&byte| byte == 0).map(|path| Path::new(OsStr::from_bytes(path)));
-        let (matched, renamed): (Vec<_>, Vec<_>) = paths.partition(|path| self.is_private(path));
-        for path in matched {
-            if !self.is_mounted(path) {
+        let (made, renamed) = (read_list(MADE), read_list(RENAMED));
+        for path in made.iter().chain(&renamed) {
+            if self.is_private(path) && !self.is_mounted(path) {
                 let _ = fs::create_dir(path).and_then(|()| self.mount(path));
             }
         }
+        let named = self.private.iter().filter(|path| !made.contains(path));
+        let _ = write_list(MADE, &Vec::from_iter(made.iter().chain(named)));
         let Some(donor) = self.mounted.first().cloned() else { return };
-        for path in renamed {
-            if !path.is_absolute() || self.is_mounted(path) {
+        for path in &renamed {
+            if self.is_mounted(path) {
                 continue;
             }
             // The host makes a mount point only by renaming another.
@@ -142,10 +153,10 @@ impl Folders {
         Some(known.or_else(resolved)?.join(name))
     }
 
-    fn save_renamed(&self) -> io::Result<()> {
-        let renamed = self.mounted.iter().filter(|path| !self.private.contains(path));
-        let list: Vec<_> = renamed.map(|path| path.as_os_str().as_bytes()).collect();
-        fs::write(RENAMED, list.join(&0))
+    fn save_lists(&self) -> io::Result<()> {
+        let (made, renamed): (Vec<_>, Vec<_>) =
+            self.mounted.iter().partition(|path| self.is_private(path));
+        write_list(MADE, &made).and(write_list(RENAMED, &renamed))
     }
 
     /// Each of these three returns `None` for a call that the kernel can be left to make.
@@ -153,7 +164,7 @@ impl Folders {
         (self.is_private(path) && !self.is_mounted(path)).then(|| {
             fs::create_dir(path)?;
             self.mount(path)?;
-            self.save_renamed()
+            self.save_lists()
         })
     }
 
@@ -162,7 +173,7 @@ impl Folders {
             fs::remove_dir(store_of(path))?;
             self.unmount(path)?;
             fs::remove_dir(path)?;
-            self.save_renamed()
+            self.save_lists()
         })
     }
 
@@ -197,7 +208,7 @@ impl Folders {
         own.parent().map(fs::create_dir_all).transpose()?;
         fs::rename(store_of(from), own)?;
         self.mount(to)?;
-        self.save_renamed()
+        self.save_lists()
     }
 
     /// Cargo, for one, makes its folder under another name first.
@@ -209,7 +220,7 @@ impl Folders {
         }
         fs::create_dir(to)?;
         self.mount(to)?;
-        self.save_renamed()?;
+        self.save_lists()?;
         fs::remove_dir_all(from)
     }
 }

@@ -31,7 +31,7 @@ fn run() -> io::Result<ExitCode> {
     let buffered = BufReader::with_capacity(CHUNK, &input);
     match framing::read(&input)? {
         Tool::Pack { path, follow } => pack::file(path.as_ref(), follow, output),
-        Tool::PackDisk { except } => pack::disk(&except, output),
+        Tool::PackDisk { except, except_links } => pack::disk(except, except_links, output),
         Tool::PackLayer(number) => pack::layer(&layers::folder(number), output),
         Tool::Unpack { path, name } => unpack::for_user(path.as_ref(), name, buffered),
         Tool::AddLayer(number) => unpack::layer(&layers::mount(number)?, buffered),

@@ -38,15 +38,19 @@ struct Packer {
 pub fn file(path: &Path, follow: bool, output: File) -> io::Result<()> {
     let real = if follow { path.canonicalize() } else { Ok(path.into()) };
     let real = real.context(format_args!("read {}", path.display()))?;
+    if real.symlink_metadata().is_ok_and(|it| !(it.is_file() || it.is_dir() || it.is_symlink())) {
+        return Err(io::Error::other(format!("{} is neither a file nor a folder", path.display())));
+    }
     pack(Kind::Copy, &real, TOP.as_ref(), &[], output)
 }
 
-pub fn disk(except: &[OsString], output: File) -> io::Result<()> {
+pub fn disk(mut except: Vec<OsString>, links: Vec<OsString>, output: File) -> io::Result<()> {
     // This shows the disk without what is mounted on it.
     layers::keep_mounts_private()?;
     rustix::mount::mount_bind("/", "/sys")?;
     rustix::process::chroot("/sys")?;
-    pack(Kind::Disk, "/".as_ref(), ".".as_ref(), except, output)
+    except.extend(links.into_iter().filter(|path| Path::new(path).is_symlink()));
+    pack(Kind::Disk, "/".as_ref(), ".".as_ref(), &except, output)
 }
 
 pub fn layer(folder: &Path, output: File) -> io::Result<()> {

@@ -18,8 +18,12 @@ use crate::init::setup::accounts::Account;
 /// Follows the rules of `docker cp`.
 pub fn for_user(path: &Path, name: Option<OsString>, input: impl Read) -> io::Result<()> {
     let user = Account::find(USER).ok_or_else(|| io::Error::other("the guest has no user"))?;
+    // A client that goes away then ends the input, and the unfinished file is removed.
+    // SAFETY: ignoring a signal runs no code of ours.
+    unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
     let top = match name {
         Some(name) if path.is_dir() => path.join(name),
+        _ if path.is_file() => path.canonicalize()?,
         _ => path.into(),
     };
     for entry in Archive::new(input).entries()? {
@@ -33,19 +37,31 @@ pub fn for_user(path: &Path, name: Option<OsString>, input: impl Read) -> io::Re
             Ok(old) if old.is_dir() && is_folder => Ok(()),
             Ok(old) if old.is_dir() => Err(io::Error::other("a folder is in the way")),
             Ok(_) if is_folder => Err(io::Error::other("a file is in the way")),
-            Err(_) if !is_folder && place.as_os_str().as_bytes().ends_with(b"/") => {
+            Ok(old) if !old.is_file() && !place.is_symlink() => {
+                Err(io::Error::other("a device, a pipe or a socket is in the way"))
+            }
+            Err(_) if is_folder => make(&mut entry, &place, (user.uid, user.gid)),
+            Err(_) if place.as_os_str().as_bytes().ends_with(b"/") => {
                 Err(io::Error::other("there is no such folder"))
             }
             _ if entry.header().entry_type().is_hard_link() => {
                 let first = entry.link_name()?.unwrap_or_default();
                 let first = top.join(first.strip_prefix(TOP).map_err(io::Error::other)?);
-                remove(&place).and_then(|()| fs::hard_link(first, &place))
+                replace(&place, |draft| fs::hard_link(first, draft))
             }
-            _ => make(&mut entry, &place, (user.uid, user.gid)),
+            _ => replace(&place, |draft| make(&mut entry, draft, (user.uid, user.gid))),
         };
         copy().context(format_args!("write {}", place.display()))?;
     }
     Ok(())
+}
+
+/// What is at `place` stays until its replacement is whole.
+fn replace(place: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    let draft = place.with_file_name(format!(".clawk-copy-{}", std::process::id()));
+    let outcome = write(&draft).and_then(|()| fs::rename(&draft, place));
+    let _ = fs::remove_file(draft);
+    outcome
 }
 
 /// Applies a layer to the tree at `root` (OCI image specification, layer.md).

@@ -1,7 +1,7 @@
 //! The host ports that lead into the guest.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::thread;
@@ -34,6 +34,12 @@ pub(super) struct Forwards {
     pub(super) auto_ports: Vec<u16>,
 }
 
+/// A forward leads to the guest's `localhost`.
+pub(crate) fn can_be_forwarded(address: &SocketAddr) -> bool {
+    let ip = address.ip();
+    ip.is_unspecified() || ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST
+}
+
 impl Keeper {
     pub(super) fn set_forwards(self: &Arc<Self>, record: &Record) {
         let mut forwards = self.forwards.locked();
@@ -62,7 +68,8 @@ impl Keeper {
                 return;
             }
             if let Some(listeners) = listeners {
-                forwards.auto_ports = listeners.iter().map(SocketAddr::port).collect();
+                let reachable = listeners.into_iter().filter(can_be_forwarded);
+                forwards.auto_ports = reachable.map(|address| address.port()).collect();
                 forwards.reconcile(&self.lifecycle);
             }
             drop(forwards);

@@ -23,6 +23,7 @@ use clawk_vmm::{Cache, Event};
 
 use self::credentials::CredentialStore;
 use self::forwards::Forwards;
+pub(crate) use self::forwards::can_be_forwarded;
 use self::idle::Idleness;
 use self::lifecycle::{Lifecycle, Phase};
 use self::link::Worker;

@@ -168,16 +168,16 @@ impl Destination {
                     linkat(above, first, &folder, &draft, AtFlags::empty())?;
                 }
                 Kind::File => {
-                    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                    let mut file = File::from(openat(&folder, &draft, flags, Mode::RUSR)?);
-                    if io::copy(content, &mut file)? != header.size {
-                        return Err(io::Error::other("the guest has sent only a part of it"));
-                    }
-                    file.set_permissions(Permissions::from_mode(mode))?;
-                    let age = Duration::from_secs(header.mtime.0.try_into().unwrap_or(0));
-                    SystemTime::UNIX_EPOCH
-                        .checked_add(age)
-                        .map_or(Ok(()), |time| file.set_modified(time))?;
+                    write_whole(&folder, &draft, |file| {
+                        if io::copy(content, file)? != header.size {
+                            return Err(io::Error::other("the guest has sent only a part of it"));
+                        }
+                        file.set_permissions(Permissions::from_mode(mode))?;
+                        let age = Duration::from_secs(header.mtime.0.try_into().unwrap_or(0));
+                        SystemTime::UNIX_EPOCH
+                            .checked_add(age)
+                            .map_or(Ok(()), |time| file.set_modified(time))
+                    })?;
                 }
                 _ => return Err(io::Error::other("it is a device or a pipe")),
             }
@@ -188,6 +188,23 @@ impl Destination {
         made.files.insert(place.into());
         outcome
     }
+}
+
+/// Where the filesystem allows it, the file gets its name last, so Ctrl-C leaves no part of it behind.
+fn write_whole(
+    folder: &OwnedFd,
+    name: &str,
+    fill: impl FnOnce(&mut File) -> io::Result<()>,
+) -> io::Result<()> {
+    let flags = OFlags::WRONLY | OFlags::CLOEXEC;
+    #[cfg(target_os = "linux")]
+    if let Ok(unnamed) = openat(folder, ".", flags | OFlags::TMPFILE, Mode::RUSR) {
+        let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&unnamed));
+        let mut file = File::from(unnamed);
+        fill(&mut file)?;
+        return Ok(linkat(CWD, path, folder, name, AtFlags::SYMLINK_FOLLOW)?);
+    }
+    fill(&mut openat(folder, name, flags | OFlags::CREATE | OFlags::EXCL, Mode::RUSR)?.into())
 }
 
 #[cfg(test)]

@@ -108,10 +108,8 @@ impl Sandbox {
                 changes.need_a_restart.join(", ")
             ));
             if self.activity().is_some() {
-                home.confirm(
-                    "That ends the commands that run in it. Restart?",
-                    "nothing was applied",
-                )?;
+                home.notice("that ends the commands that run in it");
+                home.confirm("Restart?", "nothing was applied")?;
             }
         }
         self.apply_changes(&old, &fresh, was_up, restarts)?;
@@ -126,7 +124,7 @@ impl Sandbox {
         }
         if changes.image {
             return Err(Error::new(Code::PartialFailure, format!("all is applied but the new image, since the disk of {name} rests on the old one"))
-                .hint(format!("run `clawk destroy {name}`, which keeps your work, conversations and downloads")));
+                .hint(format!("run `clawk destroy {name}`, which deletes that disk with its private folders, and keeps the workspace, conversations and downloads")));
         }
         Ok(reloaded)
     }
@@ -144,12 +142,13 @@ impl Sandbox {
         new.check_paths()?;
         home.prepare_network(&new)?;
         super::start::check_memory(new.memory)?;
-        self.install(&new, &fresh.toolchains.without(&old.toolchains))?;
+        self.install(&new, &fresh.toolchains.without(&old.toolchains))
+            .inspect_err(|_| home.notice("the other edits wait until the installation succeeds"))?;
         if was_up && !restarts {
             self.home().wake(self.name())?;
             self.change_shares(|shares| shares.clone_from(&new.guest_config.shares))?;
         } else {
-            self.down()?;
+            self.down_because("`clawk reload` has restarted the sandbox; its disk is kept")?;
         }
         let before = self.record()?;
         self.keep_hook_state(&before.on_create, &new.on_create, |on_create| {
@@ -194,10 +193,7 @@ impl Sandbox {
         }
         let on_up: Vec<_> =
             new.on_up.iter().filter(|hook| !old.on_up.contains(hook)).cloned().collect();
-        if old.on_create != new.on_create || !on_up.is_empty() {
-            self.run_new_hooks(new, &on_up)?;
-        }
-        Ok(())
+        self.run_new_hooks(new, &on_up)
     }
 
     /// They go into a copy of its image first. That shows their registries, and an error there leaves

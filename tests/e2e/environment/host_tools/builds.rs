@@ -162,7 +162,7 @@ fn a_dev_container_is_approved_built_and_committed() {
         "--",
         "sh",
         "-c",
-        "ls /later; ls ~/key ~/hooked; true",
+        "test ~/workspace -ef . && ls /later; ls ~/key ~/hooked; true",
     ]);
     assert_eq!(
         run.current_dir(project.outside().join("other")).succeeds().lines().next(),

@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::Read;
 use std::net::TcpStream;
+use std::path::Path;
 
 use clawk_lab::Lab;
 use serde_json::json;
@@ -99,8 +100,64 @@ fn cp_follows_dockers_rules_and_no_link_of_the_guests() {
     assert_contains(&cp(":/tmp/missing", "../out/a").fails_with(1), "/tmp/missing");
     assert_contains(&cp(":/tmp/key", "../nowhere/").fails_with(1), "there is no folder");
     assert_contains(&cp("../in", ":/tmp/key").fails_with(1), "a file is in the way");
+    project.sh("mkfifo /tmp/pipe; ln -s key /tmp/alias");
+    assert_contains(&cp(":/tmp/pipe", "../pipe").fails_with(1), "neither a file nor a folder");
+    assert_contains(&cp("../in/a", ":/tmp/pipe").fails_with(1), "is in the way");
+    cp("../in/a", ":/tmp/alias").succeeds();
+    assert_eq!(project.sh("cat /tmp/key"), "a");
     assert_eq!(fs::read_to_string(project.outside().join("secret/key")).unwrap(), "key\n");
     assert_eq!(fs::read_to_string(project.outside().join("out/a")).unwrap(), "a\n");
+}
+
+#[test]
+fn a_copy_that_is_cut_short_leaves_the_destination_as_it_was() {
+    let project = Project::new();
+    on_host(
+        &project,
+        "echo mine >notes; mkdir ../out; echo mine >../out/notes; truncate -s 4G ../big",
+    );
+    project.sh("truncate -s 4G /var/tmp/big");
+    let drafts = |folder: &Path| {
+        let names = fs::read_dir(folder).unwrap().map(|it| it.unwrap().file_name());
+        names.filter(|name| name.to_string_lossy().starts_with(".clawk-copy")).count()
+    };
+    let mut inward = project.clawk(&["cp", "../big", ":notes"]).spawn().unwrap();
+    eventually("the copy is under way", || drafts(&project.repo) == 1);
+    inward.kill().unwrap();
+    inward.wait().unwrap();
+    eventually("the part is gone", || drafts(&project.repo) == 0);
+
+    let mut outward = project.clawk(&["cp", ":/var/tmp/big", "../out/notes"]).spawn().unwrap();
+    let out = project.outside().join("out");
+    eventually("the copy is under way", || {
+        let open = fs::read_dir(format!("/proc/{}/fd", outward.id())).unwrap().flatten();
+        open.flat_map(|it| it.path().read_link()).any(|it| it.parent() == Some(&out))
+    });
+    outward.kill().unwrap();
+    outward.wait().unwrap();
+    assert_eq!(on_host(&project, "cat notes ../out/notes; ls -A ../out"), "mine\nmine\nnotes");
+}
+
+#[test]
+fn a_reload_finishes_hooks_that_failed_and_follows_private_patterns() {
+    let project = Project::new();
+    let modfile = |private: &str| {
+        let hooks = r#"on create "test -e ~/mended" on up "echo up >>~/log""#;
+        project.write("clawk.mod", &format!("sandbox ( private ( {private} ) {hooks} )"));
+    };
+    modfile("**/modules build");
+    assert_contains(&project.clawk(&["up", "--yes"]).fails_with(1), "`clawk reload` tries again");
+    assert_contains(&project.clawk(&["reload"]).fails_with(1), "on create");
+    project.sh("mkdir modules; touch ~/mended build/kept");
+    for _ in 0..2 {
+        project.clawk(&["reload"]).succeeds();
+        assert_eq!(project.sh("cat ~/log"), "up");
+    }
+
+    modfile("**/build");
+    project.clawk(&["reload", "--yes"]).succeeds();
+    assert_eq!(project.sh("mkdir modules; touch modules/work; ls build"), "kept");
+    assert_eq!(on_host(&project, "find * -type f | sort"), "clawk.mod\nmodules/work");
 }
 
 #[test]
@@ -108,14 +165,14 @@ fn a_port_is_listed_and_forwards_itself_for_as_long_as_the_guest_listens() {
     let _lab = Lab::enter();
     let project = Project::new();
     let server = "import socket, sys, threading
-server = socket.create_server(('127.0.0.1', 3000))
+server, aside = socket.create_server(('127.0.0.1', 3000)), socket.create_server(('127.0.0.2', 3001))
 def serve():
     while True: server.accept()[0].sendall(b'hello')
 threading.Thread(target=serve, daemon=True).start()
 print('ready', flush=True)
 sys.stdin.read()";
     let mut server = Project::start(project.clawk(&["run", "--", "python3", "-c", server]));
-    let listening = json!([{ "port": 3000, "address": "127.0.0.1", "host_port": null }]);
+    let listening = json!([{ "port": 3000, "address": "127.0.0.1", "host_port": null }, { "port": 3001, "address": "127.0.0.2", "host_port": null }]);
     assert_eq!(project.json(&["status"])["listening"], listening);
     let connect = || TcpStream::connect("127.0.0.1:3000");
     assert!(connect().is_err());
@@ -126,6 +183,11 @@ sys.stdin.read()";
     connect().unwrap().read_exact(&mut greeting).unwrap();
     assert_eq!(&greeting, b"hello");
     assert_eq!(project.json(&["status"])["listening"][0]["host_port"], 3000);
+    assert!(TcpStream::connect("127.0.0.1:3001").is_err());
+    assert_contains(&project.clawk(&["forward", "remove", "3000"]).fails_with(1), "auto off");
+    project.clawk(&["forward", "add", "3000"]).succeeds();
+    project.clawk(&["forward", "remove", "3000"]).succeeds();
+    eventually("the port is open again", || connect().is_ok());
     server.wait().unwrap();
     eventually("the port is closed", || connect().is_err());
 }
