@@ -93,7 +93,7 @@ fn every_directive_is_read() {
         },
         "forwards": [{ "host": 3000, "guest": 3000 }, { "host": 8080, "guest": 80 }],
         "auto_forward": true,
-        "tools": ["go", "rust@1.94"],
+        "tools": [{ "name": "go", "version": null }, { "name": "rust", "version": "1.94" }],
         "packages": ["libpq-dev"],
         "files": [{ "host": "~/.netrc", "guest": null, "mode": 0o600 }],
         "shares": [{ "host": "~/.aws", "guest": "/aws", "read_only": false }],

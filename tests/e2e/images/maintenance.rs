@@ -151,7 +151,10 @@ fn the_default_image_goes_only_on_request_and_the_named_kernels_never() {
 #[test]
 fn prune_spares_what_is_pinned_but_not_yet_in_a_record() {
     let project = project();
-    fs::create_dir(&project.home).unwrap();
+    // A repository's first sandbox takes the lock sooner, to store the remotes.
+    from_image(&project, "a", &["up"]).succeeds();
+    project.clawk(&["destroy"]).succeeds();
+    project.clawk(&["system", "prune"]).succeeds();
     let lock = File::create(project.home.join("lock")).unwrap();
     lock.lock().unwrap();
     let mut creator = from_image(&project, "a", &["up"]).spawn().unwrap();

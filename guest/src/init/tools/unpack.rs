@@ -21,10 +21,10 @@ pub fn for_user(path: &Path, name: Option<OsString>, input: impl Read) -> io::Re
     // A client that goes away then ends the input, and the unfinished file is removed.
     // SAFETY: ignoring a signal runs no code of ours.
     unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
+    let path = path.canonicalize().unwrap_or_else(|_| path.into());
     let top = match name {
         Some(name) if path.is_dir() => path.join(name),
-        _ if path.is_file() => path.canonicalize()?,
-        _ => path.into(),
+        _ => path,
     };
     for entry in Archive::new(input).entries()? {
         let mut entry = entry?;

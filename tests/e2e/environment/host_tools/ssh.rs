@@ -42,7 +42,7 @@ fn ssh_wakes_any_image_and_carries_terminals_files_and_ports() {
     host("mkdir -p up/deep; head -c 3000000 /dev/urandom >up/deep/large; ln -s deep up/link; echo small >up/small
         scp -qF config up/deep/large repo.clawk:copied
         printf 'mkdir made\nrename copied made/large\nchmod 600 made/large\nsymlink large made/link\nls -l made\nget made/link back\n' |
-            sftp -qF config -b - repo.clawk | grep -q -e '-rw------- .* 3000000'
+            sftp -qF config -b - repo.clawk | grep -e '-rw------- .* 3000000'
         cmp up/deep/large back
         rsync -ae 'ssh -F config' up/ repo.clawk:synced/; rsync -ae 'ssh -F config' repo.clawk:synced/ down/
         diff -r --no-dereference up down").succeeds();
