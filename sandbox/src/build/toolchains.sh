@@ -197,7 +197,7 @@ install_python() {
     ! is_installed python --version || return 0
     update
     ! offers python3 || { apt_install python3 python3-pip python3-venv python3-dev python-is-python3; return; }
-    (version='' && install_uv)
+    version='' install_uv
     export UV_PYTHON_INSTALL_DIR=/usr/local/python
     uv python install --no-bin "$version" || fail "neither Debian nor uv gave python $version"
     programs=$(dirname "$(uv python find --managed-python "$version")")
