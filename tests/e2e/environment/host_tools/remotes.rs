@@ -124,7 +124,7 @@ fn an_https_login_is_lent_after_one_approval_for_that_repository_alone() {
         "clawk auth remotes --approve",
     );
     project.clawk(&["auth", "remotes", "--approve", "--yes"]).succeeds();
-    let seen = project.sh(r#"set -e; echo large >a.bin; git add .; git commit -qm second; git lfs push origin main >&2; git push -q origin main
+    let seen = project.sh(r#"set -e; echo large >a.bin; git add .; git commit -qm second; git lfs push origin main >&2; git push -q origin main >&2
         git clone -q https://forge.test/team/app.git /tmp/clone; cat /tmp/clone/a.bin
         gh api --hostname forge.test repos/team/app; echo
         gh api --hostname forge.test repos/team/other 2>/dev/null || echo no-gh
