@@ -47,10 +47,10 @@ impl Idleness {
         !is_loaded && usage.busy.saturating_sub(self.released_at) > WORK_BEFORE_RELEASE
     }
 
-    /// Wiping that memory was work, but no sign of life.
+    /// Wiping that memory was work, but no sign of life. The guest may have freed more meanwhile, so
+    /// that work does count towards the next release.
     fn released(&mut self, now: Instant, usage: Usage) {
-        self.seen = (now, usage);
-        self.released_at = usage.busy;
+        self.released_at = std::mem::replace(&mut self.seen, (now, usage)).1.busy;
     }
 
     /// How long it had been idle at the last look.
@@ -126,6 +126,20 @@ mod tests {
         assert_eq!(idle_after_an_hour(none, 50_000, 0, false), None);
         assert_eq!(idle_after_an_hour(none, 0, 1, false), None);
         assert_eq!(idle_after_an_hour(none, 0, 0, true), None);
+    }
+
+    #[test]
+    fn work_during_a_release_leads_to_one_more() {
+        let start = Instant::now();
+        let mut usage = Usage::default();
+        let mut idleness = Idleness::new(start, usage);
+        usage.busy = WORK_BEFORE_RELEASE * 2;
+        for (tick, work) in [(1, TICK), (2, Duration::ZERO)] {
+            assert!(idleness.observe(start + TICK * tick, usage, false));
+            usage.busy += work;
+            idleness.released(start + TICK * tick, usage);
+        }
+        assert!(!idleness.observe(start + TICK * 3, usage, false));
     }
 
     #[test]
