@@ -16,7 +16,7 @@ use super::terminfo;
 use crate::client::{CommandSpec, Job, Program};
 use crate::daemon::FirstCommand;
 use crate::git;
-use crate::store::{GUEST_HOME, Home, Record, Sandbox, Status};
+use crate::store::{GUEST_HOME, Home, Record, Sandbox, Status, expand_guest_home};
 
 const READ: &str = r#"[ ! -d "$1" ] || { echo "$1 is a folder" >&2; exit 1; }
 [ -e "$1" ] || { echo "$1: No such file or directory" >&2; exit 1; }
@@ -147,10 +147,7 @@ impl Home {
             FileAccess::Read { offset, len } => (READ, vec![offset.saturating_add(1), len]),
             FileAccess::Write => (WRITE, Vec::new()),
         };
-        let path = match path.strip_prefix('~') {
-            Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{GUEST_HOME}{rest}"),
-            _ => path.into(),
-        };
+        let path = expand_guest_home(path);
         let mut args: Vec<OsString> = ["-c", script, "sh", &path].map(Into::into).into();
         args.extend(numbers.iter().map(|number| number.to_string().into()));
         self.run(RunRequest {

@@ -8,6 +8,14 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) const GUEST_HOME: &str = "/home/agent";
 
+/// Puts the guest's home in place of a leading `~`. A `/` or `/.` at the end is kept.
+pub(crate) fn expand_guest_home(path: &str) -> String {
+    match path.strip_prefix('~') {
+        Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{GUEST_HOME}{rest}"),
+        _ => path.into(),
+    }
+}
+
 /// A host folder that the guest works on, writable and at the same path. If it is a linked git
 /// worktree, its git folder comes along.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -21,7 +21,9 @@ mod workspace;
 
 pub(crate) use audit::Audit;
 pub(crate) use denials::{Denied, History, RunWarnings};
-pub(crate) use guest_config::{CopiedFile, GUEST_HOME, GuestConfig, Hook, SharedFolder, Tree};
+pub(crate) use guest_config::{
+    CopiedFile, GUEST_HOME, GuestConfig, Hook, SharedFolder, Tree, expand_guest_home,
+};
 pub(crate) use home::{Home, PROGRAMS, PROGRAMS_IN_GUEST};
 pub(crate) use host_path::{Place, follow, open_folder};
 pub(crate) use named::NamedStore;

@@ -15,7 +15,7 @@ use clawk_message::{Context as _, sanitize};
 use self::unpack::Destination;
 use crate::build::{self, Context};
 use crate::client::Pipes;
-use crate::store::{GUEST_HOME, Home, Sandbox};
+use crate::store::{Home, Sandbox, expand_guest_home};
 
 /// The name that a source has inside a folder. With none, its contents go there.
 fn name_of(source: &str) -> Option<&str> {
@@ -29,10 +29,8 @@ fn names_a_folder(source: &str) -> bool {
 impl Home {
     pub(super) fn copy(&self, target: Target<'_>, request: &CopyRequest) -> Result<(), Error> {
         let sandbox = self.require(target)?;
-        let guest = match request.guest.strip_prefix('~') {
-            Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{GUEST_HOME}{rest}"),
-            _ => sandbox.record()?.workspace.join(&request.guest).display().to_string(),
-        };
+        let guest = sandbox.record()?.workspace.join(expand_guest_home(&request.guest));
+        let guest = guest.display().to_string();
         match request.direction {
             Direction::ToGuest => {
                 self.copy_in(&sandbox, &request.host, guest, request.follows_link)
