@@ -11,7 +11,7 @@ use clawk_vmm::{Image, ImageRef};
 
 use super::source::Source;
 use super::text;
-use crate::build::{self, BuildOptions, Context, Site, Stage};
+use crate::build::{self, BuildOptions, Context, Site, Stage, invalid};
 use crate::digest;
 use crate::error::vm_error;
 use crate::store::{Home, Tree, resolve};
@@ -37,10 +37,6 @@ struct Build {
     context: PathBuf,
     ignored: String,
     options: BuildOptions,
-}
-
-fn invalid(message: impl std::fmt::Display) -> Error {
-    Error::new(Code::InvalidConfig, sanitize(message))
 }
 
 /// `path` without symlinks. Outside `top`, a build could copy any of the user's files, and an

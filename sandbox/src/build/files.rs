@@ -60,7 +60,7 @@ pub(crate) trait Files {
     }
 }
 
-pub(super) fn invalid(message: impl std::fmt::Display) -> Error {
+pub(crate) fn invalid(message: impl std::fmt::Display) -> Error {
     Error::new(Code::InvalidConfig, sanitize(message))
 }
 

@@ -25,7 +25,7 @@ pub(crate) use self::copy::pack;
 pub(crate) use self::dockerfile::{BuildOptions, build, title};
 pub(crate) use self::features::add_features;
 pub(crate) use self::fetches::ImageHosts;
-pub(crate) use self::files::Files;
+pub(crate) use self::files::{Files, invalid};
 pub(crate) use self::machine::show;
 pub(crate) use self::stage::Stage;
 use crate::store::Home;

@@ -6,6 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use clawk_vmm::{Cause, Decision, Protocol, Vm};
 
+use crate::git::is_plain;
+
 /// Each as `HOST:PORT`. The guest chose them, and they go into questions and commands.
 pub(super) fn refused_hosts(vm: &Vm, since: SystemTime) -> Vec<String> {
     let mut hosts = Vec::new();
@@ -17,11 +19,6 @@ pub(super) fn refused_hosts(vm: &Vm, since: SystemTime) -> Vec<String> {
     }
     hosts.sort();
     hosts
-}
-
-fn is_plain(host: &str) -> bool {
-    !host.starts_with('-')
-        && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
 }
 
 /// Lets the guest reach, by name, the web servers that no rule mentions while `work` runs. Also

@@ -19,6 +19,7 @@ pub(crate) use self::guest_files::Files;
 pub(crate) use self::login::{lent_secrets, lent_variables};
 pub(crate) use self::program::lend_program;
 pub(crate) use self::remotes::{Asking, Remotes};
+pub(crate) use self::urls::is_plain;
 
 /// What changes when a file does.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -21,7 +21,7 @@ const HOST_IN_GUEST: &str = "host.clawk.internal";
 const MAX_REMOTES: usize = 16;
 
 /// Whether it can be neither an option nor more than one word, to ssh or to a shell.
-pub(super) fn is_plain(word: &str) -> bool {
+pub(crate) fn is_plain(word: &str) -> bool {
     !word.is_empty()
         && !word.starts_with('-')
         && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
