@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clawk_api::Forward;
 use clawk_vmm::Listening;
@@ -32,6 +32,8 @@ pub(super) struct Forwards {
     /// A thread looks at what the guest listens on.
     is_watched: bool,
     pub(super) auto_ports: Vec<u16>,
+    /// When the guest was last asked what it listens on, and its answer.
+    last_seen: Option<(Instant, Vec<SocketAddr>)>,
 }
 
 /// A forward leads to the guest's `localhost`.
@@ -52,10 +54,21 @@ impl Keeper {
         }
     }
 
-    /// `None` unless the guest runs.
+    /// `None` unless the guest runs. Answering is work for the guest, and a client that polls must
+    /// not keep it awake, so a recent answer serves again unless the sandbox has been used since.
     pub(super) fn listeners(&self) -> Option<Vec<SocketAddr>> {
         let worker = self.lifecycle.running().filter(|_| !self.lifecycle.state().is_paused)?;
-        worker.call(&WorkerRequest::Listening).ok()
+        let last_use = self.lifecycle.state().last_use;
+        if let Some((time, listeners)) = &self.forwards.locked().last_seen
+            && *time > last_use
+            && time.elapsed() < AUTO_INTERVAL
+        {
+            return Some(listeners.clone());
+        }
+        let time = Instant::now();
+        let listeners: Vec<SocketAddr> = worker.call(&WorkerRequest::Listening).ok()?;
+        self.forwards.locked().last_seen = Some((time, listeners.clone()));
+        Some(listeners)
     }
 
     /// While the guest sleeps, its ports stay open, and a connection wakes it.
