@@ -19,5 +19,5 @@ source scripts/offline.bash
 # Fetching keeps at most one core busy.
 clawk kernel build >&2 &
 clawk doctor --fix --kernel stock >&2
-clawk update claude codex opencode pi >&2
+clawk update claude codex opencode pi gemini copilot >&2
 wait $!

@@ -6,6 +6,7 @@ use std::fmt::{self, Display};
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::{Deserialize, Serialize};
 
@@ -105,6 +106,8 @@ type Handler = dyn Fn(Event) -> Option<Answer> + Send + Sync;
 pub struct Call {
     pub caller: Arc<Caller>,
     listener: Arc<Handler>,
+    /// Setting this asks a request that takes long to stop what it has started, and to return.
+    pub cancel: Arc<AtomicBool>,
 }
 
 impl Call {
@@ -113,7 +116,11 @@ impl Call {
         caller: impl Into<Arc<Caller>>,
         listener: impl Fn(Event) -> Option<Answer> + Send + Sync + 'static,
     ) -> Self {
-        Self { caller: caller.into(), listener: Arc::new(listener) }
+        Self { caller: caller.into(), listener: Arc::new(listener), cancel: Arc::default() }
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancel.load(Ordering::SeqCst)
     }
 
     pub fn send(&self, event: Event) {

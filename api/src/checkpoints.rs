@@ -1,6 +1,7 @@
 //! Checkpoints, and reviewing, undoing or accepting what a guest has changed.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use clawk_message::sanitize;
@@ -94,6 +95,52 @@ pub enum PatchStyle {
     Sanitized,
 }
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DiffOptions {
+    /// A checkpoint's tag or number.
+    pub since: Option<String>,
+    /// Compare with this sandbox's files as they are now, and not with a checkpoint.
+    pub against: Option<SandboxName>,
+    /// Only these files and folders, from the caller's folder. They may have wildcards.
+    pub paths: Vec<PathBuf>,
+    pub ignored: Ignored,
+    pub patch: Option<PatchStyle>,
+}
+
+/// What becomes of the changes that git ignores.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ignored {
+    #[default]
+    Shown,
+    /// Those in an ignored folder become one [`Folded`], unless a path names something in it.
+    Folded,
+    LeftOut,
+}
+
+/// The changes in one ignored folder. It displays as one line.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Folded {
+    pub path: String,
+    pub files: usize,
+    /// How many the host is likely to run.
+    pub risky: usize,
+    /// A few of those, the likeliest first.
+    pub examples: Vec<String>,
+}
+
+impl fmt::Display for Folded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ignored   {}/  ({} changed file(s))", sanitize(&self.path), self.files)?;
+        if self.risky > 0 {
+            let examples = sanitize(self.examples.join(", "));
+            write!(f, "  [!] this machine may run {} of them, such as {examples}", self.risky)?;
+        }
+        Ok(())
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Diff {
     /// Whose changes these are. It may have been destroyed.
@@ -101,6 +148,8 @@ pub struct Diff {
     /// The checkpoint's number.
     pub since: u64,
     pub changes: Vec<Change>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub folded: Vec<Folded>,
     pub held: Vec<FileChange>,
     /// What a person should know before relying on it.
     pub warnings: Vec<String>,

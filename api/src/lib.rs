@@ -18,6 +18,7 @@ mod relay;
 mod runner;
 mod sandboxes;
 mod service;
+mod sessions;
 mod settings;
 mod tickets;
 
@@ -34,5 +35,6 @@ pub use relay::*;
 pub use runner::*;
 pub use sandboxes::*;
 pub use service::*;
+pub use sessions::*;
 pub use settings::*;
 pub use tickets::*;

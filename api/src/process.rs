@@ -14,7 +14,7 @@ use crate::{Result, Runner, SandboxSelector, StartOptions, relay};
 const BACKLOG: usize = 16;
 
 /// What to run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Workload {
     /// The program that the first argument names.
@@ -22,7 +22,10 @@ pub enum Workload {
     /// The user's shell.
     Shell,
     /// With nothing else asked for, a detached session of it will do instead of a new one.
-    Agent(Runner),
+    /// Without a name, it is the sandbox's default agent.
+    Agent(Option<Runner>),
+    /// The session with this id or label, in whichever sandbox has it.
+    Session(String),
     /// Any session that can be returned to, or else the agent that ran last.
     LastAgent,
 }
@@ -41,6 +44,12 @@ pub struct CommandOptions {
     /// It comes from an ssh client. A shell's command then starts in the user's home, and finds
     /// an `rsync` in any image.
     pub over_ssh: bool,
+    /// A user may start an agent from it, so it gets what `clawk setup` has agreed to.
+    pub with_agents: bool,
+    /// It runs on a terminal of its own, and ends as [`Ending::Detached`] once it has started.
+    pub detached: bool,
+    /// A name to find its session by.
+    pub label: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -128,6 +137,9 @@ pub struct Process {
     pub sandbox: crate::SandboxName,
     /// It outlasts its terminal, and can be returned to.
     pub is_session: bool,
+    /// Its id, if it is in the list of sessions.
+    pub session: Option<String>,
+    pub is_agent: bool,
     /// Dropping it is the end of file.
     pub stdin: Box<dyn Write + Send>,
     /// Dropping one of these breaks the command's pipe.

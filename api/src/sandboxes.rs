@@ -107,6 +107,12 @@ pub struct SandboxInfo {
     /// The files that it was made from, and that have changed since the last reload.
     pub changed_files: Vec<PathBuf>,
     pub isolated: bool,
+    /// The sandbox that it was forked from.
+    #[serde(default)]
+    pub forked_from: Option<SandboxName>,
+    /// Where its copy of the workspace lies on the host, if it has one.
+    #[serde(default)]
+    pub copy_path: Option<PathBuf>,
     /// How many rules it has on top of its policies.
     pub allow_rules: usize,
     pub block_rules: usize,

@@ -73,6 +73,32 @@ pub trait Service: Send + Sync {
     /// Wakes the sandbox. It works in any image, and says on stderr why it failed.
     fn open_tunnel(&self, call: &Call, target: Target<'_>, tunnel: Tunnel) -> Result<Process>;
 
+    // Sessions. One is named by its id, the start of that, or its label.
+
+    /// Those of one sandbox, or of all. It wakes none.
+    fn sessions(&self, call: &Call, sandbox: Option<&SandboxName>) -> Result<Sessions>;
+    fn peek(&self, call: &Call, session: &str) -> Result<Peeked>;
+    /// Ends it with all its processes. One that has ended already is taken off the list.
+    fn kill(&self, call: &Call, session: &str) -> Result<SessionInfo>;
+    /// Gives the guest a copy, and returns its path there. `None` says that the file lies in a
+    /// folder that guests write to, of which they get only what they can see already.
+    fn attach_file(
+        &self,
+        call: &Call,
+        sandbox: &SandboxName,
+        attachment: Attachment,
+    ) -> Result<Option<String>>;
+    /// Has agents work on one prompt, each in a fork. If the call is cancelled, the forks are shut
+    /// down.
+    fn attempt(&self, call: &Call, request: TryRequest) -> Result<Attempts>;
+    /// Destroys the attempts that were forked from a sandbox, but for those to `keep`.
+    fn discard_attempts(
+        &self,
+        call: &Call,
+        target: Target<'_>,
+        keep: &[SandboxName],
+    ) -> Result<Vec<SandboxName>>;
+
     // The network
 
     /// Changes all of `rules`, or none.
@@ -126,7 +152,15 @@ pub trait Service: Send + Sync {
     // Agents and credentials
 
     /// Fetches an agent's newest release, and returns its version.
-    fn update_runner(&self, call: &Call, runner: Runner) -> Result<String>;
+    fn update_runner(&self, call: &Call, runner: &Runner) -> Result<String>;
+    /// `None` until the user has been asked.
+    fn preferences(&self, call: &Call) -> Result<Option<Preferences>>;
+    /// Stores the `preferences`, if any are given, and describes the runners.
+    fn setup(&self, call: &Call, preferences: Option<Preferences>) -> Result<Vec<RunnerInfo>>;
+    /// Starts the agent's own login in a VM that has nothing of the user's. Waiting for it stores
+    /// the tokens, for every sandbox.
+    fn login(&self, call: &Call, request: LoginRequest) -> Result<Process>;
+    fn logout(&self, call: &Call, runner: &Runner) -> Result<()>;
     /// Sets which keys are offered, if `keys` is given.
     fn ssh_agent(
         &self,
@@ -156,14 +190,8 @@ pub trait Service: Send + Sync {
     fn untag(&self, call: &Call, target: Target<'_>, tag: &Tag) -> Result<()>;
     /// Takes a checkpoint, and deletes all earlier ones.
     fn forget_checkpoints(&self, call: &Call, target: Target<'_>) -> Result<()>;
-    /// `since` is a tag or a number. With a `patch` style, the patch comes as [`Event::Output`].
-    fn diff(
-        &self,
-        call: &Call,
-        target: Target<'_>,
-        since: Option<&str>,
-        patch: Option<PatchStyle>,
-    ) -> Result<Diff>;
+    /// With a patch style, the patch comes as [`Event::Output`].
+    fn diff(&self, call: &Call, target: Target<'_>, options: &DiffOptions) -> Result<Diff>;
     /// Asks first if that would end commands. With nobody to ask, it goes ahead.
     fn rollback(
         &self,

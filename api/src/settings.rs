@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::SandboxName;
+use crate::{LoginInfo, SandboxName};
 
 /// A file in the grammar of `clawk.mod`, parsed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CheckedFile {
     pub file: String,
-    /// `sandbox`, `policies` and `namespaces`, as `clawk-config` serializes them.
+    /// `sandbox`, `policies`, `namespaces` and `runners`, as `clawk-config` serializes them.
     #[serde(flatten)]
     pub blocks: serde_json::Value,
     pub warnings: Vec<String>,
@@ -41,6 +41,8 @@ pub struct TokenStatus {
     /// Where it is stored, if that is the source.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<PathBuf>,
+    #[serde(default)]
+    pub logins: Vec<LoginInfo>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use crate::https::Service;
 use crate::observer::Observer;
@@ -25,7 +25,10 @@ pub(crate) struct Shared {
     pub(crate) authority: Authority,
     vault: Mutex<Vault>,
     observer: Observer<Notice>,
+    renewer: OnceLock<Renewer>,
 }
+
+type Renewer = Box<dyn Fn(&str) -> Option<String> + Send + Sync>;
 
 /// The last one issued, since ECDSA signs differently each time.
 #[derive(Default)]
@@ -37,7 +40,12 @@ struct Certificate {
 impl Broker {
     /// A broker with no secrets. It starts no thread and reads no file until [`Self::serve`].
     pub fn new(authority: Authority) -> Self {
-        let shared = Shared { authority, vault: Mutex::default(), observer: Observer::default() };
+        let shared = Shared {
+            authority,
+            vault: Mutex::default(),
+            observer: Observer::default(),
+            renewer: OnceLock::new(),
+        };
         Self { shared: Arc::new(shared), service: Arc::default(), certificate: Arc::default() }
     }
 
@@ -53,7 +61,7 @@ impl Broker {
         self.shared.vault().set_value(name, value)
     }
 
-    /// What the guest holds instead of the value: letters, digits and `-`.
+    /// What the guest holds instead of the value: letters, digits, `-` and `_`.
     ///
     /// It depends on the authority and the name alone.
     pub fn placeholder(&self, name: &str) -> String {
@@ -84,6 +92,12 @@ impl Broker {
         self.shared.observer.set(observer);
     }
 
+    /// Sets what is asked, by name, for the value of each [login](Secret::as_login) before a request
+    /// goes to one of its hosts. All connections wait while it works. Only the first call counts.
+    pub fn renew_with(&self, renewer: impl Fn(&str) -> Option<String> + Send + Sync + 'static) {
+        let _ = self.shared.renewer.set(Box::new(renewer));
+    }
+
     /// Takes over a connection to `host`, and returns at once: the broker's own thread serves it.
     ///
     /// Both are stream sockets. `guest` starts with the guest's TLS hello, and `server` is
@@ -97,6 +111,18 @@ impl Broker {
 impl Shared {
     pub(crate) fn vault(&self) -> MutexGuard<'_, Vault> {
         self.vault.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn renew(&self, host: &str) {
+        let Some(renewer) = self.renewer.get() else { return };
+        let is_needed = |secret: &&Secret| secret.is_login() && secret.is_for(host);
+        let logins: Vec<_> = self.vault().secrets().filter(is_needed).cloned().collect();
+        for login in logins {
+            let value = renewer(login.name());
+            if let Err(error) = self.vault().set_value(login.name(), value.as_deref()) {
+                tracing::warn!("{error}");
+            }
+        }
     }
 
     pub(crate) fn notify(&self, host: &str, problem: Problem) -> Notice {

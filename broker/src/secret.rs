@@ -13,6 +13,8 @@ pub struct Secret {
     hosts: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     paths: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_login: bool,
 }
 
 #[derive(Deserialize)]
@@ -21,6 +23,8 @@ struct Unchecked {
     hosts: Vec<String>,
     #[serde(default)]
     paths: Vec<String>,
+    #[serde(default)]
+    is_login: bool,
 }
 
 impl Secret {
@@ -48,7 +52,7 @@ impl Secret {
         if patterns.is_empty() {
             Err(Error::NoHost(name))
         } else {
-            Ok(Self { name, hosts: patterns, paths: Vec::new() })
+            Ok(Self { name, hosts: patterns, paths: Vec::new(), is_login: false })
         }
     }
 
@@ -56,6 +60,17 @@ impl Secret {
     #[must_use]
     pub fn within(self, paths: Vec<String>) -> Self {
         Self { paths, ..self }
+    }
+
+    /// Makes it a token that is [renewed](crate::Broker::renew_with). Clients read such a token, so
+    /// the guest's may have any text in front of the placeholder, which the value replaces too.
+    #[must_use]
+    pub fn as_login(self) -> Self {
+        Self { is_login: true, ..self }
+    }
+
+    pub(crate) fn is_login(&self) -> bool {
+        self.is_login
     }
 
     pub(crate) fn has_paths(&self) -> bool {
@@ -103,8 +118,8 @@ impl Secret {
 impl TryFrom<Unchecked> for Secret {
     type Error = Error;
 
-    fn try_from(Unchecked { name, hosts, paths }: Unchecked) -> Result<Self, Error> {
-        Ok(Self::new(name, hosts)?.within(paths))
+    fn try_from(Unchecked { name, hosts, paths, is_login }: Unchecked) -> Result<Self, Error> {
+        Ok(Self { paths, is_login, ..Self::new(name, hosts)? })
     }
 }
 

@@ -32,6 +32,11 @@ const MAX_VALUE: usize = 16 << 10;
 /// Bytes of values in one request, where a short placeholder could be repeated many times.
 const MAX_INSERTED: usize = 4 * MAX_VALUE;
 
+/// Whether a placeholder in the header of this name is replaced.
+pub fn is_authentication_header(name: &str) -> bool {
+    AUTHENTICATION.iter().any(|header| header.eq_ignore_ascii_case(name))
+}
+
 #[derive(Default)]
 pub(crate) struct Vault {
     /// Each secret, after its placeholder.
@@ -39,11 +44,12 @@ pub(crate) struct Vault {
     values: HashMap<String, String>,
 }
 
-/// Clients tell the kinds of Anthropic's credentials apart by how they start.
+/// Some clients tell the kinds of credentials apart by how they start.
 pub(crate) fn placeholder(authority: &Authority, name: &str) -> String {
     let prefix = match name {
         "ANTHROPIC_API_KEY" => "sk-ant-api03-",
         "ANTHROPIC_OAUTH_TOKEN" | "CLAUDE_CODE_OAUTH_TOKEN" => "sk-ant-oat01-",
+        "COPILOT_GITHUB_TOKEN" => "github_pat_",
         _ => "",
     };
     format!("{prefix}clawk-placeholder-{}", authority.tag(name))
@@ -83,7 +89,7 @@ impl Vault {
             Filler { vault: self, host, path, room: MAX_INSERTED, stray: None, has_paths: false };
         let mut echoes = Vec::new();
         for (name, header) in headers.iter_mut() {
-            if AUTHENTICATION.contains(&name.as_str()) {
+            if is_authentication_header(name.as_str()) {
                 let given = header.clone();
                 filler.fill_header(header)?;
                 if std::mem::take(&mut filler.has_paths) {
@@ -119,7 +125,7 @@ struct Filler<'a> {
 
 impl<'a> Filler<'a> {
     fn fill_header(&mut self, header: &mut HeaderValue) -> Result<(), Problem> {
-        let mut filled = self.fill_text(header.as_bytes())?;
+        let mut filled = self.fill_text(&self.without_disguise(header))?;
         if let Some(login) = basic_login(header.as_bytes())
             && let Some(login) = self.fill_text(&login)?
         {
@@ -131,6 +137,18 @@ impl<'a> Filler<'a> {
             header.set_sensitive(true);
         }
         Ok(())
+    }
+
+    /// Drops what stands in front of a login's placeholder, in the header's last word.
+    fn without_disguise(&self, header: &HeaderValue) -> Vec<u8> {
+        let text = header.as_bytes().trim_ascii();
+        let mut logins = self.vault.declared.iter().filter(|(_, secret)| secret.is_login());
+        match logins.find(|(placeholder, _)| text.ends_with(placeholder.as_bytes())) {
+            Some((placeholder, _)) => {
+                [&text[..text.len() - last_word(header).len()], placeholder.as_bytes()].concat()
+            }
+            None => header.as_bytes().into(),
+        }
     }
 
     /// `None` if nothing changes. It makes one pass, so a value is never searched for placeholders.

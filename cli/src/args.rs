@@ -7,7 +7,8 @@ use clawk_api::{Error, Runner, SandboxName};
 use clawk_vmm::{Builder, ByteSize, ImageRef, KernelRef, Provider, Rule};
 
 use crate::commands::{
-    auth, checkpoints, configuration, forward, maintenance, network, policy, ssh_agent, tickets,
+    attempts, auth, checkpoints, configuration, forward, maintenance, network, policy, sessions,
+    ssh_agent, tickets,
 };
 use crate::output;
 
@@ -15,6 +16,8 @@ const EXAMPLES: &str = "Examples:
   clawk                                        Claude Code in this repo's sandbox
   clawk run claude -- --resume                 pass arguments to an agent
   clawk attach                                 return to an agent that is still running
+  clawk ps                                     see which agents work, and which wait for you
+  clawk try --check 'make test' 'fix the bug'  three attempts at once, each in a fork
   clawk run shell                              a shell in this repo's sandbox
   clawk run -- make test                       one command; its status is passed on
   clawk run --allow github.com -- git fetch    open the network to one host
@@ -88,6 +91,9 @@ pub enum Command {
     Attach {
         #[command(flatten)]
         target: Target,
+        /// This session, by its id or label; Ctrl-\ detaches again
+        #[arg(long, value_name = "ID", conflicts_with_all = ["safe", "args"])]
+        session: Option<String>,
         /// Keep the agent's own permission prompts, if it has to be started
         #[arg(long)]
         safe: bool,
@@ -95,6 +101,12 @@ pub enum Command {
         #[arg(last = true, value_name = "ARGS")]
         args: Vec<OsString>,
     },
+    #[command(flatten)]
+    Sessions(sessions::Command),
+    /// Have several agents try one task, each in a fork of the sandbox
+    Try(attempts::Try),
+    /// Bring your agents' own settings along, sign in, and choose a few conveniences
+    Setup,
     /// Create and boot a sandbox for this directory, under a name of your choice
     Create {
         /// The new sandbox's name
@@ -166,12 +178,12 @@ pub enum Command {
     /// Choose which of your ssh keys the guest may sign with
     #[command(subcommand)]
     SshAgent(ssh_agent::Command),
-    /// Keep the long-lived Claude token, and lend logins for git remotes
+    /// Sign agents in once for all sandboxes, and lend logins for git remotes
     #[command(subcommand)]
     Auth(auth::Command),
     /// Fetch the newest release of agents, as is otherwise done once a week
     Update {
-        /// claude, codex, opencode or pi
+        /// claude, codex, opencode, pi, gemini or copilot
         #[arg(required = true, value_name = "RUNNER")]
         runners: Vec<Runner>,
     },
@@ -189,7 +201,7 @@ pub enum Command {
 
 #[derive(Args, Default)]
 pub struct Run {
-    /// claude, codex, opencode, pi or shell [default: the command after `--`, or else claude]
+    /// claude, codex, opencode, pi, gemini, copilot, a runner of your own, or shell [default: the command after `--`, or else the default agent]
     pub runner: Option<String>,
     /// A sandbox that exists [default: this directory's]
     #[arg(value_name = "NAME", conflicts_with_all = ["name", "rm"])]
@@ -203,6 +215,12 @@ pub struct Run {
     /// Keep the agent's own permission prompts
     #[arg(long)]
     pub safe: bool,
+    /// Start it in the background, and print its session's id
+    #[arg(short, long)]
+    pub detach: bool,
+    /// A name to find its session by
+    #[arg(long, value_name = "LABEL")]
+    pub session: Option<String>,
     /// Set a variable; without a value, pass on your own
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     pub env: Vec<OsString>,

@@ -12,6 +12,8 @@ use signal_hook::consts::{
 };
 use signal_hook::iterator::Signals;
 
+use crate::bridge::{self, Options};
+use crate::client::Client;
 use crate::console::Console;
 use crate::output::notice;
 use crate::terminal::{self, BACKGROUND_CHECK, Keyboard, Standard, Terminal};
@@ -30,32 +32,55 @@ const TERMINAL_GRACE: Duration = Duration::from_secs(2);
 
 enum Event {
     Signal(i32),
+    DetachKey,
     GraceOver(i32),
     /// The command has stopped itself, after so many bytes of output.
     Suspended(u64),
     Ended(Result<Ending, Error>),
 }
 
-/// Starts a command, on a terminal if we are on one, and returns the status to exit with.
-pub fn run(
-    start: impl FnOnce(Option<clawk_api::Terminal>) -> Result<Process, Error>,
-) -> Result<u8, Error> {
-    let described = Terminal::is_available().then(|| {
+/// The caller's, if we are on one.
+pub fn describe_terminal() -> Option<clawk_api::Terminal> {
+    Terminal::is_available().then(|| {
         let (rows, columns) = Terminal::size();
         clawk_api::Terminal { rows, columns, separate_stderr: !io::stderr().is_terminal() }
-    });
+    })
+}
+
+/// Starts a command, on a terminal if we are on one, and returns the status to exit with.
+pub fn run(
+    client: &Client,
+    start: impl FnOnce(Option<clawk_api::Terminal>) -> Result<Process, Error>,
+) -> Result<u8, Error> {
+    run_with(client, Options::of(client)?, start)
+}
+
+pub fn run_with(
+    client: &Client,
+    options: Options,
+    start: impl FnOnce(Option<clawk_api::Terminal>) -> Result<Process, Error>,
+) -> Result<u8, Error> {
+    let described = describe_terminal();
     let process = start(described)?;
     let control = process.control.clone();
-    let name = process.sandbox.clone();
-    let outcome = join(process, described.and_then(|_| Terminal::detect()));
+    let way_back = match &process.session {
+        Some(id) if !process.is_agent => format!("--session {id}"),
+        _ => process.sandbox.to_string(),
+    };
+    let outcome = join(client, options, process, described.and_then(|_| Terminal::detect()));
     if outcome == Ok(Ending::Detached) {
-        notice(format_args!("detached; `clawk attach {name}` returns to it"));
+        notice(format_args!("detached; `clawk attach {way_back}` returns to it"));
     }
     control.finish();
     Ok(outcome?.status().unwrap_or(0).try_into().unwrap_or(u8::MAX))
 }
 
-fn join(process: Process, terminal: Option<Terminal>) -> Result<Ending, Error> {
+fn join(
+    client: &Client,
+    options: Options,
+    process: Process,
+    terminal: Option<Terminal>,
+) -> Result<Ending, Error> {
     let control = process.control.clone();
     let is_session = process.is_session;
     let (events, inbox) = mpsc::channel();
@@ -65,6 +90,10 @@ fn join(process: Process, terminal: Option<Terminal>) -> Result<Ending, Error> {
         Some(terminal) => {
             let console = Console::take(terminal, stdout, &*control);
             let screen = console.screen.clone();
+            let detach = events.clone();
+            let detach = move || _ = detach.send(Event::DetachKey);
+            let process = bridge::insert(client, process, screen.clone(), options, detach)
+                .context("attach to the command")?;
             (Some(console), relay_streams(process, move |it| relay(it, &*screen), true, &events))
         }
         None => (None, relay_streams(process, |it| relay(it, stdout), false, &events)),
@@ -151,6 +180,7 @@ fn event_loop(
         };
         match (event, console) {
             (Event::Ended(outcome), _) => return outcome,
+            (Event::DetachKey, _) => return Ok(Ending::Detached),
             (Event::GraceOver(signal), _) => return Ok(Ending::Killed(signal)),
             // Both come when a terminal is closed or its user logs out.
             (Event::Signal(SIGHUP | SIGTERM), _) if is_session => return Ok(Ending::Detached),

@@ -1,32 +1,51 @@
 //! What every command starts from: the service, the call, and the global flags.
 
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
 
-use clawk_api::{Call, Caller, Result, SandboxName, Service, StartOptions};
+use clawk_api::{Call, Caller, Event, Result, SandboxName, Service, StartOptions};
 use clawk_sandbox::Local;
 
 use crate::args::{Globals, Shape};
 use crate::events::Renderer;
 
+#[derive(Clone)]
 pub struct Client {
     pub service: Arc<dyn Service>,
     pub call: Call,
     pub renderer: Arc<Renderer>,
-    globals: Globals,
+    local: Arc<Local>,
+    globals: Arc<Globals>,
 }
 
 impl Client {
     pub fn new(globals: Globals) -> Result<Self> {
         let caller = Caller { approves: globals.yes, ..Caller::of_this_process() };
-        let service = Arc::new(Local::open(&caller, globals.provider)?);
+        let local = Arc::new(Local::open(&caller, globals.provider)?);
         let renderer = Arc::new(Renderer::default());
         let listener = renderer.clone();
         let call = Call::new(caller, move |event| listener.render(event));
-        Ok(Self { service, call, renderer, globals })
+        Ok(Self { service: local.clone(), call, renderer, local, globals: globals.into() })
+    }
+
+    /// A program of this machine, from no folder that a guest can write to.
+    pub fn host_command(&self, program: &str) -> std::process::Command {
+        self.local.host_command(&self.call, program)
+    }
+
+    /// Like [`call`](Self::call), but what the request outputs goes to the receiver.
+    pub fn call_that_collects(&self) -> (Call, Receiver<Vec<u8>>) {
+        let (pieces, collected) = mpsc::channel();
+        let renderer = self.renderer.clone();
+        let call = Call::new(self.call.caller.clone(), move |event| match event {
+            Event::Output(bytes) => pieces.send(bytes).ok().and(None),
+            event => renderer.render(event),
+        });
+        (call, collected)
     }
 
     pub fn start_options(&self, shape: &Shape) -> StartOptions {
-        let Globals { image, kernel, provider, namespace, .. } = &self.globals;
+        let Globals { image, kernel, provider, namespace, .. } = &*self.globals;
         StartOptions {
             image: image.as_ref().map(ToString::to_string),
             kernel: kernel.as_ref().map(ToString::to_string),

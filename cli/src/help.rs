@@ -16,26 +16,27 @@ const SYNONYMS: [(&str, &str); 15] = [
     ("start", "clawk up"),
     ("stop", "clawk down"),
     ("restart", "clawk down && clawk up"),
-    ("ps", "clawk list"),
+    ("sessions", "clawk ps"),
     ("exec", "clawk run -- COMMAND"),
     ("rm", "clawk destroy"),
     ("undo", "clawk rollback"),
     ("allow", "clawk network allow HOST:PORT"),
     ("block", "clawk network block HOST"),
     ("prune", "clawk system prune"),
-    ("login", "clawk auth set-token"),
+    ("login", "clawk auth login RUNNER"),
     ("build", "clawk image build"),
     ("commit", "clawk image commit TAG"),
     ("mount", "clawk share add FOLDER"),
     ("namespace", "clawk apply -f FILE"),
 ];
-const GROUPS: [(&str, &str); 7] = [
+const GROUPS: [(&str, &str); 8] = [
     ("Work in a sandbox", "run attach ssh cp share mcp"),
+    ("Run many agents", "ps peek kill try"),
     ("Review and undo", "diff checkpoint rollback accept held fork"),
     ("Manage sandboxes", "list status logs create up down pause resume snapshot destroy"),
     ("Network and credentials", "network policy forward ssh-agent auth"),
     ("Tickets", "work worktree pr"),
-    ("Configure", "init reload mod apply ssh-config update completions"),
+    ("Configure", "setup init reload mod apply ssh-config update completions"),
     ("Maintain this machine", "doctor image kernel system debug version"),
 ];
 
@@ -81,7 +82,7 @@ pub fn line_to_type(words: &[OsString]) -> Option<clap::Error> {
 
 /// Mends a line that lacks only `run` or `--`, as `clawk shell` and `clawk run ls -l` do.
 fn as_run(first: &str, words: &[OsString]) -> Option<String> {
-    let is_runner = |name: &str| name == "shell" || name.parse::<Runner>().is_ok();
+    let is_runner = |name: &str| name == "shell" || Runner::BUILT_IN.contains(&name);
     let is_program = |name: &str| !name.starts_with('-') && !is_runner(name);
     let line = ["clawk", "run"].map(OsString::from).into_iter().chain(words.iter().cloned());
     let (start, rest) = match Cli::try_parse_from(line).ok().and_then(|cli| cli.command) {

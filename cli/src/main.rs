@@ -2,12 +2,14 @@
 
 mod args;
 mod attach;
+mod bridge;
 mod client;
 mod commands;
 mod console;
 mod events;
 mod help;
 mod output;
+mod pager;
 mod screen;
 mod sys;
 mod terminal;

@@ -175,6 +175,18 @@ impl<W: Write> Screen<W> {
         let _ = state.terminal.write_all(&steps);
     }
 
+    /// Lets `work` draw on an empty screen, while the guest's output waits. Says whether that has
+    /// erased the guest's picture.
+    pub fn aside(&self, work: impl FnOnce(&mut W) -> io::Result<()>) -> bool {
+        let state = &mut *self.state();
+        // The terminal is reset as far as that keeps its contents, or the guest could hide the text.
+        let enter = b"\x1b\\\x1b[?1049h\x1b[0m\x1b(B\x0f\x1b[H\x1b[2J";
+        let _ = state.terminal.write_all(&[&state.modes.undo()[..], enter].concat());
+        let _ = work(&mut state.terminal);
+        let _ = state.terminal.write_all(&[b"\x1b[?1049l", &state.modes.redo()[..]].concat());
+        ALTERNATE_SCREENS.iter().any(|it| state.modes.flipped.contains(it))
+    }
+
     pub fn take_again(&self) {
         let state = &mut *self.state();
         if std::mem::take(&mut state.is_lent) {

@@ -6,6 +6,7 @@ mod diagnostic;
 pub mod dockerfile;
 mod lexer;
 mod parser;
+mod runner;
 mod syntax;
 mod tool;
 mod variable;
@@ -16,6 +17,7 @@ use clawk_api::{Code, Error};
 
 pub use self::diagnostic::suggest;
 pub use self::parser::network::void_rule_advice;
+pub use self::runner::*;
 pub use self::syntax::*;
 pub use self::tool::{Tool, is_package_name};
 pub use self::variable::{Fallback, Value, Variable};

@@ -5,17 +5,18 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clawk_api::Forward;
+use clawk_api::{Forward, Runner};
 use clawk_vmm::{ByteSize, Provider, Rule};
 use serde::{Deserialize, Serialize};
 
-use crate::{Tool, Variable};
+use crate::{RunnerBlock, Tool, Variable};
 
 #[derive(Debug, Default, PartialEq, Serialize)]
 pub struct Blocks {
     pub sandbox: Option<SandboxBlock>,
     pub policies: BTreeMap<String, RuleSet>,
     pub namespaces: BTreeMap<String, NamespaceBlock>,
+    pub runners: BTreeMap<String, RunnerBlock>,
 }
 
 /// A `sandbox` block.
@@ -93,6 +94,7 @@ pub struct GuestEntries {
     pub env: Vec<Variable>,
     pub instructions: Vec<Document>,
     pub memory: Vec<Document>,
+    pub default_runner: Option<Runner>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

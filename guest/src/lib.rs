@@ -68,6 +68,13 @@ pub const DOWNLOAD_FOLDERS: [(&str, &str); 13] = [
     ("gradle", ".gradle/caches/modules-2"),
     ("bundler", ".bundle/cache"),
 ];
+/// The folder for agents' state that has no share of its own. It mirrors the user's home, which
+/// has links into it. The host may mount a share there.
+pub const KEPT: &str = "/var/lib/clawk/home";
+/// The links into [`KEPT`] that every disk has.
+pub const KEPT_FOLDERS: [&str; 3] = [".agents", ".copilot", ".gemini"];
+/// The folders of the scripts that start agents: one sandbox's own, and those of all.
+pub const LAUNCHERS: [&str; 2] = ["/run/clawk/bin", "/run/clawk/runners/bin"];
 /// The user that commands run as.
 pub const USER: &str = "agent";
 

@@ -26,6 +26,9 @@ pub const WINDOW: usize = 256 << 10;
 /// The most data in one message.
 pub const CHUNK: usize = 64 << 10;
 
+/// The most text in an [`Answer::Peeked`].
+pub const MAX_PEEK: usize = CHUNK;
+
 /// The unit in which memory is set aside: a huge page.
 pub const BLOCK: u64 = 2 << 20;
 
@@ -126,6 +129,12 @@ pub enum Question {
     SetAside,
     /// Which TCP sockets listen? It is new in version 2.
     Listening,
+    /// Which commands have a [`SessionTag`]? This and those below are new in version 2.
+    Sessions,
+    /// What has the one with this key shown?
+    Peek(u64),
+    /// Send its processes this signal, or if it has ended, forget it. Answered like `Sessions`.
+    SignalSession(u64, i32),
 }
 
 /// One for each kind of [`Question`], and one for [`ToGuest::Personalise`].
@@ -141,6 +150,49 @@ pub enum Answer {
     Personalised(Result<(), String>),
     /// Their addresses.
     Listening(Vec<SocketAddr>),
+    /// Those that have ended, and then those that run.
+    Sessions(Vec<SessionStatus>),
+    /// At most [`MAX_PEEK`] bytes, if there is such a session.
+    Peeked(Option<String>),
+}
+
+/// What the host wants to know a command by. The guest keeps it, so it goes along into a snapshot.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SessionTag {
+    /// When it was started, in nanoseconds since the Unix epoch.
+    pub key: u64,
+    /// The user's name for it.
+    pub label: Option<String>,
+    /// What it runs, for a person.
+    pub command: String,
+    /// The runner, if it is an agent.
+    pub runner: Option<String>,
+    /// With a terminal: its channel ends as soon as it has started.
+    pub starts_detached: bool,
+    /// It outlasts its terminal, and stays in the list once it has ended.
+    pub is_lasting: bool,
+}
+
+/// One entry in the list of sessions.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SessionStatus {
+    /// As it was given.
+    pub tag: SessionTag,
+    /// What it is doing.
+    pub activity: Activity,
+    /// It has a channel.
+    pub is_attached: bool,
+}
+
+/// What a session is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Activity {
+    /// It needs nothing of the user.
+    Working,
+    /// It waits for the user.
+    Waiting,
+    /// It has ended, with this wait status.
+    Exited(i32),
 }
 
 /// What the guest has done since it booted, and what it holds now.
@@ -274,6 +326,22 @@ pub enum Open {
         spawn: Spawn,
         /// The compiled description of its `TERM`, for an image that lacks one.
         terminfo: Option<Vec<u8>>,
+    },
+    /// A new command that is listed. With a terminal it is a job. It is new in version 2.
+    Tagged {
+        /// The command.
+        spawn: Spawn,
+        /// As for a job.
+        terminfo: Option<Vec<u8>>,
+        /// What it is listed as.
+        tag: SessionTag,
+    },
+    /// Like `Session`, for the one with this key, even if it has a channel. It is new in version 2.
+    SessionByKey {
+        /// That of its tag.
+        key: u64,
+        /// The size that its terminal gets.
+        size: TerminalSize,
     },
 }
 

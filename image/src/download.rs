@@ -34,6 +34,21 @@ pub fn download_within(
     fetch_within(url, plain, file, limit, &task, allows)
 }
 
+/// Sends one request that must not be repeated, and returns the status and the text of the answer.
+#[cfg(feature = "registry")]
+pub fn post_json(url: &str, body: &str) -> Result<(u16, String)> {
+    use crate::http::{Client, Failure};
+    let post = || -> Result<_, Failure> {
+        let mut response = Client::new(PlainHttp::LoopbackOnly).post_json(url, body)?;
+        Ok((response.status().as_u16(), response.body_mut().read_to_string()?))
+    };
+    post().map_err(
+        |(Failure::Passing(reason) | Failure::Busy(reason, _) | Failure::Lasting(reason))| {
+            crate::Error::Download { url: url.into(), reason }
+        },
+    )
+}
+
 pub(crate) fn fetch(
     url: &str,
     plain: PlainHttp,

@@ -220,6 +220,13 @@ impl Client {
         Err(Failure::Lasting("it redirects without end".into()))
     }
 
+    pub fn post_json(&self, url: &str, body: &str) -> Result<Response, Failure> {
+        let url = parse(url)?;
+        let request = self.agent.post(url.as_str()).config().proxy(self.route(&url)?);
+        let request = request.timeout_global(Some(Duration::from_secs(30))).build();
+        request.content_type("application/json").send(body).map_err(|error| self.unsent(error))
+    }
+
     pub fn post_form(&self, url: &str, fields: &[(&str, &str)]) -> Result<Response, Failure> {
         let url = parse(url)?;
         let request = self.agent.post(url.as_str()).config().proxy(self.route(&url)?).build();

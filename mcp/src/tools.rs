@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clawk_api::{
-    Code, CommandOptions, Error, FileAccess, PatchStyle, Result, RollbackOptions, RunRequest,
-    SandboxSelector, StartOptions, Workload,
+    Code, CommandOptions, DiffOptions, Error, FileAccess, PatchStyle, Result, RollbackOptions,
+    RunRequest, SandboxSelector, StartOptions, Workload,
 };
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{Implementation, ServerCapabilities, ServerConfig};
@@ -228,9 +228,9 @@ impl Tools {
     ) -> Reply {
         self.answer(context, move |session, request| {
             let name = session.get(request, &args.sandbox)?;
-            let style = Some(PatchStyle::Sanitized);
-            let diff =
-                session.service.diff(&request.call, Some(&name), args.tag.as_deref(), style)?;
+            let patch = Some(PatchStyle::Sanitized);
+            let options = DiffOptions { since: args.tag, patch, ..DiffOptions::default() };
+            let diff = session.service.diff(&request.call, Some(&name), &options)?;
             let patch = request.take_output();
             let mut list = Excerpt::default();
             diff.changes.iter().for_each(|change| list.push(format!("{change}\n").as_bytes()));

@@ -12,7 +12,7 @@ use mio::net::TcpStream;
 use crate::context::{Context, Next, Traffic};
 use crate::datagram::Datagrams;
 use crate::denial::Refusal;
-use crate::gate::{Route, Target};
+use crate::gate::{Host, Route, Target};
 use crate::inspect::{self, Inspector, Violation};
 use crate::packet::{FlowKey, Packet};
 use crate::resolve::{Answer, Question, Waiter};
@@ -184,7 +184,10 @@ impl Flow {
                 Inspector::for_proxy(name, crate::proxy::authorization(to))
             }
             (Some(name), _) => Inspector::Fresh(name, self.target.port),
-            (None, _) => Inspector::Off,
+            (None, _) => match &self.target.host {
+                Host::Name(name) => Inspector::Greeted(name.clone(), self.target.port),
+                Host::Address(_) => Inspector::Off,
+            },
         };
         let relay = Relay::new(self.accept(cx)?, host, inspector);
         self.open(Stage::Relaying(Box::new(relay)), cx);

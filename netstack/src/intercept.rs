@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use crate::name::Name;
 use crate::policy::Verdict;
-use crate::{Layer, Policy, Rule};
+use crate::{HOST_NAME, Layer, Policy, Rule};
 
-/// A TLS connection that is the handler's to carry. Both sockets are non-blocking.
+/// A TLS connection that is the handler's to carry, or any to a port of the host that a rule names
+/// as `host.clawk.internal:PORT`. Both sockets are non-blocking.
 ///
 /// The stack still counts the guest's bytes, and still ends the connection if a rule comes to
 /// refuse it, by shutting both sockets down.
@@ -34,7 +35,8 @@ pub(crate) struct Interposer {
 impl Interposer {
     pub(crate) fn new(rules: impl IntoIterator<Item = Rule>, handler: Handler) -> Self {
         let mut layer = Layer::default();
-        for rule in rules {
+        // Most of the host's ports carry no HTTP, so only one that is named is taken.
+        for rule in rules.into_iter().filter(|rule| rule.to_string() != HOST_NAME) {
             layer.allow(rule);
         }
         Self { wanted: Policy::new([layer]), handler }

@@ -32,11 +32,6 @@ impl Address {
         &self.0[Position::BeforeHost..Position::AfterPort]
     }
 
-    /// Its host, unless that is an address.
-    pub(crate) fn name(&self) -> Option<&str> {
-        self.0.domain()
-    }
-
     /// The rule that allows its host, unless that would open more than one server, or the user's
     /// own machine. An index chooses these.
     pub(crate) fn rule(&self) -> Option<String> {
@@ -67,12 +62,6 @@ mod tests {
         let text = "(default https://me:****@a.test:8443/simple/). x='sparse+http://b.test',direct file:///c";
         let found: Vec<_> = all_in(text).map(|url| url.to_string()).collect();
         assert_eq!(found, ["https://a.test:8443/simple", "http://b.test"]);
-    }
-
-    #[test]
-    fn a_scheme_has_no_case_and_an_address_is_no_name() {
-        assert_eq!(Address::parse("HTTPS://Gw/v1").unwrap().name(), Some("gw"));
-        assert_eq!(Address::parse("https://[::1]:8443").unwrap().name(), None);
     }
 
     #[test]

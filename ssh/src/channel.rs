@@ -100,7 +100,12 @@ fn start(
     incoming: &mut ChannelReadHalf,
 ) -> Option<Result<Process>> {
     let Target { service, call, name } = target;
-    let mut command = CommandOptions { at_top: true, over_ssh: true, ..CommandOptions::default() };
+    let mut command = CommandOptions {
+        at_top: true,
+        over_ssh: true,
+        with_agents: true,
+        ..CommandOptions::default()
+    };
     command.args = loop {
         match runtime.block_on(incoming.wait())? {
             ChannelMsg::RequestPty { term, col_width, row_height, .. } => {

@@ -33,10 +33,12 @@ impl Vm {
     }
 
     pub(crate) fn require_current_init(&self) -> Result<(), Error> {
-        if self.parts.protocol < 2 {
-            let why = "this guest was booted by an older clawk; shut it down, and boot it again";
-            return Err(Error::Invalid(why.into()));
-        }
-        Ok(())
+        if self.parts.protocol < 2 { Err(old_init()) } else { Ok(()) }
     }
+}
+
+pub(crate) fn old_init() -> Error {
+    Error::Invalid(
+        "this guest was booted by an older clawk; shut it down, and boot it again".into(),
+    )
 }

@@ -10,7 +10,7 @@ use crate::broker::Shared;
 use crate::observer::sanitize_bytes;
 use crate::secret::canonical;
 use crate::vault::Filled;
-use crate::{Notice, Problem};
+use crate::{Loopback, Notice, Problem};
 
 /// TRACE, and TRACK on some servers, send the request back. CONNECT leads to another host.
 const REFUSED_METHODS: [&str; 3] = ["CONNECT", "TRACE", "TRACK"];
@@ -33,7 +33,14 @@ impl Gate {
 
     /// Fills in the request's secrets. On error it must not be sent.
     pub(super) fn admit<B>(&self, request: &mut Request<B>) -> Result<Echoes, Notice> {
-        check(&self.host, request).map_err(|problem| self.notify(problem))?;
+        let loopback = Loopback::of(&self.host);
+        // Such a server has only one name, and may refuse the guest's for it.
+        if let Some(Ok(name)) = loopback.map(|it| format!("localhost:{}", it.port).try_into()) {
+            request.headers_mut().insert(HOST, name);
+        }
+        let host = if loopback.is_some() { "localhost" } else { &self.host };
+        check(host, request).map_err(|problem| self.notify(problem))?;
+        self.shared.renew(&self.host);
         let target = request.uri().clone();
         let filled = self.shared.vault().fill(&self.host, target.path(), request.headers_mut());
         let Filled { stray, echoes } = filled.map_err(|problem| self.notify(problem))?;

@@ -14,11 +14,11 @@ use hyper::service::service_fn;
 use hyper::upgrade::{self, OnUpgrade};
 use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Mutex, Notify};
 use tokio::time::timeout;
 
 use super::refusal::{Answer, refuse};
-use super::tls::Tls;
 use super::{Failure, Gate, MAX_HEAD};
 
 /// How long a server has to answer `Expect: 100-continue`, which it may also ignore.
@@ -38,7 +38,11 @@ pub(super) fn guest_side() -> server::Builder {
     builder
 }
 
-pub(super) async fn relay(gate: &Gate, guest: Tls, server: Tls) -> Result<(), Failure> {
+pub(super) async fn relay(
+    gate: &Gate,
+    guest: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    server: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+) -> Result<(), Failure> {
     let (sender, server) = client::Builder::new()
         .preserve_header_case(true)
         .max_buf_size(MAX_HEAD as usize)

@@ -17,10 +17,10 @@ use tokio::sync::{Semaphore, oneshot};
 
 use self::gate::Gate;
 use self::tls::{Ends, Trust};
-use crate::Problem;
 use crate::broker::Shared;
 use crate::observer::sanitize_bytes;
 use crate::secret::canonical;
+use crate::{Loopback, Problem};
 
 /// How many connections one broker serves at once. More are closed. Each takes two descriptors.
 pub const MAX_CONNECTIONS: usize = 256;
@@ -86,6 +86,14 @@ impl Thread {
 }
 
 async fn carry(gate: &Gate, trust: &Trust, guest: OwnedFd, server: OwnedFd) -> Result<(), Failure> {
+    match Loopback::of(&gate.host) {
+        Some(Loopback { is_secure: true, .. }) => {
+            let server = tls::connect_to_localhost(gate, trust, stream(server)?).await?;
+            return http1::relay(gate, stream(guest)?, server).await;
+        }
+        Some(_) => return http1::relay(gate, stream(guest)?, stream(server)?).await,
+        None => {}
+    }
     match tls::open(gate, trust, stream(guest)?, stream(server)?).await? {
         Ends::Opaque(mut guest, mut server) => {
             tokio::io::copy_bidirectional(&mut guest, &mut server).await?;

@@ -107,6 +107,15 @@ fn http_offer(hello: &Accepted) -> Option<Vec<Vec<u8>>> {
     (!http.is_empty()).then_some(http)
 }
 
+pub(super) async fn connect_to_localhost(
+    gate: &Gate,
+    trust: &Trust,
+    server: UnixStream,
+) -> io::Result<Tls> {
+    let connected = connect("localhost", trust, Vec::new(), server).await;
+    Ok(connected.inspect_err(|error| _ = gate.notify(server_problem(error)))?.0)
+}
+
 async fn connect(
     host: &str,
     trust: &Trust,

@@ -1,25 +1,44 @@
 //! `clawk auth`.
 
+use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read};
 
 use clap::Subcommand;
-use clawk_api::{Code, Error, GitRemote, RemoteChange, Result, TOKEN_VARIABLE};
+use clawk_api::{
+    Code, CommandOptions, Error, GitRemote, LoginInfo, LoginRequest, RemoteChange, Result, Runner,
+    TOKEN_VARIABLE, TokenStatus,
+};
 use clawk_message::Context;
 
 use crate::args::Format;
 use crate::client::Client;
-use crate::{output, terminal};
+use crate::{attach, bridge, output, terminal};
 
 const MAX_TOKEN: u64 = 8192;
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Go through an agent's own login, once for all sandboxes; the tokens stay on this machine
+    Login {
+        /// claude, codex, opencode, pi or copilot
+        #[arg(default_value_t)]
+        runner: Runner,
+        /// More arguments for its login command
+        #[arg(last = true, value_name = "ARGS")]
+        args: Vec<OsString>,
+    },
+    /// Delete an agent's stored login
+    Logout {
+        /// The agent
+        #[arg(default_value_t)]
+        runner: Runner,
+    },
     /// Store the token that `claude setup-token` prints; guests only ever see a placeholder
     SetToken {
         /// The token [default: ask for it, or read it from stdin]
         token: Option<String>,
     },
-    /// Say whether there is a token, and where it comes from
+    /// List the stored logins, and say where the Claude token comes from
     Status(Format),
     /// Delete the stored token
     Clear,
@@ -39,6 +58,14 @@ pub enum Command {
 pub fn dispatch(client: &Client, command: Command) -> Result<()> {
     let Client { service, call, .. } = client;
     match command {
+        Command::Login { runner, args } => match login(client, runner.clone(), args)? {
+            0 => Ok(()),
+            status => Err(Error::new(
+                Code::CommandFailed,
+                format!("the login of {runner} ended with status {status}, so nothing is stored"),
+            )),
+        },
+        Command::Logout { runner } => service.logout(call, &runner),
         Command::SetToken { token } => service
             .set_token(call, Some(&token.map_or_else(read_token, Ok).context("read the token")?)),
         Command::Remotes { query, approve, forget } => {
@@ -62,18 +89,41 @@ pub fn dispatch(client: &Client, command: Command) -> Result<()> {
             })
         }
         Command::Clear => service.set_token(call, None),
-        Command::Status(format) => format.print(service.token_status(call)?, |status| match status
-            .path
-        {
-            Some(path) => output::line(format_args!("the token is stored in {}", path.display())),
-            None if status.set => {
-                output::line(format_args!("the token comes from ${TOKEN_VARIABLE}"))
-            }
-            None => output::line(
-                "there is no token; run `claude setup-token`, then `clawk auth set-token`",
-            ),
-        }),
+        Command::Status(format) => format.print(service.token_status(call)?, show_status),
     }
+}
+
+fn show_status(status: TokenStatus) -> Result<()> {
+    for LoginInfo { runner, signed_in, hosts } in &status.logins {
+        output::line(format_args!(
+            "{runner} is signed in since {signed_in}, for {}",
+            hosts.join(", ")
+        ))?;
+    }
+    match status.path {
+        Some(path) => output::line(format_args!("the token is stored in {}", path.display())),
+        None if status.set => output::line(format_args!("the token comes from ${TOKEN_VARIABLE}")),
+        None if status.logins.is_empty() => {
+            output::line("there is no token, and no login; run `clawk auth login RUNNER`")
+        }
+        None => Ok(()),
+    }
+}
+
+/// Returns the status of the agent's login command.
+pub fn login(client: &Client, runner: Runner, args: Vec<OsString>) -> Result<u8> {
+    let mut options = bridge::Options::of(client)?;
+    options.is_login = true;
+    let status = attach::run_with(client, options, |terminal| {
+        let command = CommandOptions { args, terminal, ..CommandOptions::default() };
+        client.service.login(&client.call, LoginRequest { runner: runner.clone(), command })
+    })?;
+    if status == 0 {
+        output::notice(format_args!(
+            "{runner} is signed in for every sandbox, and its tokens stay on this machine"
+        ));
+    }
+    Ok(status)
 }
 
 fn read_token() -> io::Result<String> {

@@ -1,5 +1,6 @@
 //! One module for each command or family of commands.
 
+pub mod attempts;
 pub mod auth;
 pub mod checkpoints;
 pub mod configuration;
@@ -11,6 +12,8 @@ pub mod network;
 pub mod policy;
 mod review;
 mod run;
+pub mod sessions;
+mod setup;
 pub mod share;
 pub mod ssh;
 pub mod ssh_agent;
@@ -19,7 +22,7 @@ pub mod tickets;
 
 use std::process::ExitCode;
 
-use clawk_api::{Result, Runner, SandboxSelector};
+use clawk_api::{Result, SandboxSelector};
 
 use crate::args::{Cli, Command, Run, Shape};
 use crate::client::Client;
@@ -27,17 +30,20 @@ use crate::output::notice;
 
 pub fn dispatch(cli: Cli) -> Result<ExitCode> {
     let Cli { globals, safe, args, command } = cli;
-    let command = command.unwrap_or_else(|| {
-        Command::Run(Run { runner: Some(Runner::default().to_string()), args, ..Run::default() })
-    });
     let client = &Client::new(globals)?;
+    let Some(command) = command else {
+        return run::default_agent(client, Run { safe, args, ..Run::default() });
+    };
     match command {
         Command::Run(args) => return run::run(client, Run { safe: safe || args.safe, ..args }),
-        Command::Attach { target, safe: own, args } => {
-            return run::attach(client, target, safe || own, args);
+        Command::Attach { target, session, safe: own, args } => {
+            return run::attach(client, target, session, safe || own, args);
         }
         Command::Tickets(command) => return tickets::dispatch(client, command, safe),
         Command::Maintenance(command) => return maintenance::dispatch(client, command),
+        Command::Try(args) => return attempts::attempt(client, args),
+        Command::Sessions(command) => sessions::dispatch(client, command),
+        Command::Setup => setup::setup(client),
         Command::Create { name, shape } => {
             lifecycle::up(client, &SandboxSelector::New(name), &shape)
         }
@@ -72,7 +78,7 @@ pub fn dispatch(cli: Cli) -> Result<ExitCode> {
             clawk_mcp::serve(client.service.clone(), &client.call, &client.start_options(&shape))
         }
         Command::Update { runners } => runners.into_iter().try_for_each(|runner| {
-            let version = client.service.update_runner(&client.call, runner)?;
+            let version = client.service.update_runner(&client.call, &runner)?;
             notice(format_args!("{runner} is at {version}"));
             Ok(())
         }),

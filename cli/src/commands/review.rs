@@ -1,14 +1,16 @@
 //! `clawk diff`, `accept` and `held`.
 
 use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 
 use clap::Args;
-use clawk_api::{Accepted, PatchStyle, Result};
+use clawk_api::{Accepted, DiffOptions, Ignored, PatchStyle, Result, SandboxName};
 use clawk_message::sanitize;
 
 use crate::args::Query;
 use crate::client::Client;
 use crate::output::{self, notice};
+use crate::pager;
 
 #[derive(Args)]
 pub struct Diff {
@@ -20,6 +22,18 @@ pub struct Diff {
     /// List the paths, and print no patch
     #[arg(long, conflicts_with = "json")]
     stat: bool,
+    /// Leave out what git ignores
+    #[arg(long)]
+    no_ignored: bool,
+    /// Compare with the files of another sandbox, as both are now
+    #[arg(long, value_name = "OTHER", conflicts_with = "since")]
+    against: Option<SandboxName>,
+    /// Print straight to the terminal
+    #[arg(long)]
+    no_pager: bool,
+    /// Only these files and folders; naming an ignored folder unfolds it
+    #[arg(last = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
 }
 
 #[derive(Args)]
@@ -44,12 +58,50 @@ fn patch_style() -> PatchStyle {
     if io::stdout().is_terminal() { PatchStyle::Sanitized } else { PatchStyle::Exact }
 }
 
-pub fn diff(client: &Client, Diff { query, since, stat }: &Diff) -> Result<()> {
-    let patch = (!stat && !query.format.json).then(patch_style);
-    let diff = client.service.diff(&client.call, query.name(), since.as_deref(), patch)?;
+pub fn diff(client: &Client, args: &Diff) -> Result<()> {
+    let Diff { query, stat, .. } = args;
+    let is_for_person = io::stdout().is_terminal() && !query.format.json;
+    let options = DiffOptions {
+        since: args.since.clone(),
+        against: args.against.clone(),
+        paths: args.paths.clone(),
+        ignored: match (args.no_ignored, is_for_person) {
+            (true, _) => Ignored::LeftOut,
+            (_, true) => Ignored::Folded,
+            _ => Ignored::Shown,
+        },
+        patch: (!stat && !query.format.json).then(patch_style),
+    };
+    let (collecting, patches) = client.call_that_collects();
+    let call = if is_for_person { &collecting } else { &client.call };
+    let diff =
+        client.service.diff(call, query.name(), &options).map_err(|error| match query.name() {
+            Some(word)
+                if error.code == clawk_api::Code::NoSuchSandbox
+                    && client.call.caller.absolute(word.as_str()).exists() =>
+            {
+                error.hint(format!("for the path, write `clawk diff -- {word}`"))
+            }
+            _ => error,
+        })?;
     query.format.print(diff, |diff| {
-        if *stat {
-            diff.changes.iter().try_for_each(output::line)?;
+        let has_colours = is_for_person && client.call.caller.variable("NO_COLOR").is_none();
+        let line = |text: String, is_risky: bool| match has_colours && is_risky {
+            true => pager::paint(&text, "33") + "\n",
+            false => text + "\n",
+        };
+        let mut text: String =
+            diff.folded.iter().map(|it| line(it.to_string(), it.risky > 0)).collect();
+        text.extend(
+            diff.changes.iter().filter(|_| *stat).map(|it| line(it.to_string(), it.risk.is_some())),
+        );
+        for patch in patches.try_iter() {
+            let patch = String::from_utf8_lossy(&patch);
+            text += &if has_colours { pager::colour_patch(&patch) } else { patch.into() };
+        }
+        match is_for_person && !args.no_pager {
+            true => pager::page(client, &text)?,
+            false => output::write(text.as_bytes())?,
         }
         diff.warnings.iter().for_each(notice);
         Ok(())

@@ -63,8 +63,13 @@ fn options(client: &Client, host: &str) -> Result<Vec<String>> {
     Ok([proxy].into_iter().chain(fixed.map(String::from)).collect())
 }
 
+/// For ~/.ssh/config.
+pub fn entry(client: &Client) -> Result<String> {
+    Ok(format!("Host *{SUFFIX}\n    {}", options(client, "%n")?.join("\n    ")))
+}
+
 pub fn config(client: &Client) -> Result<()> {
-    output::line(format_args!("Host *{SUFFIX}\n    {}", options(client, "%n")?.join("\n    ")))
+    output::line(entry(client)?)
 }
 
 pub fn ssh(client: &Client, ssh: Ssh) -> Result<()> {

@@ -1,8 +1,6 @@
 //! `clawk list`, `status` and `logs`.
 
-use std::sync::mpsc;
-
-use clawk_api::{Branch, Call, Event, FileChange, Result, SandboxInfo, StopReason};
+use clawk_api::{Branch, FileChange, Result, SandboxInfo, StopReason};
 use clawk_vmm::ByteSize;
 use serde_json::json;
 
@@ -19,18 +17,29 @@ fn state(sandbox: &SandboxInfo) -> String {
 
 pub fn list(client: &Client, format: Format) -> Result<()> {
     format.print(client.service.list(&client.call)?, |list| {
-        let row = |it: SandboxInfo| {
+        let row = |it: &SandboxInfo| {
             [
                 it.name.to_string(),
-                state(&it),
-                it.provider,
-                it.image,
+                state(it),
+                it.provider.clone(),
+                it.image.clone(),
                 it.workspace.display().to_string(),
             ]
         };
+        let header = ["NAME", "STATE", "PROVIDER", "IMAGE", "WORKSPACE"];
+        if list.sandboxes.iter().all(|it| !it.isolated) {
+            return output::table_with_header(header, list.sandboxes.iter().map(row));
+        }
+        let with_copy = |it: &SandboxInfo| {
+            let [name, state, provider, image, workspace] = row(it);
+            let origin = it.forked_from.as_ref().map_or("-".into(), ToString::to_string);
+            let copy = it.copy_path.as_ref().map_or("-".into(), |path| path.display().to_string());
+            [name, state, provider, image, workspace, origin, copy]
+        };
+        let [name, state, provider, image, workspace] = header;
         output::table_with_header(
-            ["NAME", "STATE", "PROVIDER", "IMAGE", "WORKSPACE"],
-            list.sandboxes.into_iter().map(row),
+            [name, state, provider, image, workspace, "FORKED FROM", "COPY"],
+            list.sandboxes.iter().map(with_copy),
         )
     })
 }
@@ -52,6 +61,8 @@ fn rows(sandbox: &SandboxInfo) -> Vec<[String; 2]> {
     add("State", state(sandbox));
     add("Namespace", sandbox.namespace.clone());
     add("Workspace", sandbox.workspace.display().to_string());
+    sandbox.forked_from.iter().for_each(|origin| add("Forked from", origin.to_string()));
+    sandbox.copy_path.iter().for_each(|path| add("Copy", path.display().to_string()));
     add("Image", sandbox.image.clone());
     if !sandbox.tools.is_empty() {
         add("Tools", sandbox.tools.join(" "));
@@ -94,12 +105,7 @@ pub fn logs(client: &Client, query: &Query, follow: bool) -> Result<()> {
     if !query.format.json {
         return client.service.logs(&client.call, query.name(), follow);
     }
-    let (pieces, log) = mpsc::channel();
-    let renderer = client.renderer.clone();
-    let call = Call::new(client.call.caller.clone(), move |event| match event {
-        Event::Output(bytes) => pieces.send(bytes).ok().and(None),
-        event => renderer.render(event),
-    });
+    let (call, log) = client.call_that_collects();
     client.service.logs(&call, query.name(), false)?;
     let log: Vec<u8> = log.try_iter().flatten().collect();
     output::json(json!({ "lines": String::from_utf8_lossy(&log).lines().collect::<Vec<_>>() }))

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::cursor::{Cursor, Parsed};
+use super::cursor::{Cursor, Parsed, set_once};
 use super::variables;
 use crate::lexer::{Kind, Token};
 use crate::syntax::{Document, FileEntry, GuestEntries, Route, ShareEntry};
@@ -19,7 +19,11 @@ pub(super) fn directive(cursor: &mut Cursor, key: &Token, guest: &mut GuestEntri
         }),
         "env" => cursor.collect(&mut guest.env, variables::variable),
         _ => cursor.block(|cursor| {
-            let key = cursor.keyword("a directive of `agent`", &["instructions", "memory"])?;
+            let key =
+                cursor.keyword("a directive of `agent`", &["instructions", "memory", "default"])?;
+            if key.text == "default" {
+                return set_once(&mut guest.default_runner, &key, cursor.parsed("a runner")?);
+            }
             let GuestEntries { instructions, memory, .. } = guest;
             cursor.collect(if key.text == "memory" { memory } else { instructions }, document)
         }),

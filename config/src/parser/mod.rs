@@ -3,6 +3,7 @@
 mod cursor;
 mod guest;
 pub(crate) mod network;
+mod runner;
 #[cfg(test)]
 mod tests;
 mod variables;
@@ -11,7 +12,7 @@ mod vm;
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use clawk_api::SandboxName;
+use clawk_api::{Runner, SandboxName};
 
 use self::cursor::{Cursor, Parsed, repeated, set_once};
 use super::diagnostic::Diagnostic;
@@ -20,7 +21,7 @@ use super::syntax::{Blocks, NamespaceBlock, SandboxBlock};
 use super::tool::{Tool, is_package_name};
 
 const VERSION: u32 = 1;
-const TOP: &[&str] = &["sandbox", "policy", "namespace", "clawk"];
+const TOP: &[&str] = &["sandbox", "policy", "namespace", "runner", "clawk"];
 const NAMESPACE: &[&str] = &["network", "files", "shares", "env", "agent"];
 const SANDBOX: &[&str] = &[
     "includes", "vm", "tools", "packages", "network", "forwards", "files", "shares", "hide",
@@ -50,6 +51,15 @@ pub(super) fn parse(text: &str) -> Parsed<(Blocks, Vec<Diagnostic>)> {
             "sandbox" => set_once(&mut blocks.sandbox, &key, sandbox(&mut cursor)?)?,
             "policy" => named(&mut cursor, &mut blocks.policies, network::policy)?,
             "namespace" => named(&mut cursor, &mut blocks.namespaces, namespace)?,
+            "runner" => {
+                let name = cursor.peek();
+                if name.is_value() && name.text.parse::<Runner>().is_err() {
+                    return Err(name.is_not(
+                        "a name of letters, digits, `.`, `_` and `-`, other than `shell`",
+                    ));
+                }
+                named(&mut cursor, &mut blocks.runners, runner::runner)?
+            }
             _ => set_once(&mut version, &key, format_version(&mut cursor)?)?,
         }
     }

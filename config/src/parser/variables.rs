@@ -16,7 +16,7 @@ fn is_name(text: &str) -> bool {
     text.starts_with(|c: char| !c.is_ascii_digit()) && text.chars().all(is_name_char)
 }
 
-fn name(cursor: &mut Cursor) -> Parsed<Token> {
+pub(super) fn name(cursor: &mut Cursor) -> Parsed<Token> {
     let wanted = "a variable's name, of letters, digits and `_`, with no digit first";
     let token = cursor.take_if(|token| token.kind == Kind::Word && is_name(&token.text));
     token.ok_or_else(|| cursor.peek().is_not(wanted))
@@ -63,8 +63,28 @@ fn reference(text: &str) -> Option<Value> {
     is_name(name).then(|| Value::Host { name: name.into(), fallback, empty_is_unset })
 }
 
+type Secrets = BTreeMap<String, Vec<String>>;
+
+pub(super) fn secret(cursor: &mut Cursor, secrets: &mut Secrets) -> Parsed {
+    secret_with(cursor, secrets, host)
+}
+
+/// Its hosts may have `{region}`, which stands for the user's AWS region.
+pub(super) fn secret_of_runner(cursor: &mut Cursor, secrets: &mut Secrets) -> Parsed {
+    secret_with(cursor, secrets, |cursor| {
+        let token = cursor.value("a host")?;
+        let example = Token { text: token.text.replace("{region}", "region"), ..token.clone() };
+        checked_host(&example)
+            .map(|host| if example.text == token.text { host } else { token.text })
+    })
+}
+
 /// `NAME HOST…`. The hosts end with the line, or at a name in capitals.
-pub(super) fn secret(cursor: &mut Cursor, secrets: &mut BTreeMap<String, Vec<String>>) -> Parsed {
+fn secret_with(
+    cursor: &mut Cursor,
+    secrets: &mut Secrets,
+    host: fn(&mut Cursor) -> Parsed<String>,
+) -> Parsed {
     let name = name(cursor)?;
     let is_host = |next: &Token| {
         next.is_value() && (!is_name(&next.text) || next.text.contains(char::is_lowercase))
@@ -74,12 +94,20 @@ pub(super) fn secret(cursor: &mut Cursor, secrets: &mut BTreeMap<String, Vec<Str
         return Err(cursor.peek().is_not(&format!("a host that {name} may be sent to")));
     }
     let hosts = secrets.entry(name.text).or_default();
-    while let Some(token) = cursor.take_if(is_host) {
-        let host = token.text.parse::<Rule>().map_err(|error| token.diagnostic(error))?.to_string();
-        if token.text.contains([':', '/']) || !host.contains(char::is_alphabetic) {
-            return Err(token.is_not("a host's name, such as api.example.com or *.example.com"));
-        }
-        hosts.push(host);
+    while is_host(cursor.peek()) {
+        hosts.push(host(cursor)?);
     }
     Ok(())
+}
+
+pub(super) fn host(cursor: &mut Cursor) -> Parsed<String> {
+    checked_host(&cursor.value("a host")?)
+}
+
+fn checked_host(token: &Token) -> Parsed<String> {
+    let host = token.text.parse::<Rule>().map_err(|error| token.diagnostic(error))?.to_string();
+    if token.text.contains([':', '/']) || !host.contains(char::is_alphabetic) {
+        return Err(token.is_not("a host's name, such as api.example.com or *.example.com"));
+    }
+    Ok(host)
 }

@@ -4,6 +4,7 @@
 //! left there. Any other state of that path is the host's doing. Contents are saved apart from
 //! paths, by a [`Store`](store::Store). A [`History`] reads the logs back.
 
+mod compare;
 mod contents;
 mod copy;
 mod editor;

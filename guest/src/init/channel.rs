@@ -6,7 +6,9 @@ use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::time::Instant;
 
-use clawk_guest::protocol::{ChannelId, Event, Request, Stream, TerminalSize};
+use clawk_guest::protocol::{
+    Activity, ChannelId, Event, Request, SessionStatus, Stream, TerminalSize,
+};
 use rustix::event::{PollFd, PollFlags};
 use rustix::net::{Shutdown, shutdown};
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -14,6 +16,7 @@ use rustix::termios::tcgetpgrp;
 
 use crate::init::output::Output;
 use crate::init::screen::Screen;
+use crate::init::sessions::{self, Ended, Tracked};
 use crate::init::spawn::{Process, resize};
 
 enum Kind {
@@ -50,6 +53,7 @@ pub struct Channel {
     input_ended: bool,
     outputs: [Output; 2],
     job: Option<Job>,
+    pub tracked: Option<Tracked>,
 }
 
 impl Channel {
@@ -59,6 +63,7 @@ impl Channel {
             kind,
             pid: None,
             job: None,
+            tracked: None,
             stdin: Some(stdin),
             backlog: VecDeque::new(),
             input_ended: false,
@@ -143,13 +148,59 @@ impl Channel {
         }
     }
 
+    pub fn has_key(&self, key: u64) -> bool {
+        self.tracked.as_ref().is_some_and(|tracked| tracked.tag.key == key)
+    }
+
+    /// Its entry in the list of sessions, if it has one.
+    pub fn status(&mut self) -> Option<SessionStatus> {
+        let tracked = self.tracked.as_ref()?;
+        let waits = match (&mut self.kind, self.outputs[0].source()) {
+            (Kind::Session { screen, .. }, Some(master)) => {
+                self.job == Some(Job::Suspended) || tracked.waits(screen.reports(), master)
+            }
+            _ => false,
+        };
+        Some(SessionStatus {
+            tag: tracked.tag.clone(),
+            activity: if waits { Activity::Waiting } else { Activity::Working },
+            is_attached: self.id.is_some(),
+        })
+    }
+
+    /// The end of what it has shown.
+    pub fn text(&mut self) -> String {
+        sessions::end_of(match &mut self.kind {
+            Kind::Session { screen, .. } => screen.text(),
+            _ => self.tracked.as_ref().map(Tracked::tail).unwrap_or_default(),
+        })
+    }
+
+    /// Moves its entry to `ended`, once it has exited and all its output has been read.
+    pub fn retire(&mut self, ended: &mut Ended) {
+        let wait_status = self.tracked.as_ref().and_then(|tracked| tracked.wait_status);
+        if let Some(wait_status) = wait_status
+            && self.outputs.iter().all(Output::has_ended)
+        {
+            let text = self.text();
+            if let Some(tracked) = self.tracked.take().filter(|tracked| tracked.tag.is_lasting) {
+                ended.add(tracked.tag, wait_status, text);
+            }
+        }
+    }
+
     pub fn pid(&self) -> Option<Pid> {
         self.pid
     }
 
     pub fn handle(&mut self, request: Request) {
         match request {
-            Request::Input(data) => self.backlog.extend(data),
+            Request::Input(data) => {
+                if let Kind::Session { screen, .. } = &mut self.kind {
+                    screen.reports().has_called = false;
+                }
+                self.backlog.extend(data)
+            }
             // A session's keyboard is for whoever attaches next.
             Request::EndInput => self.input_ended = !matches!(self.kind, Kind::Session { .. }),
             Request::Detach => drop(self.detach()),
@@ -193,7 +244,8 @@ impl Channel {
         self.job == Some(Job::Suspending) && self.outputs[0].has_credit()
     }
 
-    pub fn exited(&mut self) {
+    pub fn exited(&mut self, wait_status: i32) {
+        self.tracked.iter_mut().for_each(|tracked| tracked.wait_status = Some(wait_status));
         (self.pid, self.job) = (None, None);
         self.end_input();
         self.outputs.iter_mut().for_each(Output::linger);
@@ -212,15 +264,26 @@ impl Channel {
         for output in &mut self.outputs {
             events.extend(std::iter::from_fn(|| output.next_of_preface()));
             let event = output.pump(buffer);
-            if let (Some(Event::Output(stream, data)), Kind::Session { screen, .. }) =
-                (&event, &mut self.kind)
-            {
-                if *stream == Stream::Stdout {
-                    screen.show(data);
+            if let Some(Event::Output(stream, data)) = &event {
+                let mut unshown = &data[..];
+                if let Kind::Session { screen, .. } = &mut self.kind {
+                    unshown = &[];
+                    if *stream == Stream::Stdout {
+                        screen.reports().is_attached = self.id.is_some();
+                        screen.show(data);
+                        let replies = std::mem::take(&mut screen.reports().replies);
+                        if let Some(mut keyboard) =
+                            self.stdin.as_ref().filter(|_| !replies.is_empty())
+                        {
+                            // A program that reads nothing loses them.
+                            let _ = keyboard.write(&replies);
+                        }
+                    }
+                    if self.id.is_none() {
+                        output.add_credit(data.len());
+                    }
                 }
-                if self.id.is_none() {
-                    output.add_credit(data.len());
-                }
+                self.tracked.iter_mut().for_each(|tracked| tracked.saw_output(unshown));
             }
             events.extend(event);
         }

@@ -121,6 +121,10 @@ impl Output {
         self.lingering.filter(|_| !self.ended && self.credit > 0).map(|(deadline, _)| deadline)
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.ended
+    }
+
     pub fn is_over(&self) -> bool {
         self.ended && self.source.is_none()
     }

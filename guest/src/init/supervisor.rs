@@ -8,16 +8,17 @@ use std::time::Instant;
 use clawk_guest::framing;
 use clawk_guest::protocol::{
     Answer, CHUNK, ChannelId, Event, FromGuest, Open, Question, Rearrangement, Refusal, Renewal,
-    Request, Spawn, TerminalSize, ToGuest, Usage,
+    Request, SessionStatus, SessionTag, Spawn, TerminalSize, ToGuest, Usage,
 };
 use clawk_guest::replay::Replayer;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::{WaitOptions, wait};
+use rustix::process::{Signal, WaitOptions, wait};
 
 use crate::init::channel::Channel;
 use crate::init::free_pages::FreePages;
 use crate::init::private::{Folders, Spawner};
+use crate::init::sessions::{self, Ended, Tracked};
 use crate::init::setup::{kernel, personalise, terminfo, trust};
 use crate::init::sockets::{self, Listeners};
 use crate::init::spawn::spawn;
@@ -32,6 +33,7 @@ pub struct Supervisor<'a> {
     child_signals: File,
     /// The oldest first.
     channels: Vec<Channel>,
+    ended: Ended,
     listeners: Listeners,
     replayer: Option<Replayer>,
     /// Starts the commands, if there are private folders.
@@ -67,6 +69,7 @@ impl<'a> Supervisor<'a> {
             child_signals,
             spawner,
             channels: Vec::new(),
+            ended: Ended::default(),
             listeners: Listeners::default(),
             replayer,
             changes_wait: false,
@@ -107,6 +110,7 @@ impl<'a> Supervisor<'a> {
                     }
                     report(self.control, channel.id, event)?;
                 }
+                channel.retire(&mut self.ended);
             }
             self.channels.retain(|channel| !channel.is_over());
             self.changes_wait = self.changes_wait
@@ -168,6 +172,19 @@ impl<'a> Supervisor<'a> {
             }
             Question::SetAside => Answer::SetAside(self.free_pages.extend()),
             Question::Listening => Answer::Listening(super::listening::read()),
+            Question::Sessions => Answer::Sessions(self.sessions()),
+            Question::Peek(key) => {
+                let running = self.channels.iter_mut().find(|channel| channel.has_key(key));
+                Answer::Peeked(running.map(Channel::text).or_else(|| self.ended.text(key)))
+            }
+            Question::SignalSession(key, number) => {
+                self.ended.forget(key);
+                let leader = self.channels.iter().find(|it| it.has_key(key)).and_then(Channel::pid);
+                if let (Some(leader), Some(signal)) = (leader, Signal::from_named_raw(number)) {
+                    sessions::signal_all(leader, signal);
+                }
+                Answer::Sessions(self.sessions())
+            }
             Question::Quiesce => {
                 self.free_pages = FreePages::default();
                 rustix::fs::sync();
@@ -183,6 +200,10 @@ impl<'a> Supervisor<'a> {
             ToGuest::Rearranged(renewal, changes) => self.resume(&renewal, &changes),
             _ => Ok(()),
         }
+    }
+
+    fn sessions(&mut self) -> Vec<SessionStatus> {
+        self.ended.statuses().chain(self.channels.iter_mut().filter_map(Channel::status)).collect()
     }
 
     fn resume(&mut self, renewal: &Renewal, changes: &Rearrangement) -> io::Result<()> {
@@ -202,14 +223,24 @@ impl<'a> Supervisor<'a> {
 
     fn open(&mut self, id: ChannelId, open: Open) -> io::Result<()> {
         match open {
-            Open::Command(request) => self.start(id, request, false),
+            Open::Command(request) => self.start(id, request, false, None),
             Open::Job { mut spawn, terminfo } => {
                 terminfo::provide(&mut spawn.env, terminfo, self.uid);
-                self.start(id, spawn, true)
+                self.start(id, spawn, true, None)
+            }
+            Open::Tagged { mut spawn, terminfo, tag } => {
+                let is_job = spawn.terminal.is_some();
+                if is_job {
+                    terminfo::provide(&mut spawn.env, terminfo, self.uid);
+                }
+                self.start(id, spawn, is_job, Some(tag))
+            }
+            Open::SessionByKey { key, size } => {
+                let is_it = |channel: &Channel| channel.has_key(key) && channel.label().is_some();
+                self.attach(self.channels.iter().position(is_it), id, size)
             }
             Open::Session { label, take_over, size } => {
-                let session = self.take_session(label.as_deref(), take_over, id, size)?;
-                self.admit(id, session.ok_or(Refusal::NotFound))
+                self.attach(self.find_session(label.as_deref(), take_over), id, size)
             }
             Open::Port(port) => self.admit_socket(id, sockets::connect(port)),
             Open::Accept(path) => {
@@ -218,35 +249,55 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn start(&mut self, id: ChannelId, request: Spawn, is_job: bool) -> io::Result<()> {
+    fn start(
+        &mut self,
+        id: ChannelId,
+        request: Spawn,
+        is_job: bool,
+        tag: Option<SessionTag>,
+    ) -> io::Result<()> {
         self.changes_wait = self.replayer.as_ref().is_some_and(Replayer::settle);
         let process = match &self.spawner {
             Some(spawner) => spawner.spawn(request, is_job),
             None => spawn(request, is_job, self.uid),
         };
-        self.admit(id, process.map(|process| Channel::to_process(id, process)))
+        let detaches = process.is_ok() && tag.as_ref().is_some_and(|tag| tag.starts_detached);
+        let channel = process.map(|process| {
+            let mut channel = Channel::to_process(id, process);
+            channel.tracked = tag.map(Tracked::new);
+            channel
+        });
+        self.admit(id, channel)?;
+        match self.channels.last_mut() {
+            Some(channel) if detaches => report(self.control, channel.detach(), Event::Detached),
+            _ => Ok(()),
+        }
     }
 
-    fn take_session(
-        &mut self,
-        label: Option<&str>,
-        take_over: bool,
-        id: ChannelId,
-        size: TerminalSize,
-    ) -> io::Result<Option<Channel>> {
+    /// A command that was started in the background is returned to only if it is an agent.
+    fn find_session(&self, label: Option<&str>, take_over: bool) -> Option<usize> {
         let newest = |attached| {
             self.channels.iter().rposition(|channel| {
+                let tag = channel.tracked.as_ref().map(|tracked| &tracked.tag);
                 channel.id.is_some() == attached
                     && channel.label().is_some_and(|own| label.is_none_or(|label| label == own))
+                    && tag.is_none_or(|tag| !tag.starts_detached || tag.runner.is_some())
             })
         };
-        let Some(index) = newest(false).or_else(|| newest(true).filter(|_| take_over)) else {
-            return Ok(None);
-        };
+        newest(false).or_else(|| newest(true).filter(|_| take_over))
+    }
+
+    fn attach(
+        &mut self,
+        index: Option<usize>,
+        id: ChannelId,
+        size: TerminalSize,
+    ) -> io::Result<()> {
+        let Some(index) = index else { return self.admit(id, Err(Refusal::NotFound)) };
         let mut session = self.channels.remove(index);
         report(self.control, session.detach(), Event::Detached)?;
         session.attach(id, size);
-        Ok(Some(session))
+        self.admit(id, Ok(session))
     }
 
     fn admit_socket(&mut self, id: ChannelId, socket: io::Result<OwnedFd>) -> io::Result<()> {
@@ -292,7 +343,7 @@ impl<'a> Supervisor<'a> {
             match self.channels.iter_mut().find(|channel| channel.pid() == Some(pid)) {
                 Some(channel) if status.stopped() => channel.stopped(),
                 Some(channel) => {
-                    channel.exited();
+                    channel.exited(status.as_raw());
                     report(self.control, channel.id, Event::Exited(status.as_raw()))?;
                 }
                 None => {}

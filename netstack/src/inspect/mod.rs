@@ -32,7 +32,7 @@ pub(crate) enum Inspector {
     Fresh(Name, u16),
     Tls(Hello),
     Http(Requests),
-    /// A TLS hello has named the host, and everything passes.
+    /// A TLS hello has named the host, or it is our own, and everything passes.
     Greeted(Name, u16),
     /// Everything passes.
     Off,

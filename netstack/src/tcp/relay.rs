@@ -75,6 +75,7 @@ impl Relay {
     }
 
     fn send_to_host(&mut self, id: FlowId, cx: &Context) -> Result<(), Violation> {
+        self.offer_to_interposer(id, cx);
         while self.upstream == Half::Open {
             let is_inspected = !self.cleared.is_empty();
             let run = if is_inspected {

@@ -5,27 +5,27 @@ use clawk_vmm::GuestFile;
 
 use crate::store::{Record, Sandbox};
 
-/// pi finds this by itself, above any workspace, and opencode is pointed at it.
+/// pi finds this by itself, above any workspace, and Codex, opencode and Copilot are pointed at it.
 pub(super) const INSTRUCTIONS: &str = "/AGENTS.md";
-const CLAUDE_INSTRUCTIONS: &str = "/etc/claude-code/CLAUDE.md";
+const PLACES: [&str; 3] = [INSTRUCTIONS, "/etc/claude-code/CLAUDE.md", "/etc/clawk/GEMINI.md"];
 
-pub(crate) fn files(sandbox: &Sandbox, record: &Record) -> [GuestFile; 2] {
+pub(crate) fn files(sandbox: &Sandbox, record: &Record) -> [GuestFile; 3] {
     let told = instructions(sandbox, record);
-    [INSTRUCTIONS, CLAUDE_INSTRUCTIONS].map(|path| GuestFile::new(path, &*told))
+    PLACES.map(|path| GuestFile::new(path, &*told))
 }
 
 impl Sandbox {
     /// A guest that resumes is given no files, so a fork would keep those of its original.
     pub(crate) fn refresh_briefing(&self, record: &Record) -> Result<(), Error> {
         let text = instructions(self, record);
-        for path in [INSTRUCTIONS, CLAUDE_INSTRUCTIONS] {
+        for path in PLACES {
             self.write_in_guest(path.as_ref(), text.as_bytes(), 0o644, false)?;
         }
         Ok(())
     }
 }
 
-pub(super) fn instructions(sandbox: &Sandbox, record: &Record) -> String {
+fn instructions(sandbox: &Sandbox, record: &Record) -> String {
     let name = sandbox.name();
     let workspace = record.workspace.display();
     let reach = if record.isolated {

@@ -60,7 +60,18 @@ impl Registry<'_> {
 
     /// `version` is exact, or a tag.
     pub(super) fn release(&self, package: &str, version: &str) -> Result<Release, Error> {
-        self.get(&format!("{package}/{version}"))
+        #[derive(Deserialize)]
+        struct History {
+            #[serde(rename = "dist-tags", default)]
+            tags: BTreeMap<String, String>,
+            versions: BTreeMap<String, serde_json::Value>,
+        }
+        // Some company registries serve only the list of all versions, which is far larger.
+        self.get(&format!("{package}/{version}")).or_else(|error| {
+            let Ok(History { tags, mut versions }) = self.get(package) else { return Err(error) };
+            let release = versions.remove(tags.get(version).map_or(version, String::as_str));
+            release.and_then(|it| serde_json::from_value(it).ok()).ok_or(error)
+        })
     }
 
     /// The build for one platform, which `release` lists among its optional dependencies.

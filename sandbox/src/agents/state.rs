@@ -1,6 +1,7 @@
 //! What agents keep on the host.
 //!
-//! The guest can write anything into these folders, so the host only ever shares them.
+//! The guest can write anything into these folders, so the host touches them only through
+//! [`StateFiles`](super::StateFiles).
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +9,7 @@ use clawk_api::{Error, SandboxName};
 use clawk_vmm::GuestFile;
 use serde_json::json;
 
-use super::briefing;
+use super::{briefing, launcher};
 use crate::digest;
 use crate::store::{GUEST_HOME, Record, Sandbox, SharedFolder};
 
@@ -21,6 +22,20 @@ const FOLDERS: [(&str, &str); 6] = [
     (".config/opencode", "opencode/config"),
     (".pi", "pi"),
 ];
+
+/// The folder for all other state, which the guest has at [`clawk_guest::KEPT`].
+const OTHER: &str = "other";
+
+pub(super) fn has_own_share(path: &Path) -> bool {
+    place_of(path).0 != OTHER
+}
+
+/// The shared folder that holds what is at `path` in the guest's home, and its path in that.
+pub(super) fn place_of(path: &Path) -> (&'static str, &Path) {
+    let own =
+        FOLDERS.iter().find_map(|(guest, name)| Some((*name, path.strip_prefix(guest).ok()?)));
+    own.unwrap_or((OTHER, path))
+}
 
 /// The folder in which its package clients keep their downloads. No other workspace gets it, so a
 /// hostile repository poisons no other's packages.
@@ -49,6 +64,8 @@ impl Sandbox {
 /// Their programs, and the folders that they write.
 pub(crate) fn shares(sandbox: &Sandbox, record: &Record) -> Result<Vec<SharedFolder>, Error> {
     let state = sandbox.agent_state(record);
+    // A damaged `runner` block says so when it is used.
+    let _ = sandbox.home().write_launchers();
     let mut shares = vec![sandbox.home().programs()?];
     for (guest, name) in FOLDERS {
         let host = sandbox.home().private_folder(state.join(name))?;
@@ -58,6 +75,11 @@ pub(crate) fn shares(sandbox: &Sandbox, record: &Record) -> Result<Vec<SharedFol
             read_only: false,
         });
     }
+    let host = sandbox.home().private_folder(state.join(OTHER))?;
+    for name in clawk_guest::KEPT_FOLDERS {
+        let _ = std::fs::create_dir(host.join(name));
+    }
+    shares.push(SharedFolder { host, guest: clawk_guest::KEPT.into(), read_only: false });
     let host = sandbox.home().private_folder(state.join(DOWNLOADS))?;
     for (name, _) in clawk_guest::DOWNLOAD_FOLDERS {
         // This follows no link that the guest has put in its place.
@@ -88,5 +110,6 @@ pub(crate) fn files(sandbox: &Sandbox, record: &Record) -> Vec<GuestFile> {
         ));
     }
     files.extend(briefing::files(sandbox, record));
+    files.extend(launcher::files(sandbox.home(), record));
     files
 }

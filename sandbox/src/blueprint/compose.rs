@@ -75,6 +75,9 @@ impl Approved {
         for source in blueprint.parts() {
             add_lists(&mut record, source, &blueprint.place_of(source, worktrees));
         }
+        if let Some(name) = &record.guest_config.default_runner {
+            home.runner(name, Some(&record))?;
+        }
         keep_last(&mut record.forwards, |forward| forward.host);
         keep_last(&mut record.toolchains.tools, |tool| tool.name.clone());
         keep_first(&mut record.toolchains.packages, String::clone);
@@ -104,6 +107,7 @@ fn add_lists(record: &mut Record, source: &Source, directory: &Path) {
     record.toolchains.tools.extend_from_slice(&block.tools);
     record.toolchains.packages.extend_from_slice(&block.packages);
     record.policies.extend(source.policies.clone());
+    record.runners.extend(source.runners.clone());
     for (name, hosts) in &block.secrets {
         let all = record.secrets.entry(name.clone()).or_default();
         all.extend_from_slice(hosts);

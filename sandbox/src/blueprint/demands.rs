@@ -2,11 +2,31 @@
 
 use std::path::Path;
 
-use clawk_config::{Document, Route, RuleSet, SandboxBlock, Value};
+use clawk_config::{Document, Route, RuleSet, RunnerBlock, SandboxBlock, Value, Variable};
 use clawk_message::sanitize;
 use clawk_vmm::Provider;
 
 use super::source::Source;
+
+fn reading(variable: &Variable) -> Option<String> {
+    match &variable.value {
+        Value::Host { name, .. } => Some(format!("read your ${name} into ${}", variable.name)),
+        Value::Literal(_) => None,
+    }
+}
+
+fn demands_of(runner: &RunnerBlock) -> Vec<String> {
+    let mut lines = vec![format!("run {}", runner.command.join(" "))];
+    lines.extend(runner.npm.iter().chain(&runner.pypi).map(|package| format!("install {package}")));
+    lines.extend(runner.allow.iter().map(|rule| format!("allow {rule}")));
+    lines.extend(runner.env.iter().filter_map(reading));
+    for (name, hosts) in &runner.secrets {
+        let gateway = runner.gateways.get(name).map(|it| format!(", or the address in your ${it}"));
+        let hosts = hosts.join(", ") + &gateway.unwrap_or_default();
+        lines.push(format!("allow, and send your secret ${name} to, {hosts}"));
+    }
+    lines
+}
 
 impl Source {
     /// What widens the boundary. The gravest comes last, where a long list cannot scroll it away.
@@ -39,10 +59,10 @@ impl Source {
                 .iter()
                 .map(|(name, hosts)| format!("send your secret ${name} to {}", hosts.join(", "))),
         );
-        lines.extend(guest.env.iter().filter_map(|variable| match &variable.value {
-            Value::Host { name, .. } => Some(format!("read your ${name} into ${}", variable.name)),
-            Value::Literal(_) => None,
-        }));
+        lines.extend(guest.env.iter().filter_map(reading));
+        for (name, runner) in &self.runners {
+            lines.extend(demands_of(runner).iter().map(|line| format!("runner {name}: {line}")));
+        }
         // A root's folder is no repository, and may be as wide as the user's home.
         let outside =
             self.documents().filter(|path| self.is_root() || !path.starts_with(&self.folder));

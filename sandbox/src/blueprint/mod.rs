@@ -137,6 +137,10 @@ impl Blueprint {
         Ok(self)
     }
 
+    pub fn defines_runner(&self, name: &clawk_api::Runner) -> bool {
+        self.parts().any(|source| source.runners.contains_key(name.name()))
+    }
+
     pub fn recipe(&self) -> Option<&Recipe> {
         self.recipe.as_ref()
     }

@@ -184,6 +184,7 @@ impl GuestConfig {
             read_only: share.read_only,
         }));
         self.env.extend(entries.env.iter().cloned());
+        self.default_runner = entries.default_runner.clone().or(self.default_runner.take());
         read_all(&entries.instructions, &mut self.instructions)?;
         read_all(&entries.memory, &mut self.memory)
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clawk_api::Error;
-use clawk_config::{FILE_NAME, RuleSet, SandboxBlock};
+use clawk_config::{FILE_NAME, RuleSet, RunnerBlock, SandboxBlock};
 use clawk_message::sanitize;
 
 use super::ConfigFile;
@@ -20,6 +20,7 @@ pub(super) struct Source {
     /// Its paths are resolved.
     pub block: SandboxBlock,
     pub policies: BTreeMap<String, RuleSet>,
+    pub runners: BTreeMap<String, RunnerBlock>,
     pub warnings: Vec<String>,
     /// What a file of another kind asks for, beside its `block`.
     pub asks: Vec<String>,
@@ -56,7 +57,23 @@ impl Source {
         if !blocks.namespaces.is_empty() {
             ignore("a `namespace` block is");
         }
-        Ok(Self { folder, file, digest: Some(digest), block, policies, warnings, asks: Vec::new() })
+        let mut runners = blocks.runners;
+        for runner in runners.values_mut() {
+            // These read the user's own files.
+            if !std::mem::take(&mut runner.carry).is_empty() | runner.login.take().is_some() {
+                ignore("a runner's `carry` and `login` are");
+            }
+        }
+        Ok(Self {
+            folder,
+            file,
+            digest: Some(digest),
+            block,
+            policies,
+            runners,
+            warnings,
+            asks: Vec::new(),
+        })
     }
 
     pub fn is_root(&self) -> bool {

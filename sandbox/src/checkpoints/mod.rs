@@ -149,6 +149,16 @@ impl Timeline {
         self.about.is_isolated
     }
 
+    pub fn workspace(&self) -> &Path {
+        &self.about.workspace
+    }
+
+    /// Where the guest's files are on the host. With several trees, each has a number below this.
+    pub fn copy_path(&self) -> Option<PathBuf> {
+        let (_, first) = self.trees().next()?;
+        if self.about.trees.len() == 1 { Some(first) } else { first.parent().map(Into::into) }
+    }
+
     /// Whether it was isolated, and its sandbox is destroyed.
     pub fn is_discarded_copy(&self) -> bool {
         self.is_isolated() && self.sandbox().is_none()

@@ -116,7 +116,7 @@ impl Sandbox {
         }
     }
 
-    fn start(&self, request: &WorkerRequest) -> Result<(Running, Pipes), Error> {
+    pub(crate) fn start(&self, request: &WorkerRequest) -> Result<(Running, Pipes), Error> {
         let connection = self.connect(&Request::Worker)?.ok_or_else(Error::stopped)?;
         let (pipes, theirs) = Pipes::new().context("create a pipe")?;
         let sent = connection.send_with(request, &theirs.each_ref().map(AsFd::as_fd));
@@ -192,7 +192,7 @@ impl Running {
     }
 }
 
-fn ending_of(wait_status: i32) -> Ending {
+pub(crate) fn ending_of(wait_status: i32) -> Ending {
     let status = ExitStatus::from_raw(wait_status);
     status.code().map_or(Ending::Killed(status.signal().unwrap_or_default()), Ending::Exited)
 }

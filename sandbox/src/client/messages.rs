@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use clawk_api::StopReason;
 use clawk_broker::Secret;
+use clawk_guest::protocol::SessionTag;
 use clawk_vmm::{Attach, Decision, FlowId, Handover, Signal};
 use serde::{Deserialize, Serialize};
 
@@ -57,6 +58,8 @@ pub(crate) enum Request {
     ReplaceWorker,
     /// Answered with a `Vec<SocketAddr>`, and wakes nothing. It is new in version 2.
     Listening,
+    /// Answered with an `Option<SessionList>`, and wakes nothing. It is new in version 2.
+    Sessions,
     /// Hand this connection to the worker; a [`WorkerRequest`] follows.
     Worker,
 }
@@ -67,6 +70,16 @@ pub(crate) struct Credentials {
     pub(crate) secrets: Vec<(Secret, Option<String>)>,
     pub(crate) ssh_agent: Option<PathBuf>,
     pub(crate) certificates: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) notifier: Option<Notifier>,
+}
+
+/// A command that shows a desktop notification. The title and the text are added to its arguments.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Notifier {
+    pub(crate) program: PathBuf,
+    pub(crate) args: Vec<String>,
+    pub(crate) env: Vec<(OsString, OsString)>,
 }
 
 /// What the worker needs to know of the credentials, which is none of them.
@@ -120,6 +133,14 @@ pub(crate) enum WorkerRequest {
     HandOver,
     /// Go on with such a command. It comes with its descriptors, and is not answered.
     TakeOver(Parked),
+    /// Answered with a `Vec<SessionStatus>`.
+    Sessions,
+    /// About the session with this key. Answered with a `Result<Option<String>, String>`.
+    Peek(u64),
+    /// Answered with a `Result<(), String>`.
+    SignalSession(u64, i32),
+    /// Like `Attach`.
+    AttachByKey { key: u64, size: (u16, u16) },
 }
 
 /// A command on its way to the next worker. Its descriptors are its client's connection, and those
@@ -193,6 +214,9 @@ pub struct CommandSpec {
     /// With a terminal: it can suspend itself. A worker before version 2 ignores this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job: Option<Job>,
+    /// It is listed as a session. A worker before version 2 ignores this too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tag: Option<SessionTag>,
 }
 
 /// What a command needs to run on a user's terminal.
@@ -217,6 +241,7 @@ impl CommandSpec {
             outlasts_client: false,
             as_root: false,
             job: None,
+            tag: None,
         }
     }
 }

@@ -16,7 +16,7 @@ use clawk_api::{Code, Error};
 use clawk_message::Context;
 use serde::de::DeserializeOwned;
 
-pub(crate) use self::command::{Pipes, Running, Starting};
+pub(crate) use self::command::{Pipes, Running, Starting, ending_of};
 pub(crate) use self::interruption::Activity;
 pub(crate) use self::messages::*;
 pub(crate) use self::stop::{LOCK_TIMEOUT, RETRY};

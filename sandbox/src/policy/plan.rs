@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use clawk_api::{Code, Error, Runner};
+use clawk_api::{Code, Error};
 use clawk_config::RuleSet;
 use clawk_vmm::{Layer, Policy, Rule};
 use serde::{Deserialize, Serialize};
@@ -27,15 +27,19 @@ const GITHUB: [&str; 7] = [
     "release-assets.githubusercontent.com",
 ];
 
-/// What the default policy allows for an agent.
-fn hosts_of(runner: Runner) -> &'static [&'static str] {
-    match runner {
-        Runner::Claude => &["api.anthropic.com", "platform.claude.com", "claude.ai", "claude.com"],
-        Runner::Codex => &["api.openai.com", "auth.openai.com", "chatgpt.com"],
-        Runner::Opencode => &["opencode.ai", "models.opencode.ai"],
-        Runner::Pi => &["pi.dev"],
-    }
-}
+/// The agents' hosts that every sandbox may reach. A runner adds its others once it is started.
+const AGENTS: [&str; 10] = [
+    "api.anthropic.com",
+    "platform.claude.com",
+    "claude.ai",
+    "claude.com",
+    "api.openai.com",
+    "auth.openai.com",
+    "chatgpt.com",
+    "opencode.ai",
+    "models.opencode.ai",
+    "pi.dev",
+];
 
 /// Every rule of one sandbox.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,12 +92,17 @@ impl Home {
             return Ok(stored);
         }
         if name == RuleSet::DEFAULT {
-            let fixed = Runner::ALL.into_iter().flat_map(hosts_of).chain(&GITHUB);
+            let fixed = AGENTS.iter().chain(&GITHUB);
             let mut allow: Vec<Rule> = fixed.filter_map(|host| host.parse().ok()).collect();
             allow.extend(Registries::of(self)?.rules());
             if let Some(record) = record {
                 let remotes = record.remotes.iter().flat_map(|remote| &remote.hosts);
-                for rule in record.image_hosts.iter().chain(remotes) {
+                for rule in record
+                    .image_hosts
+                    .iter()
+                    .chain(remotes)
+                    .chain(record.agent_hosts.values().flatten())
+                {
                     if !allow.contains(rule) {
                         allow.push(rule.clone());
                     }

@@ -194,7 +194,12 @@ impl Home {
         }
     }
 
-    pub(super) fn fork(&self, original: &SandboxName, name: &SandboxName) -> Result<(), Error> {
+    pub(super) fn fork(
+        &self,
+        original: &SandboxName,
+        name: &SandboxName,
+        is_attempt: bool,
+    ) -> Result<Sandbox, Error> {
         let status = self.require(Some(original))?.status()?;
         let was_paused = matches!(status, Status::Running(live) if live.paused);
         let original = self.wake(original)?;
@@ -204,12 +209,15 @@ impl Home {
             isolated: true,
             forwards: Vec::new(),
             auto_forward: false,
+            forked_from: Some(original.name().clone()),
+            is_attempt,
             ..original.record()?
         };
         let outcome = self.create_new(name, &record).and_then(|clone| {
             let started = original.copy_into(&clone).and_then(|()| self.wake(name));
-            started.map(drop).inspect_err(|_| _ = clone.destroy())
+            started.inspect_err(|_| _ = clone.destroy())
         });
-        outcome.and(if was_paused { original.pause() } else { Ok(()) })
+        let paused = if was_paused { original.pause() } else { Ok(()) };
+        outcome.and_then(|clone| paused.map(|()| clone))
     }
 }

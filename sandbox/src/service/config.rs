@@ -1,4 +1,4 @@
-//! Checking files in the grammar of `clawk.mod`, and storing their policies and namespaces.
+//! Checking files in the grammar of `clawk.mod`, and storing their policies, namespaces and runners.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -43,6 +43,7 @@ impl Home {
         let outcome = if is_folder { applier.folder(path) } else { applier.file(path) };
         let mut failures = Vec::from_iter(outcome.err());
         if applier.has_stored {
+            failures.extend(self.write_launchers().err());
             failures.extend(self.reload_all()?);
         }
         combine(failures)
@@ -82,10 +83,13 @@ impl Applier<'_> {
         let shown = sanitize(path.display());
         let file = ConfigFile::require(home, path)?;
         let namespaces = file.namespaces(home)?;
-        if file.blocks.policies.is_empty() && namespaces.is_empty() {
+        if file.blocks.policies.is_empty()
+            && namespaces.is_empty()
+            && file.blocks.runners.is_empty()
+        {
             return Err(Error::new(
                 Code::InvalidConfig,
-                format!("{shown} has no `policy` or `namespace` block"),
+                format!("{shown} has no `policy`, `namespace` or `runner` block"),
             ));
         }
         file.warnings.iter().for_each(|warning| home.notice(warning));
@@ -97,6 +101,9 @@ impl Applier<'_> {
         }
         for (name, namespace) in &namespaces {
             self.put("namespace", name, namespace)?;
+        }
+        for (name, runner) in &file.blocks.runners {
+            self.put("runner", name, runner)?;
         }
         Ok(())
     }

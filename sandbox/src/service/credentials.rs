@@ -4,16 +4,17 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clawk_api::{
-    Caller, Error, Runner, SshAgentStatus, SshKeys, TOKEN_VARIABLE, TokenSource, TokenStatus,
+    Caller, Error, LoginInfo, SshAgentStatus, SshKeys, TOKEN_VARIABLE, TokenSource, TokenStatus,
 };
 use clawk_broker::Secret;
 use clawk_vmm::{Keys, host_certificates};
 
-use crate::agents;
+use super::timestamp;
+use crate::agents::Login;
 use crate::client::{Credentials, Request};
 use crate::error::{daemon_error, vm_error};
 use crate::git;
-use crate::store::{Home, Record, Sandbox};
+use crate::store::{Home, NamedStore, Record, Sandbox};
 
 /// Its agent's socket, in a Mac user's home.
 const ONE_PASSWORD: &str = "Library/Group Containers/2BUA8C4S2C.com.1password/t/agent.sock";
@@ -23,12 +24,20 @@ type Variables = Vec<(OsString, OsString)>;
 impl Sandbox {
     /// Gives the keeper the caller's secrets, ssh-agent and certificates, and returns the
     /// variables that a command is to have: the record's, and the placeholders.
-    pub fn share_credentials(
+    pub fn share_credentials(&self, record: &Record) -> Result<Variables, Error> {
+        self.share_credentials_with(record, Vec::new(), false)
+    }
+
+    /// Likewise, with the secrets of its agents, and perhaps with a way to the caller's desktop.
+    pub(super) fn share_credentials_with(
         &self,
         record: &Record,
-        runner: Option<Runner>,
+        secrets: Vec<(Secret, Option<String>)>,
+        may_notify: bool,
     ) -> Result<Variables, Error> {
-        let (mut credentials, mut env) = self.gather_credentials(record, runner)?;
+        let (mut credentials, mut env) = self.gather_credentials(record)?;
+        credentials.secrets.extend(secrets);
+        credentials.notifier = may_notify.then(|| self.home().notifier()).flatten();
         // The first release's keeper would send a login to every path of its host.
         let lent = git::lent_variables(record);
         if !lent.is_empty() && self.require_current_daemon().is_err() {
@@ -47,7 +56,6 @@ impl Sandbox {
     pub(super) fn gather_credentials(
         &self,
         record: &Record,
-        runner: Option<Runner>,
     ) -> Result<(Credentials, Variables), Error> {
         let caller = self.home().caller();
         let mut env = Vec::new();
@@ -65,18 +73,12 @@ impl Sandbox {
         for (name, hosts) in &record.secrets {
             secrets.push((secret(name, hosts)?, value_of(name)?));
         }
-        for key in runner.into_iter().flat_map(agents::keys) {
-            // What the record says of a variable is the user's own choice.
-            let is_taken = record.secrets.contains_key(key.name)
-                || env.iter().any(|(name, _)| name == key.name);
-            if let Some(value) = value_of(key.name)?.filter(|_| !is_taken) {
-                secrets.push((secret(key.name, &[key.host(caller)?])?, Some(value)));
-            }
-        }
-
         secrets.extend(git::lent_secrets(self.home(), record));
         let ssh_agent = ssh_agent_socket(caller);
-        Ok((Credentials { secrets, ssh_agent, certificates: host_certificates() }, env))
+        Ok((
+            Credentials { secrets, ssh_agent, certificates: host_certificates(), notifier: None },
+            env,
+        ))
     }
 
     pub(super) fn offer_ssh_keys(&self, keys: Option<SshKeys>) -> Result<SshAgentStatus, Error> {
@@ -114,7 +116,16 @@ impl Home {
             stored => stored.map(|_| TokenSource::File),
         };
         let path = (source == Some(TokenSource::File)).then(|| self.token_path());
-        Ok(TokenStatus { set: source.is_some(), source, path })
+        let describe = |(runner, login): (String, Login)| {
+            let hosts = login.hosts().cloned().collect();
+            Some(LoginInfo {
+                runner: runner.try_into().ok()?,
+                signed_in: timestamp(login.signed_in),
+                hosts,
+            })
+        };
+        let logins = Login::all(self)?.into_iter().filter_map(describe).collect();
+        Ok(TokenStatus { set: source.is_some(), source, path, logins })
     }
 
     pub(super) fn change_token(&self, token: Option<&str>) -> Result<(), Error> {

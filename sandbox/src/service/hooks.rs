@@ -137,7 +137,7 @@ impl Sandbox {
     fn run_hook(&self, record: &Record, hook: &Hook) -> Result<Ending, Error> {
         let mut spec = CommandSpec::new(Program::Shell, &hook.directory);
         spec.args = ["-c", LOGIN, &hook.command].map(Into::into).into();
-        spec.env = self.share_credentials(record, None)?;
+        spec.env = self.share_credentials(record)?;
         let (running, Pipes { stdout, stderr, .. }) = self.run(spec)?;
         thread::scope(|scope| {
             for output in [stdout, stderr] {

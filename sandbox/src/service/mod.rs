@@ -1,6 +1,9 @@
 //! [`Service`] on this machine. Each call opens the [`Home`] for its caller, and each use case is a
 //! method of that, in the file of its topic.
 
+mod agents;
+mod attachments;
+mod attempts;
 mod background;
 mod blocked;
 mod boot_inputs;
@@ -8,7 +11,9 @@ mod checkpoints;
 mod config;
 mod copy;
 mod credentials;
+mod desktop;
 mod destroy;
+mod diff;
 mod doctor;
 mod environment;
 mod factory;
@@ -17,6 +22,7 @@ mod guest_git;
 mod hooks;
 mod host;
 mod init;
+mod login;
 mod network;
 mod policies;
 mod process;
@@ -25,6 +31,7 @@ mod reload;
 mod remotes;
 mod review;
 mod run;
+mod sessions;
 mod settings;
 mod shares;
 mod standby;
@@ -44,7 +51,6 @@ use clawk_vmm::{Cache, Progress, Provider};
 
 pub(crate) use self::background::work_in_background;
 use self::start::Purpose;
-use crate::agents;
 use crate::error::vm_error;
 use crate::policy::Registries;
 use crate::store::{Home, Sandbox};
@@ -73,6 +79,11 @@ impl Local {
         let provider = provider.unwrap_or_default();
         let cache = clawk_image::with_installer(Cache::from_env().map_err(vm_error)?, provider);
         Ok(Self { root, cache, provider })
+    }
+
+    /// A program of this machine, such as the user's pager, from no folder that a guest can write to.
+    pub fn host_command(&self, call: &Call, program: &str) -> std::process::Command {
+        self.home(call).host_command(program)
     }
 
     fn home(&self, call: &Call) -> Home {
@@ -327,10 +338,62 @@ impl Service for Local {
         self.home(call).apply_config(path, dry_run)
     }
 
-    fn update_runner(&self, call: &Call, runner: Runner) -> Result<String> {
+    fn sessions(&self, call: &Call, sandbox: Option<&SandboxName>) -> Result<Sessions> {
+        self.home(call).list_sessions(sandbox)
+    }
+
+    fn peek(&self, call: &Call, session: &str) -> Result<Peeked> {
+        self.home(call).peek(session)
+    }
+
+    fn kill(&self, call: &Call, session: &str) -> Result<SessionInfo> {
+        self.home(call).kill(session)
+    }
+
+    fn attach_file(
+        &self,
+        call: &Call,
+        sandbox: &SandboxName,
+        attachment: Attachment,
+    ) -> Result<Option<String>> {
+        self.sandbox(call, Some(sandbox))?.attach_file(attachment)
+    }
+
+    fn attempt(&self, call: &Call, request: TryRequest) -> Result<Attempts> {
+        self.home(call).attempt(&request)
+    }
+
+    fn discard_attempts(
+        &self,
+        call: &Call,
+        target: Target<'_>,
+        keep: &[SandboxName],
+    ) -> Result<Vec<SandboxName>> {
+        self.home(call).discard_attempts(target, keep)
+    }
+
+    fn update_runner(&self, call: &Call, runner: &Runner) -> Result<String> {
         let home = self.home(call);
+        let runner = home.runner(runner, None)?;
         Registries::discover(&home, self.provider, false)?;
-        agents::update(&home, runner)
+        crate::agents::update(&home, &runner)
+    }
+
+    fn preferences(&self, call: &Call) -> Result<Option<Preferences>> {
+        self.home(call).chosen_preferences()
+    }
+
+    fn setup(&self, call: &Call, preferences: Option<Preferences>) -> Result<Vec<RunnerInfo>> {
+        self.home(call).setup(preferences)
+    }
+
+    fn login(&self, call: &Call, request: LoginRequest) -> Result<Process> {
+        let provider = Some(self.provider.to_string());
+        self.home(call).login(request, &StartOptions { provider, ..StartOptions::default() })
+    }
+
+    fn logout(&self, call: &Call, runner: &Runner) -> Result<()> {
+        self.home(call).logout(runner)
     }
 
     fn ssh_agent(
@@ -382,14 +445,8 @@ impl Service for Local {
         self.home(call).forget_checkpoints(target)
     }
 
-    fn diff(
-        &self,
-        call: &Call,
-        target: Target<'_>,
-        since: Option<&str>,
-        patch: Option<PatchStyle>,
-    ) -> Result<Diff> {
-        self.home(call).diff(target, since, patch)
+    fn diff(&self, call: &Call, target: Target<'_>, options: &DiffOptions) -> Result<Diff> {
+        self.home(call).diff(target, options)
     }
 
     fn rollback(
@@ -417,7 +474,7 @@ impl Service for Local {
     }
 
     fn fork(&self, call: &Call, original: &SandboxName, name: &SandboxName) -> Result<()> {
-        self.home(call).fork(original, name)
+        self.home(call).fork(original, name, false).map(drop)
     }
 
     fn open_ticket(&self, call: &Call, request: &TicketRequest) -> Result<SandboxName> {

@@ -9,10 +9,10 @@ use clawk_vmm::Signal as VmSignal;
 use super::background::Scheduled;
 use super::destroy::DESTROYED;
 use super::review::{held_warning, unaccepted_warnings};
-use crate::client::{Pipes, Running};
+use crate::client::{CommandSpec, Pipes, Running};
 use crate::daemon::Lease;
 use crate::lock::Locked;
-use crate::store::{RunWarnings, Sandbox};
+use crate::store::{RunWarnings, Sandbox, session_id};
 
 /// How many failures of secrets the end of a run tells of.
 const MAX_NOTICES: usize = 3;
@@ -31,19 +31,43 @@ struct Control {
     sandbox: Sandbox,
     started: SystemTime,
     has_terminal: bool,
+    runner: Option<String>,
     afterwards: Mutex<Option<Afterwards>>,
+}
+
+/// How a command was started.
+#[derive(Default)]
+pub(super) struct Manner {
+    pub has_terminal: bool,
+    /// It outlasts its terminal.
+    pub is_session: bool,
+    pub session: Option<String>,
+    pub runner: Option<String>,
+}
+
+impl Manner {
+    pub(super) fn of(sandbox: &Sandbox, spec: &CommandSpec) -> Self {
+        Self {
+            has_terminal: spec.terminal.is_some(),
+            is_session: spec.terminal.is_some() && spec.outlasts_client,
+            session: spec.tag.as_ref().map(|tag| session_id(sandbox.name(), tag.key)),
+            runner: spec.tag.as_ref().and_then(|tag| tag.runner.clone()),
+        }
+    }
 }
 
 pub(super) fn into_process(
     sandbox: Sandbox,
     (running, pipes): (Running, Pipes),
-    has_terminal: bool,
-    is_session: bool,
+    manner: Manner,
     afterwards: Option<Afterwards>,
 ) -> Process {
+    let Manner { has_terminal, is_session, session, runner } = manner;
     Process {
         sandbox: sandbox.name().clone(),
         is_session,
+        session,
+        is_agent: runner.is_some(),
         stdin: Box::new(pipes.stdin),
         stdout: Box::new(pipes.stdout),
         stderr: Box::new(pipes.stderr),
@@ -52,6 +76,7 @@ pub(super) fn into_process(
             sandbox,
             started: SystemTime::now(),
             has_terminal,
+            runner,
             afterwards: afterwards.into(),
         }),
     }
@@ -107,8 +132,10 @@ impl ProcessControl for Control {
             return;
         };
         // The command's own status matters more than any of this.
-        let RunWarnings { denials, mut notices } =
+        let RunWarnings { mut denials, mut notices } =
             self.sandbox.warnings_since(began).unwrap_or_default();
+        let quiet = self.sandbox.quiet_hosts(self.runner.as_deref());
+        denials.retain(|denied| !quiet.contains(&denied.host));
         notices.truncate(MAX_NOTICES);
         notices.extend(super::blocked::warning(
             &denials,

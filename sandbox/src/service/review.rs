@@ -1,33 +1,19 @@
-//! Showing what a guest has changed, and bringing it into the workspace.
+//! Bringing a guest's work into the workspace: its held files, and its copy's changes.
 
 use std::path::Path;
 
-use clawk_api::{Accepted, Change, Diff, Error, Event, FileChange, HeldFiles, PatchStyle, Target};
+use clawk_api::{Accepted, Error, Event, FileChange, HeldFiles, PatchStyle, Target};
 use clawk_message::sanitize;
 
-use super::checkpoints::{destroyed_warning, existing, find};
-use crate::checkpoints::{Difference, HeldFile, SideRef, Timeline};
+use super::checkpoints::existing;
+use crate::checkpoints::{HeldFile, SideRef, Timeline};
 use crate::store::Home;
 
 /// How many paths a warning names.
-const MAX_CHANGES: usize = 20;
 const MAX_HELD: usize = 10;
 
-fn text(path: &Path) -> String {
+pub(super) fn text(path: &Path) -> String {
     path.to_string_lossy().into()
-}
-
-fn describe(difference: &Difference) -> Change {
-    let [old_mode, new_mode] = difference.modes().map(|mode| mode.map(|mode| format!("{mode:o}")));
-    Change {
-        path: text(&difference.path),
-        status: difference.status().into(),
-        renamed_from: difference.moved_from.as_deref().map(text),
-        old_mode,
-        new_mode,
-        conflict: difference.is_conflict,
-        risk: difference.risk.map(String::from),
-    }
 }
 
 pub(super) fn describe_held(files: &[HeldFile]) -> Vec<FileChange> {
@@ -35,57 +21,6 @@ pub(super) fn describe_held(files: &[HeldFile]) -> Vec<FileChange> {
 }
 
 impl Home {
-    pub(super) fn diff(
-        &self,
-        target: Target<'_>,
-        since: Option<&str>,
-        patch: Option<PatchStyle>,
-    ) -> Result<Diff, Error> {
-        let timelines = self.timelines_of(target)?;
-        let (timeline, checkpoint) = match since {
-            Some(name) => find(&timelines, name)?,
-            None => (&timelines[0], timelines[0].start_of_work()?),
-        };
-        let differences = timeline.differences(&checkpoint)?;
-        let mut warnings = Vec::from_iter(destroyed_warning(&timelines, timeline, "diff"));
-        let held = timeline
-            .held()
-            .inspect_err(|error| warnings.push(error.to_string()))
-            .unwrap_or_default();
-        warnings.extend(name_held(timeline, &held));
-        if held.is_empty() && differences.is_empty() {
-            warnings.push(format!("the guest has changed nothing since {checkpoint}"));
-        }
-        if let Some(style) = patch {
-            let mut left_out = Vec::new();
-            for difference in &differences {
-                match difference.patch(style) {
-                    Ok(patch) => self.call.send(Event::Output(patch)),
-                    Err(_) => left_out.push(difference),
-                }
-            }
-            // What git keeps for itself is the least of it.
-            left_out.sort_by_key(|difference| difference.is_in_git());
-            warnings.extend(name_changes("changed too, but not in the patch", &left_out));
-            let mut risky: Vec<_> = differences.iter().filter(|it| it.risk.is_some()).collect();
-            // The list is cut short, and installed packages would fill it.
-            risky.sort_by_key(|difference| difference.path.components().count());
-            warnings.extend(name_changes(
-                "this machine is likely to run these, so read them first",
-                &risky,
-            ));
-        }
-        let changes = differences.iter().map(describe).collect();
-        let sandbox = timeline.name().clone();
-        Ok(Diff {
-            sandbox,
-            since: checkpoint.number,
-            changes,
-            held: describe_held(&held),
-            warnings,
-        })
-    }
-
     pub(super) fn review_held(
         &self,
         target: Target<'_>,
@@ -184,22 +119,12 @@ impl Home {
     }
 }
 
-fn name_changes(what: &str, differences: &[&Difference]) -> Option<String> {
-    let named = differences.iter().take(MAX_CHANGES);
-    let list: String = named.map(|difference| format!("\n  {}", describe(difference))).collect();
-    match differences.len() {
-        0 => None,
-        1..=MAX_CHANGES => Some(format!("{what}:{list}")),
-        all => Some(format!("{what}:{list}\n  and {} more, which --stat lists", all - MAX_CHANGES)),
-    }
-}
-
 /// Names the held files, if there are any.
 pub(super) fn held_warning(timeline: &Timeline) -> Option<String> {
     name_held(timeline, &timeline.held().ok()?)
 }
 
-fn name_held(timeline: &Timeline, files: &[HeldFile]) -> Option<String> {
+pub(super) fn name_held(timeline: &Timeline, files: &[HeldFile]) -> Option<String> {
     if files.is_empty() {
         return None;
     }

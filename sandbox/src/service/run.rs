@@ -4,20 +4,28 @@ use std::ffi::{OsStr, OsString};
 use std::time::SystemTime;
 
 use clawk_api::{
-    Cause, Code, CommandOptions, Error, FileAccess, Process, RunRequest, Runner, SandboxSelector,
-    StartOptions, Target, Terminal, Tunnel, Workload,
+    Cause, Code, CommandOptions, Error, FileAccess, Process, RunRequest, Runner, SandboxName,
+    SandboxSelector, SessionState, StartOptions, Target, Terminal, Tunnel, Workload,
 };
+use clawk_guest::protocol::SessionTag;
 use clawk_guest::tool::{Socket, Tool};
 use clawk_vmm::Attach;
 
-use super::process::{Afterwards, into_process};
+use super::process::{Afterwards, Manner, into_process};
+use super::sessions::Found;
 use super::start::{Purpose, Up};
 use super::terminfo;
-use crate::client::{CommandSpec, Job, Program};
+use crate::agents::Definition;
+use crate::blueprint::Blueprint;
+use crate::client::{CommandSpec, Job, Program, WorkerRequest};
 use crate::daemon::FirstCommand;
 use crate::git;
 use crate::store::{GUEST_HOME, Home, Record, Sandbox, Status, expand_guest_home};
 
+/// That of a command which is started detached, by a caller who has none.
+const DEFAULT_TERMINAL: Terminal = Terminal { rows: 40, columns: 120, separate_stderr: false };
+/// How much of a command the list of sessions keeps.
+const MAX_SHOWN: usize = 200;
 const READ: &str = r#"[ ! -d "$1" ] || { echo "$1 is a folder" >&2; exit 1; }
 [ -e "$1" ] || { echo "$1: No such file or directory" >&2; exit 1; }
 { tail -c "+$2" | head -c "$3"; } <"$1""#;
@@ -25,61 +33,173 @@ const WRITE: &str = r#"mkdir -p -- "$(dirname -- "$1")" && cat >"$1""#;
 
 impl Home {
     pub(super) fn run(&self, request: RunRequest) -> Result<Process, Error> {
-        let RunRequest { sandbox, start, workload, mut command } = request;
+        let RunRequest { sandbox: selector, start, workload, mut command } = request;
         let began = SystemTime::now();
+        if let Workload::Session(name) = &workload {
+            return self.attach_session(name, &selector, command.terminal, began);
+        }
+        self.check_run(&selector, &workload, &command)?;
+        if command.detached {
+            let terminal = command.terminal.unwrap_or(DEFAULT_TERMINAL);
+            command.terminal = Some(Terminal { separate_stderr: false, ..terminal });
+        }
+        let mut tag = tag_of(&workload, &command, began);
         let program = match workload {
-            Workload::Program if command.args.is_empty() => {
-                return Err(Error::new(Code::InvalidArgument, "the command is empty")
-                    .hint("name a program"));
-            }
             Workload::Program => Program::Named(command.args.remove(0)),
             _ => Program::Shell,
         };
         let for_agent = matches!(workload, Workload::Agent(_) | Workload::LastAgent);
+        let with_all = command.with_agents && self.preferences()?.agent_settings;
+        let plain = |record: &Record| CommandSpec {
+            tag: tag.clone(),
+            outlasts_client: tag.as_ref().is_some_and(|tag| tag.is_lasting) && !record.ephemeral,
+            ..CommandSpec::new(program.clone(), &record.workspace)
+        };
         let describe = |sandbox: &Sandbox, record: &Record| {
-            let (credentials, env) = sandbox.gather_credentials(record, None)?;
-            let spec = CommandSpec { env, ..CommandSpec::new(program.clone(), &record.workspace) };
+            let (credentials, env) = sandbox.gather_credentials(record)?;
+            let spec = CommandSpec { env, ..plain(record) };
             Ok(FirstCommand { credentials, spec: self.complete(spec, &command, Some(record)) })
         };
-        let purpose =
-            if for_agent { Purpose::Agent } else { Purpose::Command(&program, &describe) };
+        let is_lasting = command.detached || command.label.is_some();
+        let purpose = match for_agent || with_all || is_lasting {
+            true => Purpose::Agent,
+            false => Purpose::Command(&program, &describe),
+        };
         let Up { sandbox, record, is_pristine, first, lease, chores } =
-            self.up(&sandbox, &start, purpose)?;
+            self.up(&selector, &start, purpose)?;
         let afterwards = Some(Afterwards { lease, chores, began, is_ephemeral: record.ephemeral });
         if let Some(first) = first {
             let started = sandbox.wait_for_start(first)?;
-            return Ok(into_process(
-                sandbox,
-                started,
-                command.terminal.is_some(),
-                false,
-                afterwards,
-            ));
+            let manner = Manner { has_terminal: command.terminal.is_some(), ..Manner::default() };
+            return Ok(into_process(sandbox, started, manner, afterwards));
         }
-        let runner = match workload {
-            Workload::Agent(runner) => Some(runner),
-            _ => for_agent.then(|| record.runner.unwrap_or_default()),
+        if is_lasting {
+            sandbox.require_current_daemon()?;
+            command.label.iter().try_for_each(|label| sandbox.check_label_is_free(label))?;
+        }
+        let default = || record.guest_config.default_runner.clone().unwrap_or_default();
+        let name = match &workload {
+            Workload::Agent(name) => Some(name.clone().unwrap_or_else(default)),
+            _ => for_agent.then(|| record.runner.clone().unwrap_or_else(default)),
         };
-        let env = sandbox.share_credentials(&record, runner)?;
+        let runner = name.map(|name| self.runner(&name, Some(&record))).transpose()?;
+        // The first release's keeper cannot read a record that names a later runner.
+        if runner.as_ref().is_some_and(|it| !Runner::BUILT_IN[..4].contains(&it.name.name())) {
+            sandbox.require_current_daemon()?;
+        }
+        let env = sandbox.equip(&record, runner.as_ref(), with_all, for_agent || is_lasting)?;
 
-        if let (Some(runner), Some(Terminal { rows, columns, .. })) = (runner, command.terminal) {
-            let sessions = sessions_that_will_do(workload, runner, &command);
-            for session in sessions.into_iter().filter(|_| !is_pristine) {
-                if let Some(started) = sandbox.attach(session, (rows, columns))? {
-                    return Ok(into_process(sandbox, started, true, true, afterwards));
+        let mut spec = plain(&record);
+        if let Some(runner) = &runner {
+            if let Some(Terminal { rows, columns, .. }) = command.terminal.filter(|_| !is_pristine)
+            {
+                for session in sessions_that_will_do(&workload, &runner.name, &command) {
+                    if let Some(started) = sandbox.attach(session, (rows, columns))? {
+                        let runner = Some(runner.name.to_string());
+                        let manner =
+                            Manner { has_terminal: true, is_session: true, session: None, runner };
+                        return Ok(into_process(sandbox, started, manner, afterwards));
+                    }
                 }
             }
+            if let Some(tag) = &mut tag {
+                tag.command = format!("{} {}", runner.name, tag.command).trim_end().into();
+                tag.runner = Some(runner.name.to_string());
+            }
+            spec = CommandSpec {
+                tag,
+                ..sandbox.prepare_agent(runner, &record, command.safe, is_pristine)?
+            };
         }
-        let mut spec = match runner {
-            Some(runner) => sandbox.prepare_agent(runner, &record, command.safe, is_pristine)?,
-            None => CommandSpec::new(program, &record.workspace),
-        };
         spec.env.extend(env);
         sandbox.spawn(self.complete(spec, &command, Some(&record)), afterwards)
     }
 
+    /// Refuses what cannot work, before a sandbox is made for it.
+    fn check_run(
+        &self,
+        selector: &SandboxSelector,
+        workload: &Workload,
+        command: &CommandOptions,
+    ) -> Result<(), Error> {
+        let refuse = |message, hint| Err(Error::new(Code::InvalidArgument, message).hint(hint));
+        match workload {
+            Workload::Program if command.args.is_empty() => {
+                refuse("the command is empty", "name a program")
+            }
+            _ if command.detached && matches!(selector, SandboxSelector::Ephemeral(_)) => refuse(
+                "a sandbox that is gone at exit cannot keep a detached session",
+                "use `--name NAME` in place of `--rm`",
+            ),
+            _ if command.label.as_ref().is_some_and(|it| !is_label(it)) => refuse(
+                "that is not a label",
+                "use up to 80 letters, digits, `.`, `_` and `-`, and begin with a letter or a digit",
+            ),
+            Workload::Agent(Some(name)) => self.check_runner(name, selector),
+            _ => Ok(()),
+        }
+    }
+
+    /// A sandbox's own files may define it, which `up` then offers to apply.
+    fn check_runner(&self, name: &Runner, selector: &SandboxSelector) -> Result<(), Error> {
+        let Err(unknown) = self.runner(name, None) else { return Ok(()) };
+        let target = match selector {
+            SandboxSelector::Existing(name) | SandboxSelector::Any(name) => name.as_ref(),
+            _ => None,
+        };
+        let exists = self.find_target(target)?.is_some();
+        let blueprint = Blueprint::of(&self.workspace()?, self)?;
+        if exists || blueprint.defines_runner(name) { Ok(()) } else { Err(unknown) }
+    }
+
+    fn attach_session(
+        &self,
+        name: &str,
+        selector: &SandboxSelector,
+        terminal: Option<Terminal>,
+        began: SystemTime,
+    ) -> Result<Process, Error> {
+        let within: Option<&SandboxName> = match selector {
+            SandboxSelector::Existing(name) => name.as_ref(),
+            _ => None,
+        };
+        let Found { sandbox, key, info } = self.find_session(name, within)?;
+        let refuse = |why: &str| {
+            Error::new(Code::WrongState, format!("the session {} {why}", info.id))
+                .hint(format!("`clawk peek {}` shows its output", info.id))
+        };
+        if info.state == SessionState::Exited {
+            return Err(refuse("has ended"));
+        }
+        let Terminal { rows, columns, .. } =
+            terminal.ok_or_else(|| refuse("needs a terminal, and this is none"))?;
+        let selector = SandboxSelector::Existing(Some(sandbox.name().clone()));
+        let Up { record, lease, chores, .. } =
+            self.up(&selector, &StartOptions::default(), Purpose::Other)?;
+        let runner = info
+            .runner
+            .as_ref()
+            .and_then(|name| self.runner(&name.parse().ok()?, Some(&record)).ok());
+        // A keeper that is new has no credentials yet. The guest has named that runner.
+        let runner = runner.filter(|it| record.agent_hosts.contains_key(it.name.name()));
+        sandbox.equip(&record, runner.as_ref(), self.preferences()?.agent_settings, true)?;
+        let request = WorkerRequest::AttachByKey { key, size: (rows, columns) };
+        let started = sandbox.start(&request).map_err(|error| match error.code {
+            Code::CommandNotFound => refuse("has no terminal, or has just ended"),
+            _ => error,
+        })?;
+        let manner = Manner {
+            has_terminal: true,
+            is_session: true,
+            session: Some(info.id),
+            runner: info.runner,
+        };
+        let afterwards = Afterwards { lease, chores, began, is_ephemeral: false };
+        Ok(into_process(sandbox, started, manner, Some(afterwards)))
+    }
+
     /// Adds what the caller has asked for. With a record, it starts where the caller is.
-    fn complete(
+    pub(super) fn complete(
         &self,
         mut spec: CommandSpec,
         command: &CommandOptions,
@@ -107,6 +227,10 @@ impl Home {
                 ..0,
                 described.filter_map(|name| Some((name.into(), caller.variable(name)?.into()))),
             );
+            if command.detached && caller.variable("TERM").is_none_or(|term| term == "dumb") {
+                spec.env.retain(|entry| *entry != ("TERM".into(), "dumb".into()));
+                spec.env.insert(0, ("TERM".into(), "xterm-256color".into()));
+            }
             let term = spec.env.iter().rev().find(|(name, _)| name == "TERM");
             let terminfo = term.and_then(|(_, term)| terminfo::find(caller, term.to_str()?));
             spec.job = Some(Job { terminfo });
@@ -133,7 +257,7 @@ impl Home {
         };
         let sandbox = self.wake(self.require(target)?.name())?;
         let started = sandbox.run_tool(&tool, false)?;
-        Ok(into_process(sandbox, started, false, false, None))
+        Ok(into_process(sandbox, started, Manner::default(), None))
     }
 
     /// Files are reached from inside the guest, so a path can lead nowhere that the guest cannot go.
@@ -159,14 +283,37 @@ impl Home {
     }
 }
 
+fn is_label(text: &str) -> bool {
+    text.starts_with(char::is_alphanumeric)
+        && text.chars().count() <= 80
+        && text.chars().all(|c| c.is_alphanumeric() || "._-".contains(c))
+}
+
+/// Agents, terminals and whatever has a label are listed. An agent's name is added later.
+fn tag_of(workload: &Workload, command: &CommandOptions, began: SystemTime) -> Option<SessionTag> {
+    let is_agent = matches!(workload, Workload::Agent(_) | Workload::LastAgent);
+    let is_lasting = is_agent || command.detached || command.label.is_some();
+    let shell = (*workload == Workload::Shell).then_some("shell".into());
+    let words = shell.into_iter().chain(command.args.iter().map(|arg| arg.to_string_lossy()));
+    (is_lasting || command.terminal.is_some()).then(|| SessionTag {
+        key: began.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64,
+        label: command.label.clone(),
+        command: words.collect::<Vec<_>>().join(" ").chars().take(MAX_SHOWN).collect(),
+        runner: None,
+        starts_detached: command.detached,
+        is_lasting,
+    })
+}
+
 /// The first of these that exists is returned to, instead of starting `runner`.
 fn sessions_that_will_do(
-    workload: Workload,
-    runner: Runner,
+    workload: &Workload,
+    runner: &Runner,
     command: &CommandOptions,
 ) -> Vec<Attach> {
     match workload {
         _ if !command.args.is_empty() || !command.env.is_empty() => Vec::new(),
+        _ if command.detached || command.label.is_some() => Vec::new(),
         Workload::LastAgent => vec![Attach::AnyDetached, Attach::TakeOver(runner.to_string())],
         _ if command.safe => Vec::new(),
         _ => vec![Attach::Detached(runner.to_string())],
@@ -177,14 +324,14 @@ impl Sandbox {
     /// Installs it, and takes the checkpoint that its work begins at.
     fn prepare_agent(
         &self,
-        runner: Runner,
+        runner: &Definition,
         record: &Record,
         safe: bool,
         is_pristine: bool,
     ) -> Result<CommandSpec, Error> {
         let spec = self.agent_command(runner, record, safe, is_pristine)?;
         self.edit(|record| {
-            record.runner = Some(runner);
+            record.runner = Some(runner.name.clone());
             Ok(())
         })?;
         self.checkpoint(Cause::Agent, None)?;
@@ -210,10 +357,13 @@ impl Sandbox {
         self.spawn(spec, None)
     }
 
-    fn spawn(self, spec: CommandSpec, afterwards: Option<Afterwards>) -> Result<Process, Error> {
-        let has_terminal = spec.terminal.is_some();
-        let is_session = has_terminal && spec.outlasts_client;
+    pub(super) fn spawn(
+        self,
+        spec: CommandSpec,
+        afterwards: Option<Afterwards>,
+    ) -> Result<Process, Error> {
+        let manner = Manner::of(&self, &spec);
         let started = self.run(spec)?;
-        Ok(into_process(self, started, has_terminal, is_session, afterwards))
+        Ok(into_process(self, started, manner, afterwards))
     }
 }

@@ -39,6 +39,9 @@ impl Home {
     /// default goes with that server.
     pub(super) fn standby_term(&self, by_default: bool) -> Result<Option<Term>, Error> {
         let Some(text) = self.caller().text(VARIABLE) else {
+            if self.preferences()?.standby {
+                return Ok(Some(Term { lifetime: Pool::DEFAULT_LIFETIME, owner: None }));
+            }
             let owner = Some(rustix::process::getpid().as_raw_pid());
             return Ok(by_default.then_some(Term { lifetime: Pool::DEFAULT_LIFETIME, owner }));
         };

@@ -96,6 +96,8 @@ impl Sandbox {
             mod_changed: !changed_files.is_empty(),
             changed_files,
             isolated: record.isolated,
+            forked_from: record.forked_from,
+            copy_path: record.isolated.then(|| self.timeline().ok()?.copy_path()).flatten(),
             allow_rules: record.network.allowed().len() + record.declared.allow.len(),
             block_rules: record.network.blocked().len() + record.declared.deny.len(),
             held: None,

@@ -90,6 +90,7 @@ impl Home {
         let mut record =
             self.draft(&self.approve_workspace(&workspace, options)?, None, options)?;
         record.ephemeral = matches!(selector, SandboxSelector::Ephemeral(_));
+        record.auto_forward |= self.preferences()?.auto_forward;
         match name.filter(|_| !matches!(selector, SandboxSelector::Any(_))) {
             Some(name) => Ok((self.create_new(name, &record)?, true)),
             None => self.create(name, &workspace, &record),

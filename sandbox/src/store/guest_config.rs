@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use clawk_api::Runner;
 use clawk_config::Variable;
 use clawk_vmm::Share;
 use serde::{Deserialize, Serialize};
@@ -59,6 +60,9 @@ pub struct GuestConfig {
     pub instructions: Vec<String>,
     /// Texts that an agent's memory begins with.
     pub memory: Vec<String>,
+    /// The agent that `clawk` starts, if not Claude Code.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_runner: Option<Runner>,
 }
 
 /// A host file that is copied into the guest.

@@ -8,11 +8,13 @@ mod home;
 mod host_path;
 mod named;
 mod namespace;
+mod preferences;
 mod program;
 mod record;
 mod remote;
 mod rules;
 mod sandbox;
+mod sessions;
 mod standby;
 mod status;
 mod stored;
@@ -34,6 +36,7 @@ pub(crate) use rules::Rules;
 pub(crate) use sandbox::{
     AUTHORITY, DISK, GIT_COPIES, HOOKS, LOCK, SNAPSHOT, SOCKET, Sandbox, UNTRIED_EDIT, VM,
 };
+pub(crate) use sessions::{SessionList, session_id};
 pub(crate) use standby::{Offer, Standby};
 pub(crate) use status::{Booted, LastRun, Live, OpenFolder, Status};
 pub(crate) use stored::Stored;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use clawk_api::{Code, Error, Forward, Runner};
-use clawk_config::{RuleSet, Tool};
+use clawk_api::{Code, Error, Forward, Runner, SandboxName};
+use clawk_config::{RuleSet, RunnerBlock, Tool};
 use clawk_message::Context;
 use clawk_vmm::{Builder, ByteSize, Keys, Provider, Rule};
 use serde::{Deserialize, Serialize};
@@ -83,6 +83,17 @@ pub struct Record {
     /// Whatever the guest listens on is forwarded.
     #[serde(default, skip_serializing_if = "is_default")]
     pub auto_forward: bool,
+    /// The runners that its `clawk.mod` defines. A stored one of the same name wins.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub runners: BTreeMap<String, RunnerBlock>,
+    /// What each runner needed at its last start. These count as part of the default policy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub agent_hosts: BTreeMap<String, Vec<Rule>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forked_from: Option<SandboxName>,
+    /// It was forked by `clawk try`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_attempt: bool,
 }
 
 /// What the files last said of the settings that a flag or a command can change too. A reload
@@ -161,6 +172,10 @@ impl Record {
             image_hosts: Vec::new(),
             remotes: Vec::new(),
             auto_forward: false,
+            runners: BTreeMap::new(),
+            agent_hosts: BTreeMap::new(),
+            forked_from: None,
+            is_attempt: false,
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use clawk_api::{Code, Error};
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) trait Stored: Serialize + DeserializeOwned {
     const FILE: &str;
     const VERSION: u32;
+    const MODE: u32 = 0o666;
 
     /// Whether the file must survive a power cut, which costs a sync.
     fn is_precious(&self) -> bool;
@@ -45,7 +47,12 @@ pub(crate) trait Stored: Serialize + DeserializeOwned {
         let path = folder.join(Self::FILE);
         let draft = path.with_extension("new");
         let write = || {
-            let mut file = File::create(&draft)?;
+            let mut file = File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(Self::MODE)
+                .open(&draft)?;
             file.write_all(&serde_json::to_vec_pretty(&Versioned {
                 version: Self::VERSION,
                 value: self,

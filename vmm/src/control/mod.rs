@@ -234,10 +234,10 @@ impl Control {
 /// What a refusal of `open` would mean.
 fn explanation(open: &Open) -> impl FnOnce(Refusal) -> Error + use<> {
     let (is_command, subject) = match open {
-        Open::Command(spawn) | Open::Job { spawn, .. } => {
+        Open::Command(spawn) | Open::Job { spawn, .. } | Open::Tagged { spawn, .. } => {
             (true, spawn.program.display().to_string())
         }
-        Open::Session { .. } => (true, "session".into()),
+        Open::Session { .. } | Open::SessionByKey { .. } => (true, "session".into()),
         Open::Port(port) => (false, format!("connect to port {port} of the guest")),
         Open::Accept(path) => (false, format!("listen at {} in the guest", path.display())),
     };

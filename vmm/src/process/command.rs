@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Output};
 use std::sync::Arc;
 
-use clawk_guest::protocol::{Open, Spawn, TerminalSize};
-use clawk_guest::{HOME, USER};
+use clawk_guest::protocol::{Open, SessionTag, Spawn, TerminalSize};
+use clawk_guest::{HOME, LAUNCHERS, USER};
 
 use super::{Child, Stdio};
 use crate::Error;
@@ -15,10 +15,11 @@ use crate::control::Control;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// The image's `PATH`, after the folder in which pip, uv and most installers put programs.
+/// The image's `PATH`, after the folder in which pip, uv and most installers put programs, and
+/// before the launchers, which must not hide the image's own agents.
 pub(crate) fn search_path(image_env: &[String]) -> String {
     let own = image_env.iter().rev().find_map(|entry| entry.strip_prefix("PATH="));
-    format!("{HOME}/.local/bin:{}", own.unwrap_or(PATH))
+    format!("{HOME}/.local/bin:{}:{}", own.unwrap_or(PATH), LAUNCHERS.join(":"))
 }
 
 /// What every command of one VM starts with.
@@ -66,6 +67,7 @@ pub struct Command {
     label: Option<String>,
     is_job: bool,
     terminfo: Option<Vec<u8>>,
+    tag: Option<SessionTag>,
     stdin: Option<Stdio>,
     stdout: Option<Stdio>,
     stderr: Option<Stdio>,
@@ -91,6 +93,7 @@ impl Command {
             label: None,
             is_job: false,
             terminfo: None,
+            tag: None,
             stdin: None,
             stdout: None,
             stderr: None,
@@ -174,6 +177,14 @@ impl Command {
         self
     }
 
+    /// Has the guest list it. A guest that was booted by the first release lists nothing, so there
+    /// a command that is to start detached fails.
+    #[doc(hidden)]
+    pub fn tag(&mut self, tag: SessionTag) -> &mut Self {
+        self.tag = Some(tag);
+        self
+    }
+
     /// Where standard input comes from.
     pub fn stdin(&mut self, stdio: Stdio) -> &mut Self {
         self.stdin = Some(stdio);
@@ -219,9 +230,12 @@ impl Command {
             merge_stderr: self.terminal.is_some() && self.stderr.is_none(),
             label: self.label.clone(),
         };
-        let channel = self.control.open(match self.is_job {
-            true => Open::Job { spawn, terminfo: self.terminfo.clone() },
-            false => Open::Command(spawn),
+        let terminfo = self.terminfo.clone();
+        let channel = self.control.open(match self.tag.clone() {
+            Some(tag) if self.protocol >= 2 => Open::Tagged { spawn, terminfo, tag },
+            Some(tag) if tag.starts_detached => return Err(crate::tool::old_init()),
+            _ if self.is_job => Open::Job { spawn, terminfo },
+            _ => Open::Command(spawn),
         })?;
         Child::new(
             channel,

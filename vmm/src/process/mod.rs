@@ -2,6 +2,7 @@
 
 mod child;
 mod command;
+mod listed;
 mod session;
 mod stdio;
 

@@ -47,7 +47,7 @@ pub fn dispatch(client: &Client, command: Command) -> Result<ExitCode> {
             query.format.print(dump, |dump| output::line(dump.path)).map(|()| ExitCode::SUCCESS)
         }
         Command::Vshell { target, root, args } => {
-            let status = attach::run(|terminal| {
+            let status = attach::run(client, |terminal| {
                 let command = CommandOptions { args, terminal, ..CommandOptions::default() };
                 service.run_bare(call, target.name.as_ref(), command, root)
             });

@@ -2,10 +2,10 @@
 //! as much as it can, because a warm start skips the first, and with a new disk the second too.
 
 pub mod accounts;
-mod downloads;
 pub mod files;
 mod java;
 pub mod kernel;
+mod links;
 mod locale;
 mod mounts;
 mod network;
@@ -64,7 +64,7 @@ pub fn mount_disk(common: &Prepare, uid: u32, path: &str) -> io::Result<&'static
     // A disk that is full must still boot.
     let _ = programs::keep_path_at_login(path);
     let _ = programs::let_user_install(uid);
-    let _ = downloads::link(uid);
+    let _ = links::link(uid);
     Ok(shell)
 }
 

@@ -1,17 +1,19 @@
 //! What the guest has changed, for a person to read or for git to apply.
 
+mod ignored;
 pub(super) mod patch;
 mod risk;
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use clawk_api::Error;
+use clawk_api::{Code, Error};
 use clawk_message::Context;
 use clawk_vmm::undo::{Change, Version};
 
 use self::patch::Hash;
 use super::{Checkpoint, Timeline};
+use crate::error::vm_error;
 use crate::git::Git;
 use crate::store::Tree;
 
@@ -121,6 +123,38 @@ impl Timeline {
             }
         };
         Ok(changes.iter().filter(|change| !gone.contains(&change.path)).map(describe).collect())
+    }
+
+    /// What would turn the files of `other` into this one's, as both are now.
+    pub fn differences_from(&self, other: &Self) -> Result<Vec<Difference>, Error> {
+        if self.about.trees.len() != other.about.trees.len() {
+            let message =
+                format!("{} and {} have different repositories", self.name(), other.name());
+            return Err(
+                Error::new(Code::InvalidArgument, message).hint("compare forks of one sandbox")
+            );
+        }
+        let hash = self.hash();
+        let mut differences = Vec::new();
+        for ((tree, host), (others_tree, others_host)) in self.trees().zip(other.trees()) {
+            let ours = tree.share(&host).export("ours").map_err(vm_error)?;
+            let theirs = others_tree.share(&others_host).export("theirs").map_err(vm_error)?;
+            for (path, before, after) in theirs.compare(&ours).context("compare the workspaces")? {
+                let path = self.shown(&host.join(path));
+                differences.push(Difference {
+                    risk: after.as_ref().and_then(|after| risk::of(&path, before.as_ref(), after)),
+                    moved_from: None,
+                    is_conflict: false,
+                    is_off_limits: false,
+                    is_in_the_way: false,
+                    hash,
+                    path,
+                    before,
+                    after,
+                });
+            }
+        }
+        Ok(differences)
     }
 }
 

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::SystemTime;
@@ -16,10 +16,11 @@ use clawk_broker::{Authority, Broker, Secret};
 use clawk_message::Context;
 use clawk_vmm::{Keys, SshAgent};
 
+use crate::agents::Renewer;
 use crate::client::{BrokerConfig, Credentials};
 use crate::error::vm_error;
 use crate::lock::Locked;
-use crate::store::{AUTHORITY, Audit};
+use crate::store::{AUTHORITY, Audit, Home, Sandbox};
 
 /// The guest chooses what goes wrong, so only this many different notices are kept and logged.
 const MAX_NOTICES: usize = 100;
@@ -28,6 +29,7 @@ const MAX_NOTICES: usize = 100;
 type Notices = Arc<Mutex<BTreeMap<String, SystemTime>>>;
 
 pub(super) struct CredentialStore {
+    home: Home,
     authority: PathBuf,
     /// Made when the first secret is.
     broker: OnceLock<Broker>,
@@ -38,7 +40,7 @@ pub(super) struct CredentialStore {
 }
 
 impl CredentialStore {
-    pub(super) fn new(folder: &Path, keys: Keys, audit: Arc<Audit>) -> Self {
+    pub(super) fn new(sandbox: &Sandbox, keys: Keys, audit: Arc<Audit>) -> Self {
         let agent = SshAgent::new();
         agent.set_keys(keys);
         agent.on_signature(move |signature| {
@@ -47,7 +49,8 @@ impl CredentialStore {
             }
         });
         Self {
-            authority: folder.join(AUTHORITY),
+            home: sandbox.home().clone(),
+            authority: sandbox.folder().join(AUTHORITY),
             broker: OnceLock::new(),
             agent,
             notices: Notices::default(),
@@ -111,15 +114,11 @@ impl CredentialStore {
         }
         let broker = Broker::new(self.authority()?);
         let notices = self.notices.clone();
-        broker.on_notice(move |notice| {
-            let mut notices = notices.locked();
-            let text = notice.to_string();
-            if (notices.len() < MAX_NOTICES || notices.contains_key(&text))
-                && notices.insert(text, SystemTime::now()).is_none()
-            {
-                tracing::warn!("{notice}");
-            }
-        });
+        broker.on_notice(move |notice| note(&notices, notice.to_string()));
+        let notices = self.notices.clone();
+        let renewer = Renewer::new(self.home.clone());
+        broker
+            .renew_with(move |name| renewer.value(name, |error| note(&notices, error.to_string())));
         Ok(self.broker.get_or_init(|| broker))
     }
 
@@ -163,6 +162,15 @@ impl CredentialStore {
         let agent = self.agent.clone();
         let client = fds.pop().ok_or(io::ErrorKind::InvalidInput)?;
         thread::Builder::new().spawn(move || agent.serve(UnixStream::from(client))).map(drop)
+    }
+}
+
+fn note(notices: &Notices, text: String) {
+    let mut notices = notices.locked();
+    if (notices.len() < MAX_NOTICES || notices.contains_key(&text))
+        && notices.insert(text.clone(), SystemTime::now()).is_none()
+    {
+        tracing::warn!("{text}");
     }
 }
 

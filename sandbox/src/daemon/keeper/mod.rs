@@ -6,6 +6,7 @@ mod idle;
 mod lifecycle;
 mod link;
 mod requests;
+mod sessions;
 mod standby;
 #[cfg(test)]
 mod tests;
@@ -27,6 +28,7 @@ pub(crate) use self::forwards::can_be_forwarded;
 use self::idle::Idleness;
 use self::lifecycle::{Lifecycle, Phase};
 use self::link::Worker;
+use self::sessions::Sessions;
 pub(super) use self::standby::stand_by;
 use self::watchers::Watchers;
 use super::lookup::LookupServer;
@@ -56,6 +58,7 @@ struct Keeper {
     watchers: Watchers,
     lookups: LookupServer,
     forwards: Mutex<Forwards>,
+    sessions: Mutex<Sessions>,
     idle_timeout: Mutex<Option<Duration>>,
     /// The commands that wait for the next worker.
     parked: Mutex<Vec<(Parked, Vec<OwnedFd>)>>,
@@ -141,15 +144,12 @@ impl Keeper {
             history: History::load(sandbox.folder())?.unwrap_or_default().into(),
             idleness: Mutex::default(),
             folders: Mutex::default(),
-            credentials: CredentialStore::new(
-                sandbox.folder(),
-                record.ssh_keys.clone(),
-                audit.clone(),
-            ),
+            credentials: CredentialStore::new(sandbox, record.ssh_keys.clone(), audit.clone()),
             audit,
             watchers: Watchers::default(),
             lookups: LookupServer::default(),
             forwards: Mutex::default(),
+            sessions: Mutex::default(),
             idle_timeout: record.idle_timeout.filter(|_| !record.ephemeral).into(),
             parked: Mutex::default(),
             reloading: Mutex::default(),
@@ -188,6 +188,8 @@ impl Keeper {
         thread::spawn(move || keeper.listen(&listener));
         let keeper = self.clone();
         thread::spawn(move || keeper.watch_for_idleness());
+        let keeper = self.clone();
+        thread::spawn(move || keeper.watch_sessions());
         if record.ephemeral {
             let keeper = self.clone();
             thread::spawn(move || {

@@ -51,7 +51,11 @@ impl Keeper {
                 self.lifecycle.set_paused(false).map_err(io::Error::other)?;
                 client.send(&())
             }
-            Request::Pause => client.send(&self.lifecycle.set_paused(true).map_err(text)),
+            Request::Pause => {
+                self.look_at_sessions();
+                client.send(&self.lifecycle.set_paused(true).map_err(text))
+            }
+            Request::Sessions => client.send(&self.look_at_sessions()),
             Request::Hibernate(reason) => client.send(&self.hibernate(reason).map_err(text)),
             Request::ReplaceWorker => client.send(&self.lifecycle.replace_worker().map_err(text)),
             Request::Listening => client.send(&self.listeners().unwrap_or_default()),
@@ -65,7 +69,10 @@ impl Keeper {
                     self.denials().into_iter().filter(|denied| denied.last >= time).collect();
                 client.send(&RunWarnings { denials, notices: self.credentials.notices_since(time) })
             }
-            Request::SetCredentials(credentials) => {
+            Request::SetCredentials(mut credentials) => {
+                if let Some(notifier) = credentials.notifier.take() {
+                    self.sessions.locked().notifier = Some(notifier);
+                }
                 let worker = self.lifecycle.wake()?;
                 let tell = |config| worker.call(&WorkerRequest::SetBroker(config));
                 client.send(&self.credentials.accept(credentials, tell).map_err(text))
@@ -124,6 +131,7 @@ impl Keeper {
     }
 
     fn hibernate(&self, reason: StopReason) -> Result<(), Error> {
+        self.look_at_sessions();
         let unused_for =
             if reason == StopReason::Snapshot { Some(Duration::ZERO) } else { self.idle_for() };
         match unused_for
@@ -136,7 +144,7 @@ impl Keeper {
     }
 
     /// Those of the worker that runs.
-    fn denials(&self) -> Vec<Denied> {
+    pub(super) fn denials(&self) -> Vec<Denied> {
         self.lifecycle
             .running()
             .and_then(|worker| worker.call(&WorkerRequest::Denials).ok())

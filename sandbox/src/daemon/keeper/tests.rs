@@ -45,7 +45,7 @@ impl FakeWorker {
             assert!(matches!(control, WorkerControl::Serve));
             let client = Connection::new(fds.pop().unwrap());
             match client.receive().unwrap() {
-                WorkerRequest::Usage => {}
+                WorkerRequest::Usage | WorkerRequest::Sessions => {}
                 request => return (request, client),
             }
         }

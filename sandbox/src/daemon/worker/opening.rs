@@ -3,7 +3,8 @@
 use std::os::fd::OwnedFd;
 use std::thread;
 
-use clawk_broker::Secret;
+use clawk_broker::{Loopback, Secret};
+use clawk_netstack::HOST_NAME;
 use clawk_vmm::{CredentialProxy, Error, Event, Vm};
 
 use super::clients::Clients;
@@ -57,14 +58,20 @@ pub(super) fn open(
 
 /// Whatever needs a credential is handed to the keeper.
 pub(super) fn set_broker(vm: &Vm, config: &BrokerConfig, outbox: &Outbox) -> Result<(), Error> {
-    let hosts = config.secrets.iter().flat_map(Secret::hosts);
+    let hosts = || config.secrets.iter().flat_map(Secret::hosts);
+    let gateways: Vec<_> = hosts().filter_map(|host| Loopback::of(host)).collect();
+    let rules = hosts().filter_map(|host| match Loopback::of(host) {
+        Some(gateway) => format!("{HOST_NAME}:{}", gateway.port).parse().ok(),
+        None => host.parse().ok(),
+    });
     let events = outbox.clone();
-    let mut proxy = CredentialProxy::default().trust(&config.certificates).intercept(
-        hosts.filter_map(|host| host.parse().ok()),
-        move |taken| {
-            events.post(WorkerEvent::Intercepted(taken.host), vec![taken.guest, taken.server]);
-        },
-    );
+    let mut proxy =
+        CredentialProxy::default().trust(&config.certificates).intercept(rules, move |taken| {
+            let gateway =
+                gateways.iter().find(|it| taken.host == HOST_NAME && it.port == taken.port);
+            let host = gateway.map_or(taken.host, |it| it.host());
+            events.post(WorkerEvent::Intercepted(host), vec![taken.guest, taken.server]);
+        });
     if config.ssh_agent {
         let events = outbox.clone();
         proxy = proxy.ssh_agent(move |client| {

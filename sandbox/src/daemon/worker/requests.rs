@@ -150,6 +150,16 @@ impl Machine {
                 let manner = Manner { has_terminal: true, outlasts_client: true };
                 session::begin(child, manner, fds, client, presence)
             }
+            WorkerRequest::AttachByKey { key, size: (rows, columns) } => {
+                let presence = self.clients.enter();
+                let manner = Manner { has_terminal: true, outlasts_client: true };
+                session::begin(vm.attach_by_key(key, rows, columns), manner, fds, client, presence)
+            }
+            WorkerRequest::Sessions => client.send(&vm.sessions().map_err(io::Error::other)?),
+            WorkerRequest::Peek(key) => client.send(&vm.peek(key).map_err(explain)),
+            WorkerRequest::SignalSession(key, signal) => {
+                client.send(&vm.signal_session(key, signal).map(drop).map_err(explain))
+            }
             WorkerRequest::TakeOver(parked) => {
                 session::take_over(vm, parked, fds, self.clients.enter())
             }

@@ -68,6 +68,9 @@ fn complete(mut command: Command, spec: CommandSpec) -> Command {
             command.job(job.terminfo);
         }
     }
+    if let Some(tag) = spec.tag {
+        command.tag(tag);
+    }
     if spec.terminal.is_none() || spec.separate_stderr {
         command.stderr(Stdio::piped());
     }

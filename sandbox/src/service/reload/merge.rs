@@ -46,7 +46,13 @@ impl Changes {
             ("env", was.env != is.env),
             ("files", was.files != is.files),
             ("shares", was.shares != is.shares),
-            ("agent", was.instructions != is.instructions || was.memory != is.memory),
+            (
+                "agent",
+                was.instructions != is.instructions
+                    || was.memory != is.memory
+                    || was.default_runner != is.default_runner,
+            ),
+            ("runner", old.runners != new.runners),
             ("on create", old.on_create != new.on_create),
             ("on up", old.on_up != new.on_up),
         ];
@@ -119,6 +125,8 @@ pub(super) fn merge(record: &mut Record, fresh: &Record) {
     record.idle_timeout = fresh.idle_timeout;
     record.declared = fresh.declared.clone();
     record.policies = fresh.policies.clone();
+    record.agent_hosts.retain(|name, _| record.runners.get(name) == fresh.runners.get(name));
+    record.runners = fresh.runners.clone();
     record.secrets = fresh.secrets.clone();
     record.on_create = fresh.on_create.clone();
     record.on_up = fresh.on_up.clone();

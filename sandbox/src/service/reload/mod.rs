@@ -182,7 +182,18 @@ impl Sandbox {
                 self.ask::<()>(&Request::Forget(name.clone()))?;
             }
         }
-        self.share_credentials(new, None)?;
+        self.share_credentials(new)?;
+        for (name, runner) in
+            old.runners.iter().filter(|(name, it)| new.runners.get(*name) != Some(it))
+        {
+            let forget =
+                |secret: &String| self.ask::<()>(&Request::Forget(secret.clone())).map(drop);
+            runner.secrets.keys().try_for_each(forget)?;
+            self.remove_launcher(name)?;
+        }
+        if old.runners != new.runners {
+            self.refresh_launchers(new)?;
+        }
         let mut added = new.clone();
         added.guest_config.files.retain(|file| !old.guest_config.files.contains(file));
         for (path, contents, mode) in super::boot_inputs::read_copied_files(self.home(), &added)? {
@@ -217,7 +228,7 @@ impl Sandbox {
             Ok(())
         })?;
         home.wake(self.name())?;
-        self.share_credentials(&self.record()?, None)?;
+        self.share_credentials(&self.record()?)?;
         for (title, mut words) in toolchains.steps() {
             let mut spec = CommandSpec::new(Program::Named(words.remove(0).into()), "/");
             spec.args = words.into_iter().map(Into::into).collect();
