@@ -1,6 +1,7 @@
 //! Agents: what they are given, and sessions that outlast a terminal.
 
 mod host_tools;
+mod sessions;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -34,6 +35,8 @@ fn an_agent_outlives_its_terminal_and_attach_redraws_it() {
     let mut first = Pty::new(24, 80);
     let cooked = first.settings();
     let mut client = first.spawn(project.clawk(&[]));
+    first.expect("Run `clawk setup` first?");
+    first.press("\r");
     first.expect(", --dangerously-skip-permissions");
     first.press("one\r");
     first.expect("heard one at 24 80");

@@ -13,6 +13,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsAcceptor;
 
 pub use self::ca::TestCa;
@@ -41,7 +42,7 @@ pub struct HttpsServer {
 }
 
 struct Site {
-    tls: TlsAcceptor,
+    tls: Option<TlsAcceptor>,
     answer: Box<dyn Fn(&Request) -> Reply + Send + Sync>,
     requests: Mutex<Vec<Request>>,
 }
@@ -67,7 +68,15 @@ impl HttpsServer {
     ) -> Self {
         let mut config = ca.server_config(names);
         config.alpn_protocols = protocols.iter().map(|&protocol| protocol.into()).collect();
-        let tls = Arc::new(config).into();
+        Self::serve(listener, Some(Arc::new(config).into()), answer)
+    }
+
+    /// The same, in plain HTTP/1.
+    pub fn without_tls(listener: TcpListener, answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+        Self::serve(listener, None, answer)
+    }
+
+    fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
         let site = Arc::new(Site { tls, answer: Box::new(answer), requests: Mutex::default() });
         let served = Arc::clone(&site);
         let server = Server::start(listener, move |stream| {
@@ -91,8 +100,14 @@ impl HttpsServer {
 impl Site {
     async fn serve(self: &Arc<Self>, stream: TcpStream) -> io::Result<()> {
         stream.set_nodelay(true).and(stream.set_nonblocking(true))?;
-        let stream = self.tls.accept(tokio::net::TcpStream::from_std(stream)?).await?;
+        let stream = tokio::net::TcpStream::from_std(stream)?;
+        let Some(tls) = &self.tls else { return self.speak(stream, false).await };
+        let stream = tls.accept(stream).await?;
         let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+        self.speak(stream, is_http2).await
+    }
+
+    async fn speak(self: &Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, is_http2: bool) -> io::Result<()> {
         let stream = TokioIo::new(stream);
         let tunnel = Arc::new(Mutex::new(None));
         let service = service_fn(|mut request: hyper::Request<Incoming>| {
