@@ -90,13 +90,13 @@ fn table(Attempts { attempts, .. }: Attempts) -> Result<()> {
         Some(code) => format!("failed ({code})"),
     };
     let row = |it: &Attempt| {
-        let seconds = it.seconds.round() as u64;
+        let seconds = it.seconds.round();
         [
             it.sandbox.to_string(),
             it.runner.to_string(),
             status(it.exit_code, "done"),
             status(it.check_exit_code, "passed"),
-            format!("{}:{:02}", seconds / 60, seconds % 60),
+            format!("{}:{:02}", (seconds / 60.0).floor(), seconds % 60.0),
             format!("{} file(s)", it.files_changed),
         ]
     };

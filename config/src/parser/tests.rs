@@ -50,6 +50,7 @@ sandbox shop (
     agent (
         instructions "Prefer pnpm."
         memory ./seed.md
+        default codex
     )
 )
 policy corp (
@@ -110,6 +111,7 @@ fn every_directive_is_read() {
         "on_up": ["a"],
         "instructions": [{ "text": "Prefer pnpm." }],
         "memory": [{ "file": "./seed.md" }],
+        "default_runner": "codex",
     });
     assert_eq!(file["sandbox"], expected);
     assert_eq!(file["policies"]["corp"]["refresh"]["secs"], 86400);
@@ -167,6 +169,25 @@ fn what_has_no_effect_is_accepted_with_a_warning() {
 }
 
 #[test]
+fn a_runner_reads_the_same_on_one_line_as_on_many() {
+    let lines = [
+        "npm @scope/agent",
+        "command agent --quiet",
+        r#"autonomy "--yolo" "MODE=bold""#,
+        r#"prompt "-p""#,
+        "state ( ~/.agent )",
+        "secrets ( KEY api.{region}.test )",
+        "allow a.test b.test:8443",
+        "set ~/.agent/a.json /ui/bell true",
+    ];
+    let read = |gap| parse(&format!("runner a ( {} )", lines.join(gap))).unwrap().0.runners;
+    let runner = &read("\n")["a"];
+    assert_eq!(read(" ")["a"], *runner);
+    assert_eq!((&runner.command[1][..], runner.allow.len()), ("--quiet", 2));
+    assert_eq!(json!(runner.set), json!([{ "file": ".agent/a.json", "keys": ["ui", "bell"], "value": true }]));
+}
+
+#[test]
 fn an_error_points_at_its_cause_and_gives_the_fix() {
     // The `^` marks the place, and is not part of the text.
     for (marked, hint) in [
@@ -184,6 +205,12 @@ fn an_error_points_at_its_cause_and_gives_the_fix() {
         ("sandbox ( ^((((( ", "at most 3 deep"),
         ("sandbox ( ) ^sandbox ( )", "twice"),
         ("^vm ( cpu 2 )", "wrap the settings"),
+        ("runner ^shell ( command sh )", "other than `shell`"),
+        ("runner a ^( npm a )", "add `command PROGRAM`"),
+        ("runner a ^( npm a pypi a command a )", "keep one"),
+        ("runner a ( command a state ( ^~/../b ) )", "starts with ~/"),
+        ("runner a ( command a autonomy ^--mode=auto )", "double quotes"),
+        ("runner a ( npm ^--registry command a )", "a package's name"),
         ("clawk ^2", "upgrade clawk"),
         ("policy ^( )", "a name"),
         ("policy ^../a ( )", "a name"),

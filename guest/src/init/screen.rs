@@ -69,6 +69,9 @@ impl Screen {
                 drawing.extend(ENTER_ALTERNATE_SCREEN);
             } else {
                 walk_scrollback(screen, |screen| draw_top_row(screen, &mut drawing));
+                if drawing.last().is_some_and(|&byte| byte != b'\n') {
+                    drawing.extend(b"\r\n");
+                }
                 // What the terminal shows is scrolled off, since the picture begins by erasing it.
                 drawing.extend(b"\r\n".repeat(usize::from(screen.size().0) - 1));
             }

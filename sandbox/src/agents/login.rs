@@ -114,8 +114,8 @@ impl Token {
         };
         let access = entry.get(&key)?.as_str().filter(|it| !it.is_empty())?.to_owned();
         let refresh_token = REFRESH.iter().find_map(|key| Some(entry.get(*key)?.as_str()?.into()));
-        let stated = EXPIRY_IN_MS.iter().find_map(|key| entry.get(*key)?.as_f64());
-        let stated = stated.filter(|&time| time > 0.0).map(|time| (time / 1000.0) as u64);
+        let stated = EXPIRY_IN_MS.iter().find_map(|key| entry.get(*key)?.as_u64());
+        let stated = stated.filter(|&time| time > 0).map(|time| time / 1000);
         let expires = stated.or_else(|| jwt(&access)?.1.get("exp")?.as_u64());
         for (field, value) in entry.iter_mut() {
             match value {

@@ -2,6 +2,7 @@
 //! method of that, in the file of its topic.
 
 mod agents;
+mod attach;
 mod attachments;
 mod attempts;
 mod background;
@@ -37,6 +38,7 @@ mod shares;
 mod standby;
 mod start;
 mod status;
+mod tags;
 mod terminfo;
 mod tickets;
 mod up;

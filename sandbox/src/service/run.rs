@@ -4,28 +4,25 @@ use std::ffi::{OsStr, OsString};
 use std::time::SystemTime;
 
 use clawk_api::{
-    Cause, Code, CommandOptions, Error, FileAccess, Process, RunRequest, Runner, SandboxName,
-    SandboxSelector, SessionState, StartOptions, Target, Terminal, Tunnel, Workload,
+    Cause, Code, CommandOptions, Error, FileAccess, Process, RunRequest, Runner, SandboxSelector,
+    StartOptions, Target, Terminal, Tunnel, Workload,
 };
-use clawk_guest::protocol::SessionTag;
 use clawk_guest::tool::{Socket, Tool};
-use clawk_vmm::Attach;
 
+use super::attach::sessions_that_will_do;
 use super::process::{Afterwards, Manner, into_process};
-use super::sessions::Found;
 use super::start::{Purpose, Up};
+use super::tags::{is_label, new_key, tag_of};
 use super::terminfo;
 use crate::agents::Definition;
 use crate::blueprint::Blueprint;
-use crate::client::{CommandSpec, Job, Program, WorkerRequest};
+use crate::client::{CommandSpec, Job, Program};
 use crate::daemon::FirstCommand;
 use crate::git;
 use crate::store::{GUEST_HOME, Home, Record, Sandbox, Status, expand_guest_home};
 
 /// That of a command which is started detached, by a caller who has none.
 const DEFAULT_TERMINAL: Terminal = Terminal { rows: 40, columns: 120, separate_stderr: false };
-/// How much of a command the list of sessions keeps.
-const MAX_SHOWN: usize = 200;
 const READ: &str = r#"[ ! -d "$1" ] || { echo "$1 is a folder" >&2; exit 1; }
 [ -e "$1" ] || { echo "$1: No such file or directory" >&2; exit 1; }
 { tail -c "+$2" | head -c "$3"; } <"$1""#;
@@ -43,7 +40,7 @@ impl Home {
             let terminal = command.terminal.unwrap_or(DEFAULT_TERMINAL);
             command.terminal = Some(Terminal { separate_stderr: false, ..terminal });
         }
-        let mut tag = tag_of(&workload, &command, began);
+        let mut tag = tag_of(&workload, &command);
         let program = match workload {
             Workload::Program => Program::Named(command.args.remove(0)),
             _ => Program::Shell,
@@ -112,6 +109,8 @@ impl Home {
             };
         }
         spec.env.extend(env);
+        // A keeper takes a session that is older than itself for one that it has resumed.
+        spec.tag.iter_mut().for_each(|tag| tag.key = new_key());
         sandbox.spawn(self.complete(spec, &command, Some(&record)), afterwards)
     }
 
@@ -150,52 +149,6 @@ impl Home {
         let exists = self.find_target(target)?.is_some();
         let blueprint = Blueprint::of(&self.workspace()?, self)?;
         if exists || blueprint.defines_runner(name) { Ok(()) } else { Err(unknown) }
-    }
-
-    fn attach_session(
-        &self,
-        name: &str,
-        selector: &SandboxSelector,
-        terminal: Option<Terminal>,
-        began: SystemTime,
-    ) -> Result<Process, Error> {
-        let within: Option<&SandboxName> = match selector {
-            SandboxSelector::Existing(name) => name.as_ref(),
-            _ => None,
-        };
-        let Found { sandbox, key, info } = self.find_session(name, within)?;
-        let refuse = |why: &str| {
-            Error::new(Code::WrongState, format!("the session {} {why}", info.id))
-                .hint(format!("`clawk peek {}` shows its output", info.id))
-        };
-        if info.state == SessionState::Exited {
-            return Err(refuse("has ended"));
-        }
-        let Terminal { rows, columns, .. } =
-            terminal.ok_or_else(|| refuse("needs a terminal, and this is none"))?;
-        let selector = SandboxSelector::Existing(Some(sandbox.name().clone()));
-        let Up { record, lease, chores, .. } =
-            self.up(&selector, &StartOptions::default(), Purpose::Other)?;
-        let runner = info
-            .runner
-            .as_ref()
-            .and_then(|name| self.runner(&name.parse().ok()?, Some(&record)).ok());
-        // A keeper that is new has no credentials yet. The guest has named that runner.
-        let runner = runner.filter(|it| record.agent_hosts.contains_key(it.name.name()));
-        sandbox.equip(&record, runner.as_ref(), self.preferences()?.agent_settings, true)?;
-        let request = WorkerRequest::AttachByKey { key, size: (rows, columns) };
-        let started = sandbox.start(&request).map_err(|error| match error.code {
-            Code::CommandNotFound => refuse("has no terminal, or has just ended"),
-            _ => error,
-        })?;
-        let manner = Manner {
-            has_terminal: true,
-            is_session: true,
-            session: Some(info.id),
-            runner: info.runner,
-        };
-        let afterwards = Afterwards { lease, chores, began, is_ephemeral: false };
-        Ok(into_process(sandbox, started, manner, Some(afterwards)))
     }
 
     /// Adds what the caller has asked for. With a record, it starts where the caller is.
@@ -280,43 +233,6 @@ impl Home {
             workload: Workload::Shell,
             command: CommandOptions { args, at_top: true, ..CommandOptions::default() },
         })
-    }
-}
-
-fn is_label(text: &str) -> bool {
-    text.starts_with(char::is_alphanumeric)
-        && text.chars().count() <= 80
-        && text.chars().all(|c| c.is_alphanumeric() || "._-".contains(c))
-}
-
-/// Agents, terminals and whatever has a label are listed. An agent's name is added later.
-fn tag_of(workload: &Workload, command: &CommandOptions, began: SystemTime) -> Option<SessionTag> {
-    let is_agent = matches!(workload, Workload::Agent(_) | Workload::LastAgent);
-    let is_lasting = is_agent || command.detached || command.label.is_some();
-    let shell = (*workload == Workload::Shell).then_some("shell".into());
-    let words = shell.into_iter().chain(command.args.iter().map(|arg| arg.to_string_lossy()));
-    (is_lasting || command.terminal.is_some()).then(|| SessionTag {
-        key: began.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64,
-        label: command.label.clone(),
-        command: words.collect::<Vec<_>>().join(" ").chars().take(MAX_SHOWN).collect(),
-        runner: None,
-        starts_detached: command.detached,
-        is_lasting,
-    })
-}
-
-/// The first of these that exists is returned to, instead of starting `runner`.
-fn sessions_that_will_do(
-    workload: &Workload,
-    runner: &Runner,
-    command: &CommandOptions,
-) -> Vec<Attach> {
-    match workload {
-        _ if !command.args.is_empty() || !command.env.is_empty() => Vec::new(),
-        _ if command.detached || command.label.is_some() => Vec::new(),
-        Workload::LastAgent => vec![Attach::AnyDetached, Attach::TakeOver(runner.to_string())],
-        _ if command.safe => Vec::new(),
-        _ => vec![Attach::Detached(runner.to_string())],
     }
 }
 

@@ -17,8 +17,11 @@ fn a_detached_command_is_listed_peeked_at_returned_to_and_killed() {
     let mut project = Project::new();
     let told = project.outside().join("told");
     project.host_program("notify-send", &format!("#!/bin/sh\necho \"$*\" >>{}", told.display()));
-    let hears = |news: &str| eventually(news, || fs::read_to_string(&told).unwrap_or_default().contains(news));
-    let start = |label, script| project.clawk(&["run", "-d", "--session", label, "--", "sh", "-c", script]);
+    let hears = |news: &str| {
+        eventually(news, || fs::read_to_string(&told).unwrap_or_default().contains(news))
+    };
+    let start =
+        |label, script| project.clawk(&["run", "-d", "--session", label, "--", "sh", "-c", script]);
 
     let id = start("count", "seq 300; read line; echo got $line; sleep 1000").succeeds();
     hears("count waits for you");

@@ -13,7 +13,7 @@ use clawk_broker::Secret;
 use clawk_config::Carried;
 use clawk_message::sanitize;
 use clawk_vmm::Rule;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::sync::Wanted;
 use super::{Definition, document};
@@ -130,8 +130,13 @@ impl<'a> Reader<'a> {
                     .for_each(|it| document::merge(&mut settings, &document::nested(&keys, it)));
             }
         }
-        if let Value::Object(all) = &mut settings {
-            all.retain(|key, _| !self.runner.block.leave_out.contains(key));
+        for key in &self.runner.block.leave_out {
+            if settings.as_object_mut().and_then(|all| all.remove(key)).is_some() {
+                self.leave_out(
+                    format_args!("{key} in {}", host.display()),
+                    "it is for the host alone",
+                );
+            }
         }
         self.filter(host, &mut settings);
         self.wanted.add_document(&entry.guest, &settings);

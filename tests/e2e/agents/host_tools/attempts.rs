@@ -24,21 +24,44 @@ fn attempts_are_judged_compared_accepted_and_removed() {
     project.git(&["add", "."]);
     project.git(&["commit", "--quiet", "--message=start"]);
     assert_contains(&project.clawk(&["try", "0"]).fails_with(1), "runner good: run sh -c");
-    let tried = project.json(&["try", "-y", "--runner=good", "--runner=bad", "--check", "grep -qx 0 answer", "0"]);
+    let tried = project.json(&[
+        "try",
+        "-y",
+        "--runner=good",
+        "--runner=bad",
+        "--check",
+        "grep -qx 0 answer",
+        "0",
+    ]);
     let rows = tried["attempts"].as_array().unwrap().iter();
-    let rows: Vec<_> = rows.map(|it| json!([it["sandbox"], it["exit_code"], it["check_exit_code"], it["files_changed"]])).collect();
+    let rows: Vec<_> = rows
+        .map(|it| {
+            json!([it["sandbox"], it["exit_code"], it["check_exit_code"], it["files_changed"]])
+        })
+        .collect();
     assert_eq!(rows, [json!(["repo-try1", 0, 0, 1]), json!(["repo-try2", 0, 1, 2])]);
     assert!(!project.repo.join("answer").exists());
     let fork = &project.sandboxes()[1];
     assert_eq!(fork["forked_from"], "repo");
-    assert_eq!(fs::read_to_string(format!("{}/answer", fork["copy_path"].as_str().unwrap())).unwrap(), "0\n");
-    assert_eq!(project.clawk(&["run", "--name=repo-try1", "--", "cat", "/var/lib/clawk/home/.good/flag"]).succeeds(), "--bold");
+    assert_eq!(
+        fs::read_to_string(format!("{}/answer", fork["copy_path"].as_str().unwrap())).unwrap(),
+        "0\n"
+    );
+    assert_eq!(
+        project
+            .clawk(&["run", "--name=repo-try1", "--", "cat", "/var/lib/clawk/home/.good/flag"])
+            .succeeds(),
+        "--bold"
+    );
 
     let diff = |args: &[&str]| project.clawk(&["diff", "repo-try1"]).args(args).succeeds();
     assert_contains(&diff(&[]), "+++ b/.venv/run.pth");
     assert_eq!(diff(&["--stat", "--no-ignored"]), "added     answer");
     assert_eq!(diff(&["--stat", "--", "ans*"]), "added     answer");
-    assert_eq!(diff(&["--stat", "--no-ignored", "--against=repo-try2"]), "modified  answer\ndeleted   more");
+    assert_eq!(
+        diff(&["--stat", "--no-ignored", "--against=repo-try2"]),
+        "modified  answer\ndeleted   more"
+    );
     let mut terminal = Pty::new(24, 120);
     let mut paged = project.clawk(&["diff", "repo-try1"]);
     paged.env("CLAWK_PAGER", "sed 's/^/paged /'").env_remove("NO_COLOR");

@@ -9,7 +9,6 @@ use std::fs;
 use std::net::TcpListener;
 
 use clawk_lab::{HttpsServer, Lab, Reply, Request, TestCa};
-use serde_json::Value;
 
 use crate::fixture::{Outcome, Project, assert_contains};
 
@@ -52,30 +51,22 @@ impl Bed {
 #[track_caller]
 fn assert_sent(api: &HttpsServer, header: &str, value: &str) {
     let requests = api.requests();
-    let is_for_model = |it: &&Request| ["/messages", "/responses", "Content"].iter().any(|end| it.target.contains(end));
-    let mut sent: Vec<_> = requests.iter().filter(is_for_model).map(|it| it.header(header)).collect();
+    let is_for_model = |it: &&Request| {
+        ["/messages", "/responses", "Content"].iter().any(|end| it.target.contains(end))
+    };
+    let mut sent: Vec<_> =
+        requests.iter().filter(is_for_model).map(|it| it.header(header)).collect();
     sent.dedup();
     assert_eq!(sent, [Some(value)]);
 }
 
 #[test]
-fn claude_code_edits_the_repo_and_resumes_in_a_new_vm() {
-    let bed = Bed::new(&["api.anthropic.com"], models::answer);
-    bed.project.clawk(&["auth", "set-token", KEY]).succeeds();
-    let first = bed.edit(&["--", "-p", "first-prompt", "--output-format=json"]);
-    let first: Value = serde_json::from_str(&first).unwrap();
-    assert_eq!(first["result"], "a clawk sandbox, Prefer pnpm, first-prompt");
-
-    bed.project.clawk(&["destroy"]).succeeds();
-    let resume = ["--", "--resume", first["session_id"].as_str().unwrap(), "-p", "second-prompt"];
-    assert_contains(&bed.project.clawk(&resume).succeeds(), "first-prompt, second-prompt");
-    assert_sent(&bed.api, "authorization", &format!("Bearer {KEY}"));
-}
-
-#[test]
 fn codex_edits_the_repo_through_a_gateway_with_only_openais_variables() {
     let mut bed = Bed::new(&["gateway.test"], models::answer);
-    bed.project.env.extend([("OPENAI_API_KEY", KEY.into()), ("OPENAI_BASE_URL", "https://gateway.test/v1".into())]);
+    bed.project.env.extend([
+        ("OPENAI_API_KEY", KEY.into()),
+        ("OPENAI_BASE_URL", "https://gateway.test/v1".into()),
+    ]);
     let said = bed.edit(&["run", "codex", "--", "exec", "first-prompt"]);
     assert_contains(&said, "a clawk sandbox, Prefer pnpm, first-prompt");
     assert_sent(&bed.api, "authorization", &format!("Bearer {KEY}"));
@@ -85,7 +76,14 @@ fn codex_edits_the_repo_through_a_gateway_with_only_openais_variables() {
 fn opencode_edits_the_repo() {
     let mut bed = Bed::new(&["api.anthropic.com"], models::answer);
     bed.project.env.push(("ANTHROPIC_API_KEY", KEY.into()));
-    let said = bed.edit(&["run", "opencode", "--", "run", "--model=anthropic/claude-sonnet-4-5", "first-prompt"]);
+    let said = bed.edit(&[
+        "run",
+        "opencode",
+        "--",
+        "run",
+        "--model=anthropic/claude-sonnet-4-5",
+        "first-prompt",
+    ]);
     assert_contains(&said, "a clawk sandbox, Prefer pnpm, first-prompt");
     assert_sent(&bed.api, "x-api-key", KEY);
 }
@@ -95,8 +93,14 @@ fn pi_edits_the_repo_through_a_gateway_on_the_hosts_loopback() {
     let mut bed = Bed::new(&["unused.test"], models::answer);
     let listener = TcpListener::bind("127.0.0.1:4000").unwrap();
     let gateway = HttpsServer::without_tls(listener, models::answer);
-    bed.project.env.extend([("ANTHROPIC_API_KEY", "real".into()), ("ANTHROPIC_BASE_URL", "http://127.0.0.1:4000".into())]);
-    assert_contains(&bed.edit(&["run", "pi", "--", "-p", "first-prompt"]), "a clawk sandbox, Prefer pnpm, first-prompt");
+    bed.project.env.extend([
+        ("ANTHROPIC_API_KEY", "real".into()),
+        ("ANTHROPIC_BASE_URL", "http://127.0.0.1:4000".into()),
+    ]);
+    assert_contains(
+        &bed.edit(&["run", "pi", "--", "-p", "first-prompt"]),
+        "a clawk sandbox, Prefer pnpm, first-prompt",
+    );
     assert_sent(&gateway, "x-api-key", "real");
     assert_sent(&gateway, "host", "localhost:4000");
 }
@@ -114,8 +118,14 @@ fn gemini_edits_the_repo_and_keeps_its_state() {
 
 #[test]
 fn a_key_for_bedrock_goes_to_the_users_region() {
-    let mut bed = Bed::new(&["bedrock-runtime.eu-west-1.amazonaws.com"], |_| Reply::new(400, r#"{"message":"enough"}"#));
-    let variables = [("CLAUDE_CODE_USE_BEDROCK", "1"), ("AWS_REGION", "eu-west-1"), ("AWS_BEARER_TOKEN_BEDROCK", "real")];
+    let mut bed = Bed::new(&["bedrock-runtime.eu-west-1.amazonaws.com"], |_| {
+        Reply::new(400, r#"{"message":"enough"}"#)
+    });
+    let variables = [
+        ("CLAUDE_CODE_USE_BEDROCK", "1"),
+        ("AWS_REGION", "eu-west-1"),
+        ("AWS_BEARER_TOKEN_BEDROCK", "real"),
+    ];
     bed.project.env.extend(variables.map(|(name, value)| (name, value.into())));
     bed.project.clawk(&["--", "--bare", "-p", "first-prompt"]).fails_with(1);
     let requests = bed.api.requests();

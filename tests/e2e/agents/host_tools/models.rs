@@ -23,18 +23,25 @@ pub fn answer(request: &Request) -> Reply {
 }
 
 fn events<const N: usize>(events: [Value; N]) -> Reply {
-    Reply::events(events.map(|it| format!("event: {}\ndata: {it}\n\n", it["type"].as_str().unwrap())))
+    Reply::events(
+        events.map(|it| format!("event: {}\ndata: {it}\n\n", it["type"].as_str().unwrap())),
+    )
 }
 
 fn anthropic(body: &str, seen: &str) -> Reply {
-    let shell = ["Bash", "bash"].into_iter().find(|name| body.contains(&format!(r#""name":"{name}""#)));
+    let shell =
+        ["Bash", "bash"].into_iter().find(|name| body.contains(&format!(r#""name":"{name}""#)));
     let (block, delta, stop_reason) = match shell.filter(|_| !body.contains(r#""tool_use_id""#)) {
         Some(name) => (
             json!({ "type": "tool_use", "id": "toolu_1", "name": name, "input": {} }),
             json!({ "type": "input_json_delta", "partial_json": json!({ "command": EDIT }).to_string() }),
             "tool_use",
         ),
-        None => (json!({ "type": "text", "text": "" }), json!({ "type": "text_delta", "text": seen }), "end_turn"),
+        None => (
+            json!({ "type": "text", "text": "" }),
+            json!({ "type": "text_delta", "text": seen }),
+            "end_turn",
+        ),
     };
     let usage = json!({ "input_tokens": 1, "output_tokens": 1 });
     let start = json!({ "id": format!("msg_{stop_reason}"), "type": "message", "role": "assistant", "model": "mock", "content": [], "usage": usage });
@@ -50,8 +57,12 @@ fn anthropic(body: &str, seen: &str) -> Reply {
 
 fn openai(body: &str, seen: &str) -> Reply {
     let item = match body.contains("function_call_output") {
-        false => json!({ "type": "function_call", "call_id": "call_1", "name": "exec_command", "arguments": json!({ "cmd": EDIT }).to_string() }),
-        true => json!({ "type": "message", "role": "assistant", "id": "msg_1", "content": [{ "type": "output_text", "text": seen }] }),
+        false => {
+            json!({ "type": "function_call", "call_id": "call_1", "name": "exec_command", "arguments": json!({ "cmd": EDIT }).to_string() })
+        }
+        true => {
+            json!({ "type": "message", "role": "assistant", "id": "msg_1", "content": [{ "type": "output_text", "text": seen }] })
+        }
     };
     let usage = json!({ "input_tokens": 1, "output_tokens": 1, "total_tokens": 2 });
     events([
@@ -63,9 +74,12 @@ fn openai(body: &str, seen: &str) -> Reply {
 
 fn google(body: &str, seen: &str) -> Reply {
     let part = match body.contains(r#""functionResponse""#) {
-        false => json!({ "functionCall": { "name": "write_file", "args": { "file_path": "notes.txt", "content": "edited\n" } } }),
+        false => {
+            json!({ "functionCall": { "name": "write_file", "args": { "file_path": "notes.txt", "content": "edited\n" } } })
+        }
         true => json!({ "text": seen }),
     };
-    let candidate = json!({ "content": { "role": "model", "parts": [part] }, "finishReason": "STOP" });
+    let candidate =
+        json!({ "content": { "role": "model", "parts": [part] }, "finishReason": "STOP" });
     Reply::events([format!("data: {}\n\n", json!({ "candidates": [candidate] }))])
 }

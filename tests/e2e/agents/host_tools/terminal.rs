@@ -13,7 +13,8 @@ use super::{Bed, assert_sent, models};
 use crate::fixture::{Outcome, Pty, eventually, text};
 
 /// One red pixel.
-const PNG: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC";
+const PNG: &str =
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC";
 
 struct Running(Child);
 
@@ -34,10 +35,16 @@ fn x_server() -> (Running, String) {
 }
 
 fn mcp(request: &Request) -> Reply {
-    let Ok(call) = serde_json::from_slice::<Value>(request.body()) else { return Reply::new(405, "") };
+    let Ok(call) = serde_json::from_slice::<Value>(request.body()) else {
+        return Reply::new(405, "");
+    };
     let result = match call["method"].as_str() {
-        Some("initialize") => json!({ "protocolVersion": "2025-06-18", "capabilities": { "tools": {} }, "serverInfo": { "name": "docs", "version": "1" } }),
-        Some("tools/list") => json!({ "tools": [{ "name": "look_up", "inputSchema": { "type": "object" } }] }),
+        Some("initialize") => {
+            json!({ "protocolVersion": "2025-06-18", "capabilities": { "tools": {} }, "serverInfo": { "name": "docs", "version": "1" } })
+        }
+        Some("tools/list") => {
+            json!({ "tools": [{ "name": "look_up", "inputSchema": { "type": "object" } }] })
+        }
         _ if call["id"].is_null() => return Reply::new(202, ""),
         _ => return Reply::new(400, ""),
     };
@@ -48,19 +55,30 @@ fn mcp(request: &Request) -> Reply {
 #[test]
 fn claude_code_starts_with_the_users_set_up_asks_nothing_and_gets_a_pasted_image() {
     let mut bed = Bed::new(&["api.anthropic.com"], models::answer);
-    let docs = HttpsServer::start(bed.lab.name("docs.test").listen(8443), &bed.ca, &["docs.test"], mcp);
+    let docs =
+        HttpsServer::start(bed.lab.name("docs.test").listen(8443), &bed.ca, &["docs.test"], mcp);
     let (_server, display) = x_server();
-    bed.project.env.extend([("ANTHROPIC_API_KEY", "real".into()), ("DISPLAY", display.clone().into())]);
+    bed.project
+        .env
+        .extend([("ANTHROPIC_API_KEY", "real".into()), ("DISPLAY", display.clone().into())]);
     let project = &bed.project;
     let server = json!({ "type": "http", "url": "https://docs.test:8443/mcp", "headers": { "Authorization": "Bearer for-docs" } });
     project.write_own(".claude.json", &json!({ "mcpServers": { "docs": server } }).to_string());
     project.write_own(".claude/CLAUDE.md", "Answer in rhyme");
-    project.write_own(".claude/skills/tidy/SKILL.md", "---\nname: tidy\ndescription: Sweeps the yard\n---\n");
-    project.write_own(".claude/agents/critic.md", "---\nname: critic\ndescription: Finds the flaw\n---\nLook.");
+    project.write_own(
+        ".claude/skills/tidy/SKILL.md",
+        "---\nname: tidy\ndescription: Sweeps the yard\n---\n",
+    );
+    project.write_own(
+        ".claude/agents/critic.md",
+        "---\nname: critic\ndescription: Finds the flaw\n---\nLook.",
+    );
     let shot = project.outside().join("shot.png");
     fs::write(&shot, STANDARD.decode(PNG).unwrap()).unwrap();
     let mut copy = Command::new("xclip");
-    copy.args(["-quiet", "-selection", "clipboard", "-target", "image/png"]).arg(shot).env("DISPLAY", display);
+    copy.args(["-quiet", "-selection", "clipboard", "-target", "image/png"])
+        .arg(shot)
+        .env("DISPLAY", display);
     let _owner = Running(copy.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
     project.clawk(&["setup", "--yes"]).succeeds();
     project.git(&["init", "--quiet", "nested"]);
@@ -72,7 +90,9 @@ fn claude_code_starts_with_the_users_set_up_asks_nothing_and_gets_a_pasted_image
     let mut client = terminal.spawn(start);
     terminal.expect("bypass");
     let state = || project.json(&["ps"])["sessions"][0]["state"].clone();
-    eventually("its MCP server is connected", || docs.requests().iter().any(|it| text(it.body()).contains("tools/list")));
+    eventually("its MCP server is connected", || {
+        docs.requests().iter().any(|it| text(it.body()).contains("tools/list"))
+    });
     terminal.press("\x16");
     terminal.expect("#1]");
     terminal.press("first-prompt");
@@ -83,7 +103,9 @@ fn claude_code_starts_with_the_users_set_up_asks_nothing_and_gets_a_pasted_image
     assert_eq!(fs::read_to_string(project.repo.join("nested/notes.txt")).unwrap(), "edited\n");
 
     let bodies: String = bed.api.requests().iter().map(|it| text(it.body())).collect();
-    for part in ["Answer in rhyme", "Sweeps the yard", "Finds the flaw", "look_up", r#""type":"image""#] {
+    for part in
+        ["Answer in rhyme", "Sweeps the yard", "Finds the flaw", "look_up", r#""type":"image""#]
+    {
         assert!(bodies.contains(part), "the model was not shown {part}");
     }
     assert_sent(&bed.api, "x-api-key", "real");

@@ -72,11 +72,18 @@ impl HttpsServer {
     }
 
     /// The same, in plain HTTP/1.
-    pub fn without_tls(listener: TcpListener, answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+    pub fn without_tls(
+        listener: TcpListener,
+        answer: impl Fn(&Request) -> Reply + Send + Sync + 'static,
+    ) -> Self {
         Self::serve(listener, None, answer)
     }
 
-    fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+    fn serve(
+        listener: TcpListener,
+        tls: Option<TlsAcceptor>,
+        answer: impl Fn(&Request) -> Reply + Send + Sync + 'static,
+    ) -> Self {
         let site = Arc::new(Site { tls, answer: Box::new(answer), requests: Mutex::default() });
         let served = Arc::clone(&site);
         let server = Server::start(listener, move |stream| {
@@ -107,7 +114,11 @@ impl Site {
         self.speak(stream, is_http2).await
     }
 
-    async fn speak(self: &Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, is_http2: bool) -> io::Result<()> {
+    async fn speak(
+        self: &Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        is_http2: bool,
+    ) -> io::Result<()> {
         let stream = TokioIo::new(stream);
         let tunnel = Arc::new(Mutex::new(None));
         let service = service_fn(|mut request: hyper::Request<Incoming>| {
