@@ -51,7 +51,7 @@ pub fn dispatch(client: &Client, command: Command) -> Result<()> {
             let all: Vec<_> = peeked.text.lines().collect();
             peeked.text = all[all.len().saturating_sub(lines)..]
                 .iter()
-                .flat_map(|line| [line, "\n"])
+                .flat_map(|line| [line.trim_end(), "\n"])
                 .collect();
             format.print(peeked, |peeked| output::write(peeked.text.as_bytes()))
         }

@@ -161,7 +161,8 @@ fn keys(cursor: &mut Cursor) -> Parsed<Vec<String>> {
     let keys = token.text.strip_prefix('/').filter(|keys| keys.split('/').count() <= 16);
     let keys =
         keys.ok_or_else(|| token.is_not("up to 16 keys, each after a slash, as in /ui/theme"))?;
-    Ok(keys.split('/').map(String::from).collect())
+    // As in a JSON pointer (RFC 6901).
+    Ok(keys.split('/').map(|key| key.replace("~1", "/").replace("~0", "~")).collect())
 }
 
 fn setting(cursor: &mut Cursor) -> Parsed<Setting> {

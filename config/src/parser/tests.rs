@@ -184,7 +184,10 @@ fn a_runner_reads_the_same_on_one_line_as_on_many() {
     let runner = &read("\n")["a"];
     assert_eq!(read(" ")["a"], *runner);
     assert_eq!((&runner.command[1][..], runner.allow.len()), ("--quiet", 2));
-    assert_eq!(json!(runner.set), json!([{ "file": ".agent/a.json", "keys": ["ui", "bell"], "value": true }]));
+    assert_eq!(
+        json!(runner.set),
+        json!([{ "file": ".agent/a.json", "keys": ["ui", "bell"], "value": true }])
+    );
 }
 
 #[test]

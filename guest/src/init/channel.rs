@@ -157,7 +157,7 @@ impl Channel {
         let tracked = self.tracked.as_ref()?;
         let waits = match (&mut self.kind, self.outputs[0].source()) {
             (Kind::Session { screen, .. }, Some(master)) => {
-                self.job == Some(Job::Suspended) || tracked.waits(screen.reports(), master)
+                self.job == Some(Job::Suspended) || tracked.waits(screen, master)
             }
             _ => false,
         };

@@ -47,6 +47,10 @@ impl Screen {
         self.0.callbacks_mut()
     }
 
+    pub fn is_blank(&mut self) -> bool {
+        self.guarded(|parser| parser.screen().contents().trim().is_empty())
+    }
+
     pub fn resize(&mut self, size: TerminalSize) {
         let (rows, columns) = bounded(size);
         self.guarded(|parser| {

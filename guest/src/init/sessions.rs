@@ -8,7 +8,7 @@ use clawk_guest::protocol::{Activity, MAX_PEEK, SessionStatus, SessionTag};
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::termios::{LocalModes, tcgetattr, tcgetpgrp};
 
-use crate::init::reports::Reports;
+use crate::init::screen::Screen;
 
 /// A program that works draws something more often than this.
 const QUIET: Duration = Duration::from_secs(3);
@@ -44,13 +44,15 @@ impl Tracked {
 
     /// The program's own word counts first. Otherwise it waits once it is silent after a call, at
     /// a prompt that takes single keys, or in a read of its terminal.
-    pub fn waits(&self, reports: &Reports, master: &File) -> bool {
+    pub fn waits(&self, screen: &mut Screen, master: &File) -> bool {
         let silence = self.last_output.elapsed();
         let takes_keys =
             || tcgetattr(master).is_ok_and(|it| !it.local_modes.contains(LocalModes::ICANON));
+        // A program that is still starting has set its terminal up, and drawn nothing.
+        let has_prompt = silence > QUIET && takes_keys() && !screen.is_blank();
+        let reports = screen.reports();
         reports.says_it_waits.unwrap_or_else(|| {
-            (silence > SETTLED && (reports.has_called || reads_terminal(master)))
-                || (silence > QUIET && takes_keys())
+            (silence > SETTLED && (reports.has_called || reads_terminal(master))) || has_prompt
         })
     }
 }

@@ -7,7 +7,7 @@ mod settings;
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use clawk_broker::Secret;
 use clawk_config::Carried;
@@ -17,12 +17,14 @@ use serde_json::json;
 
 use super::sync::Wanted;
 use super::{Definition, document};
-use crate::store::{Home, Place, Record, follow};
+use crate::digest;
+use crate::store::{GUEST_HOME, Home, Place, Record, follow};
 
 const MAX_FILE: u64 = 16 << 20;
 const MAX_FILES: usize = 20_000;
 const MAX_BYTES: u64 = 512 << 20;
 const MAX_DEPTH: usize = 24;
+const MARKETPLACE: &str = ".claude-plugin/marketplace.json";
 /// Neither an agent nor its guest has a use for these. Codex makes `.system` itself.
 const SKIPPED: [&str; 7] =
     [".git", ".venv", "__pycache__", ".DS_Store", ".system", ".in_use", ".orphaned_at"];
@@ -140,6 +142,36 @@ impl<'a> Reader<'a> {
         }
         self.filter(host, &mut settings);
         self.wanted.add_document(&entry.guest, &settings);
+    }
+
+    /// If `path` is a folder of plugins that the agent reads in place, those come along, and `path`
+    /// becomes that of their copy. The rest of the folder may be a whole project, and stays out.
+    fn add_marketplace(&mut self, path: &mut String) {
+        let host = PathBuf::from(&*path);
+        let Some(own) = self.runner.block.state.first() else { return };
+        if !host.is_absolute() || host.starts_with(&self.record.workspace) {
+            return;
+        }
+        let Some((real, _)) = self.find(&host.join(MARKETPLACE)).filter(|it| it.1.is_file()) else {
+            return;
+        };
+        let list = fs::read(&real)
+            .ok()
+            .and_then(|bytes| document::parse(&real, &bytes).ok())
+            .unwrap_or_default();
+        let guest = own.join("plugins/from-host").join(&digest::short(&*path)[..12]);
+        let plugins =
+            list["plugins"].as_array().into_iter().flatten().filter_map(|it| it["source"].as_str());
+        for part in plugins.chain([MARKETPLACE]).map(Path::new) {
+            if part.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir)) {
+                self.add_tree(
+                    &host.join(part),
+                    &guest.join(part).components().collect::<PathBuf>(),
+                    &mut Vec::new(),
+                );
+            }
+        }
+        *path = format!("{GUEST_HOME}/{}", guest.display());
     }
 
     /// `above` are the real folders that have led here.

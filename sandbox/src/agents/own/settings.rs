@@ -170,6 +170,7 @@ impl Reader<'_> {
                 return Err("it looks like a credential".into());
             }
             self.move_paths(text);
+            self.add_marketplace(text);
         }
         Ok(true)
     }

@@ -20,6 +20,7 @@ runner copilot (
     login (
         arguments login
         file ~/.copilot/config.json
+        token authTokens api.github.com api.githubcopilot.com api.individual.githubcopilot.com api.business.githubcopilot.com api.enterprise.githubcopilot.com
         token copilotTokens api.github.com api.githubcopilot.com api.individual.githubcopilot.com api.business.githubcopilot.com api.enterprise.githubcopilot.com
     )
     env ( COPILOT_AUTO_UPDATE = false COPILOT_CUSTOM_INSTRUCTIONS_DIRS = / COPILOT_MODEL )

@@ -23,6 +23,7 @@ runner gemini (
         # The GEMINI.md there tells it where it is.
         ~/.gemini/settings.json /context/includeDirectories/- /etc/clawk
         ~/.gemini/settings.json /context/loadMemoryFromIncludeDirectories true
+        ~/.gemini/trustedFolders.json /~1etc~1clawk TRUST_FOLDER
     )
 
     carry (

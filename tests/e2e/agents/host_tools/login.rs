@@ -88,7 +88,15 @@ fn one_login_serves_every_sandbox_and_is_renewed_once_on_the_host() {
     thread::scope(|scope| {
         ["repo", "other"].map(|name| scope.spawn(move || run(name))).map(|it| it.join().unwrap())
     });
-    let exec = ["run", "codex", "repo", "--", "exec", "--disable=enable_request_compression", "first-prompt"];
+    let exec = [
+        "run",
+        "codex",
+        "repo",
+        "--",
+        "exec",
+        "--disable=enable_request_compression",
+        "first-prompt",
+    ];
     assert_contains(&bed.edit(&exec), "first-prompt");
     assert_eq!(renewals.load(Ordering::SeqCst), 1);
     let stored = fs::read_to_string(project.home.join("logins/codex/login.json")).unwrap();

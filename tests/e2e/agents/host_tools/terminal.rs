@@ -73,6 +73,17 @@ fn claude_code_starts_with_the_users_set_up_asks_nothing_and_gets_a_pasted_image
         ".claude/agents/critic.md",
         "---\nname: critic\ndescription: Finds the flaw\n---\nLook.",
     );
+    let market = project.outside().join("user/market");
+    let plugins = json!({ "name": "mine", "owner": { "name": "test" }, "plugins": [{ "name": "polish", "source": "./polish" }] });
+    project.write_own("market/.claude-plugin/marketplace.json", &plugins.to_string());
+    project.write_own(
+        "market/polish/skills/shine/SKILL.md",
+        "---\nname: shine\ndescription: Buffs the brass\n---\n",
+    );
+    let runners = clawk_vmm::Cache::from_env().unwrap().path().join("runners/claude");
+    let claude = runners.join(fs::read_to_string(runners.join("newest")).unwrap()).join("claude");
+    project.command_of(&claude, &["plugin", "marketplace", "add"]).arg(market).succeeds();
+    project.command_of(&claude, &["plugin", "install", "polish@mine"]).succeeds();
     let shot = project.outside().join("shot.png");
     fs::write(&shot, STANDARD.decode(PNG).unwrap()).unwrap();
     let mut copy = Command::new("xclip");
@@ -103,9 +114,14 @@ fn claude_code_starts_with_the_users_set_up_asks_nothing_and_gets_a_pasted_image
     assert_eq!(fs::read_to_string(project.repo.join("nested/notes.txt")).unwrap(), "edited\n");
 
     let bodies: String = bed.api.requests().iter().map(|it| text(it.body())).collect();
-    for part in
-        ["Answer in rhyme", "Sweeps the yard", "Finds the flaw", "look_up", r#""type":"image""#]
-    {
+    for part in [
+        "Answer in rhyme",
+        "Sweeps the yard",
+        "Finds the flaw",
+        "Buffs the brass",
+        "look_up",
+        r#""type":"image""#,
+    ] {
         assert!(bodies.contains(part), "the model was not shown {part}");
     }
     assert_sent(&bed.api, "x-api-key", "real");
