@@ -178,7 +178,8 @@ impl<W: Write> Screen<W> {
     /// Lets `work` draw on an empty screen, while the guest's output waits. Says whether that has
     /// erased the guest's picture.
     pub fn aside(&self, work: impl FnOnce(&mut W) -> io::Result<()>) -> bool {
-        let state = &mut *self.state();
+        let state = self.changed.wait_while(self.state(), |state| state.is_lent);
+        let state = &mut *state.unwrap_or_else(PoisonError::into_inner);
         // The terminal is reset as far as that keeps its contents, or the guest could hide the text.
         let enter = b"\x1b\\\x1b[?1049h\x1b[0m\x1b(B\x0f\x1b[H\x1b[2J";
         let _ = state.terminal.write_all(&[&state.modes.undo()[..], enter].concat());

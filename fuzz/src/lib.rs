@@ -10,6 +10,7 @@ mod driver;
 mod files;
 mod fuse;
 mod network;
+mod terminal;
 
 use arbitrary::{Arbitrary, Unstructured};
 
@@ -17,7 +18,7 @@ use arbitrary::{Arbitrary, Unstructured};
 pub type Target = fn(&[u8]);
 
 /// All of them, by name.
-pub const TARGETS: [(&str, Target); 19] = [
+pub const TARGETS: [(&str, Target); 20] = [
     ("blk", devices::blk),
     ("fs", devices::fs),
     ("net", devices::net),
@@ -37,6 +38,7 @@ pub const TARGETS: [(&str, Target); 19] = [
     ("dockerfile", files::dockerfile),
     ("devcontainer", files::devcontainer),
     ("sftp", |input| _ = clawk_guest::sftp::Request::parse(input)),
+    ("terminal", terminal::both_ways),
 ];
 
 /// Reads steps until the input is used up.

@@ -3,8 +3,6 @@
 
 mod browser;
 mod clipboard;
-mod keys;
-mod requests;
 
 use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
@@ -16,10 +14,9 @@ use std::time::{Duration, Instant};
 
 use clawk_api::{Attachment, Code, Error, Process, ProcessControl, SandboxName};
 use clawk_message::sanitize;
+use clawk_terminal::{Decoder, Input, Request, Scanner, bracketed, control_key};
 
 use self::browser::Address;
-use self::keys::{Decoder, Input, bracketed};
-use self::requests::{Request, Scanner};
 use crate::client::Client;
 use crate::screen::Screen;
 use crate::terminal::{Standard, Terminal};
@@ -30,6 +27,8 @@ const DETACH_KEY: &str = r"ctrl-\";
 const PASTE_KEY: u8 = 0x16;
 /// What was typed before a question, or was the terminal's reply to the guest, is no answer to it.
 const SETTLING: Duration = Duration::from_millis(300);
+/// The guest's output waits during a question, so after this long the answer is no.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 /// After so many refusals in a row, the guest may not ask again.
 const MAX_REFUSALS: u32 = 3;
 
@@ -49,7 +48,7 @@ pub struct Options {
 impl Options {
     pub fn of(client: &Client) -> Result<Self, Error> {
         let name = client.call.caller.text(DETACH_VARIABLE).unwrap_or(DETACH_KEY);
-        let detach_key = keys::control_key(name);
+        let detach_key = control_key(name);
         if detach_key.is_none() && name != "none" {
             return Err(Error::new(
                 Code::InvalidArgument,
@@ -142,8 +141,7 @@ pub fn insert(
     };
     let stdin = process.stdin;
     thread::Builder::new().spawn(move || bridge.serve(stdin, detach))?;
-    let mut scanner = Scanner::default();
-    scanner.guards_clipboard = process.is_agent;
+    let scanner = Scanner::new(process.is_agent);
     let stdout = Watched {
         output: process.stdout,
         scanner,
@@ -275,21 +273,28 @@ impl Bridge {
         self.ask(&format!("{text}\nPress Enter. "));
     }
 
+    /// It ends early if the terminal is gone.
+    fn keys_within(&self, time: Duration) -> impl Iterator<Item = Vec<u8>> {
+        let deadline = Instant::now() + time;
+        let next = move || {
+            self.messages.recv_timeout(deadline.checked_duration_since(Instant::now())?).ok()
+        };
+        let keys = std::iter::from_fn(next).map_while(|message| match message {
+            Message::Keys(keys) => Some(keys),
+            Message::Open(_) => Some(Vec::new()),
+            Message::End => None,
+        });
+        keys.filter(|keys| !keys.is_empty())
+    }
+
     /// Shows `text` on a screen of its own, on which the guest cannot draw, and returns the line
     /// that the user types.
     fn ask(&self, text: &str) -> String {
         let mut line = String::new();
         let was_erased = self.screen.aside(|terminal| {
-            let deadline = Instant::now() + SETTLING;
-            while self
-                .messages
-                .recv_timeout(deadline.saturating_duration_since(Instant::now()))
-                .is_ok()
-                && Instant::now() < deadline
-            {}
+            self.keys_within(SETTLING).for_each(drop);
             write!(terminal, "clawk: {}", text.replace('\n', "\r\n"))?;
-            for message in &self.messages {
-                let Message::Keys(keys) = message else { continue };
+            for keys in self.keys_within(ANSWER_TIMEOUT) {
                 for &key in keys.iter().filter(|_| keys.len() == 1 || keys[0] != 0x1b) {
                     match key {
                         b'\r' | b'\n' => return Ok(()),
@@ -305,6 +310,7 @@ impl Bridge {
                     }
                 }
             }
+            line.clear();
             Ok(())
         });
         // Only a new size makes a program draw all of itself again.

@@ -94,6 +94,14 @@ mod tests {
         objects(any::<u8>().prop_map(Value::from).prop_recursive(3, 12, 3, objects).boxed())
     }
 
+    #[test]
+    fn a_guests_file_cannot_nest_until_the_stack_is_full() {
+        assert!(parse("a.json".as_ref(), "[".repeat(200_000).as_bytes()).is_err());
+        assert!(
+            parse("a.toml".as_ref(), format!("{}b = 1", "a.".repeat(200_000)).as_bytes()).is_err()
+        );
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig {
             rng_seed: prop::test_runner::RngSeed::Fixed(18),

@@ -183,6 +183,26 @@ mod tests {
     }
 
     #[test]
+    fn a_registry_that_serves_only_whole_histories_will_do() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let history = r#"{"dist-tags": {"latest": "2.0.0"}, "versions": {"1.0.0": {},
+            "2.0.0": {"name": "a", "version": "2.0.0", "dist": {"tarball": "", "integrity": ""}}}}"#;
+        std::thread::spawn(move || {
+            for (status, body) in [("404 Not Found", ""), ("200 OK", history)] {
+                let (mut client, _) = listener.accept().unwrap();
+                let lines = io::BufRead::lines(io::BufReader::new(&client));
+                lines.map(Result::unwrap).find(String::is_empty);
+                let answer =
+                    format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+                io::Write::write_all(&mut client, answer.as_bytes()).unwrap();
+            }
+        });
+        let registry = Registry { cache: &Cache::new("/nonexistent"), url: &url };
+        assert_eq!(registry.release("a", "latest").unwrap().version, "2.0.0");
+    }
+
+    #[test]
     fn nothing_is_unpacked_outside_the_folder() {
         let outside = tempfile::tempdir().unwrap();
         let folder = outside.path().join("package");

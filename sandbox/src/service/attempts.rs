@@ -14,6 +14,8 @@ use crate::agents::Definition;
 use crate::store::{Home, Sandbox};
 
 const POLL: Duration = Duration::from_millis(250);
+/// A guest that is very busy may not list a new session for this long.
+const UNSEEN: Duration = Duration::from_secs(60);
 /// Leaves room in a name for `-try` and a number.
 const MAX_STEM: usize = 50;
 
@@ -191,14 +193,17 @@ impl Sandbox {
     }
 
     fn wait_for_session(&self, id: &str) -> Result<Option<i32>, Error> {
+        let mut seen = Instant::now();
         while !self.home().call.is_cancelled() {
-            let session = self
-                .sessions()?
-                .into_iter()
-                .find(|it| it.info.id == id)
-                .ok_or_else(Error::stopped)?;
-            if session.info.state == SessionState::Exited {
-                return Ok(session.info.exit_code);
+            match self.sessions()?.into_iter().find(|it| it.info.id == id).map(|it| it.info) {
+                Some(session) if session.state == SessionState::Exited => {
+                    return Ok(session.exit_code);
+                }
+                Some(_) => seen = Instant::now(),
+                None if seen.elapsed() > UNSEEN || self.status()?.needs_boot() => {
+                    return Err(Error::stopped());
+                }
+                None => {}
             }
             thread::sleep(POLL);
         }

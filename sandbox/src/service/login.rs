@@ -55,11 +55,19 @@ impl Home {
             )
             .hint("run it in one; a script can set the agent's API key instead"));
         }
+        let mut folders = tempfile::Builder::new();
         let workspace =
-            tempfile::Builder::new().prefix("clawk-login-").tempdir().context("create a folder")?;
+            folders.prefix("clawk-login-").tempdir_in("/var/tmp").context("create a folder")?;
+        let folder = workspace.path().canonicalize().context("create a folder")?;
+        let mut caller = Caller { folder: Some(folder.clone()), ..self.caller().clone() };
+        caller.variables.insert("CLAWK_STANDBY".into(), "0".into());
         let mut home = self.clone();
-        let folder = Some(workspace.path().canonicalize().context("create a folder")?);
-        home.call.caller = Caller { folder, ..self.caller().clone() }.into();
+        home.call.caller = caller.into();
+        // That repository would be shared, and its agents' state deleted afterwards.
+        if home.workspace()?.root() != folder {
+            return Err(Error::new(Code::UnsafePath, "/var/tmp lies in a git repository")
+                .hint("move that, or sign in inside the agent"));
+        }
 
         let Up { sandbox, record, is_pristine, lease, chores, .. } =
             home.up(&SandboxSelector::Ephemeral(None), start, Purpose::Agent)?;

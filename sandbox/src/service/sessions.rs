@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::timestamp;
 use crate::client::{Request, WorkerRequest, ending_of};
 use crate::error::daemon_error;
-use crate::store::{Home, Sandbox, SessionList, Status, Stored, session_id};
+use crate::store::{Home, Live, Sandbox, SessionList, Status, Stored, session_id};
 
 /// Linux's numbers, each with the time that a session then gets to end. A shell ignores the first.
 const SIGNALS: [(i32, Duration); 3] =
@@ -33,9 +33,11 @@ impl Sandbox {
             Status::Running(live) if live.protocol >= 2 => self.ask(&Request::Sessions)?.flatten(),
             _ => None,
         };
+        let has_guest =
+            !status.needs_boot() && !matches!(status, Status::Running(Live { boot: None, .. }));
         let is_asleep =
             status.is_hibernating() || matches!(status, Status::Running(live) if live.paused);
-        let stored = || SessionList::load(self.folder()).ok().flatten().filter(|_| is_asleep);
+        let stored = || SessionList::load(self.folder()).ok().flatten().filter(|_| has_guest);
         let mut list: SessionList = live.or_else(stored).unwrap_or_default();
         list.sessions.sort_by_key(|session| session.tag.key);
         let found = |session: SessionStatus| Found {

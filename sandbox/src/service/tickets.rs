@@ -53,7 +53,8 @@ impl Home {
         blueprint.repos().try_for_each(|repo| Ticket::check(self, repo, &request.ticket))?;
         let files =
             blueprint.with_recipe(self, self.image_of(&request.start)?.as_ref())?.approve(self)?;
-        let record = self.draft(&files, Some(&Ticket::folder(self, name)), &request.start)?;
+        let mut record = self.draft(&files, Some(&Ticket::folder(self, name)), &request.start)?;
+        record.auto_forward |= self.preferences()?.auto_forward;
 
         let mut ticket = Ticket::begin(self, name, &request.ticket, files.blueprint().root_file())?;
         // Another process may have been quicker.

@@ -1,5 +1,6 @@
 //! Following the guest's sessions, and telling the user's desktop about those that nobody watches.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::process::{Command, Stdio};
 use std::thread;
@@ -16,6 +17,8 @@ use crate::lock::Locked;
 use crate::store::{SessionList, Stored, session_id};
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// A guest that has stalled must not hold up a pause.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 /// A client starts its command within this long after it has woken the sandbox.
 const STARTING: Duration = Duration::from_secs(5);
 /// A guest decides when there is news, so only this much is sent in a minute.
@@ -25,6 +28,8 @@ const MAX_HOSTS: usize = 1000;
 #[derive(Default)]
 pub(super) struct Sessions {
     list: SessionList,
+    /// The stored list may be that of an earlier boot until then.
+    has_looked: bool,
     pub(super) notifier: Option<Notifier>,
     /// Those that the user has been told of.
     refused_hosts: BTreeSet<String>,
@@ -45,14 +50,16 @@ impl Keeper {
         }
     }
 
-    /// What the guest says now, or if it is not running, what it said last.
+    /// `None` unless the guest runs, and answers.
     pub(super) fn look_at_sessions(&self) -> Option<SessionList> {
         let worker = self.lifecycle.running().filter(|_| !self.lifecycle.state().is_paused)?;
         // Held while the guest is asked, so that no older answer overtakes this one.
         let mut state = self.sessions.locked();
-        let list = SessionList { sessions: worker.call(&WorkerRequest::Sessions).ok()? };
+        let asked = worker.begin(&WorkerRequest::Sessions, &[]).ok()?;
+        let sessions = asked.set_timeout(ANSWER_TIMEOUT).and_then(|()| asked.receive()).ok()?;
+        let list = SessionList { sessions };
         let before = std::mem::replace(&mut state.list, list.clone());
-        if before != list || !self.sandbox.folder().join(SessionList::FILE).exists() {
+        if !std::mem::replace(&mut state.has_looked, true) || before != list {
             let _ = list.store(self.sandbox.folder());
         }
         for session in &list.sessions {
@@ -72,8 +79,7 @@ impl Keeper {
         let Some(session) = self.sessions.locked().list.running().find(is_detached).cloned() else {
             return;
         };
-        let runner = session.tag.runner.as_deref();
-        let quiet = self.sandbox.quiet_hosts(runner);
+        let quiet = LazyCell::new(|| self.sandbox.quiet_hosts(session.tag.runner.as_deref()));
         for denied in self.denials() {
             let mut state = self.sessions.locked();
             if denied.last >= since

@@ -109,6 +109,7 @@ fn claude_code_starts_with_the_users_set_up_asks_nothing_and_gets_a_pasted_image
     terminal.press("first-prompt");
     terminal.expect("prompt");
     terminal.press("\r");
+    terminal.expect("]7501;state=working");
     terminal.expect("pnpm");
     eventually("it waits", || state() == "waiting");
     assert_eq!(fs::read_to_string(project.repo.join("nested/notes.txt")).unwrap(), "edited\n");

@@ -6,8 +6,10 @@ const PASTE_END: &[u8] = b"\x1b[201~";
 const MAX_PASTE: usize = 16 << 10;
 const MAX_SEQUENCE: usize = 32;
 
+/// A piece of what the terminal has sent.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Input {
+    /// Text, and any other key or reply.
     Other(Vec<u8>),
     /// The byte that the key has on a plain terminal, and how this one has sent it.
     Control(u8, Vec<u8>),
@@ -15,6 +17,7 @@ pub enum Input {
     Paste(Vec<u8>),
 }
 
+/// `text` as a terminal pastes it.
 pub fn bracketed(text: &[u8]) -> Vec<u8> {
     [PASTE_START, text, PASTE_END].concat()
 }
@@ -43,6 +46,7 @@ fn extended_control(parameters: &[u8], action: u8) -> Option<u8> {
     (is_ctrl && event == "1" && key.is_ascii() && key >= b'@').then_some(key & 0x1f)
 }
 
+/// Holds back a sequence until its end has come.
 #[derive(Default)]
 pub struct Decoder {
     pending: Vec<u8>,
@@ -51,6 +55,7 @@ pub struct Decoder {
 }
 
 impl Decoder {
+    /// Returns what is complete now.
     pub fn feed(&mut self, bytes: &[u8]) -> Vec<Input> {
         self.pending.extend(bytes);
         std::iter::from_fn(|| self.next()).collect()

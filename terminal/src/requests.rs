@@ -7,22 +7,30 @@ const OPEN: u32 = 7788;
 const CLIPBOARD: u32 = 52;
 const KITTY_CLIPBOARD: u32 = 5522;
 
+/// Something that a guest has asked for.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Request {
+    /// To open this address, which is unchecked.
     Open(String),
+    /// To put something on the clipboard.
     WriteClipboard,
 }
 
-#[derive(Default)]
+/// Follows a guest's output.
 pub struct Scanner {
-    /// A request to read the clipboard is cut off before the terminal can answer it.
-    pub guards_clipboard: bool,
+    guards_clipboard: bool,
     previous: u8,
     /// The command's number so far, and its text once that has begun.
     command: Option<(u32, Option<Vec<u8>>)>,
 }
 
 impl Scanner {
+    /// If it `guards_clipboard`, a request to read that is cut off before the terminal can answer.
+    pub fn new(guards_clipboard: bool) -> Self {
+        Self { guards_clipboard, previous: 0, command: None }
+    }
+
+    /// Returns the requests that end in `output`.
     pub fn scan(&mut self, output: &mut [u8]) -> Vec<Request> {
         output.iter_mut().filter_map(|byte| self.step(byte)).collect()
     }
@@ -71,7 +79,7 @@ mod tests {
 
     #[test]
     fn requests_are_found_across_writes_and_only_a_read_of_the_clipboard_is_changed() {
-        let mut scanner = Scanner { guards_clipboard: true, ..Scanner::default() };
+        let mut scanner = Scanner::new(true);
         let text =
             "\x1b]0;a?\x07\x1b]7788;https://a.test/?b\x07\x1b]52;c;YQ==\x1b\\\x1b]052;c;?\x07";
         let mut output = Vec::from(text);
