@@ -23,7 +23,10 @@ impl Renderer {
     pub fn render(&self, event: Event) -> Option<Answer> {
         let bar = || self.bar.lock().unwrap_or_else(PoisonError::into_inner);
         match event {
-            Event::Notice(text) => output::notice(text),
+            Event::Notice(text) => match bar().as_ref() {
+                Some(bar) => bar.suspend(|| output::notice(text)),
+                None => output::notice(text),
+            },
             Event::Output(bytes) => {
                 _ = output::write(&bytes).map_err(|error| self.write_error.set(error))
             }

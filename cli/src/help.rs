@@ -73,8 +73,16 @@ pub fn unknown_command() -> Option<clap::Error> {
 pub fn line_to_type(words: &[OsString]) -> Option<clap::Error> {
     let first = words.first()?.to_str()?;
     let synonym = SYNONYMS.iter().find(|(word, _)| *word == first);
+    let is_plain = |word: &OsString| !word.as_encoded_bytes().starts_with(b"-");
     let advice = match synonym {
         Some((_, line)) => format!("there is no command '{first}'; type `{line}`"),
+        None if first == "try" && words[1..].iter().all(is_plain) => {
+            "the prompt is one argument, so put it in quotes".into()
+        }
+        None if first == "diff" && words[1..].iter().all(is_plain) => {
+            "to compare two sandboxes, type `clawk diff ONE --against OTHER`; put `--` before paths"
+                .into()
+        }
         None => format!("that is not how clawk takes it; type `{}`", as_run(first, words)?),
     };
     Some(clap::Error::raw(ErrorKind::UnknownArgument, sanitize(advice) + "\n"))
@@ -87,6 +95,9 @@ fn as_run(first: &str, words: &[OsString]) -> Option<String> {
     let line = ["clawk", "run"].map(OsString::from).into_iter().chain(words.iter().cloned());
     let (start, rest) = match Cli::try_parse_from(line).ok().and_then(|cli| cli.command) {
         _ if first == "run" && is_program(words.get(1)?.to_str()?) => ("clawk run --", &words[1..]),
+        _ if first == "run" && words.get(1)? == "-d" && is_program(words.get(2)?.to_str()?) => {
+            ("clawk run -d --", &words[2..])
+        }
         _ if SHELLS.contains(&first) => ("clawk run --", words),
         // Without a runner's name, `run` would take what follows `--` for a program.
         Some(Subcommand::Run(run)) if run.runner.is_none() && !run.args.is_empty() => {
@@ -120,6 +131,7 @@ mod tests {
         assert_eq!(advice("--memory 2G codex").unwrap(), "clawk run --memory 2G codex");
         assert_eq!(advice("bash -l").unwrap(), "clawk run -- bash -l");
         assert_eq!(advice("run ls -la").unwrap(), "clawk run -- ls -la");
+        assert_eq!(advice("run -d ls -la").unwrap(), "clawk run -d -- ls -la");
         assert_eq!(advice("restart").unwrap(), "clawk down && clawk up");
         assert_eq!(advice("stauts"), None);
         assert_eq!(advice("--colour"), None);

@@ -25,7 +25,7 @@ pub enum Command {
     /// Work on a clawk.mod
     #[command(subcommand)]
     Mod(Mod),
-    /// Store the policies and namespaces that files define
+    /// Store the policies, namespaces and runners that files define
     Apply {
         /// A file in the grammar of clawk.mod, or a folder of them
         #[arg(short, long, value_name = "FILE|DIR")]

@@ -18,7 +18,13 @@ pub fn run(client: &Client, run: Run) -> Result<ExitCode> {
         None if !run.args.is_empty() => Workload::Program,
         name => Workload::Agent(name.map(str::parse).transpose()?),
     };
-    start(client, workload, run)
+    let word = run.sandbox.clone().filter(|_| run.args.is_empty());
+    start(client, workload, run).map_err(|error| match word {
+        Some(word) if error.code == Code::NoSuchSandbox => error.hint(format!(
+            "`clawk list` shows those that exist; if {word} is an argument, put `--` before it"
+        )),
+        _ => error,
+    })
 }
 
 pub fn default_agent(client: &Client, run: Run) -> Result<ExitCode> {

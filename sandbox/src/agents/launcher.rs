@@ -119,7 +119,7 @@ if [ ! -e "$place/installed" ]; then
     }} </dev/null >&2 || {{ echo "clawk: cannot install $package for the runner {name}" >&2; exit 127; }}
     : >"$place/installed"
 fi
-[ -x "$place/bin/"{program} ] || {{ echo "clawk: $package has no command" {program} "; it has:" $(ls "$place/bin") >&2; exit 127; }}
+[ -x "$place/bin/"{program} ] || {{ echo "clawk: $package has no command" {program}"; it has:" $(ls "$place/bin") >&2; exit 127; }}
 PATH="$place/bin:$PATH"
 "#,
             quote(package),

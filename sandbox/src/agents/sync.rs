@@ -28,6 +28,8 @@ pub(super) struct Wanted {
     pub documents: BTreeMap<PathBuf, Value>,
     /// These do not.
     pub defaults: Vec<Setting>,
+    /// Their originals are broken for now, so they stay as they are.
+    pub frozen: BTreeSet<PathBuf>,
     /// What was left out, and why.
     pub notices: BTreeSet<String>,
 }
@@ -92,6 +94,9 @@ impl Wanted {
         let old = before.documents.keys().filter(|path| is_ours(path));
         let defaults = self.defaults.iter().map(|setting| &setting.file);
         for path in BTreeSet::from_iter(old.chain(self.documents.keys()).chain(defaults)) {
+            if self.frozen.contains(path) && before.documents.contains_key(path) {
+                continue;
+            }
             match self.update_document(state, path, before.documents.get(path)) {
                 Ok(now) => _ = given.documents.insert(path.clone(), now),
                 Err(why) => failures.push((path.clone(), why)),

@@ -5,8 +5,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use clawk_api::{
-    Attempt, Attempts, Code, CommandOptions, DiffOptions, Error, Event, Ignored, RunRequest,
-    Runner, SandboxName, SandboxSelector, SessionState, StartOptions, Target, TryRequest, Workload,
+    Answer, Attempt, Attempts, Code, CommandOptions, DiffOptions, Error, Event, Ignored, Question,
+    RunRequest, Runner, SandboxName, SandboxSelector, SessionState, StartOptions, Target,
+    TryRequest, Workload,
 };
 
 use super::start::Purpose;
@@ -38,6 +39,13 @@ impl Home {
             let runner = self.runner(name, Some(&up.record))?;
             // A download that fails should do so once, and before anything is forked.
             up.sandbox.agent_command(&runner, &up.record, false, up.is_pristine)?;
+            // The forks start with its settings, so what is left out is said once.
+            up.sandbox.equip(
+                &up.record,
+                Some(&runner),
+                self.preferences()?.agent_settings,
+                false,
+            )?;
             runners.push(runner);
         }
 
@@ -72,7 +80,7 @@ impl Home {
         if self.call.is_cancelled() {
             thread::scope(|scope| forks.iter().for_each(|fork| _ = scope.spawn(|| fork.down())));
             return Err(cancelled().hint(format!(
-                "{} are shut down with what they had done, and `clawk try --clean` removes them",
+                "the files of {} are kept, until `clawk try --clean`",
                 names.join(", ")
             )));
         }
@@ -107,18 +115,36 @@ impl Home {
     ) -> Result<Vec<SandboxName>, Error> {
         keep.iter().try_for_each(|name| self.require(Some(name)).map(drop))?;
         let workspace = target.is_none().then(|| self.workspace()).transpose()?;
-        let mut removed = Vec::new();
+        let mut attempts = Vec::new();
         for sandbox in self.list()?.iter().filter(|it| !keep.contains(it.name())) {
             let Some(record) = sandbox.record().ok().filter(|it| it.is_attempt) else { continue };
             let is_meant = match &workspace {
                 Some(workspace) => workspace.belongs_to(&record.workspace),
                 None => record.forked_from.as_ref() == target,
             };
-            if is_meant {
-                removed.extend(self.destroy(Some(sandbox.name()), true)?.map(|it| it.sandbox));
-            }
+            attempts.extend(is_meant.then(|| sandbox.clone()));
         }
-        Ok(removed)
+        let is_busy = |it: &&Sandbox| {
+            it.sessions()
+                .unwrap_or_default()
+                .iter()
+                .any(|it| it.info.runner.is_some() && it.info.exit_code.is_none())
+        };
+        if let Some(busy) = attempts.iter().find(is_busy).map(Sandbox::name)
+            && self.call.ask(Question::Confirm(format!(
+                "An agent still runs in {busy}. Destroy the attempts?"
+            ))) != Some(Answer::Yes)
+        {
+            return Err(Error::new(
+                Code::Declined,
+                format!("an agent still runs in {busy}, so nothing is destroyed"),
+            )
+            .hint(format!("wait for it, or pass `--keep {busy}` or --yes")));
+        }
+        attempts
+            .iter()
+            .map(|it| self.destroy(Some(it.name()), true).map(|_| it.name().clone()))
+            .collect()
     }
 }
 
@@ -193,13 +219,24 @@ impl Sandbox {
     }
 
     fn wait_for_session(&self, id: &str) -> Result<Option<i32>, Error> {
+        let mut has_told = false;
         let mut seen = Instant::now();
         while !self.home().call.is_cancelled() {
             match self.sessions()?.into_iter().find(|it| it.info.id == id).map(|it| it.info) {
                 Some(session) if session.state == SessionState::Exited => {
                     return Ok(session.exit_code);
                 }
-                Some(_) => seen = Instant::now(),
+                Some(session) => {
+                    seen = Instant::now();
+                    if session.state == SessionState::Waiting
+                        && !std::mem::replace(&mut has_told, true)
+                    {
+                        self.home().notice(format_args!(
+                            "{} seems to wait for you; see `clawk attach --session {id}`",
+                            self.name()
+                        ));
+                    }
+                }
                 None if seen.elapsed() > UNSEEN || self.status()?.needs_boot() => {
                     return Err(Error::stopped());
                 }

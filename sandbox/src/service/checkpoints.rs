@@ -134,6 +134,17 @@ impl Home {
         if let Some(warning) = destroyed_warning(&timelines, timeline, "rollback") {
             self.notice(warning);
         }
+        for copy in timelines.iter().filter(|it| to.is_none() && it.handle() != timeline.handle()) {
+            if let Some(accept) =
+                copy.newest_before_accept()?.filter(|it| it.taken > checkpoint.taken)
+            {
+                self.notice(format_args!(
+                    "what you accepted from {0} stays; `clawk rollback {0} --to {1}` undoes that",
+                    copy.handle(),
+                    accept.number
+                ));
+            }
+        }
         let name = timeline.name();
         let done = timeline
             .roll_back(&checkpoint, options, |activity| self.confirm_ending(name, activity))?;

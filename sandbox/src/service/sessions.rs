@@ -181,7 +181,10 @@ impl Home {
             self.wake(sandbox.name())?;
         }
         let text: Option<String> = sandbox.ask_guest(&WorkerRequest::Peek(key))?;
-        Ok(Peeked { session: info, text: sanitize_lines(text.unwrap_or_default()) })
+        Ok(Peeked {
+            session: info,
+            text: sanitize_lines(text.unwrap_or_default().replace('\u{a0}', " ")),
+        })
     }
 
     pub(super) fn kill(&self, name: &str) -> Result<SessionInfo, Error> {

@@ -6,6 +6,7 @@ use std::path::Path;
 fn sources(path: &Path) -> Vec<String> {
     match path.read_dir() {
         Ok(entries) => entries.flat_map(|entry| sources(&entry.unwrap().path())).collect(),
+        Err(_) if path.extension().is_some_and(|it| it != "rs") => Vec::new(),
         Err(_) => vec![fs::read_to_string(path.with_extension("rs")).unwrap()],
     }
 }

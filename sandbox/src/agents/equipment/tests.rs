@@ -109,7 +109,8 @@ fn files_follow_the_hosts_edits_and_nothing_comes_back() {
     assert!(!desk.in_guest(".claude/skills/a").exists());
 
     desk.write(".claude/settings.json", "{\"theme\": ");
-    assert!(desk.start().1.contains("settings.json is left out"));
+    assert!(desk.start().1.contains("settings.json cannot be read"));
+    assert_eq!(desk.settings(".claude/settings.json")["theme"], "light");
 }
 
 #[test]

@@ -119,7 +119,13 @@ impl<'a> Reader<'a> {
         let read = fs::read(real).map_err(|error| error.to_string());
         let mut settings = match read.and_then(|bytes| document::parse(&entry.guest, &bytes)) {
             Ok(settings) => settings,
-            Err(why) => return self.leave_out(host.display(), why),
+            Err(why) => {
+                self.wanted.frozen.insert(entry.guest.clone());
+                let file = host.display();
+                return self.home.notice(sanitize(format_args!(
+                    "{file} cannot be read, so the guest keeps what it had of it: {why}"
+                )));
+            }
         };
         if !entry.only.is_empty() {
             let whole = std::mem::replace(&mut settings, json!({}));

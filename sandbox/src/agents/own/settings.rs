@@ -24,13 +24,15 @@ const KEY_VARIABLES: [&str; 2] = ["bearer_token_env_var", "env_key"];
 struct Spot<'a> {
     file: &'a Path,
     keys: Vec<String>,
+    /// Its number in the list that the keys lead to.
+    entry: Option<usize>,
     /// The server that the settings around it are about.
     server: Option<Gateway>,
 }
 
 impl Spot<'_> {
     fn below(&self, key: impl ToString) -> Self {
-        let mut spot = self.clone();
+        let mut spot = Self { entry: None, ..self.clone() };
         spot.keys.push(key.to_string());
         spot
     }
@@ -52,7 +54,7 @@ fn variable_in(text: &str) -> Option<&str> {
 
 impl Reader<'_> {
     pub(super) fn filter(&mut self, file: &Path, settings: &mut Value) {
-        if !self.keeps(&Spot { file, keys: Vec::new(), server: None }, settings) {
+        if !self.keeps(&Spot { file, keys: Vec::new(), entry: None, server: None }, settings) {
             *settings = Map::new().into();
         }
     }
@@ -66,14 +68,21 @@ impl Reader<'_> {
                 self.check_words(words).map(|()| true)
             }
             Value::Array(list) => {
-                list.retain_mut(|entry| self.keeps(spot, entry));
+                let mut numbers = 1..;
+                list.retain_mut(|entry| {
+                    self.keeps(&Spot { entry: numbers.next(), ..spot.clone() }, entry)
+                });
                 Ok(true)
             }
             Value::String(text) => self.filter_text(spot, text),
             _ => Ok(true),
         };
         outcome.unwrap_or_else(|why| {
-            self.leave_out(format_args!("{} in {}", spot.keys.join("."), spot.file.display()), why);
+            let entry = spot.entry.map(|number| format!("entry {number} of ")).unwrap_or_default();
+            self.leave_out(
+                format_args!("{entry}{} in {}", spot.keys.join("."), spot.file.display()),
+                why,
+            );
             false
         })
     }

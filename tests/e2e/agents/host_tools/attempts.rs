@@ -77,6 +77,7 @@ fn attempts_are_judged_compared_accepted_and_removed() {
 
     let mut client = project.clawk(&["try", "-n1", "--runner=bad", "1000"]).spawn().unwrap();
     eventually("it works", || project.json(&["ps"])["sessions"][0]["state"] == "working");
+    assert_contains(&project.clawk(&["try", "--clean"]).fails_with(1), "an agent still runs");
     signal(client.id(), Signal::INT);
     assert_eq!(client.wait().unwrap().code(), Some(130));
     assert_eq!(project.sandboxes()[1]["vm_state"], "stopped");
