@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use clawk_api::{
     CommandOptions, Process, ProcessControl, Result, RunRequest, SandboxSelector, Signal,
@@ -21,6 +22,8 @@ pub(crate) const SFTP: &str = "sftp";
 const STDERR: u32 = 1;
 /// What ssh itself exits with when it fails.
 const FAILED: u32 = 255;
+/// A client closes a forwarded connection right behind its last bytes, which the guest has yet to get.
+const LINGER: Duration = Duration::from_secs(30);
 
 /// The client's stdout or stderr.
 struct Output<'a> {
@@ -55,7 +58,7 @@ pub(crate) fn connect(target: &Target, tunnel: Tunnel) -> Option<Process> {
 pub(crate) fn carry(runtime: &Handle, channel: Channel<Msg>, process: Process) {
     let Process { stdin, stdout, control, .. } = process;
     let (incoming, outgoing) = channel.split();
-    feed(runtime, incoming, stdin, control.clone());
+    feed(runtime, incoming, stdin, control.clone(), LINGER);
     let _ = relay(stdout, Output { runtime, channel: &outgoing, is_stderr: false });
     let _ = runtime.block_on(outgoing.eof());
     let _ = control.wait();
@@ -67,7 +70,7 @@ pub(crate) fn serve_session(runtime: &Handle, target: &Target, channel: Channel<
     let Some(started) = start(runtime, target, &mut incoming) else { return };
     let output = |is_stderr| Output { runtime, channel: &outgoing, is_stderr };
     let ending = started.and_then(|Process { stdin, stdout, stderr, control, .. }| {
-        feed(runtime, incoming, stdin, control.clone());
+        feed(runtime, incoming, stdin, control.clone(), Duration::ZERO);
         thread::scope(|scope| {
             scope.spawn(|| relay(stderr, output(true)));
             let _ = relay(stdout, output(false));
@@ -133,12 +136,14 @@ fn start(
     ))
 }
 
-/// Passes on the client's input, sizes and signals, on a thread of its own.
+/// Passes on the client's input, sizes and signals, on a thread of its own. Once the channel is
+/// closed, the process has the time `linger` before it is hung up on.
 fn feed(
     runtime: &Handle,
     mut incoming: ChannelReadHalf,
     stdin: Box<dyn Write + Send>,
     control: Arc<dyn ProcessControl>,
+    linger: Duration,
 ) {
     let runtime = runtime.clone();
     thread::spawn(move || {
@@ -166,6 +171,8 @@ fn feed(
                 _ => {}
             }
         }
+        drop(stdin);
+        thread::sleep(linger);
         control.signal(Signal::Hangup);
     });
 }

@@ -81,6 +81,8 @@ fn opencode_edits_the_repo() {
         "opencode",
         "--",
         "run",
+        "--pure",
+        "--title=test",
         "--model=anthropic/claude-sonnet-4-5",
         "first-prompt",
     ]);
