@@ -125,7 +125,7 @@ fn a_deep_doctor_tries_each_part_and_fails_for_a_guest_that_cannot_work() {
     busybox().save_as_docker_tar(&image).unwrap();
     let mut without_bash = project.with_own_cache(&["doctor", "--deep", "--image", "../image.tar"]);
     let output = without_bash.arg("--kernel").arg(fast_kernel()).output().unwrap();
-    assert_eq!(output.status.code(), Some(1));
+    assert_eq!(output.status.code(), Some(1), "{output:?}");
     assert_contains(&String::from_utf8(output.stdout).unwrap(), "fail  boot");
 }
 

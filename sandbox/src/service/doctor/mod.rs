@@ -52,6 +52,7 @@ impl Home {
         let kernel = self.kernel_of(options)?.unwrap_or_default();
         let found =
             if fix { cache.kernel(&kernel).map(Some) } else { Ok(cache.cached_kernel(&kernel)) };
+        let ready_kernel = found.as_ref().ok().cloned().flatten();
         checks.push(fetched("kernel", found, |kernel| match kernel.name() {
             "stock" => format!(
                 "stock {}; `clawk kernel build` makes one that boots faster",
@@ -62,12 +63,13 @@ impl Home {
         let image = self.image_of(options)?.unwrap_or_default();
         let found =
             if fix { cache.image(&image).map(Some) } else { Ok(cache.cached_image(&image)) };
+        let ready_image = found.as_ref().ok().cloned().flatten();
         checks
             .push(fetched("image", found, |_| options.image.clone().unwrap_or(image.to_string())));
 
         if extra.deep {
             checks.splice(..0, deep::describe_host(self, provider));
-            let parts = cache.cached_image(&image).zip(cache.cached_kernel(&kernel));
+            let parts = ready_image.zip(ready_kernel);
             if let Some((image, kernel)) = parts.filter(|_| is_healthy(&checks)) {
                 checks.extend(deep::try_guests(cache, &|| {
                     let builder = Vm::builder().cache(cache.clone()).provider(provider);
