@@ -21,9 +21,10 @@ use crate::store::{Home, PROGRAMS, Record, Sandbox};
 /// The variable that keeps a launcher from adding the runner's `autonomy`.
 pub(super) const SAFE: &str = "CLAWK_SAFE";
 const OPEN: &str = include_str!("xdg-open.sh");
-/// Moves a folder of the home to where the host keeps it, and leaves a link.
+/// Moves a folder of the home to where the host keeps it, and leaves a link. A guest that the first
+/// release has booted has no such place.
 const KEEP: &str = r#"keep() {
-    [ ! -L "$HOME/$1" ] || return 0
+    [ ! -L "$HOME/$1" ] && [ -w "$KEPT" ] || return 0
     mkdir -p "$KEPT/$1" "$(dirname "$HOME/$1")"
     [ ! -d "$HOME/$1" ] || { cp -an "$HOME/$1/." "$KEPT/$1"; mv "$HOME/$1" "$HOME/$1.before-clawk"; }
     ln -s "$KEPT/$1" "$HOME/$1"
