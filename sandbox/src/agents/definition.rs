@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use clawk_api::{Code, Error, Runner};
 use clawk_config::{RunnerBlock, suggest};
@@ -24,9 +25,13 @@ pub(crate) struct Definition {
     pub block: RunnerBlock,
 }
 
-pub(super) fn built_in(name: &str) -> Option<RunnerBlock> {
-    let (_, text) = Runner::BUILT_IN.iter().zip(FILES).find(|(own, _)| **own == name)?;
-    clawk_config::parse(Path::new(name), text).ok()?.0.runners.remove(name)
+/// A boot asks for each several times, so each is parsed once.
+pub(super) fn built_in(name: &str) -> Option<&'static RunnerBlock> {
+    static PARSED: [OnceLock<Option<RunnerBlock>>; FILES.len()] =
+        [const { OnceLock::new() }; FILES.len()];
+    let index = Runner::BUILT_IN.iter().position(|own| *own == name)?;
+    let parse = || clawk_config::parse(Path::new(name), FILES[index]).ok()?.0.runners.remove(name);
+    PARSED[index].get_or_init(parse).as_ref()
 }
 
 impl Definition {
@@ -34,7 +39,7 @@ impl Definition {
         // Another block for one of our packages need not say again how that is unpacked.
         if block.unpack.is_none() && block.npm.is_some() {
             let mut ours = Runner::BUILT_IN.into_iter().filter_map(built_in);
-            block.unpack = ours.find(|it| it.npm == block.npm).and_then(|it| it.unpack);
+            block.unpack = ours.find(|it| it.npm == block.npm).and_then(|it| it.unpack.clone());
         }
         Self { name, block }
     }
@@ -62,7 +67,7 @@ impl Home {
     ) -> Result<Definition, Error> {
         let block = RunnerBlock::get(self, name.name())?
             .or_else(|| record?.runners.get(name.name()).cloned())
-            .or_else(|| built_in(name.name()));
+            .or_else(|| built_in(name.name()).cloned());
         let Some(block) = block else {
             let names = self.runner_names(record)?;
             let names: Vec<_> = names.iter().map(Runner::name).chain(["shell"]).collect();

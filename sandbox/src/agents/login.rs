@@ -297,7 +297,7 @@ mod tests {
     use crate::agents::definition::built_in;
 
     fn capture(runner: &str, file: &Value) -> Option<Login> {
-        let block = built_in(runner).unwrap().login.unwrap();
+        let block = built_in(runner).unwrap().login.clone().unwrap();
         Login::capture(&runner.parse().unwrap(), &block, file.to_string().as_bytes())
     }
 

@@ -7,8 +7,7 @@ use clawk_message::Context;
 use clawk_vmm::Share;
 
 use super::isolate::copy_folder;
-use crate::client::{Request, WorkerRequest};
-use crate::error::daemon_error;
+use crate::client::WorkerRequest;
 use crate::store::{AUTHORITY, DISK, GIT_COPIES, HOOKS, SNAPSHOT, Sandbox, Status};
 
 /// What a worker adds to the names of its disk and its snapshot, for the clone's.
@@ -33,9 +32,7 @@ impl Sandbox {
         request: &WorkerRequest,
         work: impl FnOnce() -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let worker = self.connect(&Request::Worker)?.ok_or_else(Error::stopped)?;
-        let answer = worker.send(request).and_then(|()| worker.receive::<Result<(), String>>());
-        self.unless_gone(answer)?.ok_or_else(Error::stopped)?.map_err(daemon_error)?;
+        let ((), worker) = self.ask_worker(request)?;
         let outcome = work();
         worker.finish_sending();
         worker.wait_for_hangup();

@@ -90,6 +90,17 @@ impl Sandbox {
         self.unless_gone(connection.set_timeout(ANSWER_TIMEOUT).and_then(|()| connection.receive()))
     }
 
+    /// For a request that the worker answers with a `Result<T, String>`. The connection comes along.
+    pub(crate) fn ask_worker<T: DeserializeOwned>(
+        &self,
+        request: &WorkerRequest,
+    ) -> Result<(T, Connection), Error> {
+        let worker = self.connect(&Request::Worker)?.ok_or_else(Error::stopped)?;
+        let answer = worker.send(request).and_then(|()| worker.receive::<Result<T, String>>());
+        let value = self.unless_gone(answer)?.ok_or_else(Error::stopped)?.map_err(daemon_error)?;
+        Ok((value, worker))
+    }
+
     /// A keeper may end at any moment, which is the same as there being none.
     pub(crate) fn unless_gone<T>(&self, outcome: io::Result<T>) -> Result<Option<T>, Error> {
         use io::ErrorKind::{

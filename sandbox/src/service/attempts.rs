@@ -1,6 +1,5 @@
 //! Several attempts at one task, each by an agent in a fork.
 
-use std::io;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -207,13 +206,12 @@ impl Sandbox {
             ..CommandOptions::default()
         };
         let sandbox = SandboxSelector::Existing(Some(self.name().clone()));
-        let mut process = self.home().run(RunRequest {
+        let process = self.home().run(RunRequest {
             sandbox,
             start: StartOptions::default(),
             workload,
             command,
         })?;
-        let _ = io::copy(&mut process.stdout, &mut io::sink());
         process.control.wait()?;
         process.session.ok_or_else(Error::stopped)
     }

@@ -6,11 +6,9 @@ use std::time::{Duration, Instant, SystemTime};
 use clawk_api::{Code, Error, Peeked, SandboxName, SessionInfo, SessionState, Sessions};
 use clawk_guest::protocol::{Activity, SessionStatus};
 use clawk_message::{sanitize, sanitize_lines};
-use serde::de::DeserializeOwned;
 
 use super::timestamp;
 use crate::client::{Request, WorkerRequest, ending_of};
-use crate::error::daemon_error;
 use crate::store::{Home, Live, Sandbox, SessionList, Status, Stored, session_id};
 
 /// Linux's numbers, each with the time that a session then gets to end. A shell ignores the first.
@@ -62,16 +60,10 @@ impl Sandbox {
         .hint(format!("return to it with `clawk attach --session {label}`, or pick another label")))
     }
 
-    fn ask_guest<T: DeserializeOwned>(&self, request: &WorkerRequest) -> Result<T, Error> {
-        let worker = self.connect(&Request::Worker)?.ok_or_else(Error::stopped)?;
-        let answer = worker.send(request).and_then(|()| worker.receive::<Result<T, String>>());
-        self.unless_gone(answer)?.ok_or_else(Error::stopped)?.map_err(daemon_error)
-    }
-
     /// Returns how it has ended, if it is still listed then. The sandbox must be up.
     pub(super) fn end_session(&self, key: u64) -> Result<Option<SessionInfo>, Error> {
         for (signal, grace) in SIGNALS {
-            self.ask_guest::<()>(&WorkerRequest::SignalSession(key, signal))?;
+            self.ask_worker::<()>(&WorkerRequest::SignalSession(key, signal))?;
             let deadline = Instant::now() + grace;
             while Instant::now() < deadline {
                 match self.sessions()?.into_iter().find(|it| it.key == key) {
@@ -180,7 +172,7 @@ impl Home {
         if info.asleep {
             self.wake(sandbox.name())?;
         }
-        let text: Option<String> = sandbox.ask_guest(&WorkerRequest::Peek(key))?;
+        let (text, _) = sandbox.ask_worker::<Option<String>>(&WorkerRequest::Peek(key))?;
         Ok(Peeked {
             session: info,
             text: sanitize_lines(text.unwrap_or_default().replace('\u{a0}', " ")),

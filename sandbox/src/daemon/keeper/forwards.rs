@@ -57,7 +57,7 @@ impl Keeper {
     /// `None` unless the guest runs. Answering is work for the guest, and a client that polls must
     /// not keep it awake, so a recent answer serves again unless the sandbox has been used since.
     pub(super) fn listeners(&self) -> Option<Vec<SocketAddr>> {
-        let worker = self.lifecycle.running().filter(|_| !self.lifecycle.state().is_paused)?;
+        let worker = self.lifecycle.unpaused()?;
         let last_use = self.lifecycle.state().last_use;
         if let Some((time, listeners)) = &self.forwards.locked().last_seen
             && *time > last_use

@@ -78,7 +78,7 @@ impl Keeper {
     }
 
     fn look(&self) -> Option<Duration> {
-        let worker = self.lifecycle.running().filter(|_| !self.lifecycle.state().is_paused)?;
+        let worker = self.lifecycle.unpaused()?;
         let (usage, clients): (Usage, usize) = worker.call(&WorkerRequest::Usage).ok()?;
         let now = Instant::now();
         let has_clients = clients > 0 || self.watchers.any();

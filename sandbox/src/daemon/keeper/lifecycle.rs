@@ -77,6 +77,11 @@ impl Lifecycle {
         state.worker.clone().filter(|_| matches!(state.phase, Phase::Running(_)))
     }
 
+    /// Likewise, if that guest can answer.
+    pub(super) fn unpaused(&self) -> Option<Arc<Worker>> {
+        self.running().filter(|_| !self.state().is_paused)
+    }
+
     /// The worker, once its guest is up, for which it is woken if need be.
     pub(super) fn wake(&self) -> io::Result<Arc<Worker>> {
         loop {

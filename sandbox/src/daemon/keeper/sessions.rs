@@ -52,7 +52,7 @@ impl Keeper {
 
     /// `None` unless the guest runs, and answers.
     pub(super) fn look_at_sessions(&self) -> Option<SessionList> {
-        let worker = self.lifecycle.running().filter(|_| !self.lifecycle.state().is_paused)?;
+        let worker = self.lifecycle.unpaused()?;
         // Held while the guest is asked, so that no older answer overtakes this one.
         let mut state = self.sessions.locked();
         let asked = worker.begin(&WorkerRequest::Sessions, &[]).ok()?;
