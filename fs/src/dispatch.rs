@@ -22,6 +22,7 @@ const PAUSE_REPLAY: &[u8] = b"trusted.clawk.pause";
 const WATCHED: &[u8] = b"trusted.clawk.watched";
 const REGROUP: &[u8] = b"trusted.clawk.regroup";
 const REQUEST_COUNT: &[u8] = b"trusted.clawk.requests";
+const REPLY_COUNT: &[u8] = b"trusted.clawk.replies";
 
 /// Answers the request in `input`, and returns how much of `output` that filled, unless it is put off.
 pub fn answer(
@@ -47,6 +48,7 @@ pub fn answer(
         server.requests -= 1;
         return None;
     }
+    server.replies += 1;
     if outcome == Err(Errno::STALE) {
         server.retries.begin(header.pid);
     }
@@ -167,6 +169,7 @@ fn call(
                     Vec::new()
                 }
                 (ROOT, REQUEST_COUNT) => server.requests.to_string().into_bytes(),
+                (ROOT, REPLY_COUNT) => server.replies.to_string().into_bytes(),
                 (_, name) => server.get_xattr(node, name)?,
             };
             put_sized(output, room, &value)

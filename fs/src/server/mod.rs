@@ -102,6 +102,8 @@ pub struct Server {
     pub retries: Retries,
     /// How many requests have come, for benchmarks to read.
     pub requests: u64,
+    /// How many of them were answered. The rest are forgets, which the kernel batches by chance.
+    pub replies: u64,
 }
 
 impl Server {
@@ -143,6 +145,7 @@ impl Server {
             own_changes: OwnChanges::default(),
             retries: Retries::default(),
             requests: 0,
+            replies: 0,
             exports,
         };
         let patterns = server.exports.iter().flat_map(|export| export.hidden.clone());

@@ -229,7 +229,7 @@ fn files_that_the_host_made_and_deleted_cost_the_guest_nothing_and_net_changes_a
         guest.mount.while_busy(|| _ = host.sh(churn));
         guest.settle();
     });
-    assert!(requests < 1000, "{requests}");
+    assert!(requests < 200, "{requests}");
 
     let listener = Listener::on(&guest.path("build"));
     guest
@@ -254,7 +254,7 @@ fn rewriting_many_files_that_nobody_watches_costs_the_guest_little() {
         guest.mount.while_busy(|| _ = host.sh("sed -i s/^/new/ src/*"));
         guest.settle();
     });
-    assert!(requests < 1000, "{requests}");
+    assert!(requests < 200, "{requests}");
     assert_eq!(guest.sh("cat src/*"), host.sh("cat src/*"));
 }
 

@@ -108,11 +108,11 @@ impl Guest {
         succeeded(script, &self.attempt(script))
     }
 
-    /// How many FUSE requests `work` takes.
+    /// How many FUSE requests `work` waits for.
     pub fn requests(&self, work: impl FnOnce()) -> u64 {
         let count = || {
             let mut text = [0; 32];
-            let len = rustix::fs::getxattr(self.mount.path(), "trusted.clawk.requests", &mut text);
+            let len = rustix::fs::getxattr(self.mount.path(), "trusted.clawk.replies", &mut text);
             str::from_utf8(&text[..len.unwrap()]).unwrap().parse::<u64>().unwrap()
         };
         self.settle();
