@@ -86,6 +86,9 @@ pub enum Question {
     Confirm(String),
     /// Whether the guest may reach a host that no rule mentions.
     Connection { host: String, port: u16 },
+    /// Whether a request may go out that would be refused for this `reason`. An approval in advance
+    /// does not answer it.
+    Request { host: String, request: String, reason: String },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,7 +137,8 @@ impl Call {
     /// `None` if there is nobody to ask.
     pub fn ask(&self, question: Question) -> Option<Answer> {
         if self.caller.approves {
-            return Some(Answer::Yes);
+            let is_request = matches!(question, Question::Request { .. });
+            return Some(if is_request { Answer::No } else { Answer::Yes });
         }
         (self.listener)(Event::Question(question))
     }

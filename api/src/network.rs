@@ -29,6 +29,9 @@ pub struct NetworkRules {
     /// The strongest first.
     pub layers: Vec<Layer>,
     pub dns_open: bool,
+    /// The built-in policy `strict` is among the layers.
+    #[serde(default)]
+    pub strict: bool,
 }
 
 /// Rules of equal standing.
@@ -68,6 +71,12 @@ pub struct Denial {
     pub cause: String,
     /// The same in words.
     pub reason: String,
+    /// The method and the path, if it was a request that was refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
+    /// The rule that would allow that request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allow_with: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -37,6 +37,8 @@ pub struct StartOptions {
     pub allow: Vec<String>,
     /// A new sandbox works on a copy of the workspace.
     pub isolated: bool,
+    /// Turns the policy `strict` on or off.
+    pub strict: Option<bool>,
     /// Boot the kernel, and use no template or standby.
     pub cold: bool,
 }

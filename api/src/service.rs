@@ -119,7 +119,9 @@ pub trait Service: Send + Sync {
     fn rules(&self, call: &Call, target: Target<'_>) -> Result<NetworkRules>;
     fn denials(&self, call: &Call, target: Target<'_>) -> Result<Denials>;
     fn audit(&self, call: &Call, target: Target<'_>) -> Result<AuditLog>;
-    /// Asks about each connection that no rule mentions, until the sandbox stops or nobody answers.
+    /// With `follow`, they end only when the sandbox is destroyed or the call is cancelled.
+    fn events(&self, call: &Call, target: Target<'_>, follow: bool) -> Result<Events>;
+    /// Asks about each connection or request that no rule mentions, until the sandbox stops or nobody answers.
     fn watch(&self, call: &Call, target: Target<'_>) -> Result<()>;
     /// Adds all, or none.
     fn add_forwards(

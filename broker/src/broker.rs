@@ -5,10 +5,10 @@ use std::fmt;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use crate::https::Service;
+use crate::https::{Inspection, Service};
 use crate::observer::Observer;
 use crate::vault::{self, Vault};
-use crate::{Authority, Error, Notice, Problem, Secret};
+use crate::{Authority, Error, Filter, Notice, Place, Problem, Secret, Use};
 
 /// Puts the values of secrets into a guest's HTTPS requests.
 ///
@@ -25,6 +25,7 @@ pub(crate) struct Shared {
     pub(crate) authority: Authority,
     vault: Mutex<Vault>,
     observer: Observer<Notice>,
+    pub(crate) uses: Observer<Use>,
     renewer: OnceLock<Renewer>,
 }
 
@@ -44,6 +45,7 @@ impl Broker {
             authority,
             vault: Mutex::default(),
             observer: Observer::default(),
+            uses: Observer::default(),
             renewer: OnceLock::new(),
         };
         Self { shared: Arc::new(shared), service: Arc::default(), certificate: Arc::default() }
@@ -73,8 +75,12 @@ impl Broker {
     /// It is limited to the declared hosts, and one broker returns the same text until they
     /// change. Any certificate that the same authority issued for a host stays good for that host.
     pub fn certificate(&self) -> Option<String> {
-        let domains: BTreeSet<_> =
-            self.shared.vault().secrets().flat_map(Secret::domains).map(str::to_owned).collect();
+        self.certificate_with(BTreeSet::new())
+    }
+
+    /// Likewise, but good for these names and their subdomains too.
+    pub fn certificate_with(&self, mut domains: BTreeSet<String>) -> Option<String> {
+        domains.extend(self.shared.vault().secrets().flat_map(Secret::domains).map(str::to_owned));
         if domains.is_empty() {
             return None;
         }
@@ -92,8 +98,13 @@ impl Broker {
         self.shared.observer.set(observer);
     }
 
-    /// Sets what is asked, by name, for the value of each [login](Secret::as_login) before a request
-    /// goes to one of its hosts. All connections wait while it works. Only the first call counts.
+    /// Sets the one observer of the requests that have carried a value. It must not block.
+    pub fn on_use(&self, observer: impl Fn(Use) + Send + Sync + 'static) {
+        self.shared.uses.set(observer);
+    }
+
+    /// Sets what is asked, by name, for the value of each [renewed](Secret::is_renewed) secret
+    /// before a request carries it. Only that request waits for it. Only the first call counts.
     pub fn renew_with(&self, renewer: impl Fn(&str) -> Option<String> + Send + Sync + 'static) {
         let _ = self.shared.renewer.set(Box::new(renewer));
     }
@@ -104,7 +115,20 @@ impl Broker {
     /// connected and unused. If no secret is for `host`, or the hello offers only protocols other
     /// than HTTP, the bytes are carried as they are.
     pub fn serve(&self, host: &str, guest: OwnedFd, server: OwnedFd) {
-        self.service.serve(Arc::clone(&self.shared), host, guest, server);
+        self.service.serve(Arc::clone(&self.shared), host, None, guest, server);
+    }
+
+    /// Like [`Self::serve`], for a connection to `place` on which `filter` must pass each request.
+    /// `guest` may speak plain HTTP/1 too, and any other protocol ends the connection.
+    pub fn inspect(
+        &self,
+        host: &str,
+        (place, filter): (Place, Arc<dyn Filter>),
+        guest: OwnedFd,
+        server: OwnedFd,
+    ) {
+        let inspection = Some(Inspection { filter, place });
+        self.service.serve(Arc::clone(&self.shared), host, inspection, guest, server);
     }
 }
 
@@ -113,13 +137,12 @@ impl Shared {
         self.vault.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn renew(&self, host: &str) {
+    /// It may block.
+    pub(crate) fn renew(&self, secrets: &[Secret]) {
         let Some(renewer) = self.renewer.get() else { return };
-        let is_needed = |secret: &&Secret| secret.is_login() && secret.is_for(host);
-        let logins: Vec<_> = self.vault().secrets().filter(is_needed).cloned().collect();
-        for login in logins {
-            let value = renewer(login.name());
-            if let Err(error) = self.vault().set_value(login.name(), value.as_deref()) {
+        for secret in secrets {
+            let value = renewer(secret.name());
+            if let Err(error) = self.vault().set_value(secret.name(), value.as_deref()) {
                 tracing::warn!("{error}");
             }
         }

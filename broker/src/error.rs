@@ -16,6 +16,9 @@ pub enum Error {
          in ASCII, and not an address, a port or a URL"
     )]
     Host(String),
+    /// What follows a host is not methods and a path.
+    #[error("{0:?} cannot receive a secret: {1}")]
+    Scope(String, clawk_scope::ScopeError),
     /// The value cannot go in a header.
     #[error("the value of {name} cannot go in an HTTP header, because {reason}; set it again")]
     Value {

@@ -1,7 +1,8 @@
 //! Uses the host's credentials on a guest's behalf, so that they never enter it.
 //!
 //! A [`Broker`] stands inside the guest's TLS connections to the hosts that a [`Secret`] names, and
-//! swaps the secret's placeholder for its value. An [`SshAgent`] lets the guest sign with the keys
+//! swaps the secret's placeholder for its value. It also stands in connections whose requests a
+//! [`Filter`] is to judge. An [`SshAgent`] lets the guest sign with the keys
 //! in the host's ssh-agent. Neither dials the network: both are handed their connections.
 //!
 //! ```
@@ -33,9 +34,9 @@ mod vault;
 pub use authority::Authority;
 pub use broker::Broker;
 pub use error::Error;
-pub use https::MAX_CONNECTIONS;
+pub use https::{Exchange, Filter, MAX_CONNECTIONS, Place, Reply, readings_of};
 pub use loopback::Loopback;
-pub use notice::{Notice, Problem};
+pub use notice::{Notice, Problem, Use};
 pub use secret::Secret;
 pub use ssh_agent::{Keys, Outcome, Purpose, Signature, SshAgent};
-pub use vault::is_authentication_header;
+pub use vault::{Credential, is_authentication_header};

@@ -16,6 +16,18 @@ pub struct Notice {
     pub problem: Problem,
 }
 
+/// A request has carried the value of a secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Use {
+    /// The secret's name.
+    pub name: String,
+    /// The host that got it.
+    pub host: String,
+    /// The status of the answer, if one came.
+    pub status: Option<u16>,
+}
+
 /// The cause of a [`Notice`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -25,8 +37,10 @@ pub enum Problem {
     MissingValue(String),
     /// A request holds the placeholder of this secret, which is for other hosts. It went out as is.
     NotForHost(String),
-    /// Likewise, for a secret that is for other paths of this host.
+    /// Likewise, for a login that is for other paths of this host.
     NotForPath(String),
+    /// Likewise, for a secret that is for other methods or paths.
+    OutOfScope(String),
     /// A request is for this other host, or for none.
     HostDiffers(String),
     /// A request has this method, which could reflect or tunnel a secret.
@@ -52,7 +66,7 @@ impl fmt::Display for Notice {
             Problem::MissingValue(name) => write!(
                 f,
                 "a request to {host} was not sent, because the secret {name} has no value; \
-                 set {name} on the host, then run or attach again"
+                 set {name} on the host, or mend its `from` command, then run or attach again"
             ),
             Problem::NotForHost(name) => write!(
                 f,
@@ -64,6 +78,11 @@ impl fmt::Display for Notice {
                 "a request went to {host} without your login, which is lent only for this \
                  workspace's repository; `clawk auth remotes` shows what is lent"
             ),
+            Problem::OutOfScope(name) => write!(
+                f,
+                "a request went to {host} with only the placeholder of {name}, which is a secret \
+                 for other methods or paths; widen its line in `secrets` if it should get the value"
+            ),
             Problem::HostDiffers(other) => write!(
                 f,
                 "a request to {host} was not sent, because its Host is {other:?}; \
@@ -71,8 +90,8 @@ impl fmt::Display for Notice {
             ),
             Problem::Method(method) => write!(
                 f,
-                "a request to {host} was not sent, because {method} could expose a secret; \
-                 use another method"
+                "a request to {host} was not sent, because {method} could expose a secret or \
+                 open a tunnel; use another method"
             ),
             Problem::Framing => write!(
                 f,
@@ -103,7 +122,7 @@ impl fmt::Display for Notice {
             Problem::Busy => write!(
                 f,
                 "a connection to {host} was closed, because {MAX_CONNECTIONS} are open to hosts \
-                 that have secrets; close some"
+                 that have secrets or request rules; close some"
             ),
         }
     }

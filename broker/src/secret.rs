@@ -1,5 +1,6 @@
 //! A secret's name, and the hosts that may receive it.
 
+use clawk_scope::{Reading, Scope};
 use rustls::pki_types::DnsName;
 use serde::{Deserialize, Serialize};
 
@@ -7,28 +8,32 @@ use crate::Error;
 
 /// Says which hosts may receive the value of a variable. It holds no value, so it can be stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "Unchecked")]
+#[serde(try_from = "Unchecked", into = "Unchecked")]
 pub struct Secret {
     name: String,
     hosts: Vec<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    /// Each of `hosts` once or more, with the requests that get the value there, unless all do.
+    recipients: Vec<(String, Option<Scope>)>,
     paths: Vec<String>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     is_login: bool,
+    is_renewed: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Unchecked {
     name: String,
     hosts: Vec<String>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     paths: Vec<String>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_login: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_renewed: bool,
 }
 
 impl Secret {
-    /// Each host is an exact name, or `*.suffix` for the subdomains of `suffix` at any depth.
+    /// Each host is an exact name, or `*.suffix` for the subdomains of `suffix` at any depth. It may
+    /// be followed by the methods and the paths that get the value, as in `a.test GET,HEAD /v1/**`.
     pub fn new(
         name: impl Into<String>,
         hosts: impl IntoIterator<Item = impl AsRef<str>>,
@@ -39,21 +44,30 @@ impl Secret {
             return Err(Error::Name(name));
         }
         let mut patterns = Vec::new();
-        for host in hosts {
-            let pattern = canonical(host.as_ref());
+        let mut recipients = Vec::new();
+        for entry in hosts {
+            let entry = entry.as_ref();
+            let (host, scope) = entry.split_once(' ').map_or((entry, None), |(a, b)| (a, Some(b)));
+            let pattern = canonical(host);
             let domain = domain(&pattern);
             if domain.ends_with('.') || DnsName::try_from(domain).is_err() {
-                return Err(Error::Host(host.as_ref().to_owned()));
+                return Err(Error::Host(entry.to_owned()));
             }
+            let scope = scope.map(str::parse).transpose();
+            let scope = scope.map_err(|why| Error::Scope(entry.to_owned(), why))?;
             if !patterns.contains(&pattern) {
-                patterns.push(pattern);
+                patterns.push(pattern.clone());
+            }
+            let recipient = (pattern, scope);
+            if !recipients.contains(&recipient) {
+                recipients.push(recipient);
             }
         }
         if patterns.is_empty() {
-            Err(Error::NoHost(name))
-        } else {
-            Ok(Self { name, hosts: patterns, paths: Vec::new(), is_login: false })
+            return Err(Error::NoHost(name));
         }
+        let paths = Vec::new();
+        Ok(Self { name, hosts: patterns, recipients, paths, is_login: false, is_renewed: false })
     }
 
     /// Limits it to requests for these paths, such as `/team/app.git`, and for what lies below them.
@@ -69,12 +83,33 @@ impl Secret {
         Self { is_login: true, ..self }
     }
 
-    pub(crate) fn is_login(&self) -> bool {
-        self.is_login
+    /// Has the [renewer](crate::Broker::renew_with) asked for its value before each use.
+    #[must_use]
+    pub fn renewed(self) -> Self {
+        Self { is_renewed: true, ..self }
     }
 
-    pub(crate) fn has_paths(&self) -> bool {
-        !self.paths.is_empty()
+    /// Whether its value comes from the renewer.
+    pub fn is_renewed(&self) -> bool {
+        self.is_renewed || self.is_login
+    }
+
+    /// Whether some host gets the value only in some requests.
+    pub fn has_scopes(&self) -> bool {
+        self.recipients.iter().any(|(_, scope)| scope.is_some())
+    }
+
+    /// `readings` are those of a request to `host`, which must be [`canonical`].
+    pub(crate) fn has_in_scope(&self, host: &str, readings: Option<&[Reading]>) -> bool {
+        let own = self.recipients.iter().filter(|(pattern, _)| matches(pattern, host));
+        let Some(scopes) = own.map(|(_, scope)| scope.as_ref()).collect::<Option<Vec<_>>>() else {
+            return true;
+        };
+        readings.is_some_and(|all| all.iter().all(|it| scopes.iter().any(|scope| scope.allows(it))))
+    }
+
+    pub(crate) fn is_login(&self) -> bool {
+        self.is_login
     }
 
     /// A path that some server might read as leading elsewhere is not covered.
@@ -88,7 +123,7 @@ impl Secret {
                 && !decoded.split('/').any(|name| name.starts_with(".."));
             Some(head == start && (rest.is_empty() || rest.starts_with('/')) && is_plain)
         };
-        !self.has_paths() || self.paths.iter().filter_map(is_below).any(|is_below| is_below)
+        self.paths.is_empty() || self.paths.iter().filter_map(is_below).any(|is_below| is_below)
     }
 
     /// The name of its variable.
@@ -108,18 +143,39 @@ impl Secret {
 
     /// `host` must be [`canonical`].
     pub(crate) fn is_for(&self, host: &str) -> bool {
-        self.hosts.iter().any(|pattern| match pattern.strip_prefix('*') {
-            Some(suffix) => host.ends_with(suffix),
-            None => host == pattern,
-        })
+        self.hosts.iter().any(|pattern| matches(pattern, host))
+    }
+}
+
+fn matches(pattern: &str, host: &str) -> bool {
+    match pattern.strip_prefix('*') {
+        Some(suffix) => host.ends_with(suffix),
+        None => host == pattern,
     }
 }
 
 impl TryFrom<Unchecked> for Secret {
     type Error = Error;
 
-    fn try_from(Unchecked { name, hosts, paths, is_login }: Unchecked) -> Result<Self, Error> {
-        Ok(Self { paths, is_login, ..Self::new(name, hosts)? })
+    fn try_from(stored: Unchecked) -> Result<Self, Error> {
+        let Unchecked { name, hosts, paths, is_login, is_renewed } = stored;
+        Ok(Self { paths, is_login, is_renewed, ..Self::new(name, hosts)? })
+    }
+}
+
+impl From<Secret> for Unchecked {
+    fn from(Secret { name, recipients, paths, is_login, is_renewed, .. }: Secret) -> Self {
+        let entry = |(host, scope)| match scope {
+            Some(scope) => format!("{host} {scope}"),
+            None => host,
+        };
+        Self {
+            name,
+            hosts: recipients.into_iter().map(entry).collect(),
+            paths,
+            is_login,
+            is_renewed,
+        }
     }
 }
 
@@ -161,7 +217,7 @@ mod tests {
 
     #[test]
     fn a_stored_secret_is_checked_when_read() {
-        let secret = Secret::new("A", ["*.a.test"]).unwrap();
+        let secret = Secret::new("A", ["*.a.test", "b.test GET /v1/**"]).unwrap();
         let json = serde_json::to_string(&secret).unwrap();
         assert_eq!(serde_json::from_str::<Secret>(&json).unwrap(), secret);
         assert!(serde_json::from_str::<Secret>(&json.replace(".a.test", "")).is_err());

@@ -78,6 +78,12 @@ pub struct Globals {
     /// The namespace of a new sandbox [default: default]
     #[arg(long, global = true, value_name = "NAME")]
     pub namespace: Option<SandboxName>,
+    /// From now on, let the sandbox install and open pull requests, but publish nowhere else
+    #[arg(long, global = true)]
+    pub strict: bool,
+    /// Take back --strict
+    #[arg(long, global = true, conflicts_with = "strict")]
+    pub no_strict: bool,
     /// Approve whatever would be asked
     #[arg(short, long, global = true)]
     pub yes: bool,
@@ -155,6 +161,14 @@ pub enum Command {
         query: Query,
         /// Keep printing until the sandbox stops
         #[arg(short, long, conflicts_with = "json")]
+        follow: bool,
+    },
+    /// Show what the sandbox did: its commands, checkpoints, connections, refusals and secrets used
+    Events {
+        #[command(flatten)]
+        query: Query,
+        /// Keep printing until the sandbox is destroyed
+        #[arg(short, long)]
         follow: bool,
     },
     /// Change or inspect what the guest may reach
@@ -237,7 +251,7 @@ pub struct Run {
 /// Settings that stay with the sandbox.
 #[derive(Args, Default)]
 pub struct Shape {
-    /// Let the sandbox reach a host from now on: example.com, *.example.com, example.com:443
+    /// Let the sandbox reach a host from now on: example.com, *.example.com:443, 'example.com GET /v1/**'
     #[arg(long, value_name = "RULE")]
     pub allow: Vec<Rule>,
     /// The number of vCPUs [default: 2]

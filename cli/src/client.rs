@@ -45,7 +45,7 @@ impl Client {
     }
 
     pub fn start_options(&self, shape: &Shape) -> StartOptions {
-        let Globals { image, kernel, provider, namespace, .. } = &*self.globals;
+        let Globals { image, kernel, provider, namespace, strict, no_strict, .. } = &*self.globals;
         StartOptions {
             image: image.as_ref().map(ToString::to_string),
             kernel: kernel.as_ref().map(ToString::to_string),
@@ -55,6 +55,7 @@ impl Client {
             memory: shape.memory.as_ref().map(ToString::to_string),
             allow: shape.allow.iter().map(ToString::to_string).collect(),
             isolated: shape.isolated,
+            strict: (*strict || *no_strict).then_some(*strict),
             cold: false,
         }
     }

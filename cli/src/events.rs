@@ -36,7 +36,12 @@ impl Renderer {
             Event::TaskDetail(line) => bar().as_ref()?.set_message(line),
             Event::TaskFinished => bar().take()?.finish_and_clear(),
             Event::Question(Question::Confirm(question)) => return confirm(&question),
-            Event::Question(Question::Connection { host, port }) => return ask_about(&host, port),
+            Event::Question(Question::Connection { host, port }) => {
+                return ask_about(&format!("{host}:{port}"));
+            }
+            Event::Question(Question::Request { host, request, reason }) => {
+                return ask_about(&format!("{request} to {host}: {reason}\n"));
+            }
         }
         None
     }
@@ -75,7 +80,7 @@ fn confirm(question: &str) -> Option<Answer> {
 }
 
 /// `None` at the end of input.
-fn ask_about(host: &str, port: u16) -> Option<Answer> {
+fn ask_about(what: &str) -> Option<Answer> {
     // What was typed before the question is no answer to it.
     let _ = tcflush(io::stdin(), QueueSelector::IFlush);
     let choices = [
@@ -85,8 +90,7 @@ fn ask_about(host: &str, port: u16) -> Option<Answer> {
         ("block", Answer::Never),
     ];
     loop {
-        let line =
-            prompt(&format!("{host}:{port}  allow [o]nce, [a]lways, [d]eny, or [b]lock? [d] "))?;
+        let line = prompt(&format!("{what}  allow [o]nce, [a]lways, [d]eny, or [b]lock? [d] "))?;
         if let Some((_, answer)) = choices.iter().find(|(word, _)| word.starts_with(&line)) {
             return Some(*answer);
         }

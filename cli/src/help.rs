@@ -33,7 +33,7 @@ const GROUPS: [(&str, &str); 8] = [
     ("Work in a sandbox", "run attach ssh cp share mcp"),
     ("Run many agents", "ps peek kill try"),
     ("Review and undo", "diff checkpoint rollback accept held fork"),
-    ("Manage sandboxes", "list status logs create up down pause resume snapshot destroy"),
+    ("Manage sandboxes", "list status events logs create up down pause resume snapshot destroy"),
     ("Network and credentials", "network policy forward ssh-agent auth"),
     ("Tickets", "work worktree pr"),
     ("Configure", "setup init reload mod apply ssh-config update completions"),

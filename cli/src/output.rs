@@ -33,14 +33,18 @@ pub fn line(text: impl Display) -> Result<(), Error> {
     write(format!("{text}\n").as_bytes())
 }
 
-/// Prints the object `payload`, with `schema` as its first field.
-pub fn json(payload: impl Serialize) -> Result<(), Error> {
-    HAS_PRINTED_JSON.store(true, Ordering::Relaxed);
+/// The object `payload`, with `schema` as its first field.
+pub fn with_schema(payload: impl Serialize) -> Value {
     let mut object = Map::from_iter([("schema".into(), SCHEMA.into())]);
     if let Value::Object(fields) = json!(payload) {
         object.extend(fields);
     }
-    line(format_args!("{:#}", Value::Object(object)))
+    Value::Object(object)
+}
+
+pub fn json(payload: impl Serialize) -> Result<(), Error> {
+    HAS_PRINTED_JSON.store(true, Ordering::Relaxed);
+    line(format_args!("{:#}", with_schema(payload)))
 }
 
 pub fn json_error(error: &Error) {

@@ -1,5 +1,7 @@
 //! From text to tokens.
 
+use clawk_scope::Methods;
+
 use super::diagnostic::Diagnostic;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +64,9 @@ pub(super) fn tokens(text: &str) -> Result<Vec<Token>, Diagnostic> {
             _ if first == '#' || rest.starts_with("//") => {
                 Ok((None, rest.find('\n').unwrap_or(rest.len())))
             }
-            _ if rest.starts_with("/*") => comment_len(rest).map(|len| (None, len)),
+            _ if rest.starts_with("/*") && !is_path(rest, &tokens) => {
+                comment_len(rest).map(|len| (None, len))
+            }
             _ => word_len(rest).map(|len| (Some(Kind::Word), len)),
         };
         let (kind, len) =
@@ -82,6 +86,27 @@ pub(super) fn tokens(text: &str) -> Result<Vec<Token>, Diagnostic> {
     }
     tokens.push(Token { kind: Kind::End, text: String::new(), at });
     Ok(tokens)
+}
+
+/// Whether `text`, which starts like a comment, is the path of a request rule, such as `/**`.
+fn is_path(text: &str, before: &[Token]) -> bool {
+    let is_host = |token: &Token| token.is_value() && token.text.contains('.');
+    match before {
+        [.., host, methods] if is_host(host) && methods.text.parse::<Methods>().is_ok() => {
+            !is_comment(text)
+        }
+        [.., key, host] if ["allow", "deny"].contains(&&*key.text) && is_host(host) => {
+            (text.starts_with("/**") || text.starts_with("/*/")) && !is_comment(text)
+        }
+        _ => false,
+    }
+}
+
+/// A later path may hold a `*/` too, but a comment's ends a word.
+fn is_comment(text: &str) -> bool {
+    text[2..].split_once("*/").is_some_and(|(inside, after)| {
+        !inside.contains("/*") && !after.starts_with(|c: char| !c.is_whitespace() && c != ')')
+    })
 }
 
 fn comment_len(text: &str) -> Result<usize, Diagnostic> {

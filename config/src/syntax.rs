@@ -43,8 +43,17 @@ pub struct SandboxBlock {
 #[derive(Debug, Default, PartialEq, Serialize)]
 pub struct NamespaceBlock {
     pub network: RuleSet,
+    pub secrets: BTreeMap<String, NamespaceSecret>,
     #[serde(flatten)]
     pub guest: GuestEntries,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamespaceSecret {
+    /// Each may have methods and a path after it.
+    pub hosts: Vec<String>,
+    /// The shell command that prints its value, unless that is in the variable of its name.
+    pub from: Option<String>,
 }
 
 /// A `network` or a `policy` block.
@@ -68,6 +77,9 @@ pub struct RuleSet {
 impl RuleSet {
     /// The name of the built-in policy. A stored policy of this name takes its place.
     pub const DEFAULT: &str = "default";
+    /// The name of the other built-in policy. Any policy of this name takes its place.
+    pub const STRICT: &str = "strict";
+    pub const BUILT_IN: [&str; 2] = [Self::DEFAULT, Self::STRICT];
 }
 
 /// A `vm` block.

@@ -10,6 +10,7 @@ mod driver;
 mod files;
 mod fuse;
 mod network;
+mod requests;
 mod terminal;
 
 use arbitrary::{Arbitrary, Unstructured};
@@ -18,7 +19,7 @@ use arbitrary::{Arbitrary, Unstructured};
 pub type Target = fn(&[u8]);
 
 /// All of them, by name.
-pub const TARGETS: [(&str, Target); 20] = [
+pub const TARGETS: [(&str, Target); 23] = [
     ("blk", devices::blk),
     ("fs", devices::fs),
     ("net", devices::net),
@@ -30,6 +31,9 @@ pub const TARGETS: [(&str, Target); 20] = [
     ("frames", network::frames),
     ("dns", network::dns),
     ("hello", network::hello),
+    ("scope", requests::scope),
+    ("push", requests::push),
+    ("graphql", requests::graphql),
     ("control", control::both_ways),
     ("layer", files::layer),
     ("debian", |input| clawk_image::fuzz::debian(file_of(input))),

@@ -7,8 +7,10 @@ use crate::{Cache, Result};
 
 /// Where a download may use plain HTTP. HTTPS is never downgraded.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum PlainHttp {
+pub enum PlainHttp {
+    /// To this machine.
     LoopbackOnly,
+    /// To any host.
     Anywhere,
 }
 
@@ -37,12 +39,31 @@ pub fn download_within(
 /// Sends one request that must not be repeated, and returns the status and the text of the answer.
 #[cfg(feature = "registry")]
 pub fn post_json(url: &str, body: &str) -> Result<(u16, String)> {
+    let mut headers = ureq::http::HeaderMap::new();
+    headers.insert("content-type", ureq::http::HeaderValue::from_static("application/json"));
+    let (status, answer) = ask_once(url, PlainHttp::LoopbackOnly, &headers, Some(body))?;
+    Ok((status, String::from_utf8_lossy(&answer).into_owned()))
+}
+
+/// Sends one GET, or with a body one POST, and follows no redirect. Returns the status, and the
+/// first 256 KiB of the answer.
+#[cfg(feature = "registry")]
+pub fn ask_once(
+    url: &str,
+    plain: PlainHttp,
+    headers: &ureq::http::HeaderMap,
+    body: Option<&str>,
+) -> Result<(u16, Vec<u8>)> {
+    use std::io::Read;
+
     use crate::http::{Client, Failure};
-    let post = || -> Result<_, Failure> {
-        let mut response = Client::new(PlainHttp::LoopbackOnly).post_json(url, body)?;
-        Ok((response.status().as_u16(), response.body_mut().read_to_string()?))
+    let ask = || -> Result<_, Failure> {
+        let mut response = Client::new(plain).ask(url, headers, body)?;
+        let mut answer = Vec::new();
+        response.body_mut().as_reader().take(256 << 10).read_to_end(&mut answer)?;
+        Ok((response.status().as_u16(), answer))
     };
-    post().map_err(
+    ask().map_err(
         |(Failure::Passing(reason) | Failure::Busy(reason, _) | Failure::Lasting(reason))| {
             crate::Error::Download { url: url.into(), reason }
         },

@@ -220,11 +220,24 @@ impl Client {
         Err(Failure::Lasting("it redirects without end".into()))
     }
 
-    pub fn post_json(&self, url: &str, body: &str) -> Result<Response, Failure> {
-        let url = parse(url)?;
-        let request = self.agent.post(url.as_str()).config().proxy(self.route(&url)?);
+    /// A POST if there is a body, and else a GET. It follows no redirect.
+    pub fn ask(
+        &self,
+        url: &str,
+        headers: &ureq::http::HeaderMap,
+        body: Option<&str>,
+    ) -> Result<Response, Failure> {
+        let method = if body.is_some() { "POST" } else { "GET" };
+        let request = ureq::http::Request::builder().method(method).uri(url);
+        let mut request = request.body(body.unwrap_or_default()).map_err(|_| invalid_url(url))?;
+        request.headers_mut().clone_from(headers);
+        let request = self.agent.configure_request(request).proxy(self.route(&parse(url)?)?);
         let request = request.timeout_global(Some(Duration::from_secs(30))).build();
-        request.content_type("application/json").send(body).map_err(|error| self.unsent(error))
+        let sent = match body {
+            Some(_) => self.agent.run(request),
+            None => self.agent.run(request.map(drop)),
+        };
+        sent.map_err(|error| self.unsent(error))
     }
 
     pub fn post_form(&self, url: &str, fields: &[(&str, &str)]) -> Result<Response, Failure> {

@@ -45,7 +45,7 @@ mod watchdog;
 pub use cache::{Cache, Maintenance, report, with_installer};
 pub use debian::in_guest::{Guest, Installer};
 #[cfg(feature = "registry")]
-pub use download::post_json;
+pub use download::{PlainHttp, ask_once, post_json};
 pub use download::{download, download_within};
 pub use error::{Error, Result};
 pub use image::Image;

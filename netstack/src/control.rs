@@ -90,6 +90,7 @@ struct Shared {
     held: BTreeMap<FlowId, FlowInfo>,
     observer: Option<Observer>,
     interposer: Option<Interposer>,
+    request_judge: Option<Handler>,
     pending: PendingChanges,
 }
 
@@ -135,6 +136,12 @@ impl Control {
         let _old = self.lock().interposer.replace(interposer);
     }
 
+    /// Gives `handler` each connection whose requests the policy must judge, from its first byte,
+    /// and in place of the handler of [`Self::intercept`]. Without one, those are refused.
+    pub fn judge_requests_with(&self, handler: impl Fn(Intercepted) + Send + Sync + 'static) {
+        let _old = self.lock().request_judge.replace(Arc::new(handler));
+    }
+
     /// Makes TCP connections that no rule mentions wait up to `timeout` for [`Self::decide`].
     /// `None` refuses them at once again, along with those that wait.
     pub fn hold_unlisted(&self, timeout: Option<Duration>) {
@@ -173,6 +180,10 @@ impl Control {
 
     pub(crate) fn interposer_for(&self, name: &Name, port: u16) -> Option<Handler> {
         self.lock().interposer.as_ref()?.handler_for(name, port)
+    }
+
+    pub(crate) fn request_judge(&self) -> Option<Handler> {
+        self.lock().request_judge.clone()
     }
 
     pub(crate) fn take_pending(&self) -> PendingChanges {

@@ -55,6 +55,8 @@ pub enum Cause {
     Quic,
     /// The guest has too many flows open.
     Limit,
+    /// Its host is limited to some HTTP requests.
+    Request,
 }
 
 impl fmt::Display for Cause {
@@ -67,6 +69,7 @@ impl fmt::Display for Cause {
             Self::Unreadable => "unreadable TLS hello or HTTP request",
             Self::Quic => "QUIC is not carried",
             Self::Limit => "too many connections",
+            Self::Request => "its host is limited to some requests",
         })
     }
 }

@@ -30,6 +30,8 @@ pub(crate) struct Flow {
     /// The guest's packets from before the flow opened, end to end.
     early: Vec<u8>,
     allowed_once: bool,
+    /// It has been handed to the judge of requests.
+    is_inspected: bool,
     /// The address that a name led to.
     peer: Option<IpAddr>,
     opened: Option<Instant>,
@@ -67,6 +69,7 @@ impl Flow {
             stage: Stage::New,
             early: first.bytes.to_vec(),
             allowed_once: false,
+            is_inspected: false,
             peer: None,
             opened: None,
         }
@@ -88,6 +91,13 @@ impl Flow {
         }
         match (&self.stage, self.peer) {
             (Stage::New | Stage::Held { .. }, _) => self.start(cx),
+            (Stage::Relaying(_), _)
+                if !self.is_inspected && self.target.needs_inspection(&policy) =>
+            {
+                Err(Stop::Failed(io::Error::other(
+                    "it was opened before its host had request rules",
+                )))
+            }
             (_, Some(peer)) => Ok(self.target.judge_peer(peer, &policy)?),
             (_, None) => Ok(()),
         }
@@ -189,7 +199,14 @@ impl Flow {
                 Host::Address(_) => Inspector::Off,
             },
         };
-        let relay = Relay::new(self.accept(cx)?, host, inspector);
+        let control = &cx.services.control;
+        self.is_inspected = self.target.needs_inspection(&control.policy());
+        let judge = self.is_inspected.then(|| control.request_judge().ok_or(Cause::Request));
+        let judge = judge.transpose()?;
+        let mut relay = Relay::new(self.accept(cx)?, host, inspector);
+        if let Some(judge) = judge {
+            relay.divert(&self.target.host.to_string(), self.target.port, &judge, self.id, cx);
+        }
         self.open(Stage::Relaying(Box::new(relay)), cx);
         Ok(())
     }

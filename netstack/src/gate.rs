@@ -68,6 +68,9 @@ impl Target {
 
     pub(crate) fn judge(&self, policy: &Policy) -> Result<(), Refusal> {
         let verdict = match self.host {
+            Host::Name(ref name) if self.protocol == Protocol::Tcp => {
+                policy.access(name, self.port).verdict()
+            }
             Host::Name(ref name) => policy.judge_name(name, self.rule_port()),
             Host::Address(ip) if address::is_virtual(ip) || is_loopback(ip) => {
                 return Err(Cause::LocalAddress.into());
@@ -79,6 +82,12 @@ impl Target {
             Verdict::Deny(rule) => Err(rule.into()),
             Verdict::Unlisted => Err(Cause::Unlisted.into()),
         }
+    }
+
+    /// Whether each request on the connection must be judged.
+    pub(crate) fn needs_inspection(&self, policy: &Policy) -> bool {
+        self.protocol == Protocol::Tcp
+            && matches!(&self.host, Host::Name(name) if policy.access(name, self.port).needs_inspection())
     }
 
     pub(crate) fn route(&self, proxies: &Proxies) -> Route {

@@ -51,7 +51,7 @@ pub use denial::{Cause, Denial, Protocol};
 pub use flows::MAX_FLOWS;
 pub use intercept::Intercepted;
 pub use link::Link;
-pub use policy::{BlocklistError, BlocklistSummary, Layer, Policy, Rule, RuleError};
+pub use policy::{BlocklistError, BlocklistSummary, Layer, Policy, Rule, RuleError, Ruling};
 pub use proxy::Proxies;
 pub use resolve::{Address, Answer, Question, ResolveError, Resolver, SystemResolver};
 pub use stack::Stack;

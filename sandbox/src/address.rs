@@ -53,6 +53,17 @@ impl fmt::Display for Address {
     }
 }
 
+/// Also reads `[USER@]HOST:PATH`.
+pub(crate) fn parse_git_url(text: &str) -> Option<Url> {
+    if text.contains("://") {
+        return Url::parse(text).ok();
+    }
+    let (host, path) = text
+        .split_once(':')
+        .filter(|(host, path)| !host.contains('/') && !path.starts_with(':'))?;
+    Url::parse(&format!("ssh://{host}/{}", path.trim_start_matches('/'))).ok()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

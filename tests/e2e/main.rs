@@ -23,6 +23,7 @@ mod oracle;
 mod ownership;
 mod snapshots;
 mod starts;
+mod strict;
 mod terminal;
 mod tickets;
 mod undo;

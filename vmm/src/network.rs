@@ -9,7 +9,7 @@ use clawk_devices::net::{Card, Net, Network, Port};
 use clawk_guest::protocol;
 use clawk_netstack::{self as netstack, Control, Link, Policy, Resolver, Stack};
 
-use crate::{Decision, Denial, Event, FlowId, Vm};
+use crate::{Decision, Denial, Event, FlowId, Intercepted, Vm};
 
 /// How init configures the card.
 pub(crate) const GUEST_SETTINGS: protocol::Network = protocol::Network {
@@ -43,6 +43,12 @@ impl Vm {
     /// must not block.
     pub fn observe_network(&self, observer: impl Fn(Event) + Send + Sync + 'static) {
         self.parts.network.observe(observer);
+    }
+
+    /// Hands `handler` each connection that the policy's request rules limit.
+    #[doc(hidden)]
+    pub fn judge_requests_with(&self, handler: impl Fn(Intercepted) + Send + Sync + 'static) {
+        self.parts.network.judge_requests_with(handler);
     }
 
     /// Makes TCP connections that no rule mentions wait up to `timeout` for [`decide`](Self::decide).

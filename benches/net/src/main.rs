@@ -4,6 +4,7 @@
 //! turns, and every figure is a median, so that other load on the machine hits them alike.
 
 mod contestant;
+mod download;
 mod guest;
 mod measure;
 mod report;
@@ -13,7 +14,7 @@ use std::io;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-use clawk_lab::{HOST_IP, Lab};
+use clawk_lab::{HOST_IP, Lab, TestCa};
 use clawk_netstack::{Layer, MTU};
 
 use crate::contestant::{Contestant, Kind, NEAR_IP, SERVER_NAME, Tuning};
@@ -63,6 +64,9 @@ fn run(rounds: usize) -> io::Result<Report> {
         return Err(io::Error::other("it makes network namespaces, so run it with sudo"));
     }
     clawk_lab::allow_descriptors(13_000);
+    let ca = TestCa::generate();
+    // SAFETY: there is no other thread yet.
+    unsafe { std::env::set_var("SSL_CERT_FILE", ca.path()) };
     let lab = Lab::enter();
     lab.name(SERVER_NAME);
     // pasta wants a default route. The test host forwards nothing.
@@ -101,6 +105,7 @@ fn run(rounds: usize) -> io::Result<Report> {
         in_guest: guest::measure(rounds, &lab)?,
         contestants: BTreeMap::from_iter(entries.iter().map(|e| (e.kind.name(), e.medians()))),
         mib_for_4000_connections,
+        downloads: download::measure(rounds, &lab, &ca)?,
         blocklist: blocklist(rounds, &lab)?,
     })
 }

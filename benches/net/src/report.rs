@@ -20,7 +20,17 @@ pub struct Report {
     pub contestants: BTreeMap<&'static str, Figures>,
     /// What 4,000 open connections add to our resident memory.
     pub mib_for_4000_connections: f64,
+    pub downloads: [Download; 2],
     pub blocklist: Blocklist,
+}
+
+/// Over HTTPS with curl, in Gbit/s.
+#[derive(Serialize)]
+pub struct Download {
+    pub protocol: &'static str,
+    pub undecrypted: f64,
+    pub under_a_rule: f64,
+    pub ratio: f64,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -82,6 +92,10 @@ impl fmt::Display for Report {
         let InGuest { provider, gbit_per_s } = &self.in_guest;
         writeln!(f, "Inside a guest on {provider}: {} Gbit/s", pair(*gbit_per_s))?;
         writeln!(f, "4,000 open connections take {:.0} MiB", self.mib_for_4000_connections)?;
+        for Download { protocol, undecrypted, under_a_rule, ratio } in &self.downloads {
+            write!(f, "A download by {protocol}: {under_a_rule:.1} Gbit/s under a request rule, ")?;
+            writeln!(f, "{undecrypted:.1} undecrypted, a ratio of {ratio:.2}")?;
+        }
         let Blocklist { entries, load_s, connection_rate_ratio: ratio } = self.blocklist;
         write!(f, "A blocklist of {entries} names loads in {load_s:.2} s; ")?;
         write!(f, "connections then open at {ratio:.2} times the rate")

@@ -2,15 +2,21 @@
 
 use std::sync::Arc;
 
-use hyper::header::{CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
-use hyper::{HeaderMap, Request};
+use clawk_scope::Reading;
+use hyper::body::Incoming;
+use hyper::header::{CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING, UPGRADE};
+use hyper::http::request::Parts;
+use hyper::{HeaderMap, Request, Response};
 
 use super::echo::Echoes;
+use super::filter::Inspection;
+use super::refusal::{Answer, answer_with, refuse};
+use super::upload::Upload;
 use crate::broker::Shared;
 use crate::observer::sanitize_bytes;
 use crate::secret::canonical;
-use crate::vault::Filled;
-use crate::{Loopback, Notice, Problem};
+use crate::vault::{Filled, Target, Vault, is_authentication_header};
+use crate::{Credential, Loopback, Notice, Problem, Reply, Secret, Use};
 
 /// TRACE, and TRACK on some servers, send the request back. CONNECT leads to another host.
 const REFUSED_METHODS: [&str; 3] = ["CONNECT", "TRACE", "TRACK"];
@@ -20,6 +26,42 @@ const REFUSED_METHODS: [&str; 3] = ["CONNECT", "TRACE", "TRACK"];
 pub(super) struct Gate {
     pub(super) shared: Arc<Shared>,
     pub(super) host: Arc<str>,
+    pub(super) inspection: Option<Inspection>,
+    /// It has TLS, or stays on this machine. Only then does it get values.
+    pub(super) is_secure: bool,
+}
+
+/// What is to be done with the answer to a request that has gone out. Dropping it reports the uses.
+pub(super) struct Sent {
+    gate: Gate,
+    echoes: Echoes,
+    used: Vec<String>,
+    status: Option<u16>,
+}
+
+impl Sent {
+    pub(super) async fn finish(mut self, response: Response<Incoming>) -> hyper::Result<Answer> {
+        self.status = Some(response.status().as_u16());
+        let echoes = std::mem::take(&mut self.echoes);
+        drop(self);
+        Ok(echoes.remove_from(response).await?.map(http_body_util::Either::Left))
+    }
+}
+
+impl Drop for Sent {
+    fn drop(&mut self) {
+        for name in self.used.drain(..) {
+            let host = self.gate.host.to_string();
+            self.gate.shared.uses.tell(Use { name, host, status: self.status });
+        }
+    }
+}
+
+/// All that a server may take the request for, unless that is too much to list.
+pub fn readings_of(head: &Parts) -> Option<Vec<Reading>> {
+    let target = head.uri.path_and_query().map_or("", |target| target.as_str());
+    let headers = head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+    clawk_scope::readings(head.method.as_str(), target, headers)
 }
 
 impl Gate {
@@ -31,23 +73,96 @@ impl Gate {
         self.shared.notify(&self.host, problem)
     }
 
-    /// Fills in the request's secrets. On error it must not be sent.
-    pub(super) fn admit<B>(&self, request: &mut Request<B>) -> Result<Echoes, Notice> {
+    /// The request as it is to go out, with its secrets, or else our own answer.
+    pub(super) async fn admit(
+        &self,
+        request: Request<Incoming>,
+    ) -> Result<(Request<Upload>, Sent), Answer> {
+        let mut request = request.map(Upload::new);
         let loopback = Loopback::of(&self.host);
         // Such a server has only one name, and may refuse the guest's for it.
         if let Some(Ok(name)) = loopback.map(|it| format!("localhost:{}", it.port).try_into()) {
             request.headers_mut().insert(HOST, name);
         }
         let host = if loopback.is_some() { "localhost" } else { &self.host };
-        check(host, request).map_err(|problem| self.notify(problem))?;
-        self.shared.renew(&self.host);
-        let target = request.uri().clone();
-        let filled = self.shared.vault().fill(&self.host, target.path(), request.headers_mut());
-        let Filled { stray, echoes } = filled.map_err(|problem| self.notify(problem))?;
+        if let Err(problem) = check(host, &request) {
+            return Err(refuse(request, &self.notify(problem)).await);
+        }
+        if let Some(inspection) = &self.inspection {
+            // After an upgrade to HTTP/2 or TLS, no request could be seen.
+            let upgrades = request.headers().get_all(UPGRADE);
+            if upgrades.iter().any(|it| !it.as_bytes().eq_ignore_ascii_case(b"websocket")) {
+                request.headers_mut().remove(UPGRADE);
+            }
+            request = match inspection.check(self, request).await {
+                Some((request, Ok(()))) => request,
+                Some((request, Err(reply))) => return Err(answer_with(Some(request), reply).await),
+                None => {
+                    let reply = Reply { status: 500, kind: "text/plain", body: Vec::new() };
+                    return Err(answer_with(None, reply).await);
+                }
+            };
+        }
+        let (mut head, body) = request.into_parts();
+        let due = self.due_in(&head);
+        if !due.is_empty() {
+            let shared = Arc::clone(&self.shared);
+            let _ = tokio::task::spawn_blocking(move || shared.renew(&due)).await;
+        }
+        let Filled { stray, echoes, used } = match self.fill(&mut head) {
+            Ok(filled) => filled,
+            Err(problem) => {
+                return Err(refuse(Request::from_parts(head, body), &self.notify(problem)).await);
+            }
+        };
         if let Some(problem) = stray {
             self.notify(problem);
         }
-        Ok(Echoes::expect(echoes, request.headers_mut()))
+        let echoes = Echoes::expect(echoes, &mut head.headers);
+        Ok((
+            Request::from_parts(head, body),
+            Sent { gate: self.clone(), echoes, used, status: None },
+        ))
+    }
+
+    /// Without TLS, no secret is for the request.
+    fn with_vault<T>(&self, head: &Parts, work: impl FnOnce(&Vault, Target<'_>) -> T) -> T {
+        if !self.is_secure {
+            return work(&Vault::default(), Target { host: &self.host, path: "", readings: None });
+        }
+        let vault = self.shared.vault();
+        let readings = vault.secrets().any(Secret::has_scopes).then(|| readings_of(head)).flatten();
+        work(
+            &vault,
+            Target { host: &self.host, path: head.uri.path(), readings: readings.as_deref() },
+        )
+    }
+
+    /// The secrets that must be renewed for this request.
+    fn due_in(&self, head: &Parts) -> Vec<Secret> {
+        let mut wanted = self.with_vault(head, |vault, target| vault.wanted(target, &head.headers));
+        wanted.retain(Secret::is_renewed);
+        wanted
+    }
+
+    fn fill(&self, head: &mut Parts) -> Result<Filled, Problem> {
+        let mut headers = head.headers.clone();
+        let filled = self.with_vault(head, |vault, target| vault.fill(target, &mut headers))?;
+        head.headers = headers;
+        Ok(filled)
+    }
+
+    pub(super) fn credential_of(&self, head: &Parts) -> Credential {
+        self.with_vault(head, |vault, target| vault.credential_in(target, &head.headers))
+    }
+
+    /// It may block.
+    pub(super) fn authentication_of(&self, head: &Parts) -> HeaderMap {
+        self.shared.renew(&self.due_in(head));
+        let mut head = head.clone();
+        let _ = self.fill(&mut head);
+        let own = head.headers.iter().filter(|(name, _)| is_authentication_header(name.as_str()));
+        own.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 }
 

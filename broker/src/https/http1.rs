@@ -1,28 +1,21 @@
 //! HTTP/1 on both sides: one request at a time, until either closes or the two upgrade.
 
-use std::pin::{Pin, pin};
-use std::sync::Arc;
-use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::pin::pin;
 
-use http_body_util::Either;
-use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
+use hyper::body::Incoming;
 use hyper::client::conn::http1 as client;
-use hyper::header::EXPECT;
 use hyper::server::conn::http1 as server;
 use hyper::service::service_fn;
 use hyper::upgrade::{self, OnUpgrade};
 use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{Mutex, Notify};
-use tokio::time::timeout;
+use tokio::sync::Mutex;
 
-use super::refusal::{Answer, refuse};
+use super::refusal::Answer;
+use super::upload::Upload;
 use super::{Failure, Gate, MAX_HEAD};
 
-/// How long a server has to answer `Expect: 100-continue`, which it may also ignore.
-const CONTINUE_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_HEADERS: usize = 256;
 
 struct Upstream {
@@ -78,66 +71,19 @@ pub(super) async fn relay(
 async fn forward(
     gate: &Gate,
     upstream: &Mutex<Upstream>,
-    mut request: Request<Incoming>,
+    request: Request<Incoming>,
 ) -> hyper::Result<Answer> {
-    let echoes = match gate.admit(&mut request) {
-        Ok(echoes) => echoes,
-        Err(notice) => return Ok(refuse(request, &notice).await),
+    let (mut request, sent) = match gate.admit(request).await {
+        Ok(admitted) => admitted,
+        Err(answer) => return Ok(answer),
     };
     let guest_end = upgrade::on(&mut request);
+    Upload::hold(&mut request);
     let mut upstream = upstream.lock().await;
     upstream.sender.ready().await?;
-    let mut response = upstream.sender.send_request(Upload::hold(request)).await?;
+    let mut response = upstream.sender.send_request(request).await?;
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         upstream.upgrade = Some((guest_end, upgrade::on(&mut response)));
     }
-    Ok(echoes.remove_from(response).map(Either::Left))
-}
-
-/// A request's body. Reading it tells the guest to continue, so that waits for the server's word.
-struct Upload {
-    body: Incoming,
-    go_ahead: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
-}
-
-impl Upload {
-    fn hold(request: Request<Incoming>) -> Request<Self> {
-        let mut request = request.map(|body| Self { body, go_ahead: None });
-        if request.headers().contains_key(EXPECT) {
-            let word = Arc::new(Notify::new());
-            let heard = Arc::clone(&word).notified_owned();
-            hyper::ext::on_informational(&mut request, move |response| {
-                if response.status() == StatusCode::CONTINUE {
-                    word.notify_one();
-                }
-            });
-            let go_ahead = async { timeout(CONTINUE_TIMEOUT, heard).await.unwrap_or(()) };
-            request.body_mut().go_ahead = Some(Box::pin(go_ahead));
-        }
-        request
-    }
-}
-
-impl Body for Upload {
-    type Data = Bytes;
-    type Error = hyper::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        if let Some(go_ahead) = &mut self.go_ahead {
-            ready!(go_ahead.as_mut().poll(cx));
-            self.go_ahead = None;
-        }
-        Pin::new(&mut self.body).poll_frame(cx)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
+    sent.finish(response).await
 }

@@ -2,7 +2,6 @@
 
 use std::pin::pin;
 
-use http_body_util::Either;
 use hyper::Request;
 use hyper::body::Incoming;
 use hyper::client::conn::http2 as client;
@@ -10,8 +9,9 @@ use hyper::server::conn::http2 as server;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
-use super::refusal::{Answer, refuse};
+use super::refusal::Answer;
 use super::tls::Tls;
+use super::upload::Upload;
 use super::{Failure, Gate, MAX_HEAD};
 
 const MAX_STREAMS: u32 = 100;
@@ -46,15 +46,15 @@ pub(super) async fn relay(gate: &Gate, guest: Tls, server: Tls) -> Result<(), Fa
 /// An error resets the guest's stream, with the server's reason if it gave one.
 async fn forward(
     gate: Gate,
-    mut sender: client::SendRequest<Incoming>,
-    mut request: Request<Incoming>,
+    mut sender: client::SendRequest<Upload>,
+    request: Request<Incoming>,
 ) -> Result<Answer, Failure> {
-    let echoes = match gate.admit(&mut request) {
-        Ok(echoes) => echoes,
-        Err(notice) => return Ok(refuse(request, &notice).await),
+    let (request, sent) = match gate.admit(request).await {
+        Ok(admitted) => admitted,
+        Err(answer) => return Ok(answer),
     };
     match sender.try_send_request(request).await {
-        Ok(response) => Ok(echoes.remove_from(response).map(Either::Left)),
+        Ok(response) => Ok(sent.finish(response).await?),
         // It was never sent, and this tells the client that a retry is safe (RFC 9113, 8.7).
         Err(error) if error.message().is_some() => {
             Err(h2::Error::from(h2::Reason::REFUSED_STREAM).into())

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use tokio_rustls::server::StartHandshake;
 use tokio_rustls::{TlsConnector, TlsStream};
 
-use super::{Failure, Gate};
+use super::{Failure, Gate, OtherProtocol};
 use crate::observer::sanitize_bytes;
 use crate::{Notice, Problem};
 
@@ -63,9 +63,12 @@ pub(super) async fn open(
     mut server: UnixStream,
 ) -> Result<Ends, Failure> {
     let (hello, bytes) = timeout(TIMEOUT, read_hello(&mut guest)).await??;
-    let Some((protocols, hello)) =
-        hello.filter(|_| gate.has_secrets()).and_then(|hello| Some((http_offer(&hello)?, hello)))
+    let hello = hello.filter(|_| gate.inspection.is_some() || gate.has_secrets());
+    let Some((protocols, hello)) = hello.and_then(|hello| Some((http_offer(&hello)?, hello)))
     else {
+        if gate.inspection.is_some() {
+            return Err(OtherProtocol.into());
+        }
         server.write_all(&bytes).await?;
         return Ok(Ends::Opaque(guest, server));
     };

@@ -5,6 +5,7 @@ pub mod auth;
 pub mod checkpoints;
 pub mod configuration;
 pub mod copy;
+mod events;
 pub mod forward;
 mod lifecycle;
 pub mod maintenance;
@@ -63,6 +64,7 @@ pub fn dispatch(cli: Cli) -> Result<ExitCode> {
         Command::List(format) => status::list(client, format),
         Command::Status { query, brief } => status::status(client, &query, brief),
         Command::Logs { query, follow } => status::logs(client, &query, follow),
+        Command::Events { query, follow } => events::events(client, &query, follow),
         Command::Network(command) => network::dispatch(client, command),
         Command::Policy(command) => policy::dispatch(client, command),
         Command::Forward(command) => forward::dispatch(client, command),

@@ -6,6 +6,7 @@ use clap::{Args, Subcommand};
 use clawk_api::{
     AuditEntry, AuditEvent, AuditLog, Code, Denial, Denials, Error, Layer, Peer, Result, RuleChange,
 };
+use clawk_scope::Scope;
 
 use crate::args::{Query, Target};
 use crate::client::Client;
@@ -13,7 +14,7 @@ use crate::output::{self, notice};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Allow hosts, at once
+    /// Allow hosts, or some requests such as 'example.com GET /v1/**', at once
     #[command(alias = "allow-ip")]
     Allow(RuleEdit),
     /// Block hosts and their subdomains, whatever allows them
@@ -29,7 +30,7 @@ pub enum Command {
     Denials(Query),
     /// List the connections that were made and the ssh signatures, oldest first
     Audit(Query),
-    /// Hold each connection that no rule mentions, and ask about it
+    /// Hold each connection or request that no rule mentions, and ask about it
     Watch(Target),
 }
 
@@ -71,6 +72,7 @@ pub fn dispatch(client: &Client, command: Command) -> Result<()> {
 
 fn edit(client: &Client, edit: &RuleEdit, change: RuleChange, verb: &str) -> Result<()> {
     let (name, rules) = client.split_name(&edit.words, |word| word.contains('.'));
+    refuse_unquoted(&edit.words)?;
     if edit.always {
         if let Some(name) = name {
             return Err(Error::new(
@@ -91,6 +93,16 @@ fn edit(client: &Client, edit: &RuleEdit, change: RuleChange, verb: &str) -> Res
     Ok(())
 }
 
+/// `GET` by itself would be a rule for a host of that name, beside one for the whole host.
+fn refuse_unquoted(words: &[String]) -> Result<()> {
+    let is_scope = |word: &String| word.parse::<Scope>().is_ok() && !word.contains(' ');
+    if !words.iter().skip(1).any(is_scope) {
+        return Ok(());
+    }
+    Err(Error::new(Code::Usage, "a rule with methods or a path is one argument")
+        .hint("put it in single quotes, as in 'api.example.com GET,HEAD /v1/**'"))
+}
+
 pub fn layer_table(layers: &[Layer]) -> Result<()> {
     let mut rows = Vec::new();
     for layer in layers {
@@ -107,8 +119,9 @@ pub fn layer_table(layers: &[Layer]) -> Result<()> {
 }
 
 fn denial_table(reply: Denials) -> Result<()> {
-    let row = |Denial { host, port, protocol, count, last_seen, rule, reason, .. }| {
+    let row = |Denial { host, port, protocol, count, last_seen, rule, reason, request, .. }| {
         let why = rule.map_or(reason, |rule| format!("block {rule}"));
+        let why = request.map_or(why.clone(), |request| format!("{request}: {why}"));
         [host, format!("{port}/{protocol}"), count.to_string(), last_seen, why]
     };
     output::table_with_header(
@@ -117,18 +130,26 @@ fn denial_table(reply: Denials) -> Result<()> {
     )
 }
 
+pub fn at(Peer { host, port, protocol }: Peer) -> String {
+    format!("{host}:{port}/{protocol}")
+}
+
+/// Its kind, and the rest.
+pub fn describe(event: AuditEvent) -> (&'static str, String) {
+    match event {
+        AuditEvent::Opened(peer) => ("opened", at(peer)),
+        AuditEvent::Closed { peer, sent, received } => {
+            ("closed", format!("{}, {sent} bytes sent, {received} received", at(peer)))
+        }
+        AuditEvent::Failed { peer, error } => ("failed", format!("{}: {error}", at(peer))),
+        AuditEvent::Signature { summary, .. } => ("ssh", summary),
+        AuditEvent::Lost { count } => ("lost", format!("{count} entries")),
+    }
+}
+
 fn audit_table(log: AuditLog) -> Result<()> {
-    let at = |Peer { host, port, protocol }| format!("{host}:{port}/{protocol}");
     let row = |AuditEntry { time, event }| {
-        let (event, detail) = match event {
-            AuditEvent::Opened(peer) => ("opened", at(peer)),
-            AuditEvent::Closed { peer, sent, received } => {
-                ("closed", format!("{}, {sent} bytes sent, {received} received", at(peer)))
-            }
-            AuditEvent::Failed { peer, error } => ("failed", format!("{}: {error}", at(peer))),
-            AuditEvent::Signature { summary, .. } => ("ssh", summary),
-            AuditEvent::Lost { count } => ("lost", format!("{count} entries")),
-        };
+        let (event, detail) = describe(event);
         [time, event.into(), detail]
     };
     output::table_with_header(["TIME", "EVENT", "DETAIL"], log.entries.into_iter().map(row))

@@ -22,7 +22,7 @@ use super::tool::{Tool, is_package_name};
 
 const VERSION: u32 = 1;
 const TOP: &[&str] = &["sandbox", "policy", "namespace", "runner", "clawk"];
-const NAMESPACE: &[&str] = &["network", "files", "shares", "env", "agent"];
+const NAMESPACE: &[&str] = &["network", "files", "shares", "env", "secrets", "agent"];
 const SANDBOX: &[&str] = &[
     "includes", "vm", "tools", "packages", "network", "forwards", "files", "shares", "hide",
     "private", "env", "secrets", "on", "agent", "skills",
@@ -105,6 +105,9 @@ fn namespace(cursor: &mut Cursor) -> Parsed<NamespaceBlock> {
         }
         match cursor.keyword("a directive of `namespace`", NAMESPACE)? {
             key if key.text == "network" => network::network(cursor, &mut block.network),
+            key if key.text == "secrets" => {
+                cursor.list(|cursor| variables::secret_of_namespace(cursor, &mut block.secrets))
+            }
             key => guest::directive(cursor, &key, &mut block.guest),
         }
     })?;

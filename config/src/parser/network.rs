@@ -3,12 +3,13 @@
 use std::net::Ipv6Addr;
 use std::time::Duration;
 
+use clawk_scope::{Methods, Scope};
 use clawk_vmm::Rule;
 use url::Url;
 
 use super::cursor::{Cursor, Parsed, repeated, set_once};
 use crate::RuleSet;
-use crate::lexer::Token;
+use crate::lexer::{Kind, Token};
 
 pub(super) const NETWORK: &[&str] = &["use", "allow", "deny", "dns"];
 const POLICY: &[&str] = &["use", "allow", "deny", "source", "refresh"];
@@ -55,12 +56,44 @@ fn rule(cursor: &mut Cursor) -> Parsed<Option<Rule>> {
         cursor.warn(&token, "this rule has no effect: the guest has no IPv6");
         return Ok(None);
     }
-    let rule =
+    let rule: Rule =
         format!("{prefix}{}", token.text).parse().map_err(|error| token.diagnostic(error))?;
+    // Methods are in capitals, so a misspelt directive is not taken for some.
+    let is_methods = |next: &Token| {
+        next.kind == Kind::Word
+            && (next.text.parse::<Methods>().is_ok()
+                || !next.text.contains(|c: char| c.is_lowercase() || c == '.'))
+    };
+    let rule = match scope(cursor, is_methods)? {
+        Some(scope) => {
+            format!("{rule} {scope}").parse().map_err(|error| token.diagnostic(error))?
+        }
+        None => rule,
+    };
     if let Some(advice) = void_rule_advice(&rule) {
         cursor.warn(&token, advice);
     }
     Ok(Some(rule))
+}
+
+/// `[METHODS] [PATH]`, after a host.
+pub(super) fn scope(
+    cursor: &mut Cursor,
+    is_methods: impl Fn(&Token) -> bool,
+) -> Parsed<Option<Scope>> {
+    let methods = cursor.take_if(|next| !is_path(next) && is_methods(next));
+    if let Some(token) = &methods {
+        token.text.parse::<Methods>().map_err(|error| token.diagnostic(error))?;
+    }
+    // After methods, whatever has a slash is meant as their path.
+    let path = cursor.take_if(|next| is_path(next) || methods.is_some() && next.text.contains('/'));
+    let words: Vec<_> = methods.iter().chain(&path).map(|token| token.text.as_str()).collect();
+    let last = path.as_ref().or(methods.as_ref());
+    last.map(|token| words.join(" ").parse().map_err(|error| token.diagnostic(error))).transpose()
+}
+
+pub(super) fn is_path(token: &Token) -> bool {
+    token.is_value() && token.text.starts_with('/')
 }
 
 /// Says why a rule can match no connection, if it cannot.

@@ -287,3 +287,47 @@ proptest! {
         prop_assert_eq!(&file["env"][0]["value"]["literal"], &json!(value));
     }
 }
+
+#[test]
+fn a_rule_or_a_secret_can_have_methods_and_a_path_and_a_comment_stays_a_comment() {
+    let text = r#"namespace n (
+    network (
+        allow a.test GET,HEAD /v1/** allow b.test /**
+        deny a.test DELETE /**
+        deny b.test /*/x/*/y
+        allow c.test * /**/z /* why */
+        allow d.test /** why
+        and how */
+        allow "e.test POST" deny * /* all */
+    )
+    secrets (
+        A a.test GET /** b.test from "vault a" SEARCH c.test POST
+        B a.test /v1/**
+    )
+)"#;
+    let namespace = &json!(parse(text).unwrap().0)["namespaces"]["n"];
+    let allow =
+        ["a.test GET,HEAD /v1/**", "b.test * /**", "c.test * /**/z", "d.test", "e.test POST /**"];
+    assert_eq!(namespace["network"]["allow"], json!(allow));
+    assert_eq!(namespace["network"]["deny"], json!(["a.test DELETE /**", "b.test * /*/x/*/y"]));
+    let secrets = json!({
+        "A": { "hosts": ["a.test GET /**", "b.test"], "from": "vault a" },
+        "B": { "hosts": ["a.test * /v1/**"], "from": null },
+        "SEARCH": { "hosts": ["c.test POST /**"], "from": null },
+    });
+    assert_eq!(namespace["secrets"], secrets);
+
+    for (text, word) in [
+        ("sandbox ( network ( allow a.test GTE /a ) )", "no HTTP method"),
+        ("sandbox ( network ( allow a.test GET, HEAD ) )", "no spaces"),
+        ("sandbox ( network ( allow a.test GET v1/** ) )", "start with /"),
+        ("sandbox ( network ( allow ip 10.0.0.1 GET ) )", "no address"),
+        ("sandbox ( secrets ( A a.test GTE /a ) )", "no HTTP method"),
+        (r#"sandbox ( secrets ( A a.test from "x" ) )"#, "only a `namespace`"),
+        (r#"runner r ( secrets ( A a.test from "x" ) )"#, "only a `namespace`"),
+        ("namespace n ( secrets ( A a.test from gh auth token ) )", "double quotes"),
+    ] {
+        let message = parse(text).unwrap_err().headline(Path::new("f"), text);
+        assert!(message.contains(word), "{text}: {message}");
+    }
+}

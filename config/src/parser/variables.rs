@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use clawk_scope::Methods;
 use clawk_vmm::Rule;
 
-use super::cursor::{Cursor, Parsed};
+use super::cursor::{Cursor, Parsed, set_once};
+use super::network;
 use crate::lexer::{Kind, Token};
-use crate::{Fallback, Value, Variable};
+use crate::{Fallback, NamespaceSecret, Value, Variable};
 
 fn is_name_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
@@ -66,7 +68,54 @@ fn reference(text: &str) -> Option<Value> {
 type Secrets = BTreeMap<String, Vec<String>>;
 
 pub(super) fn secret(cursor: &mut Cursor, secrets: &mut Secrets) -> Parsed {
-    secret_with(cursor, secrets, host)
+    secret_with(cursor, secrets, scoped_host)?;
+    refuse_command(cursor)
+}
+
+/// A secret, and after `from` the command that prints its value.
+pub(super) fn secret_of_namespace(
+    cursor: &mut Cursor,
+    secrets: &mut BTreeMap<String, NamespaceSecret>,
+) -> Parsed {
+    let name = cursor.peek().text.clone();
+    let mut hosts = Secrets::new();
+    secret_with(cursor, &mut hosts, scoped_host)?;
+    let secret = secrets.entry(name).or_default();
+    secret.hosts.extend(hosts.into_values().flatten());
+    let Some(key) = cursor.take_if(is_from) else { return Ok(()) };
+    match cursor.take() {
+        Token { kind: Kind::Quoted, text, .. } if !text.trim().is_empty() => {
+            set_once(&mut secret.from, &key, text)
+        }
+        token => Err(token.is_not("a command in double quotes")),
+    }
+}
+
+fn is_from(token: &Token) -> bool {
+    token.kind == Kind::Word && token.text == "from"
+}
+
+fn refuse_command(cursor: &mut Cursor) -> Parsed {
+    cursor.take_if(is_from).map_or(Ok(()), |key| {
+        Err(key.diagnostic(
+            "`from` runs a command on your machine, so only a `namespace` can have it; write one in \
+             a file of your own, and store it with `clawk apply -f FILE`",
+        ))
+    })
+}
+
+/// `HOST [METHODS] [PATH]`. A word such as `SEARCH` that has a host after it is the next secret.
+fn scoped_host(cursor: &mut Cursor) -> Parsed<String> {
+    let host = host(cursor)?;
+    let after = cursor.ahead(1).clone();
+    let is_followed = after.is_value() && !is_from(&after);
+    let is_methods = |next: &Token| {
+        next.kind == Kind::Word
+            && (next.text.contains(',') && !next.text.contains('.')
+                || !next.text.contains('.') && network::is_path(&after)
+                || !is_followed && next.text.parse::<Methods>().is_ok())
+    };
+    Ok(network::scope(cursor, is_methods)?.map_or(host.clone(), |scope| format!("{host} {scope}")))
 }
 
 /// Its hosts may have `{region}`, which stands for the user's AWS region.
@@ -76,7 +125,8 @@ pub(super) fn secret_of_runner(cursor: &mut Cursor, secrets: &mut Secrets) -> Pa
         let example = Token { text: token.text.replace("{region}", "region"), ..token.clone() };
         checked_host(&example)
             .map(|host| if example.text == token.text { host } else { token.text })
-    })
+    })?;
+    refuse_command(cursor)
 }
 
 /// `NAME HOST…`. The hosts end with the line, or at a name in capitals.
@@ -87,7 +137,9 @@ fn secret_with(
 ) -> Parsed {
     let name = name(cursor)?;
     let is_host = |next: &Token| {
-        next.is_value() && (!is_name(&next.text) || next.text.contains(char::is_lowercase))
+        next.is_value()
+            && !is_from(next)
+            && (!is_name(&next.text) || next.text.contains(char::is_lowercase))
     };
     if !is_host(cursor.peek()) {
         let name = &name.text;
@@ -106,7 +158,7 @@ pub(super) fn host(cursor: &mut Cursor) -> Parsed<String> {
 
 fn checked_host(token: &Token) -> Parsed<String> {
     let host = token.text.parse::<Rule>().map_err(|error| token.diagnostic(error))?.to_string();
-    if token.text.contains([':', '/']) || !host.contains(char::is_alphabetic) {
+    if token.text.contains([':', '/', ' ']) || !host.contains(char::is_alphabetic) {
         return Err(token.is_not("a host's name, such as api.example.com or *.example.com"));
     }
     Ok(host)

@@ -76,7 +76,7 @@ fn to_rule(entry: &str) -> Option<Rule> {
     }
     // Nearly every entry is a plain name, which need not be tried as each other form first.
     if let Ok(name) = Name::new(entry) {
-        return Some(Rule { pattern: Pattern::Name(name), port: None });
+        return Some(Rule::new(Pattern::Name(name), None));
     }
     let rule: Rule = entry.parse().ok()?;
     (matches!(rule.pattern, Pattern::Range(_)) || !entry.contains('/')).then_some(rule)

@@ -5,8 +5,10 @@ use std::fmt;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
+use super::requests::RequestRule;
 use super::rule::{Pattern, Range};
 use super::{Policy, Rule, Verdict};
+use crate::address::HOST_NAME;
 use crate::name::Name;
 
 /// Rules of equal standing. The most specific one that matches decides, and deny wins a tie.
@@ -18,7 +20,9 @@ pub struct Layer {
     /// `None` holds the rules for every port.
     by_port: Arc<BTreeMap<Option<u16>, Index>>,
     /// What this denies is denied before any rule is looked at.
-    veto: Option<Arc<Policy>>,
+    pub(super) veto: Option<Arc<Policy>>,
+    pub(super) requests: Arc<Vec<RequestRule>>,
+    pub(super) is_guarded: bool,
 }
 
 #[derive(Clone, Default)]
@@ -45,19 +49,34 @@ impl Layer {
         Self { veto: Some(policy.into()), ..Self::default() }
     }
 
+    /// A layer whose request rules allow a request only once it has been found harmless.
+    #[doc(hidden)]
+    pub fn guarded() -> Self {
+        Self { is_guarded: true, ..Self::default() }
+    }
+
     fn vetoed(&self, judge: impl FnOnce(&Policy) -> Verdict) -> Option<Verdict> {
         self.veto.as_deref().map(judge).filter(|verdict| matches!(verdict, Verdict::Deny(_)))
     }
 
     /// Allows what `rule` matches.
     pub fn allow(&mut self, rule: Rule) -> &mut Self {
-        self.marks(rule).allow = true;
-        self
+        self.add(rule, false)
     }
 
     /// Denies what `rule` matches, and the subdomains of a name.
     pub fn deny(&mut self, rule: Rule) -> &mut Self {
-        self.marks(rule).deny = true;
+        self.add(rule, true)
+    }
+
+    fn add(&mut self, rule: Rule, is_deny: bool) -> &mut Self {
+        if rule.is_for_requests() {
+            Arc::make_mut(&mut self.requests).push(RequestRule { rule, is_deny });
+        } else if is_deny {
+            self.marks(rule).deny = true;
+        } else {
+            self.marks(rule).allow = true;
+        }
         self
     }
 
@@ -80,7 +99,8 @@ impl Layer {
 
     /// The ports that some rule singles out.
     pub(super) fn ports(&self) -> impl Iterator<Item = u16> {
-        self.by_port.keys().copied().flatten()
+        let of_requests = self.requests.iter().map(|it| it.rule.port.unwrap_or(443));
+        self.by_port.keys().copied().flatten().chain(of_requests)
     }
 
     /// The indexes that apply to `port`, the more specific first.
@@ -93,17 +113,24 @@ impl Layer {
         if let Some(verdict) = self.vetoed(|policy| policy.judge_name(name, port)) {
             return Some(verdict);
         }
-        name.suffixes().enumerate().find_map(|(depth, suffix)| {
+        let verdict = name.suffixes().enumerate().find_map(|(depth, suffix)| {
             self.indexes(port).find_map(|(port, index)| {
                 let (key, marks) = index.names.get_key_value(suffix)?;
-                let apex = || Rule { pattern: Pattern::Name(key.clone()), port };
-                let below = || Rule { pattern: Pattern::Subdomains(key.clone()), port };
+                let apex = || Rule::new(Pattern::Name(key.clone()), port);
+                let below = || Rule::new(Pattern::Subdomains(key.clone()), port);
                 match depth {
                     _ if marks.name.deny => Some(Verdict::Deny(apex())),
                     0 => marks.name.verdict(apex),
                     _ => marks.subdomains.verdict(below),
                 }
             })
+        });
+        verdict.filter(|verdict| match verdict {
+            // The host's loopback opens only to a rule that names it.
+            Verdict::Allow(Rule { pattern: Pattern::Subdomains(_), .. }) => {
+                name.as_str() != HOST_NAME
+            }
+            _ => true,
         })
     }
 
@@ -113,7 +140,7 @@ impl Layer {
         }
         (0..=32).rev().map(|prefix| Range::around(address, prefix)).find_map(|range| {
             self.indexes(port).find_map(|(port, index)| {
-                index.ranges.get(&range)?.verdict(|| Rule { pattern: Pattern::Range(range), port })
+                index.ranges.get(&range)?.verdict(|| Rule::new(Pattern::Range(range), port))
             })
         })
     }

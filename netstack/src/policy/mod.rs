@@ -2,6 +2,7 @@
 
 mod blocklist;
 mod layer;
+mod requests;
 mod rule;
 #[cfg(test)]
 mod tests;
@@ -10,9 +11,9 @@ use std::net::Ipv4Addr;
 
 pub use self::blocklist::{BlocklistError, BlocklistSummary};
 pub use self::layer::Layer;
+pub use self::requests::Ruling;
 use self::rule::Pattern;
 pub use self::rule::{Rule, RuleError};
-use crate::address::HOST_NAME;
 use crate::name::Name;
 
 /// Layers of rules. The highest layer with an opinion decides, and what none allows is refused.
@@ -22,6 +23,7 @@ use crate::name::Name;
 pub struct Policy {
     layers: Vec<Layer>,
     dns_open: bool,
+    dns_exact: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,7 +36,7 @@ pub(crate) enum Verdict {
 impl Policy {
     /// Stacks `layers`, the lowest first.
     pub fn new(layers: impl IntoIterator<Item = Layer>) -> Self {
-        Self { layers: layers.into_iter().collect(), dns_open: false }
+        Self { layers: layers.into_iter().collect(), ..Self::default() }
     }
 
     /// Sends names that no rule mentions to the resolver too. Connections to them stay refused,
@@ -45,27 +47,29 @@ impl Policy {
         self
     }
 
+    /// Keeps from the resolver a query for a name that only a wildcard allows. A connection to it
+    /// is still looked up.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn dns_exact(mut self, exact: bool) -> Self {
+        self.dns_exact = exact;
+        self
+    }
+
     /// Whether a rule allows this port of a name or an address.
     pub fn allows(&self, host: &str, port: u16) -> bool {
         let verdict = match (host.parse(), Name::new(host)) {
             (Ok(address), _) => self.judge_address(address, Some(port)),
-            (_, Ok(name)) => self.judge_name(&name, Some(port)),
+            (_, Ok(name)) => self.access(&name, port).verdict(),
             _ => Verdict::Unlisted,
         };
         matches!(verdict, Verdict::Allow(_))
     }
 
-    /// `port` is `None` for ICMP, which only a rule for every port matches.
+    /// By the rules for whole hosts. `port` is `None` for ICMP, which only a rule for every port
+    /// matches.
     pub(crate) fn judge_name(&self, name: &Name, port: Option<u16>) -> Verdict {
-        self.judge(|layer| {
-            layer.judge_name(name, port).filter(|verdict| match verdict {
-                // The host's loopback opens only to a rule that names it.
-                Verdict::Allow(Rule { pattern: Pattern::Subdomains(_), .. }) => {
-                    name.as_str() != HOST_NAME
-                }
-                _ => true,
-            })
-        })
+        self.judge(|layer| layer.judge_name(name, port))
     }
 
     pub(crate) fn judge_address(&self, address: Ipv4Addr, port: Option<u16>) -> Verdict {
@@ -82,13 +86,17 @@ impl Policy {
 
     /// Whether `name` may be sent to the host's resolver. If not, gives the deny rule, if any.
     pub(crate) fn judge_lookup(&self, name: &Name) -> Result<(), Option<Rule>> {
-        let allowed_on = |port| matches!(self.judge_name(name, Some(port)), Verdict::Allow(_));
+        let lets_out = |verdict: &Verdict| match verdict {
+            Verdict::Allow(Rule { pattern: Pattern::Subdomains(_), .. }) => !self.dns_exact,
+            verdict => matches!(verdict, Verdict::Allow(_)),
+        };
+        let allowed_on = |port| lets_out(&self.access(name, port).verdict());
         match self.judge_name(name, None) {
-            Verdict::Allow(_) => Ok(()),
+            verdict if lets_out(&verdict) => Ok(()),
             Verdict::Unlisted if self.dns_open => Ok(()),
             _ if self.layers.iter().flat_map(Layer::ports).any(allowed_on) => Ok(()),
             Verdict::Deny(rule) => Err(Some(rule)),
-            Verdict::Unlisted => Err(None),
+            _ => Err(None),
         }
     }
 

@@ -4,7 +4,9 @@ use std::fmt;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::num::NonZeroU16;
 use std::str::FromStr;
+use std::sync::Arc;
 
+use clawk_scope::{Scope, ScopeError};
 use serde::{Deserialize, Serialize};
 
 use crate::address;
@@ -18,6 +20,10 @@ use crate::name::{Name, NameError};
 /// | `*.example.com` | Subdomains at any depth, but not `example.com` |
 /// | `10.1.2.3`, `10.0.0.0/8` | An address or a range; `ip ` may come first |
 /// | `example.com:5432` | Any of the above, on one port |
+/// | `example.com GET,HEAD /v1/**` | Some HTTP requests to a name |
+///
+/// The last form needs the `clawk` command, which reads the requests. In an embedded VM, a
+/// connection that such a rule would limit is refused.
 ///
 /// Upper case, a trailing dot, an international name and a URL with no path are understood.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -25,6 +31,7 @@ use crate::name::{Name, NameError};
 pub struct Rule {
     pub(super) pattern: Pattern,
     pub(super) port: Option<u16>,
+    pub(super) scope: Option<Arc<Scope>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -62,8 +69,15 @@ enum Fault {
     Name(#[from] NameError),
     #[error("it is not a valid international name")]
     International,
-    #[error("a rule covers a whole host and cannot hold a path or a login; write {0}")]
+    #[error(
+        "a rule cannot hold a login, or a path in a URL; write {0}, or for some requests only, \
+         \"{0} GET /PATH/**\""
+    )]
     MoreThanHost(Rule),
+    #[error(transparent)]
+    Scope(#[from] ScopeError),
+    #[error("methods and a path can follow only a name, and no address")]
+    ScopeOfAddress,
     #[error("a port is a number from 1 to 65535; leave it out to mean every port")]
     Port,
     #[error("a wildcard stands for the subdomains of a name, as in *.example.com")]
@@ -79,6 +93,51 @@ enum Fault {
 }
 
 impl Rule {
+    pub(super) fn new(pattern: Pattern, port: Option<u16>) -> Self {
+        Self { pattern, port, scope: None }
+    }
+
+    /// Whether it has methods and a path.
+    #[doc(hidden)]
+    pub fn is_for_requests(&self) -> bool {
+        self.scope.is_some()
+    }
+
+    /// The same, without methods and a path.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn for_whole_host(&self) -> Self {
+        Self::new(self.pattern.clone(), self.port)
+    }
+
+    /// The name at the top of what it covers, unless it is for addresses.
+    #[doc(hidden)]
+    pub fn name(&self) -> Option<&str> {
+        match &self.pattern {
+            Pattern::Name(name) | Pattern::Subdomains(name) => Some(name.as_str()),
+            Pattern::Range(_) => None,
+        }
+    }
+
+    /// Unless it is for every port.
+    #[doc(hidden)]
+    pub fn port(&self) -> Option<u16> {
+        self.port
+    }
+
+    /// Whether, as an allow, it is for this port of a name.
+    #[doc(hidden)]
+    pub fn covers(&self, host: &str, port: u16) -> bool {
+        let has_name = match &self.pattern {
+            Pattern::Name(name) => name.as_str() == host,
+            Pattern::Subdomains(name) => {
+                host.strip_suffix(name.as_str()).is_some_and(|rest| rest.ends_with('.'))
+            }
+            Pattern::Range(_) => false,
+        };
+        has_name && self.port.is_none_or(|own| own == port)
+    }
+
     /// Whether no connection to these destinations ever leaves the guest, so that the rule has no
     /// effect. That holds for `localhost:3000`, for example.
     pub fn is_void(&self) -> bool {
@@ -104,9 +163,20 @@ impl FromStr for Rule {
 }
 
 fn parse(text: &str) -> Result<Rule, Fault> {
-    if let Some(("ip", rest)) = text.split_once(char::is_whitespace) {
-        return parse_range(rest.trim_start())?.ok_or(Fault::NotAnAddress);
+    match text.split_once(char::is_whitespace) {
+        Some(("ip", rest)) if rest.trim_start().contains(char::is_whitespace) => {
+            Err(Fault::ScopeOfAddress)
+        }
+        Some(("ip", rest)) => parse_range(rest.trim_start())?.ok_or(Fault::NotAnAddress),
+        Some((host, scope)) => match parse_host(host)? {
+            Rule { pattern: Pattern::Range(_), .. } => Err(Fault::ScopeOfAddress),
+            rule => Ok(Rule { scope: Some(Arc::new(scope.parse()?)), ..rule }),
+        },
+        None => parse_host(text),
     }
+}
+
+fn parse_host(text: &str) -> Result<Rule, Fault> {
     if let Some(rule) = parse_range(text)? {
         return Ok(rule);
     }
@@ -132,7 +202,7 @@ fn parse_range(text: &str) -> Result<Option<Rule>, Fault> {
         None => 32,
     };
     let range = Range::around(address, prefix);
-    let rule = Rule { pattern: Pattern::Range(range), port };
+    let rule = Rule::new(Pattern::Range(range), port);
     if range.base == address { Ok(Some(rule)) } else { Err(Fault::HostBits(rule)) }
 }
 
@@ -142,7 +212,7 @@ fn parse_name(text: &str) -> Result<Rule, Fault> {
         Some(parent) => Pattern::Subdomains(to_name(parent)?),
         None => Pattern::Name(to_name(host)?),
     };
-    Ok(Rule { pattern, port })
+    Ok(Rule::new(pattern, port))
 }
 
 fn to_name(text: &str) -> Result<Name, Fault> {
@@ -168,10 +238,9 @@ impl fmt::Display for Rule {
             Pattern::Range(Range { base, prefix: 32 }) => base.to_string(),
             Pattern::Range(Range { base, prefix }) => format!("{base}/{prefix}"),
         };
-        f.pad(&match self.port {
-            Some(port) => format!("{host}:{port}"),
-            None => host,
-        })
+        let port = self.port.map(|port| format!(":{port}")).unwrap_or_default();
+        let scope = self.scope.as_ref().map(|scope| format!(" {scope}")).unwrap_or_default();
+        f.pad(&(host + &port + &scope))
     }
 }
 

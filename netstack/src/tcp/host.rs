@@ -35,6 +35,10 @@ impl Host {
         Ok((theirs.into(), server))
     }
 
+    pub(super) fn is_diverted(&self) -> bool {
+        self.interposer.is_some()
+    }
+
     /// Passes on the end of the guest's stream.
     pub(super) fn finish(&self) {
         // If this fails the other side has gone, which the next read reports.

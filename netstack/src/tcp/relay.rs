@@ -11,6 +11,7 @@ use super::Endpoint;
 use super::host::Host;
 use crate::context::{Context, Next, Traffic};
 use crate::inspect::{Inspector, Violation};
+use crate::intercept::Handler;
 use crate::{FlowId, Intercepted};
 
 pub(crate) struct Relay {
@@ -116,16 +117,27 @@ impl Relay {
 
     fn offer_to_interposer(&mut self, id: FlowId, cx: &Context) {
         if let Some((name, port)) = self.inspector.take_greeting()
+            && !self.host.is_diverted()
             && let Some(handler) = cx.services.control.interposer_for(&name, port)
         {
-            match self.host.divert(id, cx) {
-                Ok((guest, server)) => {
-                    handler(Intercepted { host: name.to_string(), port, guest, server });
-                }
-                Err(error) => {
-                    tracing::warn!("cannot intercept a connection to {name}: {error}");
-                    (self.upstream, self.downstream) = (Half::Broken, Half::Broken);
-                }
+            self.divert(name.as_str(), port, &handler, id, cx);
+        }
+    }
+
+    /// Gives `handler` the server's socket, and all that has yet to be sent there.
+    pub(crate) fn divert(
+        &mut self,
+        host: &str,
+        port: u16,
+        handler: &Handler,
+        id: FlowId,
+        cx: &Context,
+    ) {
+        match self.host.divert(id, cx) {
+            Ok((guest, server)) => handler(Intercepted { host: host.into(), port, guest, server }),
+            Err(error) => {
+                tracing::warn!("cannot intercept a connection to {host}: {error}");
+                (self.upstream, self.downstream) = (Half::Broken, Half::Broken);
             }
         }
     }

@@ -47,7 +47,8 @@ Anything outside it may be thrown away.
 
 The network is allow-listed outside the VM. A connection that is refused at once is probably \
 blocked. Do not look for a way around that: ask the user to run `clawk network allow {name} HOST:PORT`, \
-and try again. To show the user a server of yours, ask for `clawk forward add {name} PORT`.
+and try again. A request that is refused gets a 403 with the command that would allow it: show \
+the user that. If a push is refused, push to a new branch. To show the user a server of yours, ask for `clawk forward add {name} PORT`.
 
 Tokens in the environment may be placeholders, which work only in the authentication headers of \
 HTTPS requests to the hosts that they are for."

@@ -36,7 +36,7 @@ impl Approved {
         let blueprint = &self.0;
         let vm = blueprint.vm()?;
         let declared = blueprint.rules();
-        let Namespace { network, guest_config } = home.require_namespace(namespace)?;
+        let Namespace { network, guest_config, secrets } = home.require_namespace(namespace)?;
         check_uses(home, &network, |_| false)?;
         check_uses(home, &declared, |name| {
             blueprint.parts().any(|source| source.policies.contains_key(name))
@@ -62,6 +62,7 @@ impl Approved {
             record.idle_timeout = (seconds > 0).then(|| Duration::from_secs(seconds));
         }
         record.declared = declared;
+        record.namespace_secrets = secrets;
         record.guest_config = guest_config;
         let note = |source: &Source| (source.file.clone(), source.digest.clone());
         record.sources = blueprint.sources().map(note).collect();
@@ -117,7 +118,8 @@ fn add_lists(record: &mut Record, source: &Source, directory: &Path) {
 
 fn check_uses(home: &Home, rules: &RuleSet, is_local: impl Fn(&str) -> bool) -> Result<(), Error> {
     for name in rules.uses.iter().flatten() {
-        if name != RuleSet::DEFAULT && !is_local(name) && home.policy(name)?.is_none() {
+        if !RuleSet::BUILT_IN.contains(&&**name) && !is_local(name) && home.policy(name)?.is_none()
+        {
             return Err(Error::new(Code::InvalidConfig, format!("`use {name}` names no policy")).hint(format!("write a `policy {name} ( … )` block, and store it with `clawk apply -f FILE` if it is not in the repository's clawk.mod")));
         }
     }

@@ -43,6 +43,7 @@ impl ConfigFile {
         let mut namespaces = BTreeMap::new();
         for (name, block) in &self.blocks.namespaces {
             let mut namespace = Namespace { network: block.network.clone(), ..Default::default() };
+            namespace.secrets = block.secrets.clone();
             let mut guest = block.guest.clone();
             resolver.guest(&mut guest)?;
             namespace.guest_config.add(&guest)?;

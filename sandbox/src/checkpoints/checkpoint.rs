@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::SystemTime;
 use std::{fmt, fs, io};
 
-use clawk_api::{Cause, Code, Error, Tag};
+use clawk_api::{Cause, Code, Error, SandboxEvent, Tag};
 use clawk_message::Context;
 use clawk_vmm::Share;
 use serde::{Deserialize, Serialize};
@@ -141,7 +141,12 @@ impl Timeline {
                 _ => io::Error::other(error),
             })
         });
-        Ok(Checkpoint { number: number.context("take a checkpoint")?, ..note })
+        let number = number.context("take a checkpoint")?;
+        // The first may be a standby's, and is on the way of every start.
+        if let Some(sandbox) = (cause != Cause::Creation).then(|| self.sandbox()).flatten() {
+            sandbox.note(SandboxEvent::Checkpoint { number, cause, tag: note.tag.clone() });
+        }
+        Ok(Checkpoint { number, ..note })
     }
 
     /// Does `work` while its guest, if one runs, has written out its disk and stands still.

@@ -4,14 +4,16 @@
 //! on the wire ever changes. A new message raises [`PROTOCOL`], and is sent only to a daemon whose
 //! status gives that version or a later one.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use clawk_api::StopReason;
 use clawk_broker::Secret;
+use clawk_guard::Refusal;
 use clawk_guest::protocol::SessionTag;
-use clawk_vmm::{Attach, Decision, FlowId, Handover, Signal};
+use clawk_vmm::{Attach, Decision, FlowId, FlowInfo, Handover, Signal};
 use serde::{Deserialize, Serialize};
 
 use crate::policy::Plan;
@@ -37,7 +39,7 @@ pub(crate) enum Request {
     /// Forget the value of this secret. Answered with `()`.
     Forget(String),
     /// Hold unlisted connections until the client hangs up. Answered with a `None` once they are,
-    /// and then with a `Some(FlowInfo)` for each.
+    /// and then with a `Some(Held)` for each.
     Watch,
     /// Answered with whether the connection still waited.
     Decide(FlowId, Decision),
@@ -60,8 +62,23 @@ pub(crate) enum Request {
     Listening,
     /// Answered with an `Option<SessionList>`, and wakes nothing. It is new in version 2.
     Sessions,
+    /// Whether the held request with this id may go out. Answered with whether it still waited. It
+    /// is new in version 2.
+    Settle(u64, bool),
     /// Hand this connection to the worker; a [`WorkerRequest`] follows.
     Worker,
+}
+
+/// What waits for a watcher's word.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Held {
+    Connection(FlowInfo),
+    /// It is new in version 2.
+    Request {
+        id: u64,
+        refusal: Refusal,
+    },
 }
 
 /// A client's credentials. What it lacks stays as an earlier client left it.
@@ -72,6 +89,17 @@ pub(crate) struct Credentials {
     pub(crate) certificates: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) notifier: Option<Notifier>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) commands: Option<SecretCommands>,
+}
+
+/// The `from` commands of secrets.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SecretCommands {
+    /// By the secret's name.
+    pub(crate) lines: BTreeMap<String, String>,
+    /// All that they get.
+    pub(crate) env: Vec<(OsString, OsString)>,
 }
 
 /// A command that shows a desktop notification. The title and the text are added to its arguments.

@@ -32,7 +32,21 @@ impl Sandbox {
     /// Changes its settings, unless `change` fails. Network rules, forwards and ssh keys act at once,
     /// and the rest from the next boot.
     pub fn edit(&self, change: impl FnOnce(&mut Record) -> Result<(), Error>) -> Result<(), Error> {
+        let change = |record: &mut Record| {
+            let before = record.clone();
+            change(record)?;
+            if *record == before { Ok(()) } else { self.check_daemon_can_follow(record) }
+        };
         if self.update(change)? { self.reload() } else { Ok(()) }
+    }
+
+    /// The first release's daemon reads no request, and would go on as if there were no such rule.
+    pub(crate) fn check_daemon_can_follow(&self, record: &Record) -> Result<(), Error> {
+        let has_scope = |hosts: &&[String]| hosts.iter().any(|host| host.contains(' '));
+        let is_new = !record.namespace_secrets.is_empty()
+            || record.all_secrets().values().any(has_scope)
+            || self.home().plan(record).is_ok_and(|plan| !plan.inspected_names().is_empty());
+        if is_new { self.require_current_daemon() } else { Ok(()) }
     }
 
     /// If it is running, has it read its record and the stored policies again.

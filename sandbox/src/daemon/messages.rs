@@ -191,6 +191,11 @@ pub(crate) enum WorkerEvent {
     Lost(u64),
     /// Comes with the guest's and the server's end of a connection to this secret's host.
     Intercepted(String),
+    /// Likewise, for a connection whose requests must be judged.
+    Inspected {
+        host: String,
+        port: u16,
+    },
     /// Comes with a connection from an ssh client in the guest.
     AgentClient,
     /// Comes with the connection on which it is answered.

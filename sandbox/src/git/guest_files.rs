@@ -59,7 +59,8 @@ fn expand(path: &str, top: &Path, home: &Path) -> PathBuf {
 }
 
 impl Files {
-    pub fn gather(home: &Home, record: &Record) -> Result<Self, Error> {
+    /// `stand_ins` are more lines for the guest's `known_hosts`.
+    pub fn gather(home: &Home, record: &Record, stand_ins: &str) -> Result<Self, Error> {
         let caller = home.caller();
         let mut files = Self::default();
         files.sources.extend(usual_configs(caller));
@@ -96,7 +97,7 @@ impl Files {
             general.extend(remote.rewrites.iter().cloned());
             general.extend(login::settings(remote));
         }
-        for (path, text) in ssh::guest_files(&record.remotes) {
+        for (path, text) in ssh::guest_files(&record.remotes, stand_ins) {
             files.add(path.into(), text.into());
         }
         general.extend(includes);

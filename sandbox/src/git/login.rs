@@ -36,7 +36,7 @@ pub(crate) fn lent_variables(record: &Record) -> Vec<String> {
     if !names.is_empty() {
         names.extend([GITHUB_TOKEN, ENTERPRISE_TOKEN].map(String::from));
     }
-    names.retain(|name| !record.secrets.contains_key(name));
+    names.retain(|name| !record.has_secret(name));
     names
 }
 
@@ -107,8 +107,7 @@ pub(crate) fn lent_secrets(home: &Home, record: &Record) -> Vec<(Secret, Option<
     }
     // What the record says of a variable is the user's own choice.
     let is_set = |name: &str| {
-        record.secrets.contains_key(name)
-            || record.guest_config.env.iter().any(|it| it.name == name)
+        record.has_secret(name) || record.guest_config.env.iter().any(|it| it.name == name)
     };
     for (variable, host, token, paths) in tokens {
         let is_taken = is_set(variable) || variable == GITHUB_TOKEN && is_set("GITHUB_TOKEN");

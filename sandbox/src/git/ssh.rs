@@ -122,10 +122,10 @@ fn known_keys(home: &Home, list: &Path, name: &str) -> Vec<(String, String)> {
 }
 
 /// Each with its path. They tell of no other host.
-pub(super) fn guest_files(remotes: &[Remote]) -> Vec<(String, String)> {
+pub(super) fn guest_files(remotes: &[Remote], stand_ins: &str) -> Vec<(String, String)> {
     let mut files = Vec::new();
     let mut config = String::new();
-    let mut known = String::new();
+    let mut known = String::from(stand_ins);
     for host in remotes.iter().filter_map(|remote| remote.ssh.as_ref()) {
         let SshHost { alias, name, port, user, key_name, .. } = host;
         config += &format!(

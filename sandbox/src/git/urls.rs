@@ -8,6 +8,7 @@ use url::Url;
 
 use super::settings::Settings;
 use super::{Git, ssh};
+use crate::address::parse_git_url;
 use crate::store::{Home, Login, Remote};
 
 pub(super) const GITHUB: &str = "github.com";
@@ -34,17 +35,6 @@ pub(super) fn for_guest(host: &str) -> &str {
     if is_loopback { HOST_IN_GUEST } else { host }
 }
 
-/// Also reads `[USER@]HOST:PATH`.
-fn parse(text: &str) -> Option<Url> {
-    if text.contains("://") {
-        return Url::parse(text).ok();
-    }
-    let (host, path) = text
-        .split_once(':')
-        .filter(|(host, path)| !host.contains('/') && !path.starts_with(':'))?;
-    Url::parse(&format!("ssh://{host}/{}", path.trim_start_matches('/'))).ok()
-}
-
 /// The remotes of the repository that `git` is in. Those in a folder are left out. The files that
 /// this goes by are added to `sources`.
 pub(super) fn find(
@@ -60,7 +50,9 @@ pub(super) fn find(
     for line in git.run(["remote", "--verbose"]).unwrap_or_default().lines().take(2 * MAX_REMOTES) {
         let Some((name, rest)) = line.split_once('\t') else { continue };
         let Some((text, direction)) = rest.split_once(" (") else { continue };
-        let Some(url) = parse(text).filter(|_| !text.contains(char::is_control)) else { continue };
+        let Some(url) = parse_git_url(text).filter(|_| !text.contains(char::is_control)) else {
+            continue;
+        };
         let shown = without_login(text, &url);
         let index = match remotes.iter().position(|remote| remote.url == shown) {
             Some(index) => index,
@@ -86,8 +78,8 @@ pub(super) fn find(
             _ => remote.url.clone(),
         };
         let written = push_url.or_else(|| own("url"));
-        if let Some(written) =
-            written.filter(|it| parse(it).is_none_or(|url| without_login(it, &url) != wanted))
+        if let Some(written) = written
+            .filter(|it| parse_git_url(it).is_none_or(|url| without_login(it, &url) != wanted))
         {
             remote.rewrites.push((format!("url.{wanted}.{key}"), written));
         }

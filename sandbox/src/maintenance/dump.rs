@@ -86,7 +86,7 @@ impl Sandbox {
     /// Returns what it took out, and the values that the record refers to.
     fn redact(&self, record: &mut Record) -> Vec<String> {
         let variable = |name: &str| self.home().caller().text(name).map(String::from);
-        let mut secrets: Vec<_> = record.secrets.keys().filter_map(|name| variable(name)).collect();
+        let mut secrets: Vec<_> = record.all_secrets().into_keys().filter_map(variable).collect();
         let tiers = self.home().plan(record).into_iter().flat_map(|plan| plan.tiers);
         secrets.extend(tiers.flat_map(|tier| tier.blocklists).map(|list| list.url));
 
@@ -106,6 +106,7 @@ impl Sandbox {
         }
         let hooks = record.on_create.iter_mut().chain(&mut record.on_up);
         texts.extend(hooks.map(|hook| &mut hook.command));
+        texts.extend(record.namespace_secrets.values_mut().flat_map(|secret| &mut secret.from));
         let rule_sets = record.policies.values_mut().chain([&mut record.declared]);
         texts.extend(rule_sets.flat_map(|rules| &mut rules.sources));
         secrets.extend(texts.into_iter().map(|text| mem::replace(text, REDACTED.into())));

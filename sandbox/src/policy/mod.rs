@@ -4,6 +4,7 @@
 //! default policy. The keeper then reads the layers into a [`Plan`], and the worker compiles that.
 
 mod blocklist;
+mod built_in;
 mod plan;
 mod registries;
 mod stored;

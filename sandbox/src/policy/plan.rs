@@ -1,45 +1,21 @@
 //! A sandbox's layers of rules, in their order.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use clawk_api::{Code, Error};
 use clawk_config::RuleSet;
+use clawk_guard::Strict;
 use clawk_vmm::{Layer, Policy, Rule};
 use serde::{Deserialize, Serialize};
 
-use super::{Blocklist, Registries};
+use super::{Blocklist, built_in};
 use crate::store::{Home, Record, Rules, Stored};
 
 /// Where the rules for every sandbox come from.
 const ALWAYS: &str = "you, always";
-
-/// Exact names only: anyone can rent a name under some of GitHub's domains.
-const GITHUB: [&str; 7] = [
-    "github.com",
-    "api.github.com",
-    "ssh.github.com",
-    "codeload.github.com",
-    "raw.githubusercontent.com",
-    "objects.githubusercontent.com",
-    "release-assets.githubusercontent.com",
-];
-
-/// The agents' hosts that every sandbox may reach. A runner adds its others once it is started.
-const AGENTS: [&str; 10] = [
-    "api.anthropic.com",
-    "platform.claude.com",
-    "claude.ai",
-    "claude.com",
-    "api.openai.com",
-    "auth.openai.com",
-    "chatgpt.com",
-    "opencode.ai",
-    "models.opencode.ai",
-    "pi.dev",
-];
 
 /// Every rule of one sandbox.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,10 +24,13 @@ pub struct Plan {
     pub tiers: Vec<Tier>,
     /// Names that no rule mentions are sent to the resolver too.
     pub dns_open: bool,
+    /// What its guarded tier was made from, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub strict: Option<Strict>,
 }
 
 /// Rules of equal standing.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tier {
     /// Where they were written, such as `policy corp`.
     pub origin: String,
@@ -63,6 +42,15 @@ pub struct Tier {
     pub blocklists: Vec<Blocklist>,
     /// It repeats a namespace's tier above a `clawk.mod`'s, which must not lift what that denies.
     pub only_denies: bool,
+    /// It is the built-in policy `strict`, whose requests are looked into.
+    #[serde(default)]
+    pub is_guarded: bool,
+}
+
+impl Tier {
+    fn is_default(&self) -> bool {
+        self.origin.strip_prefix("policy ") == Some(RuleSet::DEFAULT)
+    }
 }
 
 impl Plan {
@@ -74,10 +62,40 @@ impl Plan {
     /// The same denials, with nothing allowed but what the default policy does. `None` if it does not
     /// use that.
     pub fn reduced_to_default(&self) -> Option<Self> {
-        let is_default = |tier: &Tier| tier.origin == format!("policy {}", RuleSet::DEFAULT);
-        let mut plan = self.tiers.iter().any(is_default).then(|| self.clone())?;
-        plan.tiers.iter_mut().filter(|tier| !is_default(tier)).for_each(|tier| tier.allow.clear());
-        Some(plan)
+        let is_built_in = |tier: &Tier| tier.is_default() || tier.is_guarded;
+        let mut plan = self.tiers.iter().any(is_built_in).then(|| self.clone())?;
+        plan.tiers.iter_mut().filter(|tier| !is_built_in(tier)).for_each(|tier| tier.allow.clear());
+        Some(plan.by_host())
+    }
+
+    /// For a VM that has no keeper to read its requests: each that allows some allows its host.
+    /// A host of which a rule denies some stays refused.
+    pub fn by_host(mut self) -> Self {
+        for tier in &mut self.tiers {
+            tier.allow.iter_mut().for_each(|rule| *rule = rule.for_whole_host());
+            tier.is_guarded = false;
+        }
+        self
+    }
+
+    /// The names whose connections may have to be decrypted, with their subdomains.
+    pub fn inspected_names(&self) -> BTreeSet<String> {
+        let rules = self.tiers.iter().flat_map(|tier| tier.allow.iter().chain(&tier.deny));
+        rules.filter(|it| it.is_for_requests()).filter_map(Rule::name).map(String::from).collect()
+    }
+
+    /// If it is strict, the rules above that policy, which let out whatever they match.
+    pub fn exceptions_to_strict(&self) -> impl Iterator<Item = &Rule> {
+        let others = self.written().filter(|tier| self.strict.is_some() && !tier.is_guarded);
+        others.flat_map(|tier| &tier.allow)
+    }
+
+    /// Whether the keeper stands in for the ssh server there.
+    pub fn guards_ssh(&self, host: &str, port: u16) -> bool {
+        let mut plan = self.clone();
+        plan.tiers.iter_mut().for_each(|tier| tier.blocklists.clear());
+        self.strict.is_some()
+            && Compiler::default().compile(&plan).is_ok_and(|it| it.inspects(host, port))
     }
 
     pub fn blocklists(&self) -> impl Iterator<Item = &Blocklist> {
@@ -92,29 +110,27 @@ impl Home {
             return Ok(stored);
         }
         if name == RuleSet::DEFAULT {
-            let fixed = AGENTS.iter().chain(&GITHUB);
-            let mut allow: Vec<Rule> = fixed.filter_map(|host| host.parse().ok()).collect();
-            allow.extend(Registries::of(self)?.rules());
-            if let Some(record) = record {
-                let remotes = record.remotes.iter().flat_map(|remote| &remote.hosts);
-                for rule in record
-                    .image_hosts
-                    .iter()
-                    .chain(remotes)
-                    .chain(record.agent_hosts.values().flatten())
-                {
-                    if !allow.contains(rule) {
-                        allow.push(rule.clone());
-                    }
-                }
-            }
-            return Ok(RuleSet { allow, ..RuleSet::default() });
+            return Ok(RuleSet {
+                allow: built_in::default_hosts(self, record)?,
+                ..RuleSet::default()
+            });
+        }
+        if self.is_built_in_strict(name, record)? {
+            let (allow, deny) = built_in::strict(self, record)?.rules();
+            return Ok(RuleSet { allow, deny, ..RuleSet::default() });
         }
         record.and_then(|record| record.policies.get(name).cloned()).ok_or_else(|| {
             Error::new(Code::NotFound, format!("there is no policy named {name}")).hint(
                 "`clawk policy list` shows those that exist, and `clawk apply -f FILE` stores one",
             )
         })
+    }
+
+    /// A policy of that name that was written before this one was built in keeps its meaning.
+    pub fn is_built_in_strict(&self, name: &str, record: Option<&Record>) -> Result<bool, Error> {
+        Ok(name == RuleSet::STRICT
+            && record.is_none_or(|record| !record.policies.contains_key(name))
+            && self.policy(name)?.is_none())
     }
 
     /// The layers of a sandbox with `record`, as the stored policies and namespaces now stand.
@@ -131,6 +147,9 @@ impl Home {
             path: Vec::new(),
             seen: Vec::new(),
         };
+        if record.is_strict {
+            walk.push_strict()?;
+        }
         uses.iter().try_for_each(|name| walk.enter(name))?;
 
         let origin = format!("namespace {}", record.namespace);
@@ -151,14 +170,14 @@ impl Home {
         walk.push("you", &only(record.network.allowed(), &[]));
         // A tier of their own, so that a block beats any allow, however specific.
         walk.push("you", &only(&[], record.network.blocked()));
-        Ok(walk.plan)
+        Ok(walk.finish())
     }
 
     /// The layers of the policy `name`, with those that it uses.
     pub fn plan_of_policy(&self, name: &str, record: Option<&Record>) -> Result<Plan, Error> {
         let mut walk =
             Walk { home: self, record, plan: Plan::default(), path: Vec::new(), seen: Vec::new() };
-        walk.enter(name).map(|()| walk.plan)
+        walk.enter(name).map(|()| walk.finish())
     }
 }
 
@@ -187,6 +206,9 @@ impl Walk<'_> {
         if self.seen.iter().any(is_it) {
             return Ok(());
         }
+        if self.home.is_built_in_strict(name, self.record)? {
+            return self.push_strict();
+        }
         let policy = self.home.resolve_policy(name, self.record)?;
         self.seen.push(name.into());
         self.path.push(name.into());
@@ -194,6 +216,33 @@ impl Walk<'_> {
         self.path.pop();
         self.push(&format!("policy {name}"), &policy);
         Ok(())
+    }
+
+    /// It is the lowest tier wherever it is named, so that every other can deny what it allows.
+    fn push_strict(&mut self) -> Result<(), Error> {
+        if self.plan.strict.is_none() {
+            let strict = built_in::strict(self.home, self.record)?;
+            let (allow, deny) = strict.rules();
+            let origin = format!("policy {}", RuleSet::STRICT);
+            self.plan
+                .tiers
+                .insert(0, Tier { origin, allow, deny, is_guarded: true, ..Tier::default() });
+            self.plan.strict = Some(strict);
+        }
+        Ok(())
+    }
+
+    /// `strict` takes the place of `default`, whoever else names that.
+    fn finish(self) -> Plan {
+        let mut plan = self.plan;
+        if plan.strict.is_some() {
+            plan.dns_open = false;
+            plan.tiers
+                .iter_mut()
+                .filter(|tier| tier.is_default())
+                .for_each(|tier| tier.allow.clear());
+        }
+        plan
     }
 
     fn push(&mut self, origin: &str, rules: &RuleSet) {
@@ -206,7 +255,7 @@ impl Walk<'_> {
                 allow: rules.allow.clone(),
                 deny: rules.deny.clone(),
                 blocklists,
-                only_denies: false,
+                ..Tier::default()
             });
         }
     }
@@ -233,7 +282,7 @@ impl Compiler {
                 kept.insert(key, layer.clone());
                 layers.push(layer);
             }
-            let mut layer = Layer::default();
+            let mut layer = if tier.is_guarded { Layer::guarded() } else { Layer::default() };
             tier.allow.iter().cloned().fold(&mut layer, Layer::allow);
             tier.deny.iter().cloned().fold(&mut layer, Layer::deny);
             layers.push(layer);
@@ -243,7 +292,7 @@ impl Compiler {
             }
         }
         self.0 = kept;
-        Ok(Policy::new(layers).dns_open(plan.dns_open))
+        Ok(Policy::new(layers).dns_open(plan.dns_open).dns_exact(plan.strict.is_some()))
     }
 }
 
@@ -306,9 +355,25 @@ mod tests {
     fn the_default_policy_has_no_wildcard() {
         let (_folder, home, _) = setting();
         let allowed = home.resolve_policy(RuleSet::DEFAULT, None).unwrap().allow;
-        assert!(
-            allowed.len() > GITHUB.len()
-                && allowed.iter().all(|rule| !rule.to_string().contains('*'))
-        );
+        assert!(allowed.len() > 7 && allowed.iter().all(|rule| !rule.to_string().contains('*')));
+    }
+
+    #[test]
+    fn strict_takes_the_place_of_default_and_the_flag_means_the_built_in_one() {
+        let (_folder, home, mut record) = setting();
+        let is_guarded = |record: &Record| {
+            let plan = home.plan(record).unwrap();
+            let policy = Compiler::default().compile(&plan).unwrap();
+            policy.inspects("github.com", 443) && !policy.allows("github.com", 22) && !plan.dns_open
+        };
+        assert!(!is_guarded(&record));
+        record.declared = RuleSet { dns_open: true, ..rules(&["strict", "default"], &[], &[]) };
+        assert!(is_guarded(&record));
+        record.policies.insert("strict".into(), rules(&[], &["repo.test"], &[]));
+        assert!(!is_guarded(&record));
+        record.is_strict = true;
+        assert!(is_guarded(&record));
+        let plan = home.plan(&record).unwrap();
+        assert_eq!(Vec::from_iter(plan.exceptions_to_strict()), [&"repo.test".parse().unwrap()]);
     }
 }

@@ -37,7 +37,7 @@ impl Home {
             Err(Error::new(code, format!("cannot delete the policy {name}: {why}")).hint(hint))
         };
         let uses_it = |rules: &RuleSet| rules.uses.iter().flatten().any(|used| used == name);
-        if name != RuleSet::DEFAULT {
+        if !RuleSet::BUILT_IN.contains(&name) {
             let policies = self.policies()?.into_iter().filter(|(_, policy)| uses_it(policy));
             let namespaces = Namespace::all(self)?
                 .into_iter()
@@ -61,7 +61,7 @@ impl Home {
         }
         match RuleSet::remove(self, name)? {
             true => Ok(()),
-            false if name == RuleSet::DEFAULT => refuse(
+            false if RuleSet::BUILT_IN.contains(&name) => refuse(
                 Code::InvalidArgument,
                 "it is built in",
                 "leave it out with a `use` line in clawk.mod",

@@ -56,6 +56,7 @@ impl Home {
             is_session: true,
             session: Some(info.id),
             runner: info.runner,
+            program: None,
         };
         let afterwards = Afterwards { lease, chores, began, is_ephemeral: false };
         Ok(into_process(sandbox, started, manner, Some(afterwards)))

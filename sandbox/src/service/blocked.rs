@@ -1,16 +1,18 @@
-//! The line that ends a run in which the guest was refused a connection.
+//! The lines that end a run in which the guest was refused a connection or a request.
 
 use clawk_api::SandboxName;
 use clawk_vmm::Cause;
 
-use crate::store::Denied;
+use crate::store::{Denied, DeniedRequest};
 
 const MAX_NAMED: usize = 3;
 
 /// Says what was blocked, and how to allow it. `name` is the sandbox's, if that lasts.
 pub(super) fn warning(newest_first: &[Denied], name: Option<&SandboxName>) -> Option<String> {
     // Clients try QUIC and SRV records unasked, and do without them.
-    let matters = |denied: &&Denied| denied.cause != Cause::Quic && denied.protocol != "dns";
+    let matters = |denied: &&Denied| {
+        denied.cause != Cause::Quic && denied.protocol != "dns" && denied.request.is_none()
+    };
     let all: Vec<_> = newest_first.iter().rev().filter(matters).collect();
     let mut by_host: Vec<&Denied> = Vec::new();
     for denied in &all {
@@ -37,6 +39,28 @@ pub(super) fn warning(newest_first: &[Denied], name: Option<&SandboxName>) -> Op
         (cause, Some(name)) => format!("{cause}; see `clawk network denials {name}`"),
     };
     Some(format!("blocked {}{more}; {fix}", hosts.join(", ")))
+}
+
+/// Likewise for requests. It names the last, which is most likely what the command has failed at.
+pub(super) fn request_warning(
+    newest_first: &[Denied],
+    name: Option<&SandboxName>,
+) -> Option<String> {
+    let mut all = newest_first.iter().filter_map(|it| Some((&it.host, it.request.as_ref()?)));
+    let (host, DeniedRequest { line, reason, allow_with }) = all.next()?;
+    let fix = match (allow_with, name) {
+        (Some(rule), Some(name)) => {
+            format!("; to allow it, run `clawk network allow {name} '{rule}'`")
+        }
+        (Some(rule), None) => format!("; to allow it, add `--allow '{rule}'`"),
+        (None, _) => String::new(),
+    };
+    let more = match (all.count(), name) {
+        (0, _) => String::new(),
+        (more, Some(name)) => format!(" (`clawk network denials {name}` has {more} more)"),
+        (more, None) => format!(" (and {more} more were refused)"),
+    };
+    Some(format!("refused {line} to {host}: {reason}{fix}{more}"))
 }
 
 /// A rule for each port of `host` that was refused.
@@ -72,6 +96,7 @@ mod tests {
             last: SystemTime::UNIX_EPOCH,
             rule: None,
             cause: Cause::Unlisted,
+            request: None,
         };
         let line = warning(&refused.iter().rev().map(denied).collect::<Vec<_>>(), None).unwrap();
         line.split('`').nth(1).unwrap().to_owned()

@@ -1,15 +1,16 @@
 //! Checking files in the grammar of `clawk.mod`, and storing their policies, namespaces and runners.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use clawk_api::{CheckedFile, Code, Error, Event};
+use clawk_api::{Answer, CheckedFile, Code, Error, Event, Question};
 use clawk_config::FILE_NAME;
 use clawk_message::{Context, sanitize};
 
 use super::combine;
 use crate::blueprint::ConfigFile;
-use crate::store::{Home, NamedStore};
+use crate::store::{Home, NamedStore, Namespace, resolve};
 
 struct Applier<'a> {
     home: &'a Home,
@@ -96,6 +97,7 @@ impl Applier<'_> {
         if file.blocks.sandbox.is_some() {
             home.notice(format_args!("{shown}: `apply` passes over the `sandbox` block"));
         }
+        self.approve_commands(path, &namespaces)?;
         for (name, policy) in &file.blocks.policies {
             self.put("policy", name, policy)?;
         }
@@ -106,6 +108,49 @@ impl Applier<'_> {
             self.put("runner", name, runner)?;
         }
         Ok(())
+    }
+
+    /// Shows each new `from` command. One in a file that somebody else may have written needs a yes.
+    fn approve_commands(
+        &self,
+        path: &Path,
+        namespaces: &BTreeMap<String, Namespace>,
+    ) -> Result<(), Error> {
+        let home = self.home;
+        let mut has_new = false;
+        for (name, namespace) in namespaces {
+            let stored = home.namespace(name).ok().flatten().unwrap_or_default().secrets;
+            for (variable, secret) in &namespace.secrets {
+                let Some(line) =
+                    secret.from.as_ref().filter(|_| stored.get(variable) != Some(secret))
+                else {
+                    continue;
+                };
+                home.notice(format_args!(
+                    "namespace {name} runs `{}` on this machine, and sends what that prints to {}",
+                    sanitize(line),
+                    secret.hosts.join(", ")
+                ));
+                has_new = true;
+            }
+        }
+        let real = resolve(&home.caller().absolute(path));
+        let is_foreign = real.ancestors().any(|folder| folder.join(".git").exists())
+            || home.writable_folders().iter().any(|folder| real.starts_with(folder));
+        if !has_new || !is_foreign || self.dry_run {
+            return Ok(());
+        }
+        let shown = sanitize(path.display());
+        let question =
+            format!("{shown} lies in a repository or where a guest can write. Did you write that?");
+        match home.call.ask(Question::Confirm(question)) {
+            Some(Answer::Yes) => Ok(()),
+            _ => Err(Error::new(
+                Code::ApprovalRequired,
+                format!("{shown} has a `from` command, and lies in a repository or where a guest can write"),
+            )
+            .hint("keep the file elsewhere, or read the command above and pass --yes")),
+        }
     }
 
     /// What is stored but damaged is replaced.

@@ -1,5 +1,6 @@
 //! The caller's credentials, which only a keeper gets.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -11,10 +12,10 @@ use clawk_vmm::{Keys, host_certificates};
 
 use super::timestamp;
 use crate::agents::Login;
-use crate::client::{Credentials, Request};
+use crate::client::{Credentials, Request, SecretCommands};
 use crate::error::{daemon_error, vm_error};
 use crate::git;
-use crate::store::{Home, NamedStore, Record, Sandbox};
+use crate::store::{Home, NamedStore, Record, Sandbox, Status};
 
 /// Its agent's socket, in a Mac user's home.
 const ONE_PASSWORD: &str = "Library/Group Containers/2BUA8C4S2C.com.1password/t/agent.sock";
@@ -59,8 +60,7 @@ impl Sandbox {
     ) -> Result<(Credentials, Variables), Error> {
         let caller = self.home().caller();
         let mut env = Vec::new();
-        for entry in
-            record.guest_config.env.iter().filter(|entry| !record.secrets.contains_key(&entry.name))
+        for entry in record.guest_config.env.iter().filter(|entry| !record.has_secret(&entry.name))
         {
             env.extend(entry.resolve(caller)?.map(|value| (OsString::from(&entry.name), value)));
         }
@@ -70,15 +70,57 @@ impl Sandbox {
         };
         let secret = |name: &str, hosts: &[String]| Secret::new(name, hosts).map_err(vm_error);
         let mut secrets = Vec::new();
-        for (name, hosts) in &record.secrets {
-            secrets.push((secret(name, hosts)?, value_of(name)?));
+        let mut lines = BTreeMap::new();
+        for (name, hosts) in record.all_secrets() {
+            match record.namespace_secrets.get(name).and_then(|it| it.from.clone()) {
+                Some(line) => {
+                    lines.insert(name.to_owned(), line);
+                    secrets.push((secret(name, hosts)?.renewed(), None));
+                }
+                None => secrets.push((secret(name, hosts)?, value_of(name)?)),
+            }
         }
+        let commands = (!lines.is_empty()).then(|| {
+            let shell = self.home().host_command("/bin/sh");
+            let env =
+                shell.get_envs().filter_map(|(name, value)| Some((name.into(), value?.into())));
+            SecretCommands { lines, env: env.collect() }
+        });
         secrets.extend(git::lent_secrets(self.home(), record));
         let ssh_agent = ssh_agent_socket(caller);
         Ok((
-            Credentials { secrets, ssh_agent, certificates: host_certificates(), notifier: None },
+            Credentials {
+                secrets,
+                ssh_agent,
+                certificates: host_certificates(),
+                notifier: None,
+                commands,
+            },
             env,
         ))
+    }
+
+    /// Gives `record`, which is its own, the secrets that its namespace now has.
+    pub(super) fn update_secrets(&self, record: Record) -> Result<Record, Error> {
+        let secrets = self.home().namespace(&record.namespace)?.unwrap_or_default().secrets;
+        let before = &record.namespace_secrets;
+        if secrets == *before {
+            return Ok(record);
+        }
+        self.edit(|record| {
+            record.namespace_secrets.clone_from(&secrets);
+            Ok(())
+        })?;
+        for name in
+            before.keys().chain(secrets.keys()).filter(|it| before.get(*it) != secrets.get(*it))
+        {
+            self.ask::<()>(&Request::Forget(name.clone()))?;
+        }
+        let record = self.record()?;
+        if matches!(self.status()?, Status::Running(live) if !live.paused) {
+            self.share_credentials(&record)?;
+        }
+        Ok(record)
     }
 
     pub(super) fn offer_ssh_keys(&self, keys: Option<SshKeys>) -> Result<SshAgentStatus, Error> {

@@ -71,17 +71,8 @@ impl<'a> Workshop<'a> {
             base.map(|image| self.hosts_of(image, is_ours)).transpose()?.unwrap_or_default();
         let mut plan = self.home.plan(&Record { image_hosts, ..self.record.clone() })?;
         let origin = "this build".into();
-        plan.tiers.insert(
-            0,
-            Tier {
-                origin,
-                allow: allowed.into(),
-                deny: Vec::new(),
-                blocklists: Vec::new(),
-                only_denies: false,
-            },
-        );
-        Compiler::default().compile(&plan)
+        plan.tiers.insert(0, Tier { origin, allow: allowed.into(), ..Tier::default() });
+        Compiler::default().compile(&plan.by_host())
     }
 
     fn at_site<T>(&self, is_ours: bool, work: impl FnOnce(Site<'_>) -> T) -> T {

@@ -19,6 +19,8 @@ use crate::store::{Record, SNAPSHOT, Sandbox, Stored};
 struct GuestGitState {
     sources: BTreeMap<String, Option<Stamp>>,
     digest: String,
+    #[serde(default)]
+    stand_ins: String,
     /// The warnings that the user has had.
     told: Vec<String>,
     untold: Vec<String>,
@@ -45,7 +47,7 @@ impl GuestGitState {
         self.sources.is_empty() || self.sources.iter().any(has_changed)
     }
 
-    fn after(self, files: &Files) -> Self {
+    fn after(self, files: &Files, stand_ins: String) -> Self {
         let stamped =
             files.sources.iter().map(|path| (path.to_string_lossy().into(), Stamp::of(path)));
         let digests = files.files.iter().map(|file| digest::short(&file.contents));
@@ -53,6 +55,7 @@ impl GuestGitState {
         Self {
             sources: stamped.collect(),
             digest: digest::short(digests.collect::<String>()),
+            stand_ins,
             untold: untold.cloned().collect(),
             told: self.told,
         }
@@ -60,12 +63,27 @@ impl GuestGitState {
 }
 
 impl Sandbox {
+    /// A line of `known_hosts` for each ssh server that the keeper stands in for. Beside the real
+    /// server, such a line would make ssh take that one for an impostor.
+    fn ssh_stand_ins(&self, record: &Record) -> Result<String, Error> {
+        let home = self.home();
+        let mut servers = record.remotes.iter().filter_map(|remote| remote.ssh.as_ref()).peekable();
+        let Some(plan) = servers.peek().map(|_| home.plan(record)).transpose()? else {
+            return Ok(String::new());
+        };
+        let guarded = servers.filter(|it| plan.guards_ssh(&it.name, it.port));
+        guarded
+            .map(|it| Ok(format!("{} {}\n", it.key_name, home.ssh_guard_key()?.public())))
+            .collect()
+    }
+
     pub(crate) fn add_git_files(
         &self,
         record: &Record,
         inputs: &mut BootInputs,
     ) -> Result<(), Error> {
-        let files = Files::gather(self.home(), record)?;
+        let stand_ins = self.ssh_stand_ins(record)?;
+        let files = Files::gather(self.home(), record, &stand_ins)?;
         for file in &files.files {
             let new = GuestFile::new(&file.path, file.contents.clone()).mode(file.mode);
             inputs.files.push(new.keep_existing(file.keep_existing));
@@ -73,7 +91,7 @@ impl Sandbox {
         inputs.shares.extend(files.programs.clone().filter(|it| !inputs.shares.contains(it)));
         // A guest that resumes is given no files. Without this note, it gets them once more.
         if !self.folder().join(SNAPSHOT).exists() {
-            let _ = GuestGitState::of(self).after(&files).store(self.folder());
+            let _ = GuestGitState::of(self).after(&files, stand_ins).store(self.folder());
         }
         Ok(())
     }
@@ -93,10 +111,11 @@ impl Sandbox {
     /// of each that it cannot follow.
     pub fn refresh_git(&self, record: &Record) -> Result<(), Error> {
         let mut state = GuestGitState::of(self);
-        if state.is_stale() {
-            let files = Files::gather(self.home(), record)?;
+        let stand_ins = self.ssh_stand_ins(record)?;
+        if state.is_stale() || state.stand_ins != stand_ins {
+            let files = Files::gather(self.home(), record, &stand_ins)?;
             let before = state.digest.clone();
-            state = state.after(&files);
+            state = state.after(&files, stand_ins);
             if state.digest != before {
                 for file in &files.files {
                     self.write_in_guest(&file.path, &file.contents, file.mode, file.keep_existing)?;

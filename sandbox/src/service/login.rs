@@ -74,9 +74,12 @@ impl Home {
         sandbox.edit(|record| {
             let hosts =
                 block.tokens.values().flat_map(|it| &it.hosts).filter_map(|it| it.parse().ok());
-            record
-                .agent_hosts
-                .insert(name.to_string(), hosts.chain(runner.block.allow.clone()).collect());
+            let hosts: Vec<_> = hosts.chain(runner.block.allow.clone()).collect();
+            // A login has no credential yet, and this VM has nothing to publish.
+            if home.plan(record)?.strict.is_some() {
+                hosts.iter().for_each(|rule| record.network.allow(rule));
+            }
+            record.agent_hosts.insert(name.to_string(), hosts);
             Ok(())
         })?;
         let mut spec = sandbox.agent_command(&runner, &record, true, is_pristine)?;

@@ -17,6 +17,7 @@ mod destroy;
 mod diff;
 mod doctor;
 mod environment;
+mod events;
 mod factory;
 mod forwards;
 mod guest_git;
@@ -42,6 +43,7 @@ mod tags;
 mod terminfo;
 mod tickets;
 mod up;
+mod watch;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -275,6 +277,10 @@ impl Service for Local {
         let entries = sandbox.audit()?.into_iter();
         let entries = entries.map(|(time, event)| AuditEntry { event, time: timestamp(time) });
         Ok(AuditLog { sandbox: sandbox.name().clone(), entries: entries.collect() })
+    }
+
+    fn events(&self, call: &Call, target: Target<'_>, follow: bool) -> Result<Events> {
+        self.sandbox(call, target)?.events(follow)
     }
 
     fn watch(&self, call: &Call, target: Target<'_>) -> Result<()> {

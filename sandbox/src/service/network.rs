@@ -1,14 +1,17 @@
 //! What a sandbox may reach, and what it was refused.
 
 use clawk_api::{
-    Answer, ChangedRules, Code, Denial, Denials, Error, NetworkRules, Question, RuleChange,
+    ChangedRules, Code, Denial, Denials, Error, NetworkRules, RuleChange, SandboxEvent,
 };
-use clawk_vmm::{Decision, Rule};
+use clawk_vmm::Rule;
 
 use super::policies::describe_tier;
 use super::settings::parse_rules;
 use super::{json_name, texts, timestamp};
+use crate::policy::Plan;
 use crate::store::{Denied, Home, Rules, Sandbox, Stored};
+
+const MAX_NAMED: usize = 5;
 
 fn change_all(own: &mut Rules, change: RuleChange, rules: &[Rule]) -> Result<(), Error> {
     for rule in rules {
@@ -48,6 +51,25 @@ impl Home {
         super::combine(self.reload_all()?).map(|()| texts(&rules))
     }
 
+    /// Tells of the rules that let anything out of a strict sandbox: of all, or of those `among` some.
+    pub(super) fn mention_exceptions_to_strict(&self, plan: &Plan, among: Option<&[Rule]>) {
+        let whole = plan.exceptions_to_strict().filter(|rule| !rule.is_for_requests());
+        let mut rules: Vec<_> = whole
+            .filter(|it| among.is_none_or(|among| among.contains(it)))
+            .map(Rule::to_string)
+            .collect();
+        if rules.len() > MAX_NAMED {
+            rules[MAX_NAMED] = format!("and {} more", rules.len() - MAX_NAMED);
+            rules.truncate(MAX_NAMED + 1);
+        }
+        if !rules.is_empty() {
+            self.notice(format_args!(
+                "strict does not limit what is sent to {}; a rule such as 'HOST GET,HEAD /**' only reads",
+                rules.join(", ")
+            ));
+        }
+    }
+
     pub(super) fn mention_void_rules(&self, rules: &[Rule]) {
         for advice in rules.iter().filter_map(clawk_config::void_rule_advice) {
             self.notice(advice);
@@ -69,6 +91,8 @@ impl Sandbox {
         if !matches!(change, RuleChange::Remove) {
             self.home().mention_void_rules(&rules);
         }
+        self.note_rules(change, &rules);
+        self.home().mention_exceptions_to_strict(&self.home().plan(&self.record()?)?, Some(&rules));
         let (name, rules) = (self.name(), texts(&rules));
         if matches!(change, RuleChange::Allow) && rules.iter().any(|rule| rule == name.as_str()) {
             self.home().notice(format_args!(
@@ -76,6 +100,16 @@ impl Sandbox {
             ));
         }
         Ok(ChangedRules { sandbox: name.clone(), rules })
+    }
+
+    pub(super) fn note_rules<'a>(
+        &self,
+        change: RuleChange,
+        rules: impl IntoIterator<Item = &'a Rule>,
+    ) {
+        rules
+            .into_iter()
+            .for_each(|rule| self.note(SandboxEvent::Rule { change, rule: rule.to_string() }));
     }
 
     pub(super) fn describe_rules(&self) -> Result<NetworkRules, Error> {
@@ -87,53 +121,25 @@ impl Sandbox {
             block: texts(record.network.blocked()),
             layers: plan.written().map(describe_tier).collect(),
             dns_open: plan.dns_open,
+            strict: plan.strict.is_some(),
         })
     }
 
     pub(super) fn describe_denials(&self) -> Result<Denials, Error> {
-        let describe = |Denied { host, port, protocol, count, last, rule, cause }| Denial {
-            host,
-            port,
-            protocol,
-            count,
-            last_seen: timestamp(last),
-            rule,
-            cause: json_name(cause),
-            reason: cause.to_string(),
-        };
+        let describe =
+            |Denied { host, port, protocol, count, last, rule, cause, request }| Denial {
+                host,
+                port,
+                protocol,
+                count,
+                last_seen: timestamp(last),
+                rule,
+                cause: json_name(cause),
+                reason: request.as_ref().map_or(cause.to_string(), |it| it.reason.clone()),
+                allow_with: request.as_ref().and_then(|it| it.allow_with.clone()),
+                request: request.map(|it| it.line),
+            };
         let denials = self.denials()?.into_iter().map(describe).collect();
         Ok(Denials { sandbox: self.name().clone(), denials })
-    }
-
-    pub(super) fn ask_about_connections(&self) -> Result<(), Error> {
-        let name = self.name();
-        let call = &self.home().call;
-        let held = self.watch()?.ok_or_else(|| self.not_running())?;
-        call.notice(format_args!(
-            "connections of {name} that no rule mentions now wait for you; Ctrl-C ends that"
-        ));
-        // A new rule settles the connections that it matches and that are already queued here.
-        let mut settled = None;
-        for flow in held {
-            let endpoint = format!("{}:{}", flow.host, flow.port);
-            if settled.as_ref().is_some_and(|rule| [&flow.host, &endpoint].contains(&rule)) {
-                continue;
-            }
-            let question = Question::Connection { host: flow.host.clone(), port: flow.port };
-            let Some(answer) = call.ask(question) else { return Ok(()) };
-            let rule = if matches!(answer, Answer::Never) { flow.host } else { endpoint };
-            let keep = |change| self.change_rules(change, std::slice::from_ref(&rule));
-            let outcome = match answer {
-                Answer::Always => keep(RuleChange::Allow).map(|_| "allowed from now on")?,
-                Answer::Never => keep(RuleChange::Block).map(|_| "blocked from now on")?,
-                Answer::Yes if self.decide(flow.id, Decision::AllowOnce)? => "allowed once",
-                Answer::Yes => "no longer waits",
-                Answer::No => self.decide(flow.id, Decision::Deny).map(|_| "denied")?,
-            };
-            call.notice(format_args!("{rule}: {outcome}"));
-            settled = matches!(answer, Answer::Always | Answer::Never).then_some(rule);
-        }
-        call.notice(format_args!("{name} has stopped"));
-        Ok(())
     }
 }

@@ -31,7 +31,12 @@ impl Home {
 
     fn policy_names(&self, record: Option<&Record>) -> Result<BTreeSet<String>, Error> {
         let own = record.into_iter().flat_map(|record| record.policies.keys().cloned());
-        Ok(self.policies()?.into_keys().chain(own).chain([RuleSet::DEFAULT.into()]).collect())
+        Ok(self
+            .policies()?
+            .into_keys()
+            .chain(own)
+            .chain(RuleSet::BUILT_IN.map(String::from))
+            .collect())
     }
 
     pub(super) fn describe_policies(&self, provider: Provider) -> Result<Policies, Error> {
@@ -42,6 +47,7 @@ impl Home {
             let kind = match self.policy(&name)? {
                 Some(_) => "stored",
                 None if name == RuleSet::DEFAULT => "built-in",
+                None if self.is_built_in_strict(&name, record.as_ref())? => "built-in",
                 None => "clawk.mod",
             };
             let RuleSet { uses, allow, deny, sources, .. } =
@@ -121,7 +127,8 @@ impl Home {
     pub(super) fn reload_all(&self) -> Result<Vec<Error>, Error> {
         let reload = |sandbox: &Sandbox| match sandbox.status()? {
             Status::Running(_) => {
-                self.prepare_network(&sandbox.record()?).and_then(|()| sandbox.reload())
+                let record = sandbox.update_secrets(sandbox.record()?)?;
+                self.prepare_network(&record).and_then(|()| sandbox.reload())
             }
             Status::Stopped { .. } => Ok(()),
         };

@@ -3,10 +3,11 @@
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-use clawk_api::{Code, Ending, Error, Process, ProcessControl, Signal};
+use clawk_api::{Code, Ending, Error, Process, ProcessControl, SandboxEvent, Signal};
 use clawk_vmm::Signal as VmSignal;
 
 use super::background::Scheduled;
+use super::blocked;
 use super::destroy::DESTROYED;
 use super::review::{held_warning, unaccepted_warnings};
 use crate::client::{CommandSpec, Pipes, Running};
@@ -32,6 +33,8 @@ struct Control {
     started: SystemTime,
     has_terminal: bool,
     runner: Option<String>,
+    /// Its program and its session, until its end has been logged.
+    logged_as: Mutex<Option<(String, Option<String>)>>,
     afterwards: Mutex<Option<Afterwards>>,
 }
 
@@ -43,6 +46,8 @@ pub(super) struct Manner {
     pub is_session: bool,
     pub session: Option<String>,
     pub runner: Option<String>,
+    /// What the sandbox's events call it, if it is to be among them.
+    pub program: Option<String>,
 }
 
 impl Manner {
@@ -52,6 +57,7 @@ impl Manner {
             is_session: spec.terminal.is_some() && spec.outlasts_client,
             session: spec.tag.as_ref().map(|tag| session_id(sandbox.name(), tag.key)),
             runner: spec.tag.as_ref().and_then(|tag| tag.runner.clone()),
+            program: None,
         }
     }
 }
@@ -62,7 +68,8 @@ pub(super) fn into_process(
     manner: Manner,
     afterwards: Option<Afterwards>,
 ) -> Process {
-    let Manner { has_terminal, is_session, session, runner } = manner;
+    let Manner { has_terminal, is_session, session, runner, program } = manner;
+    let logged_as = program.or(runner.clone()).map(|program| (program, session.clone()));
     Process {
         sandbox: sandbox.name().clone(),
         is_session,
@@ -77,6 +84,7 @@ pub(super) fn into_process(
             started: SystemTime::now(),
             has_terminal,
             runner,
+            logged_as: logged_as.into(),
             afterwards: afterwards.into(),
         }),
     }
@@ -114,7 +122,15 @@ impl ProcessControl for Control {
             Err(error) => {
                 Err(self.interruption().map_or(error, |why| Error::new(Code::SandboxStopped, why)))
             }
-            ending => ending,
+            Ok(ending) => {
+                let status = ending.status();
+                if let Some((program, session)) =
+                    self.logged_as.locked().take_if(|_| status.is_some())
+                {
+                    self.sandbox.note(SandboxEvent::Exited { program, session, status });
+                }
+                Ok(ending)
+            }
         }
     }
 
@@ -137,10 +153,9 @@ impl ProcessControl for Control {
         let quiet = self.sandbox.quiet_hosts(self.runner.as_deref());
         denials.retain(|denied| !quiet.contains(&denied.host));
         notices.truncate(MAX_NOTICES);
-        notices.extend(super::blocked::warning(
-            &denials,
-            Some(self.sandbox.name()).filter(|_| !is_ephemeral),
-        ));
+        let name = Some(self.sandbox.name()).filter(|_| !is_ephemeral);
+        notices.extend(blocked::warning(&denials, name));
+        notices.extend(blocked::request_warning(&denials, name));
         let timeline = self.sandbox.timeline();
         drop(lease);
         drop(chores);

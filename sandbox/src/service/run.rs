@@ -4,10 +4,11 @@ use std::ffi::{OsStr, OsString};
 use std::time::SystemTime;
 
 use clawk_api::{
-    Cause, Code, CommandOptions, Error, FileAccess, Process, RunRequest, Runner, SandboxSelector,
-    StartOptions, Target, Terminal, Tunnel, Workload,
+    Cause, Code, CommandOptions, Error, FileAccess, Process, RunRequest, Runner, SandboxEvent,
+    SandboxSelector, StartOptions, Target, Terminal, Tunnel, Workload,
 };
 use clawk_guest::tool::{Socket, Tool};
+use clawk_message::sanitize;
 
 use super::attach::sessions_that_will_do;
 use super::process::{Afterwards, Manner, into_process};
@@ -65,9 +66,22 @@ impl Home {
         let Up { sandbox, record, is_pristine, first, lease, chores } =
             self.up(&selector, &start, purpose)?;
         let afterwards = Some(Afterwards { lease, chores, began, is_ephemeral: record.ephemeral });
+        // Arguments may hold secrets, so only the program is logged.
+        let log = |program: &str, manner: Manner| {
+            let program = (!record.ephemeral).then(|| sanitize(format_args!("{program:.100}")));
+            if let Some(program) = program.clone() {
+                sandbox.note(SandboxEvent::Command { program, session: manner.session.clone() });
+            }
+            Manner { program, ..manner }
+        };
+        let shown = match &program {
+            Program::Named(name) => name.to_string_lossy(),
+            _ => "shell".into(),
+        };
         if let Some(first) = first {
             let started = sandbox.wait_for_start(first)?;
             let manner = Manner { has_terminal: command.terminal.is_some(), ..Manner::default() };
+            let manner = log(&shown, manner);
             return Ok(into_process(sandbox, started, manner, afterwards));
         }
         if is_lasting {
@@ -93,8 +107,12 @@ impl Home {
                 for session in sessions_that_will_do(&workload, &runner.name, &command) {
                     if let Some(started) = sandbox.attach(session, (rows, columns))? {
                         let runner = Some(runner.name.to_string());
-                        let manner =
-                            Manner { has_terminal: true, is_session: true, session: None, runner };
+                        let manner = Manner {
+                            has_terminal: true,
+                            is_session: true,
+                            runner,
+                            ..Manner::default()
+                        };
                         return Ok(into_process(sandbox, started, manner, afterwards));
                     }
                 }
@@ -111,7 +129,11 @@ impl Home {
         spec.env.extend(env);
         // A keeper takes a session that is older than itself for one that it has resumed.
         spec.tag.iter_mut().for_each(|tag| tag.key = new_key());
-        sandbox.spawn(self.complete(spec, &command, Some(&record)), afterwards)
+        let spec = self.complete(spec, &command, Some(&record));
+        let manner =
+            log(runner.as_ref().map_or(&shown, |it| it.name.name()), Manner::of(&sandbox, &spec));
+        let started = sandbox.run(spec)?;
+        Ok(into_process(sandbox, started, manner, afterwards))
     }
 
     /// Refuses what cannot work, before a sandbox is made for it.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use clawk_api::{Code, Error, SandboxName, StartOptions};
+use clawk_api::{Code, Error, RuleChange, SandboxEvent, SandboxName, StartOptions};
 use clawk_vmm::{Builder, ImageRef, KernelRef, Provider, Rule};
 use rustix::process::{Pid, getpid, test_kill_process};
 use serde::{Deserialize, Serialize};
@@ -50,6 +50,7 @@ impl Edit {
             revert(&mut record.kernel, &before.kernel, &after.kernel);
             revert(&mut record.cpus, &before.cpus, &after.cpus);
             revert(&mut record.memory, &before.memory, &after.memory);
+            revert(&mut record.is_strict, &before.is_strict, &after.is_strict);
             for rule in after.network.allowed() {
                 if before.network.allowed().contains(rule)
                     || !record.network.allowed().contains(rule)
@@ -84,6 +85,7 @@ pub(super) fn apply(options: &StartOptions, record: &mut Record) -> Result<(), E
         return Err(Error::new(Code::InvalidArgument, message));
     }
     record.provider = provider_of(options)?.unwrap_or(record.provider);
+    record.is_strict = options.strict.unwrap_or(record.is_strict);
     record.cpus = options.cpus.unwrap_or(record.cpus);
     if let Some(size) = &options.memory {
         record.memory = size.parse().map_err(vm_error)?;
@@ -181,6 +183,11 @@ impl Sandbox {
         let mut edit = Edit { after: before.clone(), before, caller_pid: getpid().as_raw_pid() };
         change(&mut edit.after)?;
         home.mention_void_rules(&parse_rules(&options.allow)?);
+        if options.strict == Some(false) && home.plan(&edit.after)?.strict.is_some() {
+            let message = format!("{} is strict by a `use` line, and not by the flag", self.name());
+            return Err(Error::new(Code::Conflict, message)
+                .hint("take `use strict` out of its clawk.mod or its namespace"));
+        }
         if edit.after != edit.before {
             self.check_same_machine(&edit)?;
             let boots = self.status()?.needs_boot();
@@ -190,6 +197,14 @@ impl Sandbox {
                 edit.after = record.clone();
                 if boots { edit.store(self.folder()) } else { Ok(()) }
             })?;
+            if !boots {
+                home.mention_exceptions_to_strict(&home.plan(&edit.after)?, None);
+            }
+            if edit.after.is_strict != edit.before.is_strict {
+                self.note(SandboxEvent::Strict { on: edit.after.is_strict });
+            }
+            let is_new = |rule: &&Rule| !edit.before.network.allowed().contains(rule);
+            self.note_rules(RuleChange::Allow, edit.after.network.allowed().iter().filter(is_new));
         }
         Ok(edit)
     }
@@ -279,7 +294,6 @@ impl Sandbox {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use clawk_api::RuleChange;
 
     #[test]
     fn taking_options_back_keeps_what_others_have_changed_since() {

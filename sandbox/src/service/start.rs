@@ -58,8 +58,12 @@ impl Start<'_> {
         if boots {
             sandbox.narrow()?;
         }
-        let record = sandbox.update_remotes(Asking::Undecided)?;
+        let record = sandbox.update_secrets(sandbox.update_remotes(Asking::Undecided)?)?;
+        if matches!(&status, Status::Running(live) if live.protocol < 2) {
+            sandbox.check_daemon_can_follow(&record)?;
+        }
         if boots {
+            home.mention_exceptions_to_strict(&home.plan(&record)?, None);
             check_memory(record.memory)?;
         }
         let mut chores = Chores::default();

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::time::SystemTime;
 
-use clawk_vmm::Cause;
+use clawk_guard::Refusal;
+use clawk_vmm::{Cause, Protocol};
 use serde::{Deserialize, Serialize};
 
 use crate::store::Stored;
@@ -28,6 +29,48 @@ pub struct Denied {
     pub rule: Option<String>,
     /// Why it was last refused.
     pub cause: Cause,
+    /// Unless it was the connection that was refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<DeniedRequest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeniedRequest {
+    /// Its method and its path.
+    pub line: String,
+    pub reason: String,
+    pub allow_with: Option<String>,
+}
+
+impl Denied {
+    pub fn reason(&self) -> String {
+        match (&self.request, &self.rule) {
+            (Some(request), _) => request.reason.clone(),
+            (None, Some(rule)) => format!("the rule `{rule}` denies it"),
+            (None, None) => self.cause.to_string(),
+        }
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        let [line, other_line] = [self, other].map(|it| it.request.as_ref().map(|it| &it.line));
+        (&self.host, self.port, &self.protocol, line)
+            == (&other.host, other.port, &other.protocol, other_line)
+    }
+}
+
+impl From<Refusal> for Denied {
+    fn from(Refusal { host, port, request, reason, denied_by, allow_with }: Refusal) -> Self {
+        Self {
+            host,
+            port,
+            protocol: Protocol::Tcp.to_string(),
+            count: 1,
+            last: SystemTime::now(),
+            rule: denied_by,
+            cause: Cause::Request,
+            request: Some(DeniedRequest { line: request, reason, allow_with }),
+        }
+    }
 }
 
 /// What went wrong for a guest within some time.
@@ -42,7 +85,7 @@ pub struct RunWarnings {
 impl From<clawk_vmm::Denial> for Denied {
     fn from(denial: clawk_vmm::Denial) -> Self {
         let clawk_vmm::Denial { host, port, protocol, count, last, rule, cause, .. } = denial;
-        Self { host, port, protocol: protocol.to_string(), count, last, rule, cause }
+        Self { host, port, protocol: protocol.to_string(), count, last, rule, cause, request: None }
     }
 }
 
@@ -55,10 +98,7 @@ pub(crate) struct History {
 impl History {
     pub(crate) fn with(mut self, newer: Vec<Denied>) -> Self {
         for mut denied in newer {
-            let same = |old: &mut Denied| {
-                (&old.host, old.port, &old.protocol)
-                    == (&denied.host, denied.port, &denied.protocol)
-            };
+            let same = |old: &mut Denied| old.is_like(&denied);
             let earlier = self.denials.extract_if(.., same).next().map_or(0, |old| old.count);
             denied.count = denied.count.saturating_add(earlier);
             self.denials.push(denied);

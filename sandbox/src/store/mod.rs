@@ -21,8 +21,8 @@ mod stored;
 mod token;
 mod workspace;
 
-pub(crate) use audit::Audit;
-pub(crate) use denials::{Denied, History, RunWarnings};
+pub(crate) use audit::{Audit, AuditReader};
+pub(crate) use denials::{Denied, DeniedRequest, History, RunWarnings};
 pub(crate) use guest_config::{
     CopiedFile, GUEST_HOME, GuestConfig, Hook, SharedFolder, Tree, expand_guest_home,
 };

@@ -1,7 +1,9 @@
 //! Settings that every sandbox of a namespace starts from.
 
+use std::collections::BTreeMap;
+
 use clawk_api::{Code, Error};
-use clawk_config::RuleSet;
+use clawk_config::{NamespaceSecret, RuleSet};
 use serde::{Deserialize, Serialize};
 
 use crate::store::{GuestConfig, Home, NamedStore, Stored};
@@ -14,6 +16,9 @@ pub struct Namespace {
     /// Copied into a sandbox's record when that is created.
     #[serde(rename = "furnishing")]
     pub guest_config: GuestConfig,
+    /// These hold in its sandboxes as they now stand.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secrets: BTreeMap<String, NamespaceSecret>,
 }
 
 impl Namespace {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use clawk_api::{Code, Error, Forward, Runner, SandboxName};
-use clawk_config::{RuleSet, RunnerBlock, Tool};
+use clawk_config::{NamespaceSecret, RuleSet, RunnerBlock, Tool};
 use clawk_message::Context;
 use clawk_vmm::{Builder, ByteSize, Keys, Provider, Rule};
 use serde::{Deserialize, Serialize};
@@ -94,6 +94,12 @@ pub struct Record {
     /// It was forked by `clawk try`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_attempt: bool,
+    /// It was given `--strict`. Its files and its namespace can use that policy too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_strict: bool,
+    /// Those of its namespace, as they last stood. Each wins over one of its name in `secrets`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub namespace_secrets: BTreeMap<String, NamespaceSecret>,
 }
 
 /// What the files last said of the settings that a flag or a command can change too. A reload
@@ -176,7 +182,19 @@ impl Record {
             agent_hosts: BTreeMap::new(),
             forked_from: None,
             is_attempt: false,
+            is_strict: false,
+            namespace_secrets: BTreeMap::new(),
         }
+    }
+
+    /// The hosts of each secret, from its namespace or else from its files.
+    pub fn all_secrets(&self) -> BTreeMap<&str, &[String]> {
+        let of_namespace = self.namespace_secrets.iter().map(|(name, it)| (name, &it.hosts));
+        self.secrets.iter().chain(of_namespace).map(|(name, hosts)| (&**name, &**hosts)).collect()
+    }
+
+    pub fn has_secret(&self, name: &str) -> bool {
+        self.secrets.contains_key(name) || self.namespace_secrets.contains_key(name)
     }
 
     /// In a record of the first release, only files can have given the shares.

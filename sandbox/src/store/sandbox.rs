@@ -97,7 +97,14 @@ impl Sandbox {
     }
 
     fn remove_folder(&self) -> Result<(), Error> {
-        match fs::remove_dir_all(&self.folder) {
+        let outcome = match fs::remove_dir_all(&self.folder) {
+            // A client whose command has just ended may have logged that meanwhile.
+            Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
+                fs::remove_dir_all(&self.folder)
+            }
+            outcome => outcome,
+        };
+        match outcome {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             outcome => Ok(outcome.context(format_args!("remove {}", self.folder.display()))?),
         }

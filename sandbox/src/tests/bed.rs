@@ -159,7 +159,7 @@ impl Guest {
 
         let mut binds = vec![(mount.path().join("share0"), record.workspace.clone())];
         binds.extend(git_folder.map(|folder| (mount.path().join("git0"), folder)));
-        let files = Files::gather(sandbox.home(), &record).unwrap();
+        let files = Files::gather(sandbox.home(), &record, "").unwrap();
         let (scripts, inbox) = mpsc::channel::<String>();
         let (outbox, outputs) = mpsc::channel();
         let thread = thread::spawn(move || {

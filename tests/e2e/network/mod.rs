@@ -3,6 +3,7 @@
 mod forwards;
 mod host_tools;
 mod policies;
+mod requests;
 mod secrets;
 mod ssh;
 

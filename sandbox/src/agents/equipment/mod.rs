@@ -92,7 +92,7 @@ impl Equipment {
             }
             // What the record says of a variable is the user's own choice.
             let is_in_record =
-                record.secrets.contains_key(name)
+                record.has_secret(name)
                     || record.guest_config.env.iter().any(|it| {
                         it.name == *name && it.resolve(caller).is_ok_and(|it| it.is_some())
                     });

@@ -161,7 +161,7 @@ impl Reader<'_> {
             || (KEYS.contains(&key) && spot.server.is_some())
         {
             self.replace_by_secret(spot, text)?;
-        } else if let Some(hosts) = self.record.secrets.get(key) {
+        } else if let Some(hosts) = self.record.all_secrets().remove(key) {
             let secret = Secret::new(key, hosts).map_err(|error| error.to_string())?;
             if variable_in(text).is_none() && self.home.caller().variable(key).is_none() {
                 self.findings.secrets.push((secret, text.clone()));

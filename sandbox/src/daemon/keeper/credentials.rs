@@ -1,6 +1,7 @@
 //! The user's credentials, which exist only in the keeper's memory.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
@@ -9,13 +10,16 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
-use clawk_api::Error;
-use clawk_broker::{Authority, Broker, Secret};
+use clawk_api::{Error, SandboxEvent};
+use clawk_broker::{Authority, Broker, Loopback, Place, Secret, Use};
+use clawk_guard::Guard;
 use clawk_message::Context;
+use clawk_netstack::HOST_NAME;
 use clawk_vmm::{Keys, SshAgent};
 
+use super::secret_commands::Sources;
 use crate::agents::Renewer;
 use crate::client::{BrokerConfig, Credentials};
 use crate::error::vm_error;
@@ -24,6 +28,9 @@ use crate::store::{AUTHORITY, Audit, Home, Sandbox};
 
 /// The guest chooses what goes wrong, so only this many different notices are kept and logged.
 const MAX_NOTICES: usize = 100;
+/// The use of one secret at one host is logged once in this time.
+const USE_INTERVAL: Duration = Duration::from_secs(60);
+const UNAUTHORIZED: u16 = 401;
 
 /// When each was last given.
 type Notices = Arc<Mutex<BTreeMap<String, SystemTime>>>;
@@ -31,20 +38,35 @@ type Notices = Arc<Mutex<BTreeMap<String, SystemTime>>>;
 pub(super) struct CredentialStore {
     home: Home,
     authority: PathBuf,
-    /// Made when the first secret is.
+    /// Made when the first secret or request rule is.
     broker: OnceLock<Broker>,
     agent: SshAgent,
     notices: Notices,
-    /// What the worker was last told. Held while it is told.
-    config: Mutex<Option<BrokerConfig>>,
+    sources: Arc<Sources>,
+    audit: Arc<Audit>,
+    /// Held while the worker is told.
+    state: Mutex<State>,
+    /// The servers on this machine that have secrets.
+    gateways: Mutex<Vec<Loopback>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// What the worker was last told.
+    told: BrokerConfig,
+    /// Those that the last client trusts.
+    certificates: String,
+    /// The names that have request rules.
+    inspected: BTreeSet<String>,
 }
 
 impl CredentialStore {
     pub(super) fn new(sandbox: &Sandbox, keys: Keys, audit: Arc<Audit>) -> Self {
         let agent = SshAgent::new();
         agent.set_keys(keys);
+        let log = audit.clone();
         agent.on_signature(move |signature| {
-            if let Err(error) = audit.record_signature(signature) {
+            if let Err(error) = log.record_signature(signature) {
                 tracing::error!("cannot log a signature: {error}");
             }
         });
@@ -54,7 +76,10 @@ impl CredentialStore {
             broker: OnceLock::new(),
             agent,
             notices: Notices::default(),
-            config: Mutex::default(),
+            sources: Arc::default(),
+            audit,
+            state: Mutex::default(),
+            gateways: Mutex::default(),
         }
     }
 
@@ -68,11 +93,10 @@ impl CredentialStore {
         credentials: Credentials,
         tell_worker: impl FnOnce(BrokerConfig) -> io::Result<()>,
     ) -> Result<Vec<(String, String)>, Error> {
-        let mut told = self.config.locked();
-        let mut config = BrokerConfig {
-            certificates: credentials.certificates,
-            ..told.clone().unwrap_or_default()
-        };
+        let mut state = self.state.locked();
+        state.certificates = credentials.certificates;
+        credentials.commands.into_iter().for_each(|commands| self.sources.set(commands));
+        let mut config = state.told.clone();
         if let Some(socket) = credentials.ssh_agent {
             self.agent.set_socket(Some(socket));
             config.ssh_agent = true;
@@ -83,31 +107,63 @@ impl CredentialStore {
             let name = secret.name().to_owned();
             let old = config.secrets.iter().position(|old| old.name() == name);
             // A value stays with the hosts that it was given for.
-            if value.is_some() || old.is_none() {
-                broker.set_value(&name, value.as_deref()).map_err(vm_error)?;
+            if value.is_some() || old.is_none() || secret.is_renewed() {
+                // A request that has just renewed its value is about to use it.
+                if value.is_some() || !secret.is_renewed() {
+                    broker.set_value(&name, value.as_deref()).map_err(vm_error)?;
+                }
                 replace_or_add(&mut config.secrets, old, secret);
                 broker.declare(&config.secrets);
             }
             placeholders.push((name.clone(), broker.placeholder(&name)));
         }
-        config.certificates.extend(self.broker.get().and_then(Broker::certificate));
-        if *told.as_ref().unwrap_or(&BrokerConfig::default()) != config {
-            tell_worker(config.clone()).map_err(|_| Error::stopped())?;
-            *told = Some(config);
+        let hosts = config.secrets.iter().flat_map(Secret::hosts);
+        *self.gateways.locked() = hosts.filter_map(|host| Loopback::of(host)).collect();
+        self.tell(&mut state, config, tell_worker).map(|()| placeholders)
+    }
+
+    /// Has the guest trust the broker for these names too.
+    pub(super) fn set_inspected(
+        &self,
+        names: BTreeSet<String>,
+        tell_worker: impl FnOnce(BrokerConfig) -> io::Result<()>,
+    ) -> Result<(), Error> {
+        let mut state = self.state.locked();
+        if names.is_subset(&state.inspected) {
+            return Ok(());
         }
-        Ok(placeholders)
+        self.broker()?;
+        state.inspected.extend(names);
+        let config = state.told.clone();
+        self.tell(&mut state, config, tell_worker)
+    }
+
+    fn tell(
+        &self,
+        state: &mut State,
+        mut config: BrokerConfig,
+        tell_worker: impl FnOnce(BrokerConfig) -> io::Result<()>,
+    ) -> Result<(), Error> {
+        let own = self.broker.get().and_then(|it| it.certificate_with(state.inspected.clone()));
+        config.certificates = state.certificates.clone() + &own.unwrap_or_default();
+        if state.told != config {
+            tell_worker(config.clone()).map_err(|_| Error::stopped())?;
+            state.told = config;
+        }
+        Ok(())
     }
 
     /// What a new worker must be told.
     pub(super) fn config(&self) -> Option<BrokerConfig> {
-        self.config.locked().clone()
+        Some(self.state.locked().told.clone()).filter(|told| *told != BrokerConfig::default())
     }
 
     pub(super) fn forget(&self, name: &str) {
+        self.sources.forget(name);
         let _ = self.broker.get().map(|broker| broker.set_value(name, None));
     }
 
-    /// The caller holds `config`.
+    /// The caller holds `state`.
     fn broker(&self) -> Result<&Broker, Error> {
         if let Some(broker) = self.broker.get() {
             return Ok(broker);
@@ -116,9 +172,13 @@ impl CredentialStore {
         let notices = self.notices.clone();
         broker.on_notice(move |notice| note(&notices, notice.to_string()));
         let notices = self.notices.clone();
-        let renewer = Renewer::new(self.home.clone());
-        broker
-            .renew_with(move |name| renewer.value(name, |error| note(&notices, error.to_string())));
+        let sources = self.sources.clone();
+        let logins = Renewer::new(self.home.clone());
+        broker.renew_with(move |name| {
+            let printed = sources.value(name, |text| note(&notices, text));
+            printed.unwrap_or_else(|| logins.value(name, |error| note(&notices, error.to_string())))
+        });
+        broker.on_use(log_uses(self.sources.clone(), self.audit.clone()));
         Ok(self.broker.get_or_init(|| broker))
     }
 
@@ -158,10 +218,45 @@ impl CredentialStore {
         }
     }
 
+    /// Has `guard` judge each request of a connection. Secrets are put into those that pass.
+    pub(super) fn inspect(&self, place: Place, guard: Arc<Guard>, [guest, server]: [OwnedFd; 2]) {
+        let is_there = |it: &&Loopback| place.host == HOST_NAME && it.port == place.port;
+        let gateway = self.gateways.locked().iter().find(is_there).map(|it| it.host());
+        if let Some(broker) = self.broker.get() {
+            broker.inspect(&gateway.unwrap_or(place.host.clone()), (place, guard), guest, server);
+        }
+    }
+
+    /// Likewise for ssh, with the keys of the user's agent.
+    pub(super) fn inspect_ssh(
+        &self,
+        place: Place,
+        guard: Arc<Guard>,
+        [guest, server]: [OwnedFd; 2],
+    ) -> io::Result<()> {
+        let key = self.home.ssh_guard_key().map_err(io::Error::other)?;
+        guard.serve_ssh(place, (key, self.agent.clone()), guest, server)
+    }
+
     pub(super) fn serve_agent_client(&self, mut fds: Vec<OwnedFd>) -> io::Result<()> {
         let agent = self.agent.clone();
         let client = fds.pop().ok_or(io::ErrorKind::InvalidInput)?;
         thread::Builder::new().spawn(move || agent.serve(UnixStream::from(client))).map(drop)
+    }
+}
+
+fn log_uses(sources: Arc<Sources>, audit: Arc<Audit>) -> impl Fn(Use) + Send + Sync {
+    let logged = Mutex::new(BTreeMap::new());
+    move |Use { name, host, status, .. }| {
+        if status == Some(UNAUTHORIZED) {
+            sources.distrust(&name);
+        }
+        let mut logged = logged.locked();
+        logged.retain(|_, time: &mut Instant| time.elapsed() < USE_INTERVAL);
+        if let Entry::Vacant(entry) = logged.entry((name.clone(), host.clone())) {
+            entry.insert(Instant::now());
+            audit.note(SandboxEvent::Secret { name, host });
+        }
     }
 }
 

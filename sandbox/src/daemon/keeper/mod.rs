@@ -3,9 +3,11 @@
 mod credentials;
 mod forwards;
 mod idle;
+mod judge;
 mod lifecycle;
 mod link;
 mod requests;
+mod secret_commands;
 mod sessions;
 mod standby;
 #[cfg(test)]
@@ -18,7 +20,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 use std::{io, thread};
 
-use clawk_api::{Call, Caller, Code, Error, StopReason};
+use clawk_api::{Call, Caller, Code, Error, SandboxEvent, StopReason};
+use clawk_broker::Place;
+use clawk_guard::Guard;
 use clawk_message::Context;
 use clawk_vmm::{Cache, Event};
 
@@ -26,6 +30,7 @@ use self::credentials::CredentialStore;
 use self::forwards::Forwards;
 pub(crate) use self::forwards::can_be_forwarded;
 use self::idle::Idleness;
+use self::judge::Judge;
 use self::lifecycle::{Lifecycle, Phase};
 use self::link::Worker;
 use self::sessions::Sessions;
@@ -33,7 +38,7 @@ pub(super) use self::standby::stand_by;
 use self::watchers::Watchers;
 use super::lookup::LookupServer;
 use super::messages::{Boot, End, FirstCommand, Launch, Launched, Opening, WorkerEvent};
-use crate::client::{CommandSpec, Connection, Parked, SpawnError, WorkerRequest};
+use crate::client::{CommandSpec, Connection, Held, Parked, SpawnError, WorkerRequest};
 use crate::lock::Locked;
 use crate::store::{Audit, Booted, History, Home, LastRun, OpenFolder, Record, Sandbox, Stored};
 
@@ -55,7 +60,9 @@ struct Keeper {
     folders: Mutex<Vec<OpenFolder>>,
     audit: Arc<Audit>,
     credentials: CredentialStore,
-    watchers: Watchers,
+    watchers: Arc<Watchers>,
+    judge: Judge,
+    guard: Arc<Guard>,
     lookups: LookupServer,
     forwards: Mutex<Forwards>,
     sessions: Mutex<Sessions>,
@@ -134,6 +141,9 @@ impl Keeper {
         start_process: StartWorker,
     ) -> Result<Self, Error> {
         let audit = Arc::new(Audit::new(sandbox.folder()));
+        let watchers = Arc::new(Watchers::default());
+        let lasting_name = (!record.ephemeral).then(|| sandbox.name().clone());
+        let judge = Judge::new(lasting_name, audit.clone(), watchers.clone());
         Ok(Self {
             start_process,
             sandbox: sandbox.clone(),
@@ -146,7 +156,9 @@ impl Keeper {
             folders: Mutex::default(),
             credentials: CredentialStore::new(sandbox, record.ssh_keys.clone(), audit.clone()),
             audit,
-            watchers: Watchers::default(),
+            watchers,
+            guard: Guard::new(judge.clone()).into(),
+            judge,
             lookups: LookupServer::default(),
             forwards: Mutex::default(),
             sessions: Mutex::default(),
@@ -200,6 +212,7 @@ impl Keeper {
         loop {
             let (reason, outcome) = self.event_loop(&worker, began, record.ephemeral);
             let outcome = self.note(reason).and(outcome);
+            self.audit.note(SandboxEvent::Stopped { reason });
             self.lifecycle.change(|state| {
                 state.phase = Phase::Asleep(reason);
                 state.worker = None;
@@ -218,9 +231,11 @@ impl Keeper {
 
     fn start_worker(&self, record: &Record, first: First) -> Result<Arc<Worker>, Error> {
         let (command, ends) = first.unzip();
-        let opening = Opening { broker: self.credentials.config(), command, prefetch: None };
-        let handovers = self.parked.locked().iter().map(|(it, _)| it.handover.clone()).collect();
-        let boot = Boot { opening, handovers, ..Boot::new(&self.sandbox, record, &self.launch)? };
+        let mut boot = Boot::new(&self.sandbox, record, &self.launch)?;
+        self.judge.set_plan(boot.plan.clone());
+        self.credentials.set_inspected(boot.plan.inspected_names(), |_| Ok(()))?;
+        boot.opening = Opening { broker: self.credentials.config(), command, prefetch: None };
+        boot.handovers = self.parked.locked().iter().map(|(it, _)| it.handover.clone()).collect();
         let mut fds = vec![self.lock.as_fd()];
         fds.extend(ends.iter().flatten().map(AsFd::as_fd));
         *self.folders.locked() = boot.inputs.open_folders(record);
@@ -251,6 +266,10 @@ impl Keeper {
             match event {
                 WorkerEvent::Booted { times, start, notice, from_standby, missed_a_template } => {
                     self.sandbox.forget_untried_edit();
+                    if !is_ephemeral {
+                        let start = format!("{start:?}").to_lowercase();
+                        self.audit.note(SandboxEvent::Started { start });
+                    }
                     self.watchers.configure_worker(worker);
                     // If that fails, its client hears that the sandbox has stopped.
                     for (parked, fds) in self.parked.locked().drain(..) {
@@ -280,7 +299,8 @@ impl Keeper {
                     reason = StopReason::BootFailed;
                     outcome = Err(Error::new(Code::BootFailed, message));
                 }
-                WorkerEvent::Ended { end, denials } => {
+                WorkerEvent::Ended { end, mut denials } => {
+                    denials.extend(self.judge.take_denials());
                     reason = match (end, &self.lifecycle.state().phase) {
                         _ if reason == StopReason::BootFailed => reason,
                         (End::Hibernated, Phase::Saving(_, reason)) => *reason,
@@ -335,10 +355,18 @@ impl Keeper {
     /// Takes what the worker hands over while the guest runs.
     fn handle(&self, event: WorkerEvent, fds: Vec<OwnedFd>) -> io::Result<()> {
         match event {
-            WorkerEvent::Network(Event::Held(flow)) => self.watchers.tell(&flow),
+            WorkerEvent::Network(Event::Held(flow)) => self.watchers.tell(&Held::Connection(flow)),
             WorkerEvent::Network(event) => self.audit.record_network(event)?,
             WorkerEvent::Lost(count) => self.audit.record_lost(count)?,
             WorkerEvent::Intercepted(host) => self.credentials.broker_connection(&host, fds),
+            WorkerEvent::Inspected { host, port } => {
+                let place = Place { host, port };
+                let ends = fds.try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
+                match self.judge.is_ssh(&place) {
+                    true => self.credentials.inspect_ssh(place, self.guard.clone(), ends)?,
+                    false => self.credentials.inspect(place, self.guard.clone(), ends),
+                }
+            }
             WorkerEvent::Parked(parked) => self.park(parked, fds),
             WorkerEvent::AgentClient => self.credentials.serve_agent_client(fds)?,
             WorkerEvent::Lookup(question) => self.lookups.answer(question, fds)?,

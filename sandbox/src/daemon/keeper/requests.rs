@@ -1,5 +1,6 @@
 //! What the keeper does for its clients.
 
+use std::cmp::Reverse;
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use clawk_api::{Code, Error, StopReason};
 use super::Keeper;
 use super::idle::TICK;
 use super::lifecycle::Phase;
+use super::link::Worker;
 use crate::client::{Connection, PROTOCOL, Request, WorkerRequest};
 use crate::lock::Locked;
 use crate::store::{Denied, Live, RunWarnings, Status};
@@ -84,6 +86,7 @@ impl Keeper {
                     worker.call(&WorkerRequest::Decide(flow, decision)).unwrap_or(false)
                 }))
             }
+            Request::Settle(id, may_go) => client.send(&self.watchers.decide(id, may_go)),
             Request::Reload => client.send(&self.reload().map_err(text)),
             Request::Stop { timeout } => {
                 self.lifecycle.stop(timeout);
@@ -143,12 +146,14 @@ impl Keeper {
         }
     }
 
-    /// Those of the worker that runs.
+    /// Those since the worker that runs was started, newest first.
     pub(super) fn denials(&self) -> Vec<Denied> {
-        self.lifecycle
-            .running()
-            .and_then(|worker| worker.call(&WorkerRequest::Denials).ok())
-            .unwrap_or_default()
+        let worker = self.lifecycle.running();
+        let mut denials: Vec<Denied> =
+            worker.and_then(|it| it.call(&WorkerRequest::Denials).ok()).unwrap_or_default();
+        denials.extend(self.judge.denials());
+        denials.sort_by_key(|denied| Reverse(denied.last));
+        denials
     }
 
     fn reload(self: &Arc<Self>) -> Result<(), Error> {
@@ -158,9 +163,16 @@ impl Keeper {
         let record = self.sandbox.record()?;
         *self.idle_timeout.locked() = record.idle_timeout.filter(|_| !record.ephemeral);
         self.credentials.set_keys(record.ssh_keys.clone());
-        let request = WorkerRequest::SetPlan(self.sandbox.home().plan(&record)?);
+        let plan = self.sandbox.home().plan(&record)?;
+        self.judge.set_plan(plan.clone());
+        let names = plan.inspected_names();
         let worker = self.lifecycle.state().worker.clone();
-        match worker.map(|worker| worker.attempt(&request)) {
+        let tell = |worker: Arc<Worker>| {
+            worker.attempt(&WorkerRequest::SetPlan(plan))?;
+            self.credentials
+                .set_inspected(names, |config| worker.call(&WorkerRequest::SetBroker(config)))
+        };
+        match worker.map(tell) {
             // The next worker reads the rules afresh.
             None | Some(Err(Error { code: Code::SandboxStopped, .. })) => Ok(()),
             Some(outcome) => outcome,

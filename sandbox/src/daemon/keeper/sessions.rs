@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
+use clawk_api::SandboxEvent;
 use clawk_guest::protocol::{Activity, SessionStatus};
 use clawk_message::sanitize;
 use clawk_vmm::Cause;
@@ -64,6 +65,9 @@ impl Keeper {
         }
         for session in &list.sessions {
             let was = before.sessions.iter().find(|it| it.tag.key == session.tag.key);
+            if was.is_none_or(|was| was.activity != session.activity) {
+                self.log_change(was, session);
+            }
             if let Some(news) = news(was, session, self.launch.launched) {
                 let id = session_id(self.sandbox.name(), session.tag.key);
                 let command =
@@ -72,6 +76,21 @@ impl Keeper {
             }
         }
         Some(list)
+    }
+
+    /// A client that is attached logs the end of its own command.
+    fn log_change(&self, was: Option<&SessionStatus>, is: &SessionStatus) {
+        let session = session_id(self.sandbox.name(), is.tag.key);
+        let first_word = is.tag.command.split(' ').next().unwrap_or_default();
+        let program = sanitize(format_args!("{first_word:.100}"));
+        match is.activity {
+            Activity::Waiting => self.audit.note(SandboxEvent::Waiting { program, session }),
+            Activity::Exited(status) if news(was, is, self.launch.launched).is_some() => {
+                let status = ending_of(status).status();
+                self.audit.note(SandboxEvent::Exited { program, session: Some(session), status });
+            }
+            _ => {}
+        }
     }
 
     fn look_at_denials(&self, since: SystemTime) {
@@ -83,7 +102,7 @@ impl Keeper {
         for denied in self.denials() {
             let mut state = self.sessions.locked();
             if denied.last >= since
-                && denied.cause == Cause::Unlisted
+                && matches!(denied.cause, Cause::Unlisted | Cause::Request)
                 && denied.protocol != "dns"
                 && !quiet.contains(&denied.host)
                 && state.refused_hosts.len() < MAX_HOSTS

@@ -1,26 +1,44 @@
 //! What a worker does first with its guest, which may still be setting itself up.
 
 use std::os::fd::OwnedFd;
+use std::sync::Mutex;
 use std::thread;
+use std::time::Instant;
 
 use clawk_broker::{Loopback, Secret};
 use clawk_netstack::HOST_NAME;
-use clawk_vmm::{CredentialProxy, Error, Event, Vm};
+use clawk_vmm::{CredentialProxy, Error, Event, Intercepted, Vm};
 
 use super::clients::Clients;
 use super::outbox::Outbox;
 use super::session;
 use crate::client::{BrokerConfig, Connection, Program};
 use crate::daemon::messages::{Opening, WorkerEvent};
+use crate::lock::Locked;
 
-/// Has the guest's connections logged.
+/// A guest can be refused a million times in a second. All of those are counted, but few are logged.
+const MAX_DENIALS_PER_SECOND: u32 = 20;
+
+/// Has the guest's connections logged, and its requests judged by the keeper.
 pub(super) fn observe(vm: &Vm, outbox: &Outbox) {
-    let outbox = outbox.clone();
-    vm.observe_network(move |event| {
-        // Refusals are counted by the VM, and asked for.
-        if !matches!(event, Event::Denied(_)) {
-            outbox.post(WorkerEvent::Network(event), Vec::new());
+    let events = outbox.clone();
+    let second = Mutex::new((Instant::now(), 0));
+    let has_room = move || {
+        let (start, count) = &mut *second.locked();
+        if start.elapsed().as_secs() > 0 {
+            (*start, *count) = (Instant::now(), 0);
         }
+        *count += 1;
+        *count <= MAX_DENIALS_PER_SECOND
+    };
+    vm.observe_network(move |event| {
+        if !matches!(event, Event::Denied(_)) || has_room() {
+            events.post(WorkerEvent::Network(event), Vec::new());
+        }
+    });
+    let events = outbox.clone();
+    vm.judge_requests_with(move |Intercepted { host, port, guest, server, .. }| {
+        events.post(WorkerEvent::Inspected { host, port }, vec![guest, server]);
     });
 }
 

@@ -134,7 +134,9 @@ fn claude_code_signs_in_edits_the_repo_and_resumes_in_a_new_vm_with_a_stored_tok
     });
     sign_in(&mut bed.project, "claude");
     let project = &bed.project;
-    let first = bed.edit(&["--", "-p", "first-prompt", "--output-format=json"]);
+    let first = bed.edit(&["--strict", "--", "-p", "first-prompt", "--output-format=json"]);
+    let denials = bed.project.json(&["network", "denials"])["denials"].clone();
+    assert!(denials.as_array().unwrap().iter().all(|it| it["request"].is_null()), "{denials}");
     let first: Value = serde_json::from_str(&first).unwrap();
     assert_eq!(first["result"], "a clawk sandbox, Prefer pnpm, first-prompt");
     assert_sent(&bed.api, "authorization", "Bearer sk-ant-oat01-hush1");

@@ -61,23 +61,24 @@ fn assert_sent(api: &HttpsServer, header: &str, value: &str) {
 }
 
 #[test]
-fn codex_edits_the_repo_through_a_gateway_with_only_openais_variables() {
+fn under_strict_codex_edits_the_repo_through_a_gateway_with_only_openais_variables() {
     let mut bed = Bed::new(&["gateway.test"], models::answer);
     bed.project.env.extend([
         ("OPENAI_API_KEY", KEY.into()),
         ("OPENAI_BASE_URL", "https://gateway.test/v1".into()),
     ]);
-    let said = bed.edit(&["run", "codex", "--", "exec", "first-prompt"]);
+    let said = bed.edit(&["run", "--strict", "codex", "--", "exec", "first-prompt"]);
     assert_contains(&said, "a clawk sandbox, Prefer pnpm, first-prompt");
     assert_sent(&bed.api, "authorization", &format!("Bearer {KEY}"));
 }
 
 #[test]
-fn opencode_edits_the_repo() {
+fn opencode_edits_the_repo_under_strict() {
     let mut bed = Bed::new(&["api.anthropic.com"], models::answer);
     bed.project.env.push(("ANTHROPIC_API_KEY", KEY.into()));
     let said = bed.edit(&[
         "run",
+        "--strict",
         "opencode",
         "--",
         "run",
@@ -91,7 +92,7 @@ fn opencode_edits_the_repo() {
 }
 
 #[test]
-fn pi_edits_the_repo_through_a_gateway_on_the_hosts_loopback() {
+fn under_strict_pi_edits_the_repo_through_a_gateway_on_the_hosts_loopback() {
     let mut bed = Bed::new(&["unused.test"], models::answer);
     let listener = TcpListener::bind("127.0.0.1:4000").unwrap();
     let gateway = HttpsServer::without_tls(listener, models::answer);
@@ -100,7 +101,7 @@ fn pi_edits_the_repo_through_a_gateway_on_the_hosts_loopback() {
         ("ANTHROPIC_BASE_URL", "http://127.0.0.1:4000".into()),
     ]);
     assert_contains(
-        &bed.edit(&["run", "pi", "--", "-p", "first-prompt"]),
+        &bed.edit(&["run", "--strict", "pi", "--", "-p", "first-prompt"]),
         "a clawk sandbox, Prefer pnpm, first-prompt",
     );
     assert_sent(&gateway, "x-api-key", "real");
@@ -108,10 +109,18 @@ fn pi_edits_the_repo_through_a_gateway_on_the_hosts_loopback() {
 }
 
 #[test]
-fn gemini_edits_the_repo_and_keeps_its_state() {
+fn gemini_edits_the_repo_under_strict_and_keeps_its_state() {
     let mut bed = Bed::new(&["generativelanguage.googleapis.com"], models::answer);
     bed.project.env.push(("GEMINI_API_KEY", KEY.into()));
-    let said = bed.edit(&["run", "gemini", "--", "--model=gemini-2.5-pro", "-p", "first-prompt"]);
+    let said = bed.edit(&[
+        "run",
+        "--strict",
+        "gemini",
+        "--",
+        "--model=gemini-2.5-pro",
+        "-p",
+        "first-prompt",
+    ]);
     assert_contains(&said, "a clawk sandbox, Prefer pnpm, first-prompt");
     assert_sent(&bed.api, "x-goog-api-key", KEY);
     bed.project.clawk(&["destroy"]).succeeds();

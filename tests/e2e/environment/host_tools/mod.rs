@@ -49,12 +49,6 @@ impl Project {
         project
     }
 
-    fn write(&self, path: &str, text: &str) {
-        let path = self.repo.join(path);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, text).unwrap();
-    }
-
     /// What a command that must succeed says on stderr.
     #[track_caller]
     fn says(&self, args: &[&str]) -> String {

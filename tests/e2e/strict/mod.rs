@@ -1,0 +1,3 @@
+//! The policy `strict`.
+
+mod host_tools;
