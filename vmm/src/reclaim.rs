@@ -11,9 +11,12 @@ use crate::{Error, Vm};
 
 /// Less than this is not worth the guest's work.
 const SLACK: u64 = 64 << 20;
-/// The guest first sets aside the memory that it freed last, so after this many rounds that free
-/// nothing, the rest has never been touched.
-const MAX_EMPTY_ROUNDS: u32 = 6;
+/// The guest first sets aside the memory that it freed last, so after some rounds that free nothing,
+/// the rest has never been touched.
+const MIN_EMPTY_ROUNDS: u64 = 6;
+/// What an earlier release has set aside may lie in front of what is to be had. So there is one more
+/// round for each so many bytes of that.
+const WORTH_A_ROUND: u64 = 32 << 20;
 
 impl Vm {
     /// Takes back the host memory that the guest has used and freed, and returns how many bytes
@@ -22,11 +25,14 @@ impl Vm {
         let control = &self.parts.control;
         let ram = self.parts.ram.upgrade().ok_or(Error::Stopped)?;
         let mut query = control.begin_query()?;
-        let Answer::Usage(usage) = query.ask(Question::Usage)? else {
-            return Err(Error::Silent);
+        let mut free_memory = || match query.ask(Question::Usage)? {
+            Answer::Usage(usage) => Ok(usage.free_memory),
+            _ => Err(Error::Silent),
         };
+        // What the guest takes meanwhile would otherwise count as free memory that cannot be had.
+        let free_before = free_memory()?;
         let mut resident = resident_by_block(&ram)?;
-        let needed = ram.size().saturating_sub(usage.free_memory);
+        let needed = ram.size().saturating_sub(free_before.min(free_memory()?));
         let surplus = resident.values().sum::<u64>().saturating_sub(needed);
         let scattered = self.parts.scattered.fetch_min(surplus, Ordering::Relaxed).min(surplus);
         let excess = (surplus - scattered).saturating_sub(SLACK);
@@ -38,7 +44,7 @@ impl Vm {
         let mut empty_rounds = 0;
         let mut collect = || {
             while freed < excess
-                && empty_rounds < MAX_EMPTY_ROUNDS
+                && empty_rounds < MIN_EMPTY_ROUNDS + (excess - freed) / WORTH_A_ROUND
                 && let Answer::SetAside(Some(addresses)) = query.ask(Question::SetAside)?
             {
                 let before = freed;

@@ -40,10 +40,13 @@ fn memory_that_the_guest_has_freed_returns_to_the_host() {
     let full = resident(worker);
     assert!(full > before + 900, "{before} MiB, then {full}");
     project.sh("rm /dev/shm/filler");
-    eventually("three quarters are back", || {
-        thread::sleep(std::time::Duration::from_millis(500));
-        resident(worker) + 768 < full
-    });
+    // The guest wipes what it gives back, which takes minutes in an emulator on a busy host.
+    for back in [256, 512, 768] {
+        eventually(&format!("{back} MiB are back"), || {
+            thread::sleep(std::time::Duration::from_millis(500));
+            resident(worker) + back < full
+        });
+    }
     project.sh("md5sum -c /dev/shm/sum");
 }
 
