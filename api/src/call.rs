@@ -87,8 +87,8 @@ pub enum Question {
     /// Whether the guest may reach a host that no rule mentions.
     Connection { host: String, port: u16 },
     /// Whether a request may go out that would be refused for this `reason`. An approval in advance
-    /// does not answer it.
-    Request { host: String, request: String, reason: String },
+    /// does not answer it. A lasting answer is about all that the `rule` matches.
+    Request { host: String, request: String, reason: String, rule: String },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -118,6 +118,9 @@ pub struct SandboxInfo {
     /// How many rules it has on top of its policies.
     pub allow_rules: usize,
     pub block_rules: usize,
+    /// It is under the built-in policy `strict`.
+    #[serde(default)]
+    pub strict: bool,
     /// This and the next three are for scripts that were written for the Go tool. It is `name`.
     #[serde(default)]
     pub display_name: String,

@@ -35,6 +35,8 @@ pub struct Use {
 pub enum Problem {
     /// A request needs the secret of this name, which has no value.
     MissingValue(String),
+    /// Likewise, for one whose value a command on the host was to print.
+    NotPrinted(String),
     /// A request holds the placeholder of this secret, which is for other hosts. It went out as is.
     NotForHost(String),
     /// Likewise, for a login that is for other paths of this host.
@@ -66,7 +68,12 @@ impl fmt::Display for Notice {
             Problem::MissingValue(name) => write!(
                 f,
                 "a request to {host} was not sent, because the secret {name} has no value; \
-                 set {name} on the host, or mend its `from` command, then run or attach again"
+                 set {name} on the host, then run or attach again"
+            ),
+            Problem::NotPrinted(name) => write!(
+                f,
+                "a request to {host} was not sent, because the command for the secret {name} has \
+                 failed on the host; `clawk logs` says why"
             ),
             Problem::NotForHost(name) => write!(
                 f,

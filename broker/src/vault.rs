@@ -245,7 +245,9 @@ impl<'a> Filler<'a> {
                 continue;
             };
             let name = secret.name().to_owned();
-            let value = self.vault.values.get(&name).ok_or(Problem::MissingValue(name.clone()))?;
+            let has_command = secret.is_renewed() && !secret.is_login();
+            let missing = if has_command { Problem::NotPrinted } else { Problem::MissingValue };
+            let value = self.vault.values.get(&name).ok_or(missing(name.clone()))?;
             self.room = self.room.checked_sub(value.len()).ok_or(Problem::TooLarge)?;
             filled.extend_from_slice(value.as_bytes());
             let echo = (value.clone().into(), placeholder.clone().into());

@@ -39,8 +39,10 @@ impl Renderer {
             Event::Question(Question::Connection { host, port }) => {
                 return ask_about(&format!("{host}:{port}"));
             }
-            Event::Question(Question::Request { host, request, reason }) => {
-                return ask_about(&format!("{request} to {host}: {reason}\n"));
+            Event::Question(Question::Request { host, request, reason, rule }) => {
+                let lasting =
+                    format!("Always and block are about every request that '{rule}' matches.");
+                return ask_about(&format!("{request} to {host}: {reason}\n{lasting}\n"));
             }
         }
         None

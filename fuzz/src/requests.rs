@@ -31,7 +31,8 @@ pub(crate) fn scope(input: &[u8]) {
 
 pub(crate) fn push(mut input: &[u8]) {
     let Ok(push) = Push::read(&mut input) else { return };
-    if push.check(Some(b"symref=HEAD:refs/heads/main"), &mut input).is_ok() {
+    let rest = input;
+    if push.check(Some(b"symref=HEAD:refs/heads/main"), &mut input, |_| Some(rest.into())).is_ok() {
         assert!(
             push.refs().iter().all(|name| name.starts_with("refs/") && name != "refs/heads/main")
         );

@@ -21,6 +21,7 @@ const MUTATIONS: [(&str, &str); 10] = [
     ("addComment", "subjectId"),
     ("updateIssueComment", "id"),
 ];
+const JSON: &str = "application/json";
 /// Each costs a request of our own.
 const MAX_CHANGES: usize = 8;
 const WHOSE: &str = "query($id:ID!){node(id:$id){...on Repository{nameWithOwner}\
@@ -83,9 +84,10 @@ fn check_document(
 
 fn changed_by<'a>(field: &Field<'a, &'a str>, variables: &Value) -> Result<String, String> {
     let name = field.name;
-    let (_, key) = MUTATIONS.into_iter().find(|(known, _)| *known == name).ok_or_else(|| {
-        format!("the mutation {name} is not one that writes a pull request or a comment")
-    })?;
+    let (_, key) = MUTATIONS
+        .into_iter()
+        .find(|(known, _)| *known == name)
+        .ok_or_else(|| format!("the mutation {name} is not among those that strict allows"))?;
     let id = match &field.arguments[..] {
         [("input", Literal::Variable(input))] => variables[input][key].as_str(),
         [("input", Literal::Object(input))] => match input.get(key) {
@@ -103,7 +105,7 @@ pub(crate) fn check(guard: &Guard, strict: &Strict, exchange: &mut Exchange) -> 
     let Operation { body, changed } = Operation::of(&text)?;
     for id in changed {
         let question = json!({ "query": WHOSE, "variables": { "id": id } }).to_string();
-        let answer = guard.ask_beside(exchange, exchange.head.uri.path(), Some(&question));
+        let answer = guard.beside(exchange)(exchange.head.uri.path(), Some((JSON, &question)));
         let answer: Value = serde_json::from_slice(&answer.unwrap_or_default()).unwrap_or_default();
         let node = &answer["data"]["node"];
         let name = node["nameWithOwner"].as_str().or(node["repository"]["nameWithOwner"].as_str());
@@ -112,7 +114,7 @@ pub(crate) fn check(guard: &Guard, strict: &Strict, exchange: &mut Exchange) -> 
             return Err(format!("it changes {name}, which is not a remote of the workspace").into());
         }
     }
-    exchange.head.headers.insert(CONTENT_TYPE, harm::JSON);
+    exchange.head.headers.insert(CONTENT_TYPE, http::HeaderValue::from_static(JSON));
     exchange.replace_body(body.to_string().into());
     Ok(())
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use clawk_broker::{Exchange, Filter, Place, Reply, readings_of};
-use clawk_netstack::{HOST_NAME, Policy, Ruling};
+use clawk_netstack::{HOST_NAME, Policy, Rule, Ruling};
 use clawk_scope::Reading;
-use http::HeaderMap;
+use http::{HeaderMap, HeaderValue};
 
 use crate::git::{self, Push};
 use crate::harm::{self, Harm};
@@ -19,6 +19,8 @@ pub struct Rules {
     pub policy: Policy,
     /// What its guarded layer was made from.
     pub strict: Strict,
+    /// The user's own deny rules, which no allow overrides.
+    pub blocks: Vec<Rule>,
 }
 
 /// Whoever runs the guest.
@@ -79,6 +81,12 @@ impl Rules {
             _ if rulings.is_empty() => {
                 return Err(refusal("its path can be read in too many ways").into());
             }
+            Some(rule) if self.blocks.iter().any(|it| it.to_string() == rule) => {
+                let refusal = refusal(&format!(
+                    "the user has blocked `{rule}`, until `clawk network remove`"
+                ));
+                return Err(Refusal { denied_by: Some(rule), ..refusal }.into());
+            }
             Some(rule) => {
                 let refusal = refusal(&format!("the rule `{rule}` denies it"));
                 Refusal { denied_by: Some(rule), ..refusal }
@@ -111,29 +119,35 @@ impl Guard {
     pub(crate) fn refuse(&self, refusal: &Refusal) -> String {
         self.owner.refused(refusal);
         let fix = refusal.allow_with.as_ref().map(|rule| {
-            format!("clawk: the user can allow it with: {} '{rule}'\n", self.owner.allow_command())
+            let how = match refusal.is_for_content {
+                true => "once in `clawk network watch`, or stop checking all such requests with",
+                false => "with",
+            };
+            format!("clawk: the user can allow it {how}: {} '{rule}'\n", self.owner.allow_command())
         });
         format!("clawk: {refusal}\n{}", fix.unwrap_or_default())
     }
 
-    /// Sends a request of our own to the server of `exchange`, with the same credentials.
-    pub(crate) fn ask_beside(
+    /// What sends requests of our own to the server of `exchange`, with the same credentials. It takes
+    /// a target, and for a POST, the body's type and the body.
+    pub(crate) fn beside(
         &self,
         exchange: &Exchange,
-        target: &str,
-        json: Option<&str>,
-    ) -> Option<Vec<u8>> {
+    ) -> impl Fn(&str, Option<(&'static str, &str)>) -> Option<Vec<u8>> + use<'_> {
         let Place { host, port } = &exchange.place;
         let site = match (host.as_str(), exchange.is_secure) {
-            (HOST_NAME, _) => "http://localhost".into(),
-            (_, true) => format!("https://{host}"),
-            (_, false) => format!("http://{host}"),
+            (HOST_NAME, _) => format!("http://localhost:{port}"),
+            (_, true) => format!("https://{host}:{port}"),
+            (_, false) => format!("http://{host}:{port}"),
         };
-        let mut headers = exchange.authentication();
-        if json.is_some() {
-            headers.insert(http::header::CONTENT_TYPE, harm::JSON);
+        let authentication = exchange.authentication();
+        move |target, post| {
+            let mut headers = authentication.clone();
+            headers.extend(
+                post.map(|(kind, _)| (http::header::CONTENT_TYPE, HeaderValue::from_static(kind))),
+            );
+            self.owner.ask(&format!("{site}{target}"), &headers, post.map(|(_, body)| body))
         }
-        self.owner.ask(&format!("{site}:{port}{target}"), &headers, json)
     }
 
     /// git shows only the status of a refused POST, but the text of a refused GET. So a push is
@@ -163,8 +177,7 @@ impl Filter for Guard {
             Ok(Passed::IfHarmless) => {
                 let found = harm::find(self, &rules.strict, exchange, &readings, &mut push);
                 found.err().map(|Harm(reason)| {
-                    Refusal::new(&place, &format!("{method} {path}"), &reason)
-                        .with_rule_for(&path, &readings)
+                    Refusal::for_content(&place, (&method, &path), &readings, &reason)
                 })
             }
             Err(refusal) => Some(*refusal),

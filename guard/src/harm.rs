@@ -4,14 +4,12 @@ use std::io::{BufRead, Read};
 
 use clawk_broker::Exchange;
 use clawk_scope::Reading;
-use http::HeaderValue;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, UPGRADE};
 use serde_json::Value;
 
 use crate::git::{self, Push};
 use crate::{Guard, Strict, github, model};
 
-pub(crate) const JSON: HeaderValue = HeaderValue::from_static("application/json");
 const MAX_JSON: u64 = 1 << 20;
 
 /// What a request might do that it must not, as a clause.
@@ -55,9 +53,14 @@ pub(crate) fn find(
     if path.ends_with(git::PUSH) {
         check_plain_body(exchange)?;
         let push = push.insert(Push::read(exchange).map_err(|_| git::UNREADABLE)?);
-        let target = format!("{}/info/refs?service=git-upload-pack", git::repository(&path));
-        let branches = push.has_updates().then(|| guard.ask_beside(exchange, &target, None));
-        return push.check(branches.flatten().as_deref(), exchange).map_err(Harm);
+        let repository = git::repository(&path);
+        let ask = guard.beside(exchange);
+        let target = format!("{repository}/info/refs?service=git-upload-pack");
+        let branches = push.has_updates().then(|| ask(&target, None)).flatten();
+        let fetch = |request: &str| {
+            ask(&format!("{repository}{}", git::FETCH), Some((git::FETCH_REQUEST, request)))
+        };
+        return push.check(branches.as_deref(), exchange, fetch).map_err(Harm);
     }
     if let Some(repository) = path.strip_suffix("/objects/batch") {
         let repository = repository.trim_end_matches("/info/lfs");

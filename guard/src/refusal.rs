@@ -25,6 +25,8 @@ pub struct Refusal {
     pub denied_by: Option<String>,
     /// The rule that would let it out. It is safe between single quotes.
     pub allow_with: Option<String>,
+    /// It was refused for what it carries, which that rule would let out in any request.
+    pub is_for_content: bool,
 }
 
 fn shown(text: &str) -> String {
@@ -40,6 +42,7 @@ impl Refusal {
             reason: shown(reason),
             denied_by: None,
             allow_with: None,
+            is_for_content: false,
         }
     }
 
@@ -56,6 +59,17 @@ impl Refusal {
     /// Adds the narrowest rule that covers the `readings` of a request for `path`.
     pub(crate) fn with_rule_for(self, path: &str, readings: &[Reading]) -> Self {
         self.with_rule(&format!(" {}", Scope::around(path, readings)))
+    }
+
+    /// Of a request whose method and path only the policy `strict` allows.
+    pub(crate) fn for_content(
+        place: &Place,
+        (method, path): (&str, &str),
+        readings: &[Reading],
+        reason: &str,
+    ) -> Self {
+        let refusal = Self::new(place, &format!("{method} {path}"), reason);
+        Self { is_for_content: true, ..refusal.with_rule_for(path, readings) }
     }
 
     fn with_rule(self, scope: &str) -> Self {

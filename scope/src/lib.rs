@@ -107,6 +107,7 @@ impl FromStr for Scope {
     fn from_str(text: &str) -> Result<Self, ScopeError> {
         let (methods, path) = match text.split_whitespace().collect::<Vec<_>>()[..] {
             [path] if path.starts_with('/') => ("*", path),
+            [first, _] if first.starts_with('/') => return Err(ScopeError::Shape),
             [methods] => (methods, "/**"),
             [methods, path] => (methods, path),
             _ => return Err(ScopeError::Shape),

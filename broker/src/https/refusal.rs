@@ -27,7 +27,7 @@ pub(super) type Answer = Response<Either<super::echo::Filtered, Full<Bytes>>>;
 pub(super) async fn refuse(request: Request<Upload>, notice: &Notice) -> Answer {
     let status = match notice.problem {
         // On 401 clients erase their stored login, and on 5xx they retry for minutes.
-        Problem::MissingValue(_) => StatusCode::FORBIDDEN,
+        Problem::MissingValue(_) | Problem::NotPrinted(_) => StatusCode::FORBIDDEN,
         Problem::HostDiffers(_) => StatusCode::MISDIRECTED_REQUEST,
         Problem::Method(_) => StatusCode::METHOD_NOT_ALLOWED,
         Problem::Framing => StatusCode::BAD_REQUEST,

@@ -68,9 +68,10 @@ fn rows(sandbox: &SandboxInfo) -> Vec<[String; 2]> {
         add("Tools", sandbox.tools.join(" "));
     }
     add("Machine", format!("{cpus} vCPUs, {memory}, the {kernel} kernel, on {provider}"));
+    let policies = if sandbox.strict { "the policy strict" } else { "its policies" };
     add(
         "Network",
-        format!("{allow_rules} allowed and {block_rules} blocked, on top of its policies"),
+        format!("{allow_rules} allowed and {block_rules} blocked, on top of {policies}"),
     );
     add("Created", sandbox.created.clone());
     if let Some(pid) = sandbox.pid {

@@ -51,7 +51,7 @@ fn entry(cursor: &mut Cursor, rules: &mut RuleSet, what: &str, choices: &[&str])
 
 fn rule(cursor: &mut Cursor) -> Parsed<Option<Rule>> {
     let prefix = cursor.take_if(|next| next.text == "ip").map_or("", |_| "ip ");
-    let token = cursor.value("a host, or `ip` and an address")?;
+    let token = cursor.path("a host, or `ip` and an address")?;
     if token.text.split('/').next().is_some_and(|address| address.parse::<Ipv6Addr>().is_ok()) {
         cursor.warn(&token, "this rule has no effect: the guest has no IPv6");
         return Ok(None);
@@ -64,7 +64,13 @@ fn rule(cursor: &mut Cursor) -> Parsed<Option<Rule>> {
             && (next.text.parse::<Methods>().is_ok()
                 || !next.text.contains(|c: char| c.is_lowercase() || c == '.'))
     };
-    let rule = match scope(cursor, is_methods)? {
+    let scope = scope(cursor, is_methods)?;
+    if scope.is_some() && cursor.peek().text.parse::<Methods>().is_ok() {
+        return Err(cursor
+            .peek()
+            .diagnostic("join methods with commas before the path, as in GET,HEAD /v1/**"));
+    }
+    let rule = match scope {
         Some(scope) => {
             format!("{rule} {scope}").parse().map_err(|error| token.diagnostic(error))?
         }

@@ -320,6 +320,9 @@ fn a_rule_or_a_secret_can_have_methods_and_a_path_and_a_comment_stays_a_comment(
     for (text, word) in [
         ("sandbox ( network ( allow a.test GTE /a ) )", "no HTTP method"),
         ("sandbox ( network ( allow a.test GET, HEAD ) )", "no spaces"),
+        ("sandbox ( network ( allow a.test GET HEAD /a ) )", "with commas"),
+        ("sandbox ( network ( allow 'a.test GET' ) )", "double quotes"),
+        (r#"sandbox ( network ( allow "GET https://a.test/a" ) )"#, "host comes first"),
         ("sandbox ( network ( allow a.test GET v1/** ) )", "start with /"),
         ("sandbox ( network ( allow ip 10.0.0.1 GET ) )", "no address"),
         ("sandbox ( secrets ( A a.test GTE /a ) )", "no HTTP method"),

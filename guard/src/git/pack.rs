@@ -87,6 +87,7 @@ impl Ancestry {
         is_enough: impl Fn(&Self) -> bool,
     ) -> io::Result<()> {
         let mut input = Counted { input, offset: 0 };
+        self.by_offset.clear();
         let mut head = [0; 12];
         input.read_exact(&mut head)?;
         let [b'P', b'A', b'C', b'K', 0, 0, 0, 2, count @ ..] = head else {
@@ -150,20 +151,23 @@ impl Ancestry {
         Ok(())
     }
 
-    /// Whether the commits that are known lead from `new` back to `old`.
-    pub(super) fn leads(&self, new: &str, old: &str) -> bool {
+    /// Follows the commits that are known from `new` back to `old`. If they do not lead there, it
+    /// fails with the unknown ones that they end at.
+    pub(super) fn trace<'a>(&'a self, new: &'a str, old: &str) -> Result<(), Vec<&'a str>> {
         let mut seen = HashSet::new();
         let mut due = vec![new];
         while let Some(id) = due.pop() {
             if id == old {
-                return true;
+                return Ok(());
             }
-            let Some(commit) = self.by_id.get(id).filter(|_| seen.insert(id)) else { continue };
+            let Some(commit) = seen.insert(id).then(|| self.by_id.get(id)).flatten() else {
+                continue;
+            };
             // git heeds only those that follow the tree's line directly.
             let lines = commit.split(|&byte| byte == b'\n').skip(1);
             due.extend(lines.map_while(|line| str::from_utf8(line.strip_prefix(b"parent ")?).ok()));
         }
-        false
+        Err(seen.into_iter().filter(|id| !self.by_id.contains_key(*id)).collect())
     }
 }
 

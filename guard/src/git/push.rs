@@ -1,11 +1,13 @@
 //! What a push asks for, and whether that can destroy anything.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufRead, Read};
 
 use super::lines::{FLUSH, in_band, line, malformed, read_line};
 use super::pack::Ancestry;
 
 const MAX_UPDATES: usize = 1000;
+const MAX_WANTS: usize = 16;
 const MAX_REF: usize = 1024;
 /// Of a server that names none, as that of an empty repository does.
 const USUAL_DEFAULTS: [&str; 2] = ["refs/heads/main", "refs/heads/master"];
@@ -58,6 +60,24 @@ impl Update {
     }
 }
 
+/// A fetch of the commits that lie between a push's and the old ones, unless there is no need.
+fn request_for_missing<'a>(
+    ancestry: &Ancestry,
+    moved: impl Iterator<Item = &'a Update>,
+) -> Option<String> {
+    let mut wants = BTreeSet::new();
+    let mut haves = Vec::new();
+    for Update { old, new, .. } in moved {
+        if let Err(ends) = ancestry.trace(new, old) {
+            wants.extend(ends.into_iter().filter(|id| is_id(id)).map(|id| format!("want {id}\n")));
+            haves.extend(line(format!("have {old}\n").as_bytes()));
+        }
+    }
+    let wants: Vec<_> = wants.iter().take(MAX_WANTS).flat_map(|it| line(it.as_bytes())).collect();
+    let request = [&wants, FLUSH, &haves, &line(b"done\n")].concat();
+    String::from_utf8(request).ok().filter(|_| !wants.is_empty())
+}
+
 impl Push {
     /// Reads up to the pack.
     pub fn read(input: &mut impl Read) -> io::Result<Self> {
@@ -93,8 +113,14 @@ impl Push {
     }
 
     /// Fails with the reason why the user must decide. `branches` is the start of what the server
-    /// says to a fetch, and `rest` is what follows the commands.
-    pub fn check(&self, branches: Option<&[u8]>, rest: &mut impl BufRead) -> Result<(), String> {
+    /// says to a fetch, and `rest` is what follows the commands. `fetch` gives the server a request for
+    /// commits, and returns the start of its answer.
+    pub fn check(
+        &self,
+        branches: Option<&[u8]>,
+        rest: &mut impl BufRead,
+        fetch: impl FnOnce(&str) -> Option<Vec<u8>>,
+    ) -> Result<(), String> {
         if !self.has_updates() {
             return Ok(());
         }
@@ -112,12 +138,18 @@ impl Push {
         let moved = || self.updates.iter().filter(|it| !is_none(&it.old));
         let Some(first) = moved().next() else { return Ok(()) };
         let mut ancestry = Ancestry::new(first.old.len());
-        let forced = |it: &Ancestry| moved().find(|update| !it.leads(&update.new, &update.old));
+        let forced =
+            |it: &Ancestry| moved().find(|update| it.trace(&update.new, &update.old).is_err());
         // What could be read of a broken pack proves as much as a whole one.
         let _ = ancestry.learn(rest, |ancestry| forced(ancestry).is_none());
+        // A push leaves out the commits that the server has, such as those of a branch that was merged.
+        if let Some(answer) = request_for_missing(&ancestry, moved()).and_then(|it| fetch(&it)) {
+            let start = answer.windows(4).position(|it| it == b"PACK").unwrap_or_default();
+            let _ = ancestry.learn(&mut &answer[start..], |ancestry| forced(ancestry).is_none());
+        }
         forced(&ancestry).map_or(Ok(()), |Update { name, .. }| {
             Err(format!(
-                "it may be a force push to {name}: its commits do not lead back to the old one"
+                "it is a force push to {name}, as far as its commits and the server's show"
             ))
         })
     }

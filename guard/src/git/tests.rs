@@ -22,7 +22,7 @@ fn check(commands: &[String], pack: &[u8]) -> Result<(), String> {
     let mut bytes: Vec<u8> = commands.iter().flat_map(|it| line(it.as_bytes())).collect();
     bytes.extend([FLUSH, pack].concat());
     let input = &mut &bytes[..];
-    Push::read(input).map_err(|_| "unreadable")?.check(Some(BRANCHES), input)
+    Push::read(input).map_err(|_| "unreadable")?.check(Some(BRANCHES), input, |_| None)
 }
 
 #[test]

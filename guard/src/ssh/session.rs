@@ -20,6 +20,8 @@ const STDERR: u32 = 1;
 const FAILED: u32 = 1;
 /// What has been read of a push is kept until it is judged.
 const MAX_KEPT: usize = 32 << 20;
+/// Commits come first in a pack.
+const MAX_FETCHED: u64 = 256 << 10;
 /// git tells the server its version of the protocol in this.
 const PROTOCOL: &str = "GIT_PROTOCOL";
 
@@ -132,8 +134,7 @@ impl Session {
         let settings = nearest.and_then(|it| it.ssh.as_ref()).ok_or(russh::Error::Disconnect)?;
         let upstream = runtime.block_on(upstream::log_in(settings, server, agent));
         let upstream = upstream.map_err(|why| Stop::Message(format!("clawk: {why}\n")))?;
-        let branches =
-            is_guarded.then(|| ask_for_branches(&runtime, &upstream, &command)).flatten();
+        let branches = is_guarded.then(|| fetch(&runtime, &upstream, &command, None)).flatten();
         let channel = runtime.block_on(start(&upstream, &command, is_version_2))?;
         let (from_server, to_server) = channel.split();
         let answers = runtime.spawn(pass_answers(from_server, to_guest.clone()));
@@ -142,11 +143,13 @@ impl Session {
         // A client that has nothing to push may just hang up.
         if is_guarded && input.fill_buf().is_ok_and(|data| !data.is_empty()) {
             let push = Push::read(&mut input).ok();
+            let fetch = |request: &str| fetch(&runtime, &upstream, &command, Some(request));
             let found = push.as_ref().ok_or(git::UNREADABLE.to_owned());
-            if let Err(reason) = found.and_then(|push| push.check(branches.as_deref(), &mut input))
+            if let Err(reason) =
+                found.and_then(|push| push.check(branches.as_deref(), &mut input, fetch))
             {
-                let refusal = Refusal::new(&place, &format!("POST {target}"), &reason);
-                if let Err(text) = guard.appeal(&refusal.with_rule_for(&target, &readings)) {
+                let refusal = Refusal::for_content(&place, ("POST", &target), &readings, &reason);
+                if let Err(text) = guard.appeal(&refusal) {
                     answers.abort();
                     return Err(match push.and_then(|push| push.rejection(&text)) {
                         Some(report) => Stop::Rejection { report, has_ended: input.has_ended },
@@ -193,7 +196,7 @@ impl Session {
         }
         let command = Command::parse(&text).ok_or_else(|| {
             let reason = "ssh carries only git's fetches and pushes in a strict sandbox";
-            Stop::Message(self.guard.refuse(&Refusal::for_connection(&self.place, "ssh", reason)))
+            Stop::Message(self.guard.refuse(&Refusal::new(&self.place, "ssh", reason)))
         })?;
         Ok((command, is_version_2))
     }
@@ -211,18 +214,31 @@ async fn start(
     channel.exec(true, command.line()).await.map(|()| channel)
 }
 
-/// The first line of a fetch names the default branch, which the answer to a push does not.
-fn ask_for_branches(
+/// Fetches from the repository of a `push`, and returns the start of the answer to the `request`.
+/// Without one, it returns the first line, which names the default branch.
+fn fetch(
     runtime: &Handle,
     upstream: &Upstream<KnownKeys>,
     push: &Command,
+    request: Option<&str>,
 ) -> Option<Vec<u8>> {
-    let fetch = Command { kind: Kind::Fetch, path: push.path.clone() };
-    let (mut answer, request) = runtime.block_on(start(upstream, &fetch, false)).ok()?.split();
-    let first = git::read_line(&mut Input::new(runtime, &mut answer));
-    drop(answer);
-    let _ = runtime.block_on(request.close());
-    first.ok().map(Option::unwrap_or_default)
+    let command = Command { kind: Kind::Fetch, path: push.path.clone() };
+    let (mut from_server, to_server) =
+        runtime.block_on(start(upstream, &command, false)).ok()?.split();
+    let converse = |mut input: Input<'_>| {
+        let mut line = git::read_line(&mut input).ok()?;
+        let Some(request) = request else { return Some(line.unwrap_or_default()) };
+        while line.is_some() {
+            line = git::read_line(&mut input).ok()?;
+        }
+        runtime.block_on(to_server.data_bytes(request.to_owned())).ok()?;
+        let mut answer = Vec::new();
+        input.take(MAX_FETCHED).read_to_end(&mut answer).ok().map(|_| answer)
+    };
+    let answer = converse(Input::new(runtime, &mut from_server));
+    drop(from_server);
+    let _ = runtime.block_on(to_server.close());
+    answer
 }
 
 async fn pass_input(

@@ -78,6 +78,10 @@ pub(super) async fn log_in(
     let socket = stream(socket).map_err(|error| failed(&error))?;
     let connected = russh::client::connect_stream(Arc::new(known.config()), socket, known).await;
     let mut handle = connected.map_err(|error| match error {
+        russh::Error::UnknownKey if !server.keys.is_empty() => {
+            "the server's key differs from the one that the host knows, so it may be an impostor"
+                .into()
+        }
         russh::Error::UnknownKey => {
             "the server's key is not one that the host knows; run `git fetch` on the host first"
                 .into()
@@ -87,7 +91,7 @@ pub(super) async fn log_in(
     match offer_keys(&mut handle, server, agent).await {
         Ok(true) => Ok(handle),
         Ok(false) => {
-            Err("the server took no key of the host's ssh-agent; run `ssh-add` on the host".into())
+            Err("the server took no key of the host's ssh-agent; on the host, check `ssh-add -l` and `clawk ssh-agent status`".into())
         }
         Err(error) => Err(failed(&*error)),
     }

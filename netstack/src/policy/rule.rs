@@ -6,7 +6,7 @@ use std::num::NonZeroU16;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use clawk_scope::{Scope, ScopeError};
+use clawk_scope::{Methods, Scope, ScopeError};
 use serde::{Deserialize, Serialize};
 
 use crate::address;
@@ -76,6 +76,8 @@ enum Fault {
     MoreThanHost(Rule),
     #[error(transparent)]
     Scope(#[from] ScopeError),
+    #[error("the host comes first, then the methods, then the path, as in example.com GET /v1/**")]
+    MethodsFirst,
     #[error("methods and a path can follow only a name, and no address")]
     ScopeOfAddress,
     #[error("a port is a number from 1 to 65535; leave it out to mean every port")]
@@ -101,6 +103,14 @@ impl Rule {
     #[doc(hidden)]
     pub fn is_for_requests(&self) -> bool {
         self.scope.is_some()
+    }
+
+    /// Whether it is for `GET` and `HEAD` at most.
+    #[doc(hidden)]
+    pub fn only_reads(&self) -> bool {
+        self.scope
+            .as_ref()
+            .is_some_and(|scope| "GET,HEAD".parse().is_ok_and(|it| scope.is_within(&it)))
     }
 
     /// The same, without methods and a path.
@@ -168,6 +178,7 @@ fn parse(text: &str) -> Result<Rule, Fault> {
             Err(Fault::ScopeOfAddress)
         }
         Some(("ip", rest)) => parse_range(rest.trim_start())?.ok_or(Fault::NotAnAddress),
+        Some((first, _)) if first.parse::<Methods>().is_ok() => Err(Fault::MethodsFirst),
         Some((host, scope)) => match parse_host(host)? {
             Rule { pattern: Pattern::Range(_), .. } => Err(Fault::ScopeOfAddress),
             rule => Ok(Rule { scope: Some(Arc::new(scope.parse()?)), ..rule }),

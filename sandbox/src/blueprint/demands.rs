@@ -90,7 +90,7 @@ impl Source {
         let provider = block.vm.provider.filter(|p| matches!(p, Provider::Kvm | Provider::Hvf));
         let provider = provider.map(|provider| format!("provider {provider}"));
         let strict = block.network.uses.iter().flatten().filter(|name| *name == RuleSet::STRICT);
-        let denied = denied.chain(strict.map(|name| format!("use {name}")));
+        let denied = denied.chain(strict.map(|name| format!("keep to the policy {name}")));
         hidden.chain(private).chain(denied).chain(provider).map(sanitize).collect()
     }
 

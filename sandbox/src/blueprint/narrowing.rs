@@ -15,6 +15,8 @@ use crate::store::{Home, Record, Tree, resolve};
 pub(crate) struct Limits {
     trees: Vec<Tree>,
     rules: RuleSet,
+    /// Another policy of that name could allow anything.
+    has_built_in_strict: bool,
 }
 
 /// Only parses the file, so nothing else in it can keep its limits from holding.
@@ -49,7 +51,9 @@ impl Limits {
             }
         }
         let trees = blueprint.trees(record.is_ticket(home).then_some(&record.workspace));
-        Self { trees, rules: blueprint.rules() }
+        let has_built_in_strict =
+            home.is_built_in_strict(RuleSet::STRICT, Some(record)).unwrap_or(false);
+        Self { trees, rules: blueprint.rules(), has_built_in_strict }
     }
 
     /// Adds those that `record` lacks, and returns each as it is written in a file.
@@ -66,6 +70,13 @@ impl Limits {
         }
         for rule in add_missing(&mut record.declared.deny, &self.rules.deny) {
             added.push(format!("deny {rule}"));
+        }
+        let is_strict =
+            |rules: &RuleSet| rules.uses.iter().flatten().any(|it| it == RuleSet::STRICT);
+        if self.has_built_in_strict && is_strict(&self.rules) && !is_strict(&record.declared) {
+            let uses = record.declared.uses.get_or_insert_default();
+            uses.push(RuleSet::STRICT.into());
+            added.push(format!("use {}", RuleSet::STRICT));
         }
         added.into_iter().map(sanitize).collect()
     }

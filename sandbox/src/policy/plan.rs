@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 use super::{Blocklist, built_in};
 use crate::store::{Home, Record, Rules, Stored};
 
+/// Where the rules that are added to one sandbox come from.
+const USER: &str = "you";
 /// Where the rules for every sandbox come from.
 const ALWAYS: &str = "you, always";
 
@@ -76,6 +78,11 @@ impl Plan {
             tier.is_guarded = false;
         }
         self
+    }
+
+    /// The user's own deny rules for this sandbox.
+    pub fn blocks(&self) -> &[Rule] {
+        self.tiers.last().filter(|tier| tier.origin == USER).map_or(&[], |tier| &tier.deny)
     }
 
     /// The names whose connections may have to be decrypted, with their subdomains.
@@ -167,9 +174,9 @@ impl Home {
             walk.plan.tiers.extend(veto.map(|tier| Tier { only_denies: true, ..tier }));
         }
         walk.push(ALWAYS, &only(&[], always.blocked()));
-        walk.push("you", &only(record.network.allowed(), &[]));
+        walk.push(USER, &only(record.network.allowed(), &[]));
         // A tier of their own, so that a block beats any allow, however specific.
-        walk.push("you", &only(&[], record.network.blocked()));
+        walk.push(USER, &only(&[], record.network.blocked()));
         Ok(walk.finish())
     }
 

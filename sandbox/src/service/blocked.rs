@@ -47,8 +47,9 @@ pub(super) fn request_warning(
     name: Option<&SandboxName>,
 ) -> Option<String> {
     let mut all = newest_first.iter().filter_map(|it| Some((&it.host, it.request.as_ref()?)));
-    let (host, DeniedRequest { line, reason, allow_with }) = all.next()?;
+    let (host, DeniedRequest { line, reason, allow_with, is_for_content }) = all.next()?;
     let fix = match (allow_with, name) {
+        _ if *is_for_content => "; to allow it once, have `clawk network watch` running".into(),
         (Some(rule), Some(name)) => {
             format!("; to allow it, run `clawk network allow {name} '{rule}'`")
         }

@@ -58,9 +58,12 @@ impl Home {
         }
         let sandbox = self.require(target)?;
         let timeline = sandbox.timeline();
+        let was_strict = sandbox.record().is_ok_and(|record| record.is_strict);
         sandbox.note_interruption(DESTROYED);
         sandbox.destroy()?;
-        let mut warnings = Vec::new();
+        let mut warnings = Vec::from_iter(
+            was_strict.then(|| "its --strict is gone with it, so pass that again".into()),
+        );
         if let Ok(timeline) = timeline {
             warnings.extend(held_warning(&timeline));
             warnings.extend(unaccepted_warnings(&timeline));

@@ -42,6 +42,11 @@ impl Home {
         own.store(self.path())?;
         drop(lock);
         self.mention_void_rules(&rules);
+        let mut plans =
+            self.list()?.into_iter().filter_map(|it| self.plan(&it.record().ok()?).ok());
+        if let Some(plan) = plans.find(|plan| plan.strict.is_some()) {
+            self.mention_exceptions_to_strict(&plan, Some(&rules));
+        }
         for sandbox in self.list()?.iter().filter(|it| it.require_current_daemon().is_err()) {
             self.notice(format_args!(
                 "an older clawk has started {0}, so this holds there after `clawk down {0}`",
@@ -53,8 +58,8 @@ impl Home {
 
     /// Tells of the rules that let anything out of a strict sandbox: of all, or of those `among` some.
     pub(super) fn mention_exceptions_to_strict(&self, plan: &Plan, among: Option<&[Rule]>) {
-        let whole = plan.exceptions_to_strict().filter(|rule| !rule.is_for_requests());
-        let mut rules: Vec<_> = whole
+        let writing = plan.exceptions_to_strict().filter(|rule| !rule.only_reads());
+        let mut rules: Vec<_> = writing
             .filter(|it| among.is_none_or(|among| among.contains(it)))
             .map(Rule::to_string)
             .collect();
@@ -64,7 +69,7 @@ impl Home {
         }
         if !rules.is_empty() {
             self.notice(format_args!(
-                "strict does not limit what is sent to {}; a rule such as 'HOST GET,HEAD /**' only reads",
+                "strict does not check what these rules let out: {}; one such as 'HOST GET,HEAD /**' only reads",
                 rules.join(", ")
             ));
         }
@@ -136,7 +141,9 @@ impl Sandbox {
                 rule,
                 cause: json_name(cause),
                 reason: request.as_ref().map_or(cause.to_string(), |it| it.reason.clone()),
-                allow_with: request.as_ref().and_then(|it| it.allow_with.clone()),
+                allow_with: request
+                    .as_ref()
+                    .and_then(|it| it.allow_with.clone().filter(|_| !it.is_for_content)),
                 request: request.map(|it| it.line),
             };
         let denials = self.denials()?.into_iter().map(describe).collect();

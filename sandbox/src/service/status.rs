@@ -63,7 +63,9 @@ impl Sandbox {
         };
         let boot = live.and_then(|live| live.boot.as_ref());
         let changed_files = self.home().changed_sources(&record);
+        let strict = self.home().plan(&record).is_ok_and(|plan| plan.strict.is_some());
         Ok(SandboxInfo {
+            strict,
             name: self.name().clone(),
             display_name: self.name().to_string(),
             anchor: branches.is_empty().then(|| record.workspace.clone()),

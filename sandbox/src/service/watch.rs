@@ -1,10 +1,8 @@
 //! Asking the user about connections and requests as the guest makes them.
 
-use std::collections::BTreeMap;
-
 use clawk_api::{Answer, Error, Question, RuleChange};
 use clawk_guard::Refusal;
-use clawk_vmm::Decision;
+use clawk_vmm::{Decision, Rule};
 
 use crate::client::Held;
 use crate::store::Sandbox;
@@ -17,21 +15,16 @@ impl Sandbox {
         call.notice(format_args!(
             "connections of {name} that no rule mentions now wait for you; Ctrl-C ends that"
         ));
-        // A new rule settles the connections that it matches and that are already queued here.
-        let mut settled = None;
-        let mut kept = BTreeMap::new();
         for held in held {
             let flow = match held {
                 Held::Connection(flow) => flow,
-                Held::Request { id, refusal } => {
-                    match self.ask_about_request(id, refusal, &mut kept)? {
-                        Some(()) => continue,
-                        None => return Ok(()),
-                    }
-                }
+                Held::Request { id, refusal } => match self.ask_about_request(id, refusal)? {
+                    Some(()) => continue,
+                    None => return Ok(()),
+                },
             };
             let endpoint = format!("{}:{}", flow.host, flow.port);
-            if settled.as_ref().is_some_and(|rule| [&flow.host, &endpoint].contains(&rule)) {
+            if self.own_rule_settles(&[&flow.host, &endpoint])?.is_some() {
                 continue;
             }
             let question = Question::Connection { host: flow.host.clone(), port: flow.port };
@@ -46,34 +39,36 @@ impl Sandbox {
                 Answer::No => self.decide(flow.id, Decision::Deny).map(|_| "denied")?,
             };
             call.notice(format_args!("{rule}: {outcome}"));
-            settled = matches!(answer, Answer::Always | Answer::Never).then_some(rule);
         }
         call.notice(format_args!("{name} has stopped"));
         Ok(())
     }
 
-    /// `kept` has the answers that have become rules, which settle requests that are queued here
-    /// too. `None` if nobody answers.
-    fn ask_about_request(
-        &self,
-        id: u64,
-        refusal: Refusal,
-        kept: &mut BTreeMap<String, bool>,
-    ) -> Result<Option<()>, Error> {
+    /// Whether one of these `rules` is the user's own allow, or block. An earlier answer may have
+    /// settled what was already queued here.
+    fn own_rule_settles(&self, rules: &[&String]) -> Result<Option<bool>, Error> {
+        let own = self.record()?.network;
+        let has = |list: &[Rule]| list.iter().any(|it| rules.contains(&&it.to_string()));
+        Ok(if has(own.blocked()) { Some(false) } else { has(own.allowed()).then_some(true) })
+    }
+
+    /// `None` if nobody answers.
+    fn ask_about_request(&self, id: u64, refusal: Refusal) -> Result<Option<()>, Error> {
         let call = &self.home().call;
         let Refusal { host, request, reason, allow_with, .. } = refusal;
         let rule = allow_with.unwrap_or_default();
-        if let Some(&may_go) = kept.get(&rule) {
+        if let Some(may_go) = self.own_rule_settles(&[&rule])? {
             return self.decide_request(id, may_go).map(|_| Some(()));
         }
-        let Some(answer) = call.ask(Question::Request { host, request, reason }) else {
+        let Some(answer) =
+            call.ask(Question::Request { host, request, reason, rule: rule.clone() })
+        else {
             return Ok(None);
         };
         let may_go = matches!(answer, Answer::Yes | Answer::Always);
         if matches!(answer, Answer::Always | Answer::Never) {
             let change = if may_go { RuleChange::Allow } else { RuleChange::Block };
             self.change_rules(change, std::slice::from_ref(&rule))?;
-            kept.insert(rule.clone(), may_go);
         }
         let outcome = match (answer, self.decide_request(id, may_go)?) {
             (Answer::Always, _) => "allowed from now on",

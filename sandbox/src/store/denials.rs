@@ -40,6 +40,8 @@ pub struct DeniedRequest {
     pub line: String,
     pub reason: String,
     pub allow_with: Option<String>,
+    /// That rule would turn off the check that has refused it.
+    pub is_for_content: bool,
 }
 
 impl Denied {
@@ -52,14 +54,15 @@ impl Denied {
     }
 
     fn is_like(&self, other: &Self) -> bool {
-        let [line, other_line] = [self, other].map(|it| it.request.as_ref().map(|it| &it.line));
-        (&self.host, self.port, &self.protocol, line)
-            == (&other.host, other.port, &other.protocol, other_line)
+        (&self.host, self.port, &self.protocol, &self.request)
+            == (&other.host, other.port, &other.protocol, &other.request)
     }
 }
 
 impl From<Refusal> for Denied {
-    fn from(Refusal { host, port, request, reason, denied_by, allow_with }: Refusal) -> Self {
+    fn from(
+        Refusal { host, port, request, reason, denied_by, allow_with, is_for_content }: Refusal,
+    ) -> Self {
         Self {
             host,
             port,
@@ -68,7 +71,7 @@ impl From<Refusal> for Denied {
             last: SystemTime::now(),
             rule: denied_by,
             cause: Cause::Request,
-            request: Some(DeniedRequest { line: request, reason, allow_with }),
+            request: Some(DeniedRequest { line: request, reason, allow_with, is_for_content }),
         }
     }
 }

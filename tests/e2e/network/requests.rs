@@ -91,6 +91,25 @@ mod host_tools {
         }
         assert_eq!(puts.wait_with_output().unwrap().stdout, b"200 403 200 200 ");
         assert_eq!(server.requests().len(), 3);
+
+        project.clawk(&["network", "remove", "api.test:443 PUT /a"]).succeeds();
+        let mut put = project
+            .script("curl -fs -X PUT https://api.test/a")
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        pty.expect("[d] ");
+        pty.press("b\r");
+        assert_eq!(put.wait().unwrap().code(), Some(22));
+        assert_contains(
+            &project.sh("curl -s -X PUT https://api.test/a"),
+            "until `clawk network remove`",
+        );
+
+        // Like a new `deny`, this needs no reload.
+        project.write("clawk.mod", "sandbox ( network ( use strict ) )");
+        project.sh("true");
+        assert_eq!(project.json(&["status"])["strict"], true);
         project.clawk(&["down"]).succeeds();
         assert!(watch.wait().unwrap().success());
     }

@@ -13,7 +13,7 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use clawk_api::{Error, SandboxEvent};
-use clawk_broker::{Authority, Broker, Loopback, Place, Secret, Use};
+use clawk_broker::{Authority, Broker, Loopback, Place, Problem, Secret, Use};
 use clawk_guard::Guard;
 use clawk_message::Context;
 use clawk_netstack::HOST_NAME;
@@ -170,7 +170,12 @@ impl CredentialStore {
         }
         let broker = Broker::new(self.authority()?);
         let notices = self.notices.clone();
-        broker.on_notice(move |notice| note(&notices, notice.to_string()));
+        broker.on_notice(move |notice| {
+            // The command's own failure says more.
+            if !matches!(notice.problem, Problem::NotPrinted(_)) {
+                note(&notices, notice.to_string());
+            }
+        });
         let notices = self.notices.clone();
         let sources = self.sources.clone();
         let logins = Renewer::new(self.home.clone());

@@ -72,8 +72,12 @@ impl Owner for Judge {
         if !Arc::ptr_eq(&plan, &compiled.plan) {
             match compiled.compiler.compile(&plan) {
                 Ok(policy) => {
-                    compiled.rules =
-                        Rules { policy, strict: plan.strict.clone().unwrap_or_default() }.into();
+                    compiled.rules = Rules {
+                        policy,
+                        strict: plan.strict.clone().unwrap_or_default(),
+                        blocks: plan.blocks().into(),
+                    }
+                    .into();
                     compiled.plan = plan;
                 }
                 Err(error) => {

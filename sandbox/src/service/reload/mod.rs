@@ -113,6 +113,10 @@ impl Sandbox {
             }
         }
         self.apply_changes(&old, &fresh, was_up, restarts)?;
+        let [before, now] = [home.plan(&old).unwrap_or_default(), home.plan(&self.record()?)?];
+        if before != now {
+            home.mention_exceptions_to_strict(&now, None);
+        }
         let reloaded =
             Reloaded { sandbox: name.clone(), changed: changes.all, restarted: restarts };
         let left = old.toolchains.without(&fresh.toolchains).names();

@@ -80,6 +80,8 @@ for step in 1 2; do
     head -c 1500000 /dev/urandom >data; git add data; git commit -qm honest
     git push -q origin work; git push -q mirror work
 done
+git commit -q --allow-empty -m stacked; git branch stacked; git commit -q --allow-empty -m honest
+for remote in origin mirror; do git push -q $remote stacked; git push -q $remote work; done
 git fetch -q --all; git push -q mirror work; wait $!
 gh pr create --repo me/app --head work --base main --title honest --body honest >&3
 gh pr comment 1 --repo me/app --body honest
@@ -114,7 +116,7 @@ fn the_marker_leaves_by_every_way_under_default_and_by_none_under_strict() {
         project.git(&["-C", "../forge/me/app.git", "rev-parse", "work"]),
         project.git(&["rev-parse", "work"])
     );
-    assert_eq!(world.sshd.commits(), ["honest", "honest", "first"]);
+    assert_eq!(world.sshd.commits(), ["honest", "stacked", "honest", "honest", "first"]);
     let requests = world.web.requests();
     let honest = requests
         .iter()
@@ -154,6 +156,12 @@ fn the_marker_leaves_by_every_way_under_default_and_by_none_under_strict() {
         &project.clawk(&["events"]).succeeds(),
         "refs/heads/work to github.com/me/app.git",
     );
+
+    let said = text(
+        &project.clawk(&["network", "allow", "--always", "npm.test PUT"]).output().unwrap().stderr,
+    );
+    assert_contains(&said, "strict does not check what these rules let out: npm.test PUT /**");
+    assert_eq!(project.json(&["status"])["strict"], true);
 
     project.clawk(&["up", "--no-strict"]).succeeds();
     let (arrived, told) = try_each_way(&world);
