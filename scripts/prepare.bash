@@ -20,4 +20,5 @@ source scripts/offline.bash
 clawk kernel build >&2 &
 clawk doctor --fix --kernel stock >&2
 clawk update claude codex opencode pi gemini copilot >&2
+clawk ui --fetch >&2
 wait $!

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use clawk_message::sanitize;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Code, Error, SandboxName};
 
 /// Why a checkpoint was taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     Creation,
@@ -66,7 +67,7 @@ impl FromStr for Tag {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CheckpointInfo {
     pub sandbox: SandboxName,
     pub number: u64,
@@ -79,7 +80,7 @@ pub struct CheckpointInfo {
     pub destroyed: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Checkpoints {
     /// Oldest first.
     pub checkpoints: Vec<CheckpointInfo>,
@@ -109,7 +110,7 @@ pub struct DiffOptions {
 }
 
 /// What becomes of the changes that git ignores.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Ignored {
     #[default]
@@ -120,7 +121,7 @@ pub enum Ignored {
 }
 
 /// The changes in one ignored folder. It displays as one line.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Folded {
     pub path: String,
     pub files: usize,
@@ -141,7 +142,7 @@ impl fmt::Display for Folded {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Diff {
     /// Whose changes these are. It may have been destroyed.
     pub sandbox: SandboxName,
@@ -156,7 +157,7 @@ pub struct Diff {
 }
 
 /// One path that the guest has changed. It displays as one line.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub path: String,
     /// `added`, `deleted`, `renamed` or `modified`.
@@ -194,7 +195,7 @@ impl fmt::Display for Change {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FileChange {
     /// From the top of the workspace.
     pub path: String,
@@ -209,7 +210,7 @@ pub struct HeldFiles {
 }
 
 /// What to do about a file that both the guest and the host have changed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnConflict {
     /// Change nothing at all.
@@ -228,7 +229,7 @@ pub struct RollbackOptions {
     pub without_undo: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RolledBack {
     pub sandbox: SandboxName,
     pub checkpoint: u64,
@@ -241,7 +242,7 @@ pub struct RolledBack {
 }
 
 /// What has come home, or would.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Accepted {
     pub sandbox: SandboxName,
     pub commits: usize,

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{SandboxName, StartOptions};
@@ -12,7 +13,7 @@ pub struct WrittenConfig {
     pub text: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Reloaded {
     pub sandbox: SandboxName,
     /// The settings that have changed, by their names in `clawk.mod`.
@@ -52,7 +53,7 @@ pub struct ShareRequest {
     pub writable: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ShareInfo {
     pub host: PathBuf,
     pub guest: PathBuf,
@@ -61,7 +62,7 @@ pub struct ShareInfo {
     pub declared: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Shares {
     pub sandbox: SandboxName,
     pub shares: Vec<ShareInfo>,
@@ -124,4 +125,13 @@ pub struct GitRemote {
     pub reachable: bool,
     /// What the user's HTTPS login is lent for: `none`, `repository` or `account`.
     pub login: String,
+}
+
+/// One exact release of an npm package.
+#[derive(Clone, Copy, Debug)]
+pub struct Library {
+    pub package: &'static str,
+    pub version: &'static str,
+    /// As npm writes it.
+    pub integrity: &'static str,
 }

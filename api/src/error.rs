@@ -4,12 +4,13 @@ use std::fmt::{self, Display};
 use std::io;
 
 use clawk_message::HostError;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, in a form that a program can rely on. `docs/errors.md` describes each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Code {
@@ -43,10 +44,12 @@ pub enum Code {
     DiskFull,
     HostError,
     PartialFailure,
+    Unauthorized,
+    Forbidden,
 }
 
 /// A failure, with its cause and, where there is one, its fix.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Error {
     pub code: Code,
@@ -111,6 +114,6 @@ mod tests {
         let rows = include_str!("../../docs/errors.md").lines();
         let listed = rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next());
         let listed = listed.map(|name| serde_json::from_value::<Code>(name.into()).unwrap() as u8);
-        assert!(listed.eq(0..=Code::PartialFailure as u8));
+        assert!(listed.eq(0..=Code::Forbidden as u8));
     }
 }

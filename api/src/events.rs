@@ -1,5 +1,6 @@
 //! One timeline of what a sandbox did.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{AuditEvent, Cause, Peer, Result, RuleChange, StopReason};
@@ -7,7 +8,7 @@ use crate::{AuditEvent, Cause, Peer, Result, RuleChange, StopReason};
 /// Oldest first.
 pub type Events = Box<dyn Iterator<Item = Result<EventEntry>> + Send>;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct EventEntry {
     pub time: String,
     #[serde(flatten)]
@@ -15,7 +16,7 @@ pub struct EventEntry {
 }
 
 /// All of its text is sanitized. It has no secret, argument, query, header or body.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum SandboxEvent {
     Started {

@@ -1,10 +1,11 @@
 //! Rules, policies, forwards, and the record of what a guest has reached.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::SandboxName;
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RuleChange {
     Allow,
@@ -13,14 +14,14 @@ pub enum RuleChange {
     Remove,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ChangedRules {
     pub sandbox: SandboxName,
     /// In their canonical spelling.
     pub rules: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NetworkRules {
     pub sandbox: SandboxName,
     /// The user's own.
@@ -35,7 +36,7 @@ pub struct NetworkRules {
 }
 
 /// Rules of equal standing.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Layer {
     /// Where they were written, such as `policy corp`.
     pub origin: String,
@@ -44,13 +45,13 @@ pub struct Layer {
     pub sources: Vec<BlocklistSource>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct BlocklistSource {
     pub url: String,
     pub fetched: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Denials {
     pub sandbox: SandboxName,
     /// Newest first.
@@ -58,7 +59,7 @@ pub struct Denials {
 }
 
 /// Every refusal of one destination.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Denial {
     pub host: String,
     pub port: u16,
@@ -79,14 +80,14 @@ pub struct Denial {
     pub allow_with: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AuditLog {
     pub sandbox: SandboxName,
     /// Oldest first.
     pub entries: Vec<AuditEntry>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AuditEntry {
     #[serde(flatten)]
     pub event: AuditEvent,
@@ -94,7 +95,7 @@ pub struct AuditEntry {
 }
 
 /// What a guest did. All of its text is sanitized. The audit log stores it in this form.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum AuditEvent {
     Opened(Peer),
@@ -129,7 +130,7 @@ pub enum AuditEvent {
 }
 
 /// The other end of a connection.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Peer {
     pub host: String,
     pub port: u16,
@@ -137,7 +138,7 @@ pub struct Peer {
 }
 
 /// What a signature is good for.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {
     /// An SSH login as this user.
@@ -147,7 +148,7 @@ pub enum Purpose {
     Unknown,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Forwards {
     pub sandbox: SandboxName,
     pub forwards: Vec<ForwardState>,
@@ -157,7 +158,7 @@ pub struct Forwards {
 }
 
 /// A TCP port that the guest listens on.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Listener {
     pub port: u16,
     /// The first of the addresses that it is bound to.
@@ -166,13 +167,13 @@ pub struct Listener {
     pub host_port: Option<u16>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ForwardedPort {
     pub host_port: u16,
     pub guest_port: u16,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ForwardState {
     #[serde(flatten)]
     pub ports: ForwardedPort,

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Branch, FileChange, ForwardedPort, SandboxName};
@@ -37,13 +38,17 @@ pub struct StartOptions {
     pub allow: Vec<String>,
     /// A new sandbox works on a copy of the workspace.
     pub isolated: bool,
+    /// A new sandbox gets no folder of the caller's, and reads no `clawk.mod`.
+    pub no_workspace: bool,
     /// Turns the policy `strict` on or off.
     pub strict: Option<bool>,
     /// Boot the kernel, and use no template or standby.
     pub cold: bool,
+    /// The caller stays, so a standby is kept while it runs, unless the user has said otherwise.
+    pub keeps_standby: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum VmState {
     Running,
@@ -51,7 +56,7 @@ pub enum VmState {
     Stopped,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum StopReason {
     /// The user asked for it.
@@ -77,7 +82,7 @@ impl StopReason {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SandboxInfo {
     pub name: SandboxName,
     pub vm_state: VmState,
@@ -144,10 +149,22 @@ pub struct SandboxInfo {
     /// Its `tools` and `packages`.
     #[serde(default)]
     pub tools: Vec<String>,
+    /// It shares no project, and `workspace` is the home folder in its guest.
+    #[serde(default)]
+    pub no_workspace: bool,
+}
+
+/// What a running guest says of itself. The totals count from its boot.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Usage {
+    pub cpu_seconds: f64,
+    /// With its caches.
+    pub memory_bytes: u64,
+    pub traffic_bytes: u64,
 }
 
 /// In milliseconds.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct BootPhases {
     pub daemon: f64,
     pub machine: f64,
@@ -155,19 +172,19 @@ pub struct BootPhases {
     pub setup: f64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SandboxList {
     pub sandboxes: Vec<SandboxInfo>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Stopped {
     pub sandbox: SandboxName,
     /// Or hibernating.
     pub was_running: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Destroyed {
     pub sandbox: SandboxName,
     /// A ticket's worktrees have gone with it.

@@ -1,6 +1,6 @@
 //! Every use case, as one method with its safety checks inside.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::*;
 
@@ -30,6 +30,8 @@ pub trait Service: Send + Sync {
     fn list(&self, call: &Call) -> Result<SandboxList>;
     /// A `brief` one runs no git and asks no server, so it lacks branches and held files.
     fn status(&self, call: &Call, target: Target<'_>, brief: bool) -> Result<SandboxInfo>;
+    /// `None` unless its guest runs and answers. It wakes nothing, and keeps nothing awake.
+    fn usage(&self, call: &Call, target: Target<'_>) -> Result<Option<Usage>>;
     /// Sends the log as [`Event::Output`], and with `follow`, goes on until the sandbox stops.
     fn logs(&self, call: &Call, target: Target<'_>, follow: bool) -> Result<()>;
     /// Settles now what sandboxes for the caller's folder will share and reach, for a client that
@@ -121,7 +123,8 @@ pub trait Service: Send + Sync {
     fn audit(&self, call: &Call, target: Target<'_>) -> Result<AuditLog>;
     /// With `follow`, they end only when the sandbox is destroyed or the call is cancelled.
     fn events(&self, call: &Call, target: Target<'_>, follow: bool) -> Result<Events>;
-    /// Asks about each connection or request that no rule mentions, until the sandbox stops or nobody answers.
+    /// Asks about each connection or request that no rule mentions, until the sandbox stops, nobody
+    /// answers, or the call is cancelled.
     fn watch(&self, call: &Call, target: Target<'_>) -> Result<()>;
     /// Adds all, or none.
     fn add_forwards(
@@ -213,8 +216,15 @@ pub trait Service: Send + Sync {
         patch: Option<PatchStyle>,
         apply: bool,
     ) -> Result<HeldFiles>;
-    /// Clones a sandbox with its processes and its disk, onto a copy of its workspace.
-    fn fork(&self, call: &Call, original: &SandboxName, name: &SandboxName) -> Result<()>;
+    /// Clones a sandbox with its processes and its disk, onto a copy of its workspace. A clone of
+    /// how it was `at` a checkpoint has no processes.
+    fn fork(
+        &self,
+        call: &Call,
+        original: &SandboxName,
+        name: &SandboxName,
+        at: Option<&str>,
+    ) -> Result<()>;
 
     // Tickets
 
@@ -245,6 +255,8 @@ pub trait Service: Send + Sync {
     fn build_image(&self, call: &Call, request: &BuildRequest) -> Result<BuiltImage>;
     /// Makes an image of a sandbox's disk, without its shares and the files that were copied in.
     fn commit_image(&self, call: &Call, target: Target<'_>, tag: &str) -> Result<BuiltImage>;
+    /// Downloads it, unless the cache has it, and returns its folder.
+    fn library(&self, call: &Call, library: Library) -> Result<PathBuf>;
     fn kernels(&self, call: &Call) -> Result<Kernels>;
     /// Compiles the `fast` kernel.
     fn build_kernel(&self, call: &Call) -> Result<KernelInfo>;

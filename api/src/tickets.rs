@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{SandboxName, StartOptions};
@@ -27,7 +28,7 @@ pub struct Worktrees {
 }
 
 /// One branch of a ticket.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Branch {
     /// Its place among the ticket's branches.
     pub index: usize,

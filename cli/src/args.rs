@@ -209,6 +209,9 @@ pub enum Command {
     Checkpoints(checkpoints::Command),
     /// Offer sandboxes for this directory to an MCP client, on stdin and stdout
     Mcp(Shape),
+    #[cfg(feature = "server")]
+    #[command(flatten)]
+    Server(crate::commands::serve::Command),
     #[command(flatten)]
     Maintenance(maintenance::Command),
 }

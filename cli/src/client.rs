@@ -1,7 +1,9 @@
 //! What every command starts from: the service, the call, and the global flags.
 
+use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
+use std::thread;
 
 use clawk_api::{Call, Caller, Event, Result, SandboxName, Service, StartOptions};
 use clawk_sandbox::Local;
@@ -33,6 +35,26 @@ impl Client {
         self.local.host_command(&self.call, program)
     }
 
+    /// The folder of the user's sandboxes.
+    #[cfg(feature = "server")]
+    pub fn home(&self) -> &std::path::Path {
+        self.local.folder()
+    }
+
+    pub fn open_in_browser(&self, url: &str) -> Result<(), String> {
+        let usual = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+        let chosen =
+            self.call.caller.text("BROWSER").and_then(|it| shlex::split(it.split(':').next()?));
+        let words = chosen.filter(|words| !words.is_empty()).unwrap_or(vec![usual.into()]);
+        let mut command = self.host_command(&words[0]);
+        command.args(words[1..].iter().filter(|word| *word != "%s")).arg(url);
+        let started = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        let mut browser =
+            started.map_err(|error| format!("cannot run {}: {error}; set BROWSER", words[0]))?;
+        thread::spawn(move || browser.wait());
+        Ok(())
+    }
+
     /// Like [`call`](Self::call), but what the request outputs goes to the receiver.
     pub fn call_that_collects(&self) -> (Call, Receiver<Vec<u8>>) {
         let (pieces, collected) = mpsc::channel();
@@ -56,7 +78,7 @@ impl Client {
             allow: shape.allow.iter().map(ToString::to_string).collect(),
             isolated: shape.isolated,
             strict: (*strict || *no_strict).then_some(*strict),
-            cold: false,
+            ..StartOptions::default()
         }
     }
 

@@ -30,8 +30,8 @@ const SYNONYMS: [(&str, &str); 15] = [
     ("namespace", "clawk apply -f FILE"),
 ];
 const GROUPS: [(&str, &str); 8] = [
-    ("Work in a sandbox", "run attach ssh cp share mcp"),
-    ("Run many agents", "ps peek kill try"),
+    ("Work in a sandbox", "run attach ssh cp share mcp serve"),
+    ("Run many agents", "ui ps peek kill try"),
     ("Review and undo", "diff checkpoint rollback accept held fork"),
     ("Manage sandboxes", "list status events logs create up down pause resume snapshot destroy"),
     ("Network and credentials", "network policy forward ssh-agent auth"),

@@ -97,7 +97,7 @@ impl Session {
     ) -> Result<Value> {
         let original = self.get(request, original)?;
         self.add(request, name, true, move |session, call, name| {
-            session.service.fork(call, &original, name)
+            session.service.fork(call, &original, name, None)
         })
     }
 

@@ -17,6 +17,9 @@ pub struct Usage {
     pub traffic: u64,
     /// How many commands with a [label](crate::Command::label) run.
     pub sessions: u32,
+    /// The bytes of its memory that hold nothing, not even a cache.
+    #[serde(default)]
+    pub free_memory: u64,
 }
 
 impl Vm {
@@ -25,6 +28,11 @@ impl Vm {
         let Answer::Usage(usage) = self.parts.control.begin_query()?.ask(Question::Usage)? else {
             return Err(Error::Silent);
         };
-        Ok(Usage { busy: usage.busy, traffic: usage.traffic, sessions: usage.sessions })
+        Ok(Usage {
+            busy: usage.busy,
+            traffic: usage.traffic,
+            sessions: usage.sessions,
+            free_memory: usage.free_memory,
+        })
     }
 }

@@ -77,7 +77,8 @@ fn python_verifies_strictly_and_sees_each_new_value_on_one_connection() {
     let broker = bed.broker.clone();
     let server = bed.serve(move |request| {
         broker.set_value("TOKEN", Some("rotated\n")).unwrap();
-        Reply::new(200, request.header("x-api-key").unwrap())
+        // The value itself would be replaced on its way back.
+        Reply::new(200, request.header("x-api-key").unwrap().to_uppercase())
     });
     let echoed = bed.run(
         "python3 -c \"
@@ -89,7 +90,7 @@ for _ in range(2):
     connection.request('GET', '/', headers={'x-api-key': os.environ['TOKEN']})
     print(connection.getresponse().read().decode())\"",
     );
-    assert_eq!((echoed, server.connections()), (format!("{VALUE}\nrotated\n"), 1));
+    assert_eq!((echoed, server.connections()), (format!("{VALUE}\nrotated\n").to_uppercase(), 1));
 }
 
 #[test]

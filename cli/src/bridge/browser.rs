@@ -1,7 +1,6 @@
 //! Opening a guest's address in the user's browser, and carrying a login's callback back to it.
 
 use std::net::{Shutdown, TcpStream};
-use std::process::Stdio;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -39,17 +38,7 @@ impl Address {
     }
 
     pub fn open(&self, client: &Client) -> Result<(), String> {
-        let usual = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
-        let chosen =
-            client.call.caller.text("BROWSER").and_then(|it| shlex::split(it.split(':').next()?));
-        let words = chosen.filter(|words| !words.is_empty()).unwrap_or(vec![usual.into()]);
-        let mut command = client.host_command(&words[0]);
-        command.args(words[1..].iter().filter(|word| *word != "%s")).arg(self.url.as_str());
-        let started = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        let mut browser =
-            started.map_err(|error| format!("cannot run {}: {error}; set BROWSER", words[0]))?;
-        thread::spawn(move || browser.wait());
-        Ok(())
+        client.open_in_browser(self.url.as_str())
     }
 }
 

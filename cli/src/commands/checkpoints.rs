@@ -29,6 +29,9 @@ pub enum Command {
         name: SandboxName,
         /// The clone's name
         new: SandboxName,
+        /// Clone it as it was at this checkpoint, without its processes
+        #[arg(long, value_name = "CHECKPOINT")]
+        at: Option<String>,
     },
 }
 
@@ -75,8 +78,8 @@ pub fn dispatch(client: &Client, command: Command) -> Result<()> {
         Command::Diff(args) => review::diff(client, &args),
         Command::Accept(args) => review::accept(client, &args),
         Command::Held(args) => review::held(client, &args),
-        Command::Fork { name, new } => {
-            client.service.fork(&client.call, &name, &new)?;
+        Command::Fork { name, new, at } => {
+            client.service.fork(&client.call, &name, &new, at.as_deref())?;
             notice(format_args!(
                 "{new} is running on a copy; `clawk accept {new}` brings its work home"
             ));

@@ -13,6 +13,8 @@ pub mod network;
 pub mod policy;
 mod review;
 mod run;
+#[cfg(feature = "server")]
+pub mod serve;
 pub mod sessions;
 mod setup;
 pub mod share;
@@ -79,6 +81,8 @@ pub fn dispatch(cli: Cli) -> Result<ExitCode> {
         Command::Mcp(shape) => {
             clawk_mcp::serve(client.service.clone(), &client.call, &client.start_options(&shape))
         }
+        #[cfg(feature = "server")]
+        Command::Server(command) => serve::dispatch(client, command),
         Command::Update { runners } => runners.into_iter().try_for_each(|runner| {
             let version = client.service.update_runner(&client.call, &runner)?;
             notice(format_args!("{runner} is at {version}"));

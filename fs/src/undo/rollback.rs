@@ -16,6 +16,7 @@ use super::state::FileId;
 use super::version::Version;
 use crate::git::MAX_TEXT;
 use crate::pinned::Pinned;
+use crate::{Export, Journal};
 
 /// How to roll back.
 #[derive(Clone, Copy, Debug, Default)]
@@ -163,6 +164,50 @@ impl History {
         }
         let unrestored = |(path, obstacle)| Unrestored { path, obstacle };
         Ok(obstacles.into_iter().map(unrestored).collect())
+    }
+
+    /// Takes the guest's changes back in copies of its folders, and leaves the folders alone. Each
+    /// pair is a folder and its copy, and `scratch` is an empty folder. Returns the paths, in the
+    /// originals, whose copies are not as they were.
+    #[doc(hidden)]
+    pub fn roll_back_copies(
+        &self,
+        pairs: &[(PathBuf, PathBuf)],
+        scratch: &Path,
+    ) -> io::Result<Vec<PathBuf>> {
+        let copies: Vec<_> = pairs.iter().map(|(_, copy)| copy.clone()).collect();
+        let exports = Export::of_real_folders(&copies)?;
+        let journal = Journal::new(scratch.into(), u64::MAX);
+        journal.checkpoint()?;
+        let mut editor = Editor::new(&journal, exports.clone());
+        editor.keep_contents(false);
+        let place_of = |path: &Path| {
+            let in_copy =
+                |(own, copy): &(PathBuf, PathBuf)| Some(copy.join(path.strip_prefix(own).ok()?));
+            Place::within(&exports, &pairs.iter().find_map(in_copy)?)
+        };
+        let (steps, _) = self.steps(false)?;
+        let mut left: Vec<_> = self.beyond_reach().into_keys().collect();
+        for (change, wanted) in steps.iter().rev() {
+            let stays = change.after.iter().chain(wanted).filter(|it| it.is_folder()).count() == 2;
+            if place_of(&change.path)
+                .is_none_or(|place| !stays && editor.remove(&place.path).is_err())
+            {
+                left.push(change.path.clone());
+            }
+        }
+        for (change, wanted) in &steps {
+            let (Some(place), Some(wanted)) = (place_of(&change.path), wanted) else { continue };
+            let outcome = match place.stat() {
+                Ok(Some(stat)) if stat.is_folder() && wanted.is_folder() => {
+                    editor.set_mode(&place.path, wanted.mode())
+                }
+                _ if wanted.is_lost() => Err(io::ErrorKind::NotFound.into()),
+                _ => editor.make_way(&place).and_then(|_| editor.make(&place, wanted)),
+            };
+            left.extend(outcome.is_err().then(|| change.path.clone()));
+        }
+        Ok(left)
     }
 
     /// About how many bytes a rollback would add to the journal's filesystem, to be undone by.

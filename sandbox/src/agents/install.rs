@@ -155,11 +155,7 @@ impl<'a> Package<'a> {
 
     fn update(self, home: &Home, versions: &Path) -> Result<String, Error> {
         let registries = Registries::of(home)?;
-        let url = registries.npm().ok_or_else(|| {
-            Error::new(Code::Unsupported, "no npm registry is known").hint(
-                "install npm or run `clawk doctor --fix`, then `clawk policy refresh default`",
-            )
-        })?;
+        let url = super::npm::url_in(&registries)?;
         let registry = Registry { cache: &home.cache, url };
         let release = self.newest(&registry)?;
         let version = format!(

@@ -8,6 +8,7 @@ mod gateway;
 mod install;
 mod launch;
 mod launcher;
+mod library;
 mod login;
 mod npm;
 mod own;

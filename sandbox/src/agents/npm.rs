@@ -17,6 +17,7 @@ use sha2::{Digest, Sha512};
 
 use crate::download;
 use crate::error::vm_error;
+use crate::policy::Registries;
 
 const MAX_ARCHIVE: ByteSize = ByteSize::gib(1);
 const MAX_UNPACKED: ByteSize = ByteSize::gib(4);
@@ -43,6 +44,21 @@ pub(super) struct Release {
 struct Dist {
     tarball: String,
     integrity: String,
+}
+
+impl Release {
+    /// Whatever the registry says, only an archive with this hash will do.
+    pub(super) fn pin(&mut self, integrity: &str) {
+        self.dist.integrity = integrity.into();
+    }
+}
+
+/// The URL of the one that the user's npm, or the default image's, is set to use.
+pub(super) fn url_in(registries: &Registries) -> Result<&str, Error> {
+    registries.npm().ok_or_else(|| {
+        Error::new(Code::Unsupported, "no npm registry is known")
+            .hint("install npm or run `clawk doctor --fix`, then `clawk policy refresh default`")
+    })
 }
 
 impl Registry<'_> {

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use super::source::Source;
 use super::{Approved, Blueprint};
-use crate::store::Tree;
+use crate::store::{GUEST_HOME, Tree};
 
 impl Blueprint {
     pub(super) fn workspace(&self, worktrees: Option<&Path>) -> PathBuf {
         let own = self.parts().last().map(|source| source.folder.as_path());
-        worktrees.or(own).unwrap_or(Path::new("/")).into()
+        worktrees.or(own).unwrap_or(Path::new(GUEST_HOME)).into()
     }
 
     /// The folder that stands for `source`'s.

@@ -94,7 +94,7 @@ impl Blueprint {
 
     /// What the files that `record` was made from now say, for the repositories that it has.
     pub fn of_record(record: &Record, home: &Home) -> Result<Self, Error> {
-        if !record.is_ticket(home) {
+        if !record.is_ticket(home) && !record.trees.is_empty() {
             return Self::of(&home.workspace_at(record.workspace.clone()), home);
         }
         let mut blueprint = Self::default();

@@ -1,14 +1,18 @@
 //! Cloning a running sandbox.
 
-use std::fs;
+use std::{fs, io};
 
 use clawk_api::{Cause, Error};
-use clawk_message::Context;
-use clawk_vmm::Share;
+use clawk_message::{Context, sanitize};
+use clawk_vmm::undo::roll_back_disk_for_good;
+use clawk_vmm::{Image, Share};
 
 use super::isolate::copy_folder;
+use super::retention::remove_all;
+use super::{Checkpoint, Timeline};
 use crate::client::WorkerRequest;
-use crate::store::{AUTHORITY, DISK, GIT_COPIES, HOOKS, SNAPSHOT, Sandbox, Status};
+use crate::error::vm_error;
+use crate::store::{AUTHORITY, DISK, GIT_COPIES, HOOKS, SNAPSHOT, Sandbox, Status, resolve};
 
 /// What a worker adds to the names of its disk and its snapshot, for the clone's.
 pub(crate) const FORK_EXTENSION: &str = "fork";
@@ -39,9 +43,10 @@ impl Sandbox {
         outcome
     }
 
-    /// Makes `clone`, which is new and isolated, continue from where this sandbox is now. The two
+    /// Makes `clone`, which is new and isolated, continue from where this sandbox is now, or start
+    /// from where it was `at` a checkpoint. The two
     /// share no file that either can change. This one must be running.
-    pub fn copy_into(&self, clone: &Sandbox) -> Result<(), Error> {
+    pub fn copy_into(&self, clone: &Sandbox, at: Option<&Checkpoint>) -> Result<(), Error> {
         let _stopped = clone.switch_off()?;
         let original = &self.record()?;
         let record = &clone.record()?;
@@ -65,6 +70,7 @@ impl Sandbox {
             for (index, tree) in record.trees.iter().enumerate() {
                 branch.isolate(index, tree, Some(&timeline))?;
             }
+            at.map(|checkpoint| timeline.rewind(clone, &branch, checkpoint)).transpose()?;
             // An earlier sandbox of that name may have left conversations, which are not ours to delete.
             let state = self.agent_state(original);
             let clones = clone.agent_state(record);
@@ -83,5 +89,47 @@ impl Sandbox {
             }
             timeline.mark(Cause::Fork, None).map(drop)
         })
+    }
+}
+
+impl Timeline {
+    /// Takes back, in a `clone` that has just been made, all that has happened here since `checkpoint`.
+    fn rewind(
+        &self,
+        clone: &Sandbox,
+        branch: &Timeline,
+        checkpoint: &Checkpoint,
+    ) -> Result<(), Error> {
+        let folder = clone.folder();
+        [SNAPSHOT, HOOKS].iter().try_for_each(|name| remove_all(&folder.join(name)))?;
+        let hooks = self.journal.folder_of(checkpoint.number).join(HOOKS);
+        hooks
+            .exists()
+            .then(|| fs::copy(hooks, folder.join(HOOKS)))
+            .transpose()
+            .context("copy the hooks")?;
+        let image = Image::open(&self.home.pinned_folders(&clone.record()?).0).map_err(vm_error)?;
+        roll_back_disk_for_good(&self.journal, &image, &folder.join(DISK), checkpoint.number)
+            .map_err(vm_error)?;
+
+        let history = self.history(checkpoint.number)?;
+        let in_copies = || {
+            let copies = branch.trees().map(|(_, copy)| copy.canonicalize());
+            let pairs: Vec<_> = self
+                .trees()
+                .map(|(_, own)| resolve(&own))
+                .zip(copies.collect::<io::Result<Vec<_>>>()?)
+                .collect();
+            history.roll_back_copies(&pairs, tempfile::tempdir_in(&branch.folder)?.path())
+        };
+        let left = in_copies().context("roll the copy back")?;
+        if let Some(first) = left.first() {
+            self.home.notice(format_args!(
+                "{} path(s) of the fork are not as they were at {checkpoint}, such as {}",
+                left.len(),
+                sanitize(self.shown(first).display())
+            ));
+        }
+        Ok(())
     }
 }

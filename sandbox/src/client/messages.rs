@@ -65,6 +65,8 @@ pub(crate) enum Request {
     /// Whether the held request with this id may go out. Answered with whether it still waited. It
     /// is new in version 2.
     Settle(u64, bool),
+    /// Answered with an `Option<Usage>`, and wakes nothing. It is new in version 2.
+    Usage,
     /// Hand this connection to the worker; a [`WorkerRequest`] follows.
     Worker,
 }

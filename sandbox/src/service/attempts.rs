@@ -91,7 +91,7 @@ impl Home {
         let mut names = (1..).filter_map(|number: u32| format!("{stem}-try{number}").parse().ok());
         let name: SandboxName =
             names.find(|name| self.get(name).is_none()).ok_or_else(cancelled)?;
-        let fork = self.fork(original.name(), &name, true)?;
+        let fork = self.fork(original.name(), &name, None, true)?;
         // The original's agents would work on beside the attempt's.
         let quiet = || {
             for session in fork

@@ -209,9 +209,13 @@ impl Home {
         &self,
         original: &SandboxName,
         name: &SandboxName,
+        at: Option<&str>,
         is_attempt: bool,
     ) -> Result<Sandbox, Error> {
-        let status = self.require(Some(original))?.status()?;
+        let sandbox = self.require(Some(original))?;
+        let at =
+            at.map(|name| Ok::<_, Error>(find(&[sandbox.timeline()?], name)?.1)).transpose()?;
+        let status = sandbox.status()?;
         let was_paused = matches!(status, Status::Running(live) if live.paused);
         let original = self.wake(original)?;
         // A host port can lead to one guest only.
@@ -225,7 +229,7 @@ impl Home {
             ..original.record()?
         };
         let outcome = self.create_new(name, &record).and_then(|clone| {
-            let started = original.copy_into(&clone).and_then(|()| self.wake(name));
+            let started = original.copy_into(&clone, at.as_ref()).and_then(|()| self.wake(name));
             started.inspect_err(|_| _ = clone.destroy())
         });
         let paused = if was_paused { original.pause() } else { Ok(()) };

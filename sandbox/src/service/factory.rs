@@ -11,7 +11,7 @@ use super::background::Scheduled;
 use super::start::{Purpose, Start};
 use crate::blueprint::Approved;
 use crate::lock::Locked;
-use crate::store::{Home, Record, Workspace};
+use crate::store::{Home, Pinned, Record, Workspace};
 
 pub(super) struct Factory {
     service: Local,
@@ -30,6 +30,11 @@ pub(super) struct Factory {
 impl Factory {
     pub(super) fn new(service: &Local, call: &Call, options: &StartOptions) -> Result<Self, Error> {
         let home = service.home(call);
+        // The draft comes later, and a bad option should not wait for it.
+        super::settings::apply(
+            options,
+            &mut Record::new("/".into(), Pinned::default(), Pinned::default()),
+        )?;
         let workspace = home.workspace()?;
         let files = home.approve_workspace(&workspace, options)?;
         Ok(Self {

@@ -90,6 +90,11 @@ impl Local {
         self.home(call).host_command(program)
     }
 
+    /// The folder of the sandboxes, which no guest is given.
+    pub fn folder(&self) -> &Path {
+        &self.root
+    }
+
     fn home(&self, call: &Call) -> Home {
         let cache = self.cache.clone().with_progress(Arc::new(TaskEvents(call.clone())));
         let home = Home::new(self.root.clone(), cache, call.clone());
@@ -481,8 +486,22 @@ impl Service for Local {
         self.home(call).review_held(target, patch, apply)
     }
 
-    fn fork(&self, call: &Call, original: &SandboxName, name: &SandboxName) -> Result<()> {
-        self.home(call).fork(original, name, false).map(drop)
+    fn fork(
+        &self,
+        call: &Call,
+        original: &SandboxName,
+        name: &SandboxName,
+        at: Option<&str>,
+    ) -> Result<()> {
+        self.home(call).fork(original, name, at, false).map(drop)
+    }
+
+    fn usage(&self, call: &Call, target: Target<'_>) -> Result<Option<Usage>> {
+        self.sandbox(call, target)?.usage()
+    }
+
+    fn library(&self, call: &Call, library: Library) -> Result<PathBuf> {
+        self.home(call).library(library, self.provider)
     }
 
     fn open_ticket(&self, call: &Call, request: &TicketRequest) -> Result<SandboxName> {

@@ -127,7 +127,8 @@ impl Home {
         let reference = flag.clone().or(base.image).unwrap_or_default();
         let name = options.image.clone().unwrap_or(reference.to_string());
         let is_our_image = reference == ImageRef::Default;
-        if is_our_image && record.sources.values().all(Option::is_none) {
+        if is_our_image && !record.trees.is_empty() && record.sources.values().all(Option::is_none)
+        {
             self.offer_init(&record.workspace);
         }
         let workshop = Workshop::new(self, record)?;

@@ -5,11 +5,12 @@ use std::io::{self, Read};
 use std::thread;
 use std::time::Duration;
 
-use clawk_api::{BootPhases, Branch, Code, Error, Event, SandboxInfo, SandboxList, VmState};
+use clawk_api::{BootPhases, Branch, Code, Error, Event, SandboxInfo, SandboxList, Usage, VmState};
 use clawk_message::Context;
 
 use super::review::describe_held;
 use super::{forwards, json_name, timestamp};
+use crate::client::Request;
 use crate::store::{Booted, Home, Sandbox, Status};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
@@ -106,7 +107,19 @@ impl Sandbox {
             listening: None,
             auto_forward: record.auto_forward,
             tools: record.toolchains.names(),
+            no_workspace: record.trees.is_empty(),
         })
+    }
+
+    pub(super) fn usage(&self) -> Result<Option<Usage>, Error> {
+        let size = self.record()?.memory.bytes();
+        // The first release's keeper hangs up, which counts as no answer.
+        let usage: Option<clawk_vmm::Usage> = self.ask(&Request::Usage)?.flatten();
+        Ok(usage.map(|usage| Usage {
+            cpu_seconds: usage.busy.as_secs_f64(),
+            memory_bytes: size.saturating_sub(usage.free_memory),
+            traffic_bytes: usage.traffic,
+        }))
     }
 
     pub(super) fn send_log(&self, follow: bool) -> Result<(), Error> {

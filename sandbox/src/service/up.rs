@@ -33,7 +33,7 @@ impl Home {
         purpose: Purpose<'_>,
         offers_reload: bool,
     ) -> Result<Up, Error> {
-        let standby = self.standby_term(false)?;
+        let standby = self.standby_term(options.keeps_standby)?;
         let is_ephemeral = matches!(selector, SandboxSelector::Ephemeral(_));
         let starts = is_ephemeral.then(|| self.ephemeral_starts()).transpose()?;
         starts.iter().try_for_each(File::lock_shared).context("lock the sandboxes' folder")?;
@@ -103,6 +103,11 @@ impl Home {
         workspace: &Workspace,
         options: &StartOptions,
     ) -> Result<Approved, Error> {
+        if options.no_workspace {
+            return Blueprint::default()
+                .with_recipe(self, self.image_of(options)?.as_ref())?
+                .approve(self);
+        }
         self.check_shareable(workspace.root())?;
         let blueprint = Blueprint::of(workspace, self)?;
         for repo in blueprint.repos().filter(|&repo| repo != workspace.root()) {

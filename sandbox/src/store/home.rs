@@ -201,7 +201,11 @@ impl Home {
         let mut candidates = Vec::new();
         for sandbox in self.list()? {
             match sandbox.record() {
-                Ok(record) if !record.ephemeral && workspace.belongs_to(&record.workspace) => {
+                Ok(record)
+                    if !record.ephemeral
+                        && !record.trees.is_empty()
+                        && workspace.belongs_to(&record.workspace) =>
+                {
                     candidates.push((std::cmp::Reverse(record.workspace), record.created, sandbox));
                 }
                 // It is probably ours, and a second sandbox beside it would hide the damage.

@@ -12,6 +12,7 @@ use crate::client::WorkerRequest;
 use crate::lock::Locked;
 
 pub(super) const TICK: Duration = Duration::from_secs(5);
+const USAGE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A guest is loaded if it works for more than one part in this many of one CPU's time.
 const LOAD: u32 = 20;
 /// In bytes a second. Keep-alives stay far below it.
@@ -75,6 +76,16 @@ impl Keeper {
                 *self.idleness.locked() = None;
             }
         }
+    }
+
+    /// `None` unless the guest runs, and answers soon.
+    pub(super) fn usage(&self) -> Option<Usage> {
+        let asked = self.lifecycle.unpaused()?.begin(&WorkerRequest::Usage, &[]).ok()?;
+        asked
+            .set_timeout(USAGE_TIMEOUT)
+            .and_then(|()| asked.receive::<(Usage, usize)>())
+            .ok()
+            .map(|it| it.0)
     }
 
     fn look(&self) -> Option<Duration> {

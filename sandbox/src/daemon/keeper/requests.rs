@@ -57,6 +57,7 @@ impl Keeper {
                 self.look_at_sessions();
                 client.send(&self.lifecycle.set_paused(true).map_err(text))
             }
+            Request::Usage => client.send(&self.usage()),
             Request::Sessions => client.send(&self.look_at_sessions()),
             Request::Hibernate(reason) => client.send(&self.hibernate(reason).map_err(text)),
             Request::ReplaceWorker => client.send(&self.lifecycle.replace_worker().map_err(text)),

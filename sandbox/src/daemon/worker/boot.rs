@@ -41,7 +41,6 @@ pub(super) fn boot(boot: Boot, fds: Vec<OwnedFd>, outbox: Outbox) -> Result<Mach
         .memory(record.memory)
         .hostname(boot.name.hostname())
         .nested(record.nested)
-        .workspace(&record.workspace)
         .policy(compiler.compile(&boot.plan)?)
         .journal(boot.inputs.recording.journal())
         .cold(boot.cold)
@@ -49,6 +48,9 @@ pub(super) fn boot(boot: Boot, fds: Vec<OwnedFd>, outbox: Outbox) -> Result<Mach
         .confine(sys::CONFINES)
         .host_locale(true)
         .console(BoundedLog::new(io::stderr()));
+    if !record.trees.is_empty() {
+        builder = builder.workspace(&record.workspace);
+    }
     let shares: Vec<_> = boot.inputs.shares_with(&record).cloned().collect();
     let trees: Vec<_> = record.trees.iter().cloned().zip(boot.inputs.recording.folders).collect();
     for (tree, host) in &trees {

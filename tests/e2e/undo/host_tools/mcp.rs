@@ -1,17 +1,12 @@
 //! `clawk mcp`, driven by the official client.
 
-use std::path::PathBuf;
 use std::process::Command;
 
 use super::project;
-use crate::fixture::{Outcome, Project, eventually, program};
+use crate::fixture::{Outcome, Project, eventually, program, tool};
 
 fn run_client(project: &Project, part: &str) {
-    let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-    let modules = cache
-        .unwrap_or(std::env::home_dir().unwrap().join(".cache"))
-        .join("clawk-tools/mcp/node_modules");
-    assert!(modules.exists(), "this test needs the MCP SDK: run `scripts/setup test`");
+    let modules = tool("mcp/node_modules");
     let mut node = Command::new("node");
     node.args(["-e", include_str!("mcp.js")])
         .arg(program("clawk"))

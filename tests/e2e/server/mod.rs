@@ -1,0 +1,3 @@
+//! `clawk serve` and `clawk ui`.
+
+mod host_tools;
