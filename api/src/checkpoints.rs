@@ -253,6 +253,8 @@ pub struct Accepted {
     pub side_refs: Vec<String>,
     /// Rolling back to this checkpoint undoes it. There is none if nothing was written.
     pub undo: Option<u64>,
+    /// That of a dry run can be given to the real one, which then brings nothing else.
+    pub digest: String,
     /// What to call the sandbox in a command. It differs if later ones have had its name.
     pub handle: String,
     /// What has stayed behind, for a person.

@@ -75,7 +75,7 @@ pub struct RunRequest {
 pub enum FileAccess {
     /// Up to `len` bytes come on stdout.
     Read { offset: u64, len: u64 },
-    /// Stdin replaces it. The folders above it are made.
+    /// Stdin replaces it, once that has ended. The folders above it are made.
     Write,
 }
 

@@ -205,8 +205,9 @@ pub trait Service: Send + Sync {
         to: Option<&str>,
         options: RollbackOptions,
     ) -> Result<RolledBack>;
-    /// Brings an isolated sandbox's commits and changes into the workspace.
-    fn accept(&self, call: &Call, target: Target<'_>, dry_run: bool) -> Result<Accepted>;
+    /// Brings an isolated sandbox's commits and changes into the workspace. With the `digest` of a
+    /// dry run, it fails if they have changed since.
+    fn accept(&self, call: &Call, target: Target<'_>, dry_run: bool, digest: Option<&str>) -> Result<Accepted>;
     /// With a `patch` style, the patch comes as [`Event::Output`]. With `apply`, it then asks, and
     /// writes exactly the versions that it has shown.
     fn held(

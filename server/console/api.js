@@ -3,10 +3,13 @@
 
 import { toast } from "./dom.js";
 
+/** @param {string} text */
+const sentence = (text) => (/[.?!]$/.test(text) || text.includes("\n") ? text : `${text}.`);
+
 export class ApiError extends Error {
   /** @param {{ code: string, message: string, hint?: string | null }} error */
   constructor({ code, message, hint }) {
-    super(hint ? `${message}\n${hint}` : message);
+    super(hint ? `${sentence(message)}\n${sentence(hint[0].toUpperCase() + hint.slice(1))}` : message);
     this.code = code;
     this.reason = message;
   }
@@ -44,10 +47,11 @@ export const get = async (path, signal) => (await send(path, { signal })).json()
  * @param {"POST" | "DELETE"} method
  * @param {string} path
  * @param {object} [body]
+ * @param {RegExp} [known] The notices that a dialog has given already.
  */
-export async function change(method, path, body) {
+export async function change(method, path, body, known) {
   const reply = await (await send(path, { method, body: body && JSON.stringify(body) })).json();
-  for (const notice of reply.notices ?? []) toast(notice);
+  for (const notice of reply.notices ?? []) if (!known?.test(notice)) toast(notice);
   return reply;
 }
 

@@ -33,11 +33,26 @@ const isFolder = ({ old_mode, new_mode }) =>
  */
 const filesOf = ({ changes }) => changes.filter((it) => it.risk || (!isInGit(it) && !isFolder(it)));
 
+/**
+ * A copy's review has all that it has not handed in yet, whatever checkpoints lie between.
+ * @param {string} name
+ * @param {AbortSignal} signal
+ * @returns {Promise<Record<string, string>>}
+ */
+async function startOfWork(name, signal) {
+  if (!sandboxOf(name)?.isolated) return {};
+  /** @type {{ checkpoints: Checkpoint[] }} */
+  const { checkpoints } = await get(`${pathOf(name)}/checkpoints`, signal);
+  const last = checkpoints.findLast((it) => ["after_accept", "after_rollback"].includes(it.cause));
+  const start = last?.cause === "after_accept" ? last : checkpoints[0];
+  return start ? { since: String(start.number) } : {};
+}
+
 /** @param {string} name */
 async function accept(name) {
   const path = `${pathOf(name)}/accept`;
-  /** @type {{ commits: number, changes: { path: string, status: string }[], warnings: string[] }} */
-  const { commits, changes, warnings } = await change("POST", path, { dry_run: true });
+  /** @type {{ commits: number, changes: { path: string, status: string }[], warnings: string[], digest: string }} */
+  const { commits, changes, warnings, digest } = await change("POST", path, { dry_run: true });
   if (!commits && !changes.length) return toast(`${name} has nothing that the workspace lacks.`);
   const effect = [
     h(
@@ -56,7 +71,7 @@ async function accept(name) {
     warnings.map((text) => h("div", { class: "note" }, text)),
   ];
   if (!(await confirm({ title: `Accept the work of ${name}?`, action: "Accept" }, effect))) return;
-  const { undo } = await change("POST", path, {});
+  const { undo } = await change("POST", path, { digest });
   toast(`Accepted.${undo ? ` Rolling back to checkpoint ${undo} undoes it.` : ""}`);
 }
 
@@ -99,7 +114,8 @@ function attempts({ name, query, signal }) {
     signal,
     async () => {
       for (const { name: other } of place.hasChildNodes() ? family() : []) {
-        const files = filesOf(await get(`${pathOf(other)}/diff?ignored=left_out`, signal));
+        const wanted = new URLSearchParams({ ignored: "left_out", ...(await startOfWork(other, signal)) });
+        const files = filesOf(await get(`${pathOf(other)}/diff?${wanted}`, signal));
         const risky = files.filter((it) => it.risk).length;
         sizes.set(other, `${counted(files.length, "file")} changed${risky ? `, ${risky} flagged` : ""}`);
       }
@@ -136,8 +152,9 @@ export function reviewView(view) {
   const { name, query, signal } = view;
   if (sandboxOf(name)?.no_workspace) return empty("Nothing to review", "This sandbox shares no workspace.");
   const basis = Object.fromEntries([...query].filter(([key]) => ["since", "against"].includes(key)));
+  let start = basis;
   /** @param {Record<string, string>} more */
-  const ask = (more) => get(`${pathOf(name)}/diff?${new URLSearchParams({ ...basis, ...more })}`, signal);
+  const ask = (more) => get(`${pathOf(name)}/diff?${new URLSearchParams({ ...start, ...more })}`, signal);
   const summary = h("span", { class: "muted" });
   const notes = h("div", { class: "notes" });
   const file = h("div", { class: "file", tabindex: 0 }, loading());
@@ -211,6 +228,7 @@ export function reviewView(view) {
   keepFresh(
     signal,
     async () => {
+      if (!basis.since && !basis.against) start = await startOfWork(name, signal);
       /** @type {Review} */
       const review = await ask({ ignored: "folded" });
       files = filesOf(review);

@@ -87,7 +87,7 @@ async function rollBack(name, number) {
     return;
   /** @param {string} on_conflict */
   const attempt = (on_conflict) =>
-    change("POST", `${pathOf(name)}/rollback`, { to: String(number), on_conflict });
+    change("POST", `${pathOf(name)}/rollback`, { to: number, on_conflict }, /^a rollback ends/);
   const reply = await attempt("stop").catch(async (error) => {
     if (!(error instanceof ApiError) || error.code !== "conflict") throw error;
     const question = {

@@ -105,8 +105,8 @@ impl Context {
     /// The call of one who stands in `folder`, and `approves` whatever would be asked or not.
     pub(crate) fn call_in(&self, folder: Option<PathBuf>, approves: bool) -> Result<Call> {
         if let Some(folder) = folder.as_ref().filter(|it| !it.is_absolute() || !it.is_dir()) {
-            return Err(invalid(format!("{folder:?} is no folder of the server's machine"))
-                .hint("give an absolute path"));
+            let hint = if folder.is_absolute() { "check the path, or make the folder" } else { "give an absolute path" };
+            return Err(invalid(format!("{folder:?} is no folder of the server's machine")).hint(hint));
         }
         let mut call = self.call.clone();
         let folder = folder.or(call.caller.folder.clone());

@@ -49,6 +49,7 @@ impl Route {
 
 /// The input of an operation that takes none.
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Nothing {}
 
 #[derive(Serialize, JsonSchema)]
@@ -130,9 +131,14 @@ async fn admit(
     let parameters = RawPathParams::from_request_parts(&mut head, &()).await;
     let parameters = parameters.map_err(|_| Error::new(Code::NotFound, "the path is not UTF-8"))?;
     let parameters = parameters.iter().map(|(name, value)| (name.into(), value.into())).collect();
+    let query = head.uri.query().unwrap_or_default();
+    // To ignore `?dry_run=true` would do the very thing that the client meant to avoid.
+    if has_body && !query.is_empty() {
+        return Err(invalid("a POST takes no query").hint("send the fields as a JSON body").into());
+    }
     let input = match has_body {
         true => read_body(Request::from_parts(head.clone(), std::mem::take(&mut body))).await?,
-        false => head.uri.query().unwrap_or_default().to_owned().into(),
+        false => query.to_owned().into(),
     };
     Ok((Context::new(server, grant, parameters), input, Request::from_parts(head, body)))
 }

@@ -109,7 +109,7 @@ pub fn diff(client: &Client, args: &Diff) -> Result<()> {
 }
 
 pub fn accept(client: &Client, Accept { query, dry_run }: &Accept) -> Result<()> {
-    let accepted = client.service.accept(&client.call, query.name(), *dry_run)?;
+    let accepted = client.service.accept(&client.call, query.name(), *dry_run, None)?;
     query.format.print(accepted, |Accepted { commits, changes, undo, handle, warnings, .. }| {
         for file in &changes {
             let status = if *dry_run { format!("{:8}  ", file.status) } else { String::new() };

@@ -472,8 +472,8 @@ impl Service for Local {
         self.home(call).roll_back(target, to, options)
     }
 
-    fn accept(&self, call: &Call, target: Target<'_>, dry_run: bool) -> Result<Accepted> {
-        self.home(call).accept(target, dry_run)
+    fn accept(&self, call: &Call, target: Target<'_>, dry_run: bool, digest: Option<&str>) -> Result<Accepted> {
+        self.home(call).accept(target, dry_run, digest)
     }
 
     fn held(

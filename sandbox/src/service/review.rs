@@ -61,7 +61,7 @@ impl Home {
         Ok(HeldFiles { sandbox: timeline.name().clone(), held: describe_held(&files) })
     }
 
-    pub(super) fn accept(&self, target: Target<'_>, dry_run: bool) -> Result<Accepted, Error> {
+    pub(super) fn accept(&self, target: Target<'_>, dry_run: bool, digest: Option<&str>) -> Result<Accepted, Error> {
         let timelines = self.timelines_of(target)?;
         // While the folder has a sandbox, a copy that the user has destroyed must be named.
         let must_be_named = target.is_none() && existing(&timelines).is_some();
@@ -75,7 +75,7 @@ impl Home {
                 unaccepted_warnings(copy).iter().for_each(|warning| self.notice(warning));
             }
         }
-        let outcome = timeline.accept(dry_run)?;
+        let outcome = timeline.accept_as_shown(dry_run, digest)?;
         let handle = timeline.handle();
         let mut warnings = Vec::new();
         for path in &outcome.left_behind {
@@ -101,6 +101,7 @@ impl Home {
             left_behind: outcome.left_behind.iter().map(|path| text(path)).collect(),
             side_refs: outcome.side_refs.into_iter().map(|it| it.name).collect(),
             undo: outcome.undo.map(|checkpoint| checkpoint.number),
+            digest: outcome.digest,
             handle,
             warnings,
         })

@@ -27,7 +27,11 @@ const DEFAULT_TERMINAL: Terminal = Terminal { rows: 40, columns: 120, separate_s
 const READ: &str = r#"[ ! -d "$1" ] || { echo "$1 is a folder" >&2; exit 1; }
 [ -e "$1" ] || { echo "$1: No such file or directory" >&2; exit 1; }
 { tail -c "+$2" | head -c "$3"; } <"$1""#;
-const WRITE: &str = r#"mkdir -p -- "$(dirname -- "$1")" && cat >"$1""#;
+/// The input waits in a file with no name, so that the old content stays until all has come. Writing
+/// in place keeps the file's mode and links.
+const WRITE: &str = r#"[ ! -d "$1" ] || { echo "$1 is a folder" >&2; exit 1; }
+draft=$(mktemp) && exec 3>"$draft" 4<"$draft" && rm "$draft" && cat >&3 &&
+mkdir -p -- "$(dirname -- "$1")" && tee -- "$1" <&4 >/dev/null"#;
 
 impl Home {
     pub(super) fn run(&self, request: RunRequest) -> Result<Process, Error> {

@@ -29,6 +29,25 @@ fn assert_refused(scene: &Scene, bed: &Bed, part: &str) {
 }
 
 #[test]
+fn with_the_digest_of_a_dry_run_nothing_else_comes_home() {
+    with_copy(Kind::Plain, |scene, bed| {
+        scene.host.sh("echo mine >mine; git save");
+        bed.sh("echo one >b; git save; echo one >new");
+        let before = Snapshot::of(&scene.host);
+        for later in ["echo two >new", "chmod +x new", "git commit -q --amend -m other"] {
+            let shown = bed.timeline().accept(true).unwrap().digest;
+            bed.sh(later);
+            let error = bed.timeline().accept_as_shown(false, Some(&shown)).unwrap_err();
+            assert!(error.to_string().contains("has changed since it was shown"), "{later}");
+            before.check(&scene.host, later).unwrap();
+        }
+        let shown = bed.timeline().accept(true).unwrap().digest;
+        bed.timeline().accept_as_shown(false, Some(&shown)).unwrap();
+        assert_eq!(scene.host.sh("cat b new"), "one\ntwo");
+    });
+}
+
+#[test]
 fn a_file_that_the_guest_only_ignores_stays_and_an_accept_can_be_rolled_back() {
     with_copy(Kind::Plain, |scene, bed| {
         bed.sh("echo .env >>.gitignore; git rm -q b; git save");

@@ -11,7 +11,8 @@ use clawk_api::{
     SessionInfo, Sessions, Signal, StartOptions, Workload,
 };
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::access::reaches;
 use crate::context::{Context, clip};
@@ -59,12 +60,19 @@ pub(super) fn add_to(table: &mut Table) {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct NewSession {
     /// A program and its arguments, or the arguments of the `runner`.
+    #[serde(deserialize_with = "words")]
     pub(super) command: Vec<String>,
     /// An agent, such as `claude`.
     pub(super) runner: Option<Runner>,
     pub(super) env: BTreeMap<String, String>,
     /// A name to find its session by.
     pub(super) label: Option<String>,
+}
+
+pub(super) fn words<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
+    Vec::deserialize(input).map_err(|_| {
+        D::Error::custom(r#"`command` is a list of strings, such as ["sh", "-c", "make test"]"#)
+    })
 }
 
 impl NewSession {
@@ -101,6 +109,7 @@ impl NewSession {
 struct Command {
     /// A program and its arguments. No shell reads them.
     #[schemars(length(min = 1))]
+    #[serde(deserialize_with = "words")]
     command: Vec<String>,
     #[serde(default)]
     env: BTreeMap<String, String>,

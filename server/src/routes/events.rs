@@ -31,6 +31,7 @@ pub(super) fn add_to(table: &mut Table) {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Latest {
     /// By default, 1,000.
     #[schemars(range(max = MAX_EVENTS))]

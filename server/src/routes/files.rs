@@ -46,6 +46,7 @@ pub(super) fn add_to(table: &mut Table) {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct File {
     /// Absolute, or from `~/`, or from the top of the workspace.
     #[schemars(length(min = 1))]
@@ -108,28 +109,33 @@ async fn write(context: Context, File { path }: File, request: Request) -> Outco
     let _permit = context.server.limits.stream()?;
     let Process { mut stdin, stderr, control, .. } =
         blocking(&context, move |it| open(it, &path, FileAccess::Write)).await?;
-    let (sender, mut chunks) = mpsc::channel::<Bytes>(BACKLOG);
+    // `None` is the end of the body.
+    let (sender, mut chunks) = mpsc::channel::<Option<Bytes>>(BACKLOG);
+    let writer = control.clone();
     thread::spawn(move || -> io::Result<()> {
-        std::iter::from_fn(|| chunks.blocking_recv()).try_for_each(|it| stdin.write_all(&it))
+        while let Some(chunk) = chunks.blocking_recv() {
+            let Some(chunk) = chunk else { return Ok(()) };
+            stdin.write_all(&chunk)?;
+        }
+        // It must not see the end of its input, or it would take a part for the whole.
+        writer.signal(Signal::Kill);
+        let _ = writer.wait();
+        Ok(())
     });
     let mut body = request.into_body().into_data_stream();
     let mut bytes = 0;
-    let copy = async {
-        let broken = || invalid("the body has broken off, so the file is incomplete");
-        while let Some(chunk) = timeout(PAUSE_TIMEOUT, body.next()).await.map_err(|_| broken())? {
-            let chunk = chunk.map_err(|_| broken())?;
-            bytes += chunk.len() as u64;
-            if bytes > MAX_UPLOAD {
-                return Err(too_large(MAX_UPLOAD));
-            }
-            if sender.send(chunk).await.is_err() {
-                break;
-            }
+    let broken = || invalid("the body has broken off, so the file is as it was");
+    while let Some(chunk) = timeout(PAUSE_TIMEOUT, body.next()).await.map_err(|_| broken())? {
+        let chunk = chunk.map_err(|_| broken())?;
+        bytes += chunk.len() as u64;
+        if bytes > MAX_UPLOAD {
+            return Err(too_large(MAX_UPLOAD));
         }
-        Ok(())
-    };
-    copy.await.inspect_err(|_| control.signal(Signal::Kill))?;
-    drop(sender);
+        if sender.send(Some(chunk)).await.is_err() {
+            break;
+        }
+    }
+    let _ = sender.send(None).await;
     let outcome = blocking(&context, move |_| finish(&*control, stderr)).await;
     reply(&context, outcome.map(|()| Written { bytes }))
 }

@@ -39,6 +39,24 @@ pub(super) fn add_to(table: &mut Table) {
     );
 }
 
+/// A checkpoint's tag or number.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "a checkpoint is named by its tag or its number")]
+#[schemars(inline)]
+pub(super) enum CheckpointName {
+    Number(u32),
+    Text(String),
+}
+
+impl From<CheckpointName> for String {
+    fn from(name: CheckpointName) -> Self {
+        match name {
+            CheckpointName::Number(number) => number.to_string(),
+            CheckpointName::Text(text) => text,
+        }
+    }
+}
+
 fn list(context: &Context, _: Nothing) -> Result<Checkpoints> {
     context.service().checkpoints(&context.call, Some(&context.name()?))
 }
@@ -59,7 +77,7 @@ fn take(context: &Context, NewCheckpoint { tag }: NewCheckpoint) -> Result<Check
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 struct DiffQuery {
     /// A checkpoint's tag or number.
     since: Option<String>,
@@ -102,7 +120,7 @@ fn diff(
 #[serde(default, deny_unknown_fields)]
 struct Rollback {
     /// A checkpoint's tag or number. By default, the newest that has changes after it.
-    to: Option<String>,
+    to: Option<CheckpointName>,
     on_conflict: OnConflict,
 }
 
@@ -111,7 +129,7 @@ fn roll_back(context: &Context, Rollback { to, on_conflict }: Rollback) -> Resul
         context.require_owner("overwrite the user's own edits")?;
     }
     let options = RollbackOptions { on_conflict, without_undo: false };
-    context.service().rollback(&context.call, Some(&context.name()?), to.as_deref(), options)
+    context.service().rollback(&context.call, Some(&context.name()?), to.map(String::from).as_deref(), options)
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -120,9 +138,11 @@ struct Accept {
     /// Only say what would come home.
     #[serde(default)]
     dry_run: bool,
+    /// That of a dry run. If the work has changed since, nothing is accepted.
+    digest: Option<String>,
 }
 
-fn accept(context: &Context, Accept { dry_run }: Accept) -> Result<Accepted> {
+fn accept(context: &Context, Accept { dry_run, digest }: Accept) -> Result<Accepted> {
     context.require_owner("write into the workspace")?;
-    context.service().accept(&context.call, Some(&context.name()?), dry_run)
+    context.service().accept(&context.call, Some(&context.name()?), dry_run, digest.as_deref())
 }

@@ -9,6 +9,7 @@ use clawk_api::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::review::CheckpointName;
 use crate::access::{random, reaches};
 use crate::context::Context;
 use crate::locked;
@@ -182,11 +183,11 @@ struct NewFork {
     /// The clone's. By default it is random.
     name: Option<SandboxName>,
     /// A checkpoint's tag or number. The clone then starts from there, with no processes.
-    at: Option<String>,
+    at: Option<CheckpointName>,
 }
 
 fn fork(context: &Context, NewFork { name, at }: NewFork) -> Result<SandboxInfo> {
-    let original = context.name()?;
+    let (original, at) = (context.name()?, at.map(String::from));
     add(context, name, |name| context.service().fork(&context.call, &original, name, at.as_deref()))
 }
 
@@ -195,6 +196,7 @@ fn status(context: &Context, _: Nothing) -> Result<SandboxInfo> {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Destroy {
     /// Drop a ticket's unpushed work.
     #[serde(default)]
@@ -276,6 +278,7 @@ fn add_share(context: &Context, NewShare { host, guest, writable }: NewShare) ->
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct OldShare {
     /// The host's or the guest's.
     path: PathBuf,

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc::{self, Sender};
 use tokio::time::{interval, timeout};
 
-use super::commands::{NewSession, find};
+use super::commands::{NewSession, find, words};
 use crate::context::Context;
 use crate::failure::invalid;
 use crate::limits::MAX_BODY;
@@ -45,6 +45,7 @@ pub(super) fn add_to(table: &mut Table) {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Start {
+    #[serde(deserialize_with = "words")]
     command: Vec<String>,
     runner: Option<Runner>,
     env: std::collections::BTreeMap<String, String>,

@@ -24,6 +24,7 @@ use self::checkout::Checkout;
 use self::listing::Listing;
 use self::plan::{Plan, Step};
 use super::{Checkpoint, Timeline};
+use crate::digest;
 use crate::git::Git;
 use crate::store::Tree;
 
@@ -41,6 +42,8 @@ pub struct AcceptOutcome {
     pub side_refs: Vec<SideRef>,
     /// Rolling back to this one undoes it. There is none if nothing was written.
     pub undo: Option<Checkpoint>,
+    /// It changes with the commits, and with what would be written.
+    pub digest: String,
 }
 
 /// One file that an accept changes.
@@ -82,9 +85,15 @@ fn refuse(why: &str, paths: &[PathBuf]) -> Result<(), Error> {
 }
 
 impl Timeline {
-    /// Merges the copy's HEAD into the current branch, and its files into the workspace's. With
-    /// `is_dry_run` it only says what that would do.
+    #[cfg(test)]
     pub fn accept(&self, is_dry_run: bool) -> Result<AcceptOutcome, Error> {
+        self.accept_as_shown(is_dry_run, None)
+    }
+
+    /// Merges the copy's HEAD into the current branch, and its files into the workspace's. With
+    /// `is_dry_run` it only says what that would do. With the `digest` of a dry run, it writes
+    /// nothing but what that has found.
+    pub fn accept_as_shown(&self, is_dry_run: bool, digest: Option<&str>) -> Result<AcceptOutcome, Error> {
         if !self.is_isolated() {
             let message = format!(
                 "{} works on the workspace itself, so there is nothing to bring home",
@@ -106,6 +115,11 @@ impl Timeline {
                     accepted.side_refs.extend(side_refs(&git, &known)?);
                 }
                 plans.push(plan);
+            }
+            accepted.digest = digest::short(plans.iter().map(Plan::summary).collect::<String>());
+            if digest.is_some_and(|shown| shown != accepted.digest) {
+                let message = format!("nothing was accepted: the work of {} has changed since it was shown", self.name());
+                return Err(Error::new(Code::Conflict, message).hint("review it again"));
             }
             let is_idle = accepted.files.is_empty() && plans.iter().all(|it| it.head.is_none());
             if is_dry_run || is_idle {

@@ -13,6 +13,7 @@ use super::sides::Sides;
 use crate::checkpoints::off_limits;
 
 /// What becomes of one path.
+#[derive(Debug)]
 pub(super) enum Step {
     Remove,
     Write { entry: Entry, permissions: u32, is_new: bool },
@@ -64,6 +65,12 @@ impl<'a> Plan<'a> {
         refuse(&why, &off_limits(&plan.sides.share, written)?)?;
         plan.add_folders()?;
         Ok(plan)
+    }
+
+    /// Two plans with the same one bring the same work. Our own merge commit is new each time.
+    pub fn summary(&self) -> String {
+        let commits = self.head.as_ref().and(self.sides.theirs.checkout.head.as_ref());
+        format!("{commits:?} {:?} {:?}\n", self.steps, self.new_folders)
     }
 
     fn top(&self) -> &Path {

@@ -82,6 +82,18 @@ fn a_sandbox_with_no_workspace_runs_commands_streams_and_files_and_outlives_the_
         &client.ask("POST bare/exec", json!({ "cmd": "true" })).1.to_string(),
         "unknown field `cmd`",
     );
+    for (line, body, part) in [
+        ("POST bare/exec", json!({ "command": "ls -l" }), "a list of strings, such as"),
+        ("POST bare/down?dry_run=true", Null, "a POST takes no query"),
+        ("POST bare/down", json!({ "dry_run": true }), "unknown field `dry_run`"),
+        ("DELETE bare?dry_run=true", Null, "unknown field `dry_run`"),
+        ("GET bare/diff?sinse=1", Null, "unknown field `sinse`"),
+        ("PUT bare/files?path=/tmp", json!("text"), "/tmp is a folder"),
+    ] {
+        let (status, reply) = client.ask(line, body);
+        assert_eq!(status, 422, "{line}");
+        assert_contains(&reply.to_string(), part);
+    }
     let abandoned = json!({ "command": ["sleep", "601"] }).to_string();
     client.curl("POST bare/exec").args(["-m", "2", "--json", &abandoned]).fails_with(28);
     eventually("a command ends with its client", || {
@@ -95,6 +107,9 @@ fn a_sandbox_with_no_workspace_runs_commands_streams_and_files_and_outlives_the_
         answer_to(client.curl("PUT bare/files?path=new/a%20b").arg("-T").arg(&file)).1["bytes"],
         bytes.len()
     );
+    let mut slow = client.curl("PUT bare/files?path=new/a%20b");
+    slow.args(["-m", "3", "--limit-rate", "100k", "-T"]).arg(&file).fails_with(28);
+    eventually("a broken upload ends", || client.sh("bare", "pgrep -cx cat || true") == "0");
     assert!(client.curl("GET bare/files?path=~/new/a%20b").output().unwrap().stdout == bytes);
     assert_eq!(client.ask("GET bare/files?path=none", Null).0, 404);
     assert_contains(

@@ -97,6 +97,7 @@ async function reviewAndAccept() {
     "try-2",
     `sed -i 's/price - discount/abs(price - discount)/' src/cart.py; echo '${MARKUP}' >'[a]${MARKUP}.html'`,
   );
+  await clawk("checkpoint", "try-1");
   await open("Review", page.getByLabel("try-1"));
   await see("3 files changed since");
   await see("Read this before you build");
@@ -114,6 +115,11 @@ async function reviewAndAccept() {
   await see("0 commits and 3 changed files", dialog());
   await look("accept");
   await page.keyboard.press("Escape");
+  await press("Accept");
+  await see("0 commits and 3 changed files", dialog());
+  await sh("try-1", "echo '# unseen' >>Makefile");
+  await press("Accept", dialog());
+  await see("has changed since it was shown");
   assert(!fs.existsSync("Makefile"));
   await press("Accept");
   await press("Accept", dialog());
