@@ -100,6 +100,9 @@ pub enum Tunnel {
     /// line on stdout is the port. Each further one is a path for [`Tunnel::Unix`], which leads to
     /// a client.
     Listen(u16),
+    /// One of `clawk_guest::errand`. If it starts a `program`, the sandbox's events name that.
+    /// Unless it `wakes` the guest, it fails if that does not run.
+    Errand { program: Option<String>, wakes: bool },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

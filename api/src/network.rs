@@ -211,3 +211,13 @@ pub struct PolicyRules {
     /// With those of the policies that it uses, the strongest first.
     pub layers: Vec<Layer>,
 }
+
+/// What a client has taken away from a sandbox's network. It never adds to that.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fence<Rule = String> {
+    /// Hosts that it leaves as they are. The sandbox's rules must allow each.
+    pub allow: Vec<Rule>,
+    pub deny: Vec<Rule>,
+    /// It also denies all that `allow` does not name.
+    pub denies_rest: bool,
+}

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
+
 use crate::*;
 
 /// Sandboxes, wherever they run. Each method blocks, and may be called from any thread. An
@@ -37,6 +39,12 @@ pub trait Service: Send + Sync {
     /// Settles now what sandboxes for the caller's folder will share and reach, for a client that
     /// must not be able to widen that.
     fn factory(&self, call: &Call, options: &StartOptions) -> Result<Box<dyn SandboxFactory>>;
+
+    /// Keeps a front end's `note` with the sandbox, or deletes that. A sandbox that has one is no
+    /// longer the one that its folder implies.
+    fn set_note(&self, call: &Call, name: &SandboxName, note: Option<&Value>) -> Result<()>;
+    /// That of one sandbox, or of all that have one.
+    fn notes(&self, call: &Call, only: Option<&SandboxName>) -> Result<Vec<(SandboxName, Value)>>;
 
     /// Applies what has changed in its `clawk.mod`. It says first if the guest must restart, and asks
     /// if that would end commands.
@@ -118,6 +126,8 @@ pub trait Service: Send + Sync {
         change: RuleChange,
         rules: &[String],
     ) -> Result<Vec<String>>;
+    /// Replaces its fence, unless the new one names a host that its rules do not allow.
+    fn set_fence(&self, call: &Call, name: &SandboxName, fence: &Fence) -> Result<()>;
     fn rules(&self, call: &Call, target: Target<'_>) -> Result<NetworkRules>;
     fn denials(&self, call: &Call, target: Target<'_>) -> Result<Denials>;
     fn audit(&self, call: &Call, target: Target<'_>) -> Result<AuditLog>;
@@ -207,7 +217,13 @@ pub trait Service: Send + Sync {
     ) -> Result<RolledBack>;
     /// Brings an isolated sandbox's commits and changes into the workspace. With the `digest` of a
     /// dry run, it fails if they have changed since.
-    fn accept(&self, call: &Call, target: Target<'_>, dry_run: bool, digest: Option<&str>) -> Result<Accepted>;
+    fn accept(
+        &self,
+        call: &Call,
+        target: Target<'_>,
+        dry_run: bool,
+        digest: Option<&str>,
+    ) -> Result<Accepted>;
     /// With a `patch` style, the patch comes as [`Event::Output`]. With `apply`, it then asks, and
     /// writes exactly the versions that it has shown.
     fn held(
@@ -226,6 +242,10 @@ pub trait Service: Send + Sync {
         name: &SandboxName,
         at: Option<&str>,
     ) -> Result<()>;
+
+    /// Like [`fork`](Self::fork), but the clone stays on disk until it is brought up. If the original
+    /// is such a clone itself, that stays exactly as it is.
+    fn fork_to_disk(&self, call: &Call, original: &SandboxName, name: &SandboxName) -> Result<()>;
 
     // Tickets
 

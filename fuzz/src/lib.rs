@@ -19,7 +19,7 @@ use arbitrary::{Arbitrary, Unstructured};
 pub type Target = fn(&[u8]);
 
 /// All of them, by name.
-pub const TARGETS: [(&str, Target); 23] = [
+pub const TARGETS: [(&str, Target); 24] = [
     ("blk", devices::blk),
     ("fs", devices::fs),
     ("net", devices::net),
@@ -43,6 +43,7 @@ pub const TARGETS: [(&str, Target); 23] = [
     ("devcontainer", files::devcontainer),
     ("sftp", |input| _ = clawk_guest::sftp::Request::parse(input)),
     ("terminal", terminal::both_ways),
+    ("e2b", clawk_server::fuzz),
 ];
 
 /// Reads steps until the input is used up.

@@ -2,6 +2,7 @@
 //!
 //! The library is what both sides share. PID 1 itself is this crate's binary, under `init/`.
 
+pub mod errand;
 pub mod framing;
 pub mod pattern;
 pub mod protocol;

@@ -46,6 +46,8 @@ pub enum Tool {
     RunStep(Step),
     /// Write the build's layer of this number to stdout.
     PackLayer(u32),
+    /// Do the [errand](crate::errand) that follows on stdin. It needs root.
+    Errand,
 }
 
 /// The name of the top entry in the tar of [`Tool::Pack`].

@@ -54,6 +54,11 @@ fn key_of(token_in_hex: &str) -> String {
     hex(digest::digest(&digest::SHA256, token_in_hex.as_bytes()).as_ref())
 }
 
+/// The time that it takes tells nothing of either.
+pub(crate) fn is_same_secret(one: &[u8], other: &[u8]) -> bool {
+    key_of(&hex(one)) == key_of(&hex(other))
+}
+
 pub(crate) fn random(bytes: usize) -> Result<String> {
     let mut buffer = vec![0; bytes];
     let filled = SystemRandom::new().fill(&mut buffer);
@@ -108,6 +113,23 @@ impl Tokens {
         })
     }
 
+    /// An E2B client's `key` is a token. Older SDKs take only `e2b_` and hexadecimal digits.
+    pub(crate) fn grant_for_key(&self, key: Option<&str>) -> Result<Grant> {
+        let forms = key.into_iter().flat_map(|it| {
+            [hex(it.as_bytes()), it.strip_prefix("e2b_").unwrap_or_default().into()]
+        });
+        let grants = locked(&self.grants);
+        forms.filter_map(|it| grants.get(&key_of(&it))).next().cloned().ok_or_else(|| {
+            Error::new(Code::Unauthorized, "the API key is no token of this server")
+                .hint("export the E2B_API_KEY that `clawk serve` has printed; it changes with each start, unless CLAWK_API_TOKEN is set")
+        })
+    }
+
+    /// Hexadecimal digits that depend on `text`, and that only this server can work out.
+    pub(crate) fn derive(&self, text: &str) -> String {
+        sign(&self.owner, &format!("derive {text}"))
+    }
+
     /// Returns the new token.
     pub(crate) fn add(&self, limited: Limited) -> Result<String> {
         let token = format!("clawk_{}", random(24)?);
@@ -143,7 +165,8 @@ impl Tokens {
         let redeem = || {
             let (text, signature) = code.rsplit_once('.')?;
             let time = text.split_once('.')?.0.parse().ok().filter(|&time| is_fresh(time))?;
-            (key_of(signature) == key_of(&sign(&self.owner, text))).then_some(())?;
+            is_same_secret(signature.as_bytes(), sign(&self.owner, text).as_bytes())
+                .then_some(())?;
             let mut used = locked(&self.used_codes);
             used.retain(|_, time| is_fresh(*time));
             used.insert(text.into(), time).is_none().then_some(&*self.owner)

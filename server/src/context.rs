@@ -94,6 +94,11 @@ impl Context {
             .ok_or_else(|| Error::no_such_sandbox(name.escape_debug()))
     }
 
+    /// What a new sandbox is called, if the client has `wanted` that.
+    pub(crate) fn with_prefix(&self, wanted: &SandboxName) -> Result<SandboxName> {
+        self.grant.as_ref().map_or(Ok(wanted.clone()), |it| format!("{}-{wanted}", it.id).parse())
+    }
+
     /// Fails for a limited token. `what` completes "cannot".
     pub(crate) fn require_owner(&self, what: &str) -> Result<()> {
         self.grant.as_ref().map_or(Ok(()), |_| {
@@ -105,8 +110,14 @@ impl Context {
     /// The call of one who stands in `folder`, and `approves` whatever would be asked or not.
     pub(crate) fn call_in(&self, folder: Option<PathBuf>, approves: bool) -> Result<Call> {
         if let Some(folder) = folder.as_ref().filter(|it| !it.is_absolute() || !it.is_dir()) {
-            let hint = if folder.is_absolute() { "check the path, or make the folder" } else { "give an absolute path" };
-            return Err(invalid(format!("{folder:?} is no folder of the server's machine")).hint(hint));
+            let hint = if folder.is_absolute() {
+                "check the path, or make the folder"
+            } else {
+                "give an absolute path"
+            };
+            return Err(
+                invalid(format!("{folder:?} is no folder of the server's machine")).hint(hint)
+            );
         }
         let mut call = self.call.clone();
         let folder = folder.or(call.caller.folder.clone());

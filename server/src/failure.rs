@@ -14,9 +14,9 @@ pub(crate) const SCHEMA: &str = "1";
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Failure {
     #[serde(skip)]
-    status: StatusCode,
+    pub(crate) status: StatusCode,
     schema: &'static str,
-    error: Error,
+    pub(crate) error: Error,
     /// What clawk had to say before that, such as what needs approval.
     pub(crate) notices: Vec<String>,
 }

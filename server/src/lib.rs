@@ -1,4 +1,4 @@
-//! The HTTP API and the console, on top of a [`Service`].
+//! The HTTP API, E2B's API and the console, on top of a [`Service`].
 //!
 //! Each operation is a blocking function in `routes`, which gets a typed input and returns a typed
 //! reply. The same table serves it and describes it in OpenAPI.
@@ -8,6 +8,7 @@
 mod access;
 mod console;
 mod context;
+mod e2b;
 mod failure;
 mod hub;
 mod limits;
@@ -25,6 +26,7 @@ use clawk_api::{Call, Service, StartOptions};
 
 pub use self::access::sign_in_code;
 pub use self::console::fetch_libraries;
+pub use self::e2b::{Offer, fuzz};
 pub use self::listen::Listener;
 
 /// How a server is to run.
@@ -39,6 +41,8 @@ pub struct Settings {
     pub max_sandboxes: usize,
     /// What each new sandbox starts from.
     pub start: StartOptions,
+    /// What E2B's clients may choose from.
+    pub offer: Offer,
     /// It ends when it has had no connection for this long.
     pub idle_timeout: Option<Duration>,
 }
@@ -53,6 +57,23 @@ struct Server {
     limits: limits::Limits,
     hub: hub::Hub,
     questions: routes::Questions,
+    e2b: e2b::State,
+}
+
+impl Server {
+    /// For what it does by itself, or for a request that has no token of the API.
+    fn own_context(self: &Arc<Self>) -> context::Context {
+        context::Context::new(self.clone(), None, Default::default())
+    }
+
+    /// With its port, unless that is HTTPS's own.
+    fn domain(&self) -> String {
+        let Settings { offer: Offer { domain, .. }, address, tls, .. } = &self.settings;
+        match address.port() {
+            443 if tls.is_some() => domain.clone(),
+            port => format!("{domain}:{port}"),
+        }
+    }
 }
 
 /// No holder leaves what a lock guards half changed.

@@ -27,7 +27,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::access::{Tokens, check_site};
 use crate::failure::{Failure, invalid};
 use crate::limits::{MAX_CONNECTIONS, MAX_OPERATIONS, MAX_STREAMS};
-use crate::{Server, Settings, console, routes};
+use crate::{Server, Settings, console, e2b, routes};
 
 /// For a TLS handshake, and for the head of each request.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -93,14 +93,20 @@ impl Listener {
             ..caller
         }
         .into();
-        let (limits, hub, questions) = Default::default();
-        let server = Server { service, call, settings, tokens, limits, hub, questions }.into();
+        settings.address = address;
+        let (limits, hub, questions, e2b) = Default::default();
+        let server = Server { service, call, settings, tokens, limits, hub, questions, e2b }.into();
         Ok(Self { server, socket, tls, url })
     }
 
     /// The owner's.
     pub fn token(&self) -> &str {
         &self.server.tokens.owner
+    }
+
+    /// What an E2B client takes as its domain.
+    pub fn domain(&self) -> String {
+        self.server.domain()
     }
 
     /// Returns only when it has been idle for as long as its settings say.
@@ -124,9 +130,10 @@ impl Listener {
         // The standard library's backlog is too short for hundreds of clients at once.
         rustix::net::listen(&socket, MAX_CONNECTIONS.try_into().unwrap_or(i32::MAX))?;
         let socket = tokio::net::TcpListener::from_std(socket)?;
-        let router =
-            console::add_to(routes::all()).layer(from_fn_with_state(server.clone(), around));
+        let router = e2b::add_to(console::add_to(routes::all()))
+            .layer(from_fn_with_state(server.clone(), around));
         let router = router.with_state(server.clone());
+        tokio::spawn(e2b::keep_house(server.clone()));
         let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         let mut last_use = Instant::now();
         loop {
@@ -171,6 +178,11 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, 
 }
 
 async fn around(State(server): State<Arc<Server>>, request: Request, next: Next) -> Response {
+    // A guest's own pages have their own hosts, and so none of the console's rights or limits.
+    let destination = e2b::Destination::of(request.headers(), &server.settings.offer.domain);
+    if let Some(destination) = destination.filter(e2b::Destination::is_in_guest) {
+        return e2b::forward(server, destination, request).await;
+    }
     let mut response = match check_site(request.headers(), server.settings.tls.is_some()) {
         Ok(()) => next.run(request).await,
         Err(error) => Failure::from(error).into_response(),

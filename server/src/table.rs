@@ -1,5 +1,6 @@
 //! The table of routes, and what every one of them does around its own work.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use axum::Router;
 use axum::body::{Bytes, to_bytes};
 use axum::extract::{FromRequestParts, RawPathParams, Request, State};
 use axum::http::header::CONTENT_LENGTH;
+use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, on};
@@ -128,9 +130,7 @@ async fn admit(
 ) -> Result<(Context, Bytes, Request), Failure> {
     let grant = server.tokens.grant_for(request.headers())?;
     let (mut head, mut body) = request.into_parts();
-    let parameters = RawPathParams::from_request_parts(&mut head, &()).await;
-    let parameters = parameters.map_err(|_| Error::new(Code::NotFound, "the path is not UTF-8"))?;
-    let parameters = parameters.iter().map(|(name, value)| (name.into(), value.into())).collect();
+    let parameters = parameters_of(&mut head).await?;
     let query = head.uri.query().unwrap_or_default();
     // To ignore `?dry_run=true` would do the very thing that the client meant to avoid.
     if has_body && !query.is_empty() {
@@ -141,6 +141,13 @@ async fn admit(
         false => query.to_owned().into(),
     };
     Ok((Context::new(server, grant, parameters), input, Request::from_parts(head, body)))
+}
+
+/// Those in the route's path.
+pub(crate) async fn parameters_of(head: &mut Parts) -> Result<HashMap<String, String>> {
+    let parameters = RawPathParams::from_request_parts(head, &()).await;
+    let parameters = parameters.map_err(|_| Error::new(Code::NotFound, "the path is not UTF-8"))?;
+    Ok(parameters.iter().map(|(name, value)| (name.into(), value.into())).collect())
 }
 
 pub(crate) fn check_length(request: &Request, most: u64) -> Result<(), Failure> {

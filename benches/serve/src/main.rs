@@ -1,4 +1,4 @@
-//! Measures the HTTP API beside the command line, with one real guest and a home of its own.
+//! Measures the HTTP API and E2B's SDK beside the command line, with real guests and a home of its own.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -116,27 +116,57 @@ fn measure(folder: &Path, server: &Server) -> io::Result<Value> {
     }))
 }
 
-fn run() -> io::Result<Value> {
+/// With a `standby` of 0 or 1, for both contestants.
+fn measure_sdk(folder: &Path, server: &Server, standby: &str) -> io::Result<Value> {
+    let python = std::env::var_os("CLAWK_BENCH_PYTHON")
+        .ok_or(io::Error::other("run this through scripts/bench"))?;
+    let mut client = Command::new(python);
+    client.args(["-c", include_str!("e2b_client.py"), &server.pid.to_string()]);
+    client
+        .current_dir(folder.join("bench"))
+        .env("CLAWK_HOME", folder.join("home"))
+        .env("CLAWK_STANDBY", standby);
+    let url = format!("http://{}", server.address);
+    client.envs([("E2B_API_URL", &url), ("E2B_SANDBOX_URL", &url), ("E2B_API_KEY", &server.token)]);
+    Ok(serde_json::from_slice(&client.stderr(Stdio::inherit()).output()?.stdout)?)
+}
+
+fn with_server(
+    standby: &str,
+    work: impl FnOnce(&Path, &Server) -> io::Result<Value>,
+) -> io::Result<Value> {
     let folder = tempfile::tempdir_in("/var/tmp")?;
     let folder = folder.path();
     fs::create_dir(folder.join("bench"))?;
-    let mut process = clawk(folder, &["serve"]).stdout(Stdio::piped()).spawn()?;
+    let mut process =
+        clawk(folder, &["serve"]).env("CLAWK_STANDBY", standby).stdout(Stdio::piped()).spawn()?;
     let mut line = String::new();
     process.stdout.take().map(|it| BufReader::new(it).read_line(&mut line)).transpose()?;
     let said: Value = serde_json::from_str(&line)?;
     let [address, token] =
         ["url", "token"].map(|key| said[key].as_str().unwrap_or_default().replace("http://", ""));
-    let figures = measure(folder, &Server { address, token, pid: process.id() });
+    let figures = work(folder, &Server { address, token, pid: process.id() });
     process.kill().and_then(|()| process.wait())?;
     succeed(&mut clawk(folder, &["destroy", "--force"])).and(figures)
 }
 
+fn run(only_sdk: bool) -> io::Result<Value> {
+    let mut figures = if only_sdk { json!({ "schema": 1 }) } else { with_server("0", measure)? };
+    for (name, standby) in [("e2b", "0"), ("e2b_with_standby", "1")] {
+        figures[name] =
+            with_server(standby, |folder, server| measure_sdk(folder, server, standby))?;
+    }
+    Ok(figures)
+}
+
 fn main() -> ExitCode {
-    if std::env::args().skip(1).any(|argument| argument != "--json") {
-        eprintln!("usage: clawk-bench-serve\nIt prints its figures as JSON.");
+    if std::env::args().skip(1).any(|argument| argument != "--json" && argument != "--e2b") {
+        eprintln!(
+            "usage: clawk-bench-serve [--e2b]\nIt prints its figures as JSON. With --e2b, it measures only E2B's SDK."
+        );
         return ExitCode::from(2);
     }
-    match run() {
+    match run(std::env::args().any(|argument| argument == "--e2b")) {
         Ok(figures) => println!("{figures:#}"),
         Err(error) => {
             eprintln!("clawk-bench-serve: {error}");

@@ -10,9 +10,10 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use clawk_api::{Code, Error, Result};
+use clawk_api::{Caller, Code, Error, Result};
 use clawk_message::Context;
-use clawk_server::{Listener, Settings, fetch_libraries, sign_in_code};
+use clawk_server::{Listener, Offer, Settings, fetch_libraries, sign_in_code};
+use clawk_vmm::Builder;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +27,7 @@ const UNUSED_FOR: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Serve the HTTP API and the console; the first line on stdout has the URL and the token
+    /// Serve the HTTP API, E2B's API and the console; the first line on stdout has the URL and the token
     Serve(Serve),
     /// Open the console in your browser, and start the server for it if need be
     Ui {
@@ -56,6 +57,14 @@ pub struct Serve {
     /// Make no sandbox while this many exist
     #[arg(long, value_name = "N", default_value_t = 64)]
     max_sandboxes: usize,
+    /// Let E2B's clients name this folder as their workspace
+    #[arg(long, value_name = "DIR")]
+    workspace: Vec<PathBuf>,
+    /// A name that leads to this server, as do those below it; it is what E2B_DOMAIN takes
+    #[arg(long, value_name = "NAME", value_parser = parse_domain, requires = "tls_cert")]
+    domain: Option<String>,
+    #[command(flatten)]
+    shape: Shape,
     /// End after an hour with no client
     #[arg(long, hide = true)]
     while_used: bool,
@@ -78,6 +87,13 @@ fn parse_address(text: &str) -> Result<SocketAddr, String> {
     port.or_else(named).ok_or("write PORT or HOST:PORT, as in 127.0.0.1:7777".into())
 }
 
+fn parse_domain(text: &str) -> Result<String, String> {
+    let is_label =
+        |it: &str| !it.is_empty() && it.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'-');
+    let name = text.split('.').all(is_label).then(|| text.to_lowercase());
+    name.ok_or("write a name with no scheme, `*` or port, as in sandboxes.example.com".into())
+}
+
 pub fn dispatch(client: &Client, command: Command) -> Result<()> {
     match command {
         Command::Serve(options) => serve(client, options),
@@ -96,13 +112,55 @@ fn open_register(client: &Client) -> Result<File> {
     Ok(made.and_then(open).context(format_args!("open {}", path.display()))?)
 }
 
+/// Reads and approves each workspace's `clawk.mod` now, so that no guest's edit of it counts.
+fn offer(client: &Client, options: &Serve) -> Result<Offer> {
+    let factory = |folder: &PathBuf| {
+        let mut call = client.call.clone();
+        let folder = call
+            .caller
+            .absolute(folder)
+            .canonicalize()
+            .context(format_args!("find the workspace {}", folder.display()))?;
+        if !folder.is_dir() {
+            return Err(Error::new(
+                Code::InvalidArgument,
+                format!("the workspace {} is no folder", folder.display()),
+            ));
+        }
+        call.caller = Caller { folder: Some(folder), ..Caller::clone(&call.caller) }.into();
+        client.service.factory(&call, &client.start_options(&options.shape))
+    };
+    Ok(Offer {
+        workspaces: options.workspace.iter().map(factory).collect::<Result<_>>()?,
+        domain: options.domain.clone().unwrap_or("localhost".into()),
+        cpus: options.shape.cpus.unwrap_or(Builder::DEFAULT_CPUS),
+        memory: options.shape.memory.unwrap_or(Builder::DEFAULT_MEMORY).bytes(),
+    })
+}
+
+/// What points E2B's SDKs at the server, for a shell.
+fn exports(listener: &Listener, has_domain: bool) -> String {
+    let url = || listener.url.clone();
+    let mut variables = match has_domain {
+        true => vec![("E2B_DOMAIN", listener.domain())],
+        false => vec![("E2B_API_URL", url()), ("E2B_SANDBOX_URL", url())],
+    };
+    variables.push(("E2B_API_KEY", listener.token().into()));
+    let line = |(name, value): &(_, String)| {
+        format!("\nexport {name}={}", shlex::try_quote(value).unwrap_or_default())
+    };
+    variables.iter().map(line).collect()
+}
+
 fn serve(client: &Client, options: Serve) -> Result<()> {
+    let offer = offer(client, &options)?;
     let settings = Settings {
         address: options.listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into()),
         tls: options.tls_cert.zip(options.tls_key).map(Into::into),
         token: client.call.caller.variable("CLAWK_API_TOKEN").map(|it| it.to_string_lossy().into()),
         max_sandboxes: options.max_sandboxes,
-        start: client.start_options(&Shape::default()),
+        start: client.start_options(&options.shape),
+        offer,
         idle_timeout: options.while_used.then_some(UNUSED_FOR),
     };
     let is_local = settings.tls.is_none();
@@ -120,7 +178,7 @@ fn serve(client: &Client, options: Serve) -> Result<()> {
             .and_then(|()| write!(register, "{line}"))
             .context("note the server's address")?;
     }
-    output::line(line)?;
+    output::line(format_args!("{line}{}", exports(&listener, options.domain.is_some())))?;
     listener.serve()
 }
 

@@ -54,20 +54,25 @@ impl Ends {
     }
 
     fn terminal(size: TerminalSize, uid: u32) -> io::Result<Self> {
-        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let master = File::from(openpt(flags)?);
-        unlockpt(&master)?;
-        resize(&master, size)?;
-        let slave = ioctl_tiocgptpeer(&master, flags)?;
-        let mut settings = tcgetattr(&slave)?;
-        settings.input_modes |= InputModes::IUTF8;
-        tcsetattr(&slave, OptionalActions::Now, &settings)?;
-        Self::new(master, slave, uid)
+        open_terminal(size).and_then(|(master, slave)| Self::new(master, slave, uid))
     }
 
     fn try_clone(&self) -> io::Result<Self> {
         Ok(Self { ours: self.ours.try_clone()?, theirs: self.theirs.try_clone()? })
     }
+}
+
+/// Returns its master and its slave.
+pub fn open_terminal(size: TerminalSize) -> io::Result<(File, OwnedFd)> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let master = File::from(openpt(flags)?);
+    unlockpt(&master)?;
+    resize(&master, size)?;
+    let slave = ioctl_tiocgptpeer(&master, flags)?;
+    let mut settings = tcgetattr(&slave)?;
+    settings.input_modes |= InputModes::IUTF8;
+    tcsetattr(&slave, OptionalActions::Now, &settings)?;
+    Ok((master, slave))
 }
 
 pub fn resize(master: &File, size: TerminalSize) -> io::Result<()> {
@@ -132,7 +137,17 @@ fn prepare(
     let extra_groups = if request.root { Vec::new() } else { accounts::extra_groups() };
     let groups: Vec<Gid> =
         [uid].into_iter().chain(extra_groups).map(Gid::from_raw_unchecked).collect();
-    let on_terminal = request.terminal.is_some();
+    lead_session(command, (uid, uid, groups), request.terminal.is_some(), is_job);
+    Ok((stdin.ours, stdout.ours, (!request.merge_stderr).then_some(stderr.ours)))
+}
+
+/// Has `command` lead a session of its own, with this user, group and further groups.
+pub fn lead_session(
+    command: &mut Command,
+    (uid, gid, groups): (u32, u32, Vec<Gid>),
+    on_terminal: bool,
+    is_job: bool,
+) {
     let enter = move || {
         setsid()?;
         if on_terminal {
@@ -143,12 +158,11 @@ fn prepare(
         }
         unblock_signals();
         set_thread_groups(&groups)?;
-        set_thread_gid(Gid::from_raw_unchecked(uid))?;
+        set_thread_gid(Gid::from_raw_unchecked(gid))?;
         Ok(set_thread_uid(Uid::from_raw_unchecked(uid))?)
     };
     // SAFETY: the closure only makes system calls, which is safe between fork and exec.
     unsafe { command.pre_exec(enter) };
-    Ok((stdin.ours, stdout.ours, (!request.merge_stderr).then_some(stderr.ours)))
 }
 
 fn unblock_signals() {

@@ -13,7 +13,7 @@ const WORKING: [usize; 5] = [0, 1, 2, 5, 6];
 const BYTES: [usize; 2] = [0, 8];
 
 /// The sum of some numbers on the line of `file` that begins with `label`.
-fn sum(file: &str, label: &str, columns: &[usize]) -> u64 {
+pub fn sum(file: &str, label: &str, columns: &[usize]) -> u64 {
     let text = fs::read_to_string(file).unwrap_or_default();
     let line = text.lines().find_map(|line| line.trim_start().strip_prefix(label));
     let words = line.unwrap_or_default().split_whitespace().enumerate();

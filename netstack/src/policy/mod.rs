@@ -24,6 +24,8 @@ pub struct Policy {
     layers: Vec<Layer>,
     dns_open: bool,
     dns_exact: bool,
+    /// What this does not allow as well is refused.
+    bounds: Option<Layer>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +56,17 @@ impl Policy {
     pub fn dns_exact(mut self, exact: bool) -> Self {
         self.dns_exact = exact;
         self
+    }
+
+    /// Leaves allowed only what `bounds` allows too.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn within(self, bounds: Layer) -> Self {
+        Self { bounds: Some(bounds), dns_open: false, ..self }
+    }
+
+    fn is_out_of_bounds(&self, opinion: impl Fn(&Layer) -> Option<Verdict>) -> bool {
+        self.bounds.as_ref().is_some_and(|it| !matches!(opinion(it), Some(Verdict::Allow(_))))
     }
 
     /// Whether a rule allows this port of a name or an address.
@@ -94,13 +107,18 @@ impl Policy {
         match self.judge_name(name, None) {
             verdict if lets_out(&verdict) => Ok(()),
             Verdict::Unlisted if self.dns_open => Ok(()),
-            _ if self.layers.iter().flat_map(Layer::ports).any(allowed_on) => Ok(()),
+            _ if self.layers.iter().chain(&self.bounds).flat_map(Layer::ports).any(allowed_on) => {
+                Ok(())
+            }
             Verdict::Deny(rule) => Err(Some(rule)),
             _ => Err(None),
         }
     }
 
     fn judge(&self, opinion: impl Fn(&Layer) -> Option<Verdict>) -> Verdict {
-        self.layers.iter().rev().find_map(opinion).unwrap_or(Verdict::Unlisted)
+        match self.layers.iter().rev().find_map(&opinion) {
+            Some(Verdict::Allow(_)) if self.is_out_of_bounds(opinion) => Verdict::Unlisted,
+            verdict => verdict.unwrap_or(Verdict::Unlisted),
+        }
     }
 }

@@ -127,12 +127,18 @@ impl Policy {
     }
 
     fn judge_reading(&self, name: &Name, port: u16, reading: &Reading) -> Ruling {
+        if self.is_out_of_bounds(|bounds| bounds.judge_name(name, Some(port))) {
+            return Ruling::Unlisted;
+        }
         let mut layers = self.layers.iter().rev();
         layers.find_map(|it| it.judge_request(name, port, reading)).unwrap_or(Ruling::Unlisted)
     }
 
     pub(crate) fn access(&self, name: &Name, port: u16) -> Access {
         let mut access = Access { whole: Verdict::Unlisted, opening: None, is_limited: false };
+        if self.is_out_of_bounds(|bounds| bounds.judge_name(name, Some(port))) {
+            return Access { whole: self.judge_name(name, Some(port)), ..access };
+        }
         for layer in self.layers.iter().rev() {
             let whole = match layer.veto.as_ref().map(|veto| veto.access(name, port)) {
                 Some(Access { whole: whole @ Verdict::Deny(_), opening: None, .. }) => Some(whole),

@@ -28,6 +28,26 @@ fn allows(layers: &[&str], host: &str, port: u16) -> bool {
 }
 
 #[test]
+fn bounds_only_take_away() {
+    let mut rules = layer("*.a.test !x.a.test b.test:443 10.0.0.0/8 !10.9.0.0/16");
+    rules.allow("c.test GET /**".parse().unwrap());
+    let policy = Policy::new([rules])
+        .dns_open(true)
+        .within(layer("y.a.test y.x.a.test b.test 10.1.0.0/16 11.0.0.1"));
+    for (host, port) in [("y.a.test", 1), ("b.test", 443), ("10.1.0.1", 1)] {
+        assert!(policy.allows(host, port), "{host}");
+    }
+    for host in ["z.a.test", "y.x.a.test", "b.test", "c.test", "10.2.0.1", "11.0.0.1"] {
+        assert!(!policy.allows(host, 80), "{host}");
+    }
+    // A name that resolves into a blocked range stays closed.
+    assert!(matches!(judge(&policy, "10.9.0.1", 80), Verdict::Deny(_)));
+    for name in ["z.a.test", "c.test", "other.test"] {
+        assert!(policy.judge_lookup(&Name::new(name).unwrap()).is_err(), "{name}");
+    }
+}
+
+#[test]
 fn a_rule_is_understood_in_the_forms_that_people_type() {
     for (typed, canonical) in [
         (" Example.TEST. ", "example.test"),

@@ -1,6 +1,8 @@
 //! Cloning a running sandbox.
 
-use std::{fs, io};
+use std::fs::{self, File};
+use std::io;
+use std::time::SystemTime;
 
 use clawk_api::{Cause, Error};
 use clawk_message::{Context, sanitize};
@@ -12,7 +14,9 @@ use super::retention::remove_all;
 use super::{Checkpoint, Timeline};
 use crate::client::WorkerRequest;
 use crate::error::vm_error;
-use crate::store::{AUTHORITY, DISK, GIT_COPIES, HOOKS, SNAPSHOT, Sandbox, Status, resolve};
+use crate::store::{
+    AUTHORITY, DISK, GIT_COPIES, HOOKS, Record, SNAPSHOT, Sandbox, Status, resolve,
+};
 
 /// What a worker adds to the names of its disk and its snapshot, for the clone's.
 pub(crate) const FORK_EXTENSION: &str = "fork";
@@ -43,9 +47,42 @@ impl Sandbox {
         outcome
     }
 
+    pub(crate) fn record_of_clone(&self) -> Result<Record, Error> {
+        // A host port can lead to one guest only.
+        Ok(Record {
+            created: SystemTime::now(),
+            isolated: true,
+            forwards: Vec::new(),
+            auto_forward: false,
+            forked_from: Some(self.name().clone()),
+            is_attempt: false,
+            ..self.record()?
+        })
+    }
+
+    /// Its files are as a fork has left them, so they can be cloned again as they are.
+    pub(crate) fn is_unstarted_clone(&self) -> bool {
+        self.record().is_ok_and(|it| it.forked_from.is_some()) && !self.log_path().exists()
+    }
+
+    /// Does `work` while this one's disk and snapshot have copies, with [`FORK_EXTENSION`].
+    fn with_copied_machine(&self, work: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
+        if !self.is_unstarted_clone() {
+            return self.hold(&WorkerRequest::Fork, work);
+        }
+        let files = [DISK, SNAPSHOT].map(|name| self.folder().join(name));
+        for file in files.iter().filter(|file| file.exists()) {
+            let copy = file.with_added_extension(FORK_EXTENSION);
+            // A snapshot knows its disk by that time.
+            let keep_time = |_| File::open(&copy)?.set_modified(file.metadata()?.modified()?);
+            fs::copy(file, &copy).and_then(keep_time).context("copy the machine")?;
+        }
+        work()
+    }
+
     /// Makes `clone`, which is new and isolated, continue from where this sandbox is now, or start
     /// from where it was `at` a checkpoint. The two
-    /// share no file that either can change. This one must be running.
+    /// share no file that either can change. This one must be running, or a clone that has never started.
     pub fn copy_into(&self, clone: &Sandbox, at: Option<&Checkpoint>) -> Result<(), Error> {
         let _stopped = clone.switch_off()?;
         let original = &self.record()?;
@@ -55,10 +92,12 @@ impl Sandbox {
         let _lock = timeline.lock()?;
         let from = self.folder();
         let to = clone.folder();
-        self.hold(&WorkerRequest::Fork, || {
+        self.with_copied_machine(|| {
             for name in [DISK, SNAPSHOT] {
                 let made = from.join(name).with_added_extension(FORK_EXTENSION);
-                fs::rename(made, to.join(name)).context("move the clone's machine")?;
+                if name == DISK || made.exists() {
+                    fs::rename(made, to.join(name)).context("move the clone's machine")?;
+                }
             }
             fs::create_dir_all(to.join(GIT_COPIES)).context("create the clone's folder")?;
             let owners = format!("{GIT_COPIES}/owners");

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use clawk_api::{Code, Error};
+use clawk_api::{Code, Error, Fence};
 use clawk_config::RuleSet;
 use clawk_guard::Strict;
 use clawk_vmm::{Layer, Policy, Rule};
@@ -29,6 +29,9 @@ pub struct Plan {
     /// What its guarded tier was made from, if it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub strict: Option<Strict>,
+    /// It stands above all tiers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fence: Option<Fence<Rule>>,
 }
 
 /// Rules of equal standing.
@@ -177,7 +180,7 @@ impl Home {
         walk.push(USER, &only(record.network.allowed(), &[]));
         // A tier of their own, so that a block beats any allow, however specific.
         walk.push(USER, &only(&[], record.network.blocked()));
-        Ok(walk.finish())
+        Ok(Plan { fence: record.fence.clone(), ..walk.finish() })
     }
 
     /// The layers of the policy `name`, with those that it uses.
@@ -299,7 +302,16 @@ impl Compiler {
             }
         }
         self.0 = kept;
-        Ok(Policy::new(layers).dns_open(plan.dns_open).dns_exact(plan.strict.is_some()))
+        let mut bounds = None;
+        if let Some(Fence { allow, deny, denies_rest }) = &plan.fence {
+            let [mut allowed, mut denied] = [Layer::default(), Layer::default()];
+            allow.iter().cloned().fold(&mut allowed, Layer::allow);
+            deny.iter().cloned().fold(&mut denied, Layer::deny);
+            bounds = denies_rest.then(|| allowed.clone());
+            layers.push(Layer::veto(Policy::new([denied, allowed])));
+        }
+        let policy = Policy::new(layers).dns_open(plan.dns_open).dns_exact(plan.strict.is_some());
+        Ok(bounds.into_iter().fold(policy, Policy::within))
     }
 }
 

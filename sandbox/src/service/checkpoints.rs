@@ -1,7 +1,5 @@
 //! Listing and forgetting checkpoints, rolling back to one, and forking.
 
-use std::time::SystemTime;
-
 use clawk_api::{
     Answer, Cause, CheckpointInfo, Checkpoints, Code, Error, OnConflict, Question, RollbackOptions,
     RolledBack, SandboxName, Target,
@@ -218,21 +216,26 @@ impl Home {
         let status = sandbox.status()?;
         let was_paused = matches!(status, Status::Running(live) if live.paused);
         let original = self.wake(original)?;
-        // A host port can lead to one guest only.
-        let record = Record {
-            created: SystemTime::now(),
-            isolated: true,
-            forwards: Vec::new(),
-            auto_forward: false,
-            forked_from: Some(original.name().clone()),
-            is_attempt,
-            ..original.record()?
-        };
+        let record = Record { is_attempt, ..original.record_of_clone()? };
         let outcome = self.create_new(name, &record).and_then(|clone| {
             let started = original.copy_into(&clone, at.as_ref()).and_then(|()| self.wake(name));
             started.inspect_err(|_| _ = clone.destroy())
         });
         let paused = if was_paused { original.pause() } else { Ok(()) };
         outcome.and_then(|clone| paused.map(|()| clone))
+    }
+
+    pub(super) fn fork_to_disk(
+        &self,
+        original: &SandboxName,
+        name: &SandboxName,
+    ) -> Result<(), Error> {
+        let sandbox = self.require(Some(original))?;
+        let original = if sandbox.is_unstarted_clone() { sandbox } else { self.wake(original)? };
+        let clone = self.create_new(name, &original.record_of_clone()?)?;
+        let copied = original
+            .copy_into(&clone, None)
+            .and_then(|()| clone.prepare_recording(&clone.record()?));
+        copied.map(drop).inspect_err(|_| _ = clone.destroy())
     }
 }

@@ -19,6 +19,7 @@ mod doctor;
 mod environment;
 mod events;
 mod factory;
+mod fence;
 mod forwards;
 mod guest_git;
 mod hooks;
@@ -52,6 +53,7 @@ use std::time::SystemTime;
 use clawk_api::*;
 use clawk_message::sanitize;
 use clawk_vmm::{Cache, Progress, Provider};
+use serde_json::Value;
 
 pub(crate) use self::background::work_in_background;
 use self::start::Purpose;
@@ -200,6 +202,29 @@ impl Service for Local {
 
     fn factory(&self, call: &Call, options: &StartOptions) -> Result<Box<dyn SandboxFactory>> {
         Ok(Box::new(factory::Factory::new(self, call, options)?))
+    }
+
+    fn set_note(&self, call: &Call, name: &SandboxName, note: Option<&Value>) -> Result<()> {
+        self.sandbox(call, Some(name))?.keep_note(note)
+    }
+
+    fn notes(&self, call: &Call, only: Option<&SandboxName>) -> Result<Vec<(SandboxName, Value)>> {
+        let home = self.home(call);
+        let with_note =
+            |it: Sandbox| Some(it.kept_note().transpose()?.map(|note| (it.name().clone(), note)));
+        match only {
+            Some(name) => home.get(name).into_iter().filter_map(with_note).collect(),
+            // One that cannot be read does not hide the others.
+            None => Ok(home.list()?.into_iter().filter_map(with_note).flatten().collect()),
+        }
+    }
+
+    fn set_fence(&self, call: &Call, name: &SandboxName, fence: &Fence) -> Result<()> {
+        self.sandbox(call, Some(name))?.set_fence(fence)
+    }
+
+    fn fork_to_disk(&self, call: &Call, original: &SandboxName, name: &SandboxName) -> Result<()> {
+        self.home(call).fork_to_disk(original, name)
     }
 
     fn reload(&self, call: &Call, target: Target<'_>) -> Result<Reloaded> {
@@ -472,7 +497,13 @@ impl Service for Local {
         self.home(call).roll_back(target, to, options)
     }
 
-    fn accept(&self, call: &Call, target: Target<'_>, dry_run: bool, digest: Option<&str>) -> Result<Accepted> {
+    fn accept(
+        &self,
+        call: &Call,
+        target: Target<'_>,
+        dry_run: bool,
+        digest: Option<&str>,
+    ) -> Result<Accepted> {
         self.home(call).accept(target, dry_run, digest)
     }
 

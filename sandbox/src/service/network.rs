@@ -124,7 +124,12 @@ impl Sandbox {
             sandbox: self.name().clone(),
             allow: texts(record.network.allowed()),
             block: texts(record.network.blocked()),
-            layers: plan.written().map(describe_tier).collect(),
+            layers: plan
+                .fence
+                .iter()
+                .map(super::fence::describe)
+                .chain(plan.written().map(describe_tier))
+                .collect(),
             dns_open: plan.dns_open,
             strict: plan.strict.is_some(),
         })

@@ -61,7 +61,12 @@ impl Home {
         Ok(HeldFiles { sandbox: timeline.name().clone(), held: describe_held(&files) })
     }
 
-    pub(super) fn accept(&self, target: Target<'_>, dry_run: bool, digest: Option<&str>) -> Result<Accepted, Error> {
+    pub(super) fn accept(
+        &self,
+        target: Target<'_>,
+        dry_run: bool,
+        digest: Option<&str>,
+    ) -> Result<Accepted, Error> {
         let timelines = self.timelines_of(target)?;
         // While the folder has a sandbox, a copy that the user has destroyed must be named.
         let must_be_named = target.is_none() && existing(&timelines).is_some();

@@ -233,9 +233,32 @@ impl Home {
             Tunnel::Tcp(host, port) => Tool::Connect(Socket::Tcp(host, port)),
             Tunnel::Unix(path) => Tool::Connect(Socket::Unix(path.into())),
             Tunnel::Listen(port) => Tool::Listen(port),
+            Tunnel::Errand { program, wakes } => return self.open_errand(target, program, wakes),
         };
         let sandbox = self.wake(self.require(target)?.name())?;
         let started = sandbox.run_tool(&tool, false)?;
+        Ok(into_process(sandbox, started, Manner::default(), None))
+    }
+
+    fn open_errand(
+        &self,
+        target: Target<'_>,
+        program: Option<String>,
+        wakes: bool,
+    ) -> Result<Process, Error> {
+        let mut sandbox = self.require(target)?;
+        if wakes {
+            sandbox = self.wake(sandbox.name())?;
+        } else if !matches!(sandbox.status()?, Status::Running(live) if !live.paused) {
+            return Err(sandbox.not_running());
+        }
+        let started = sandbox.run_tool(&Tool::Errand, true)?;
+        if let Some(program) = program {
+            sandbox.note(SandboxEvent::Command {
+                program: sanitize(format_args!("{program:.100}")),
+                session: None,
+            });
+        }
         Ok(into_process(sandbox, started, Manner::default(), None))
     }
 

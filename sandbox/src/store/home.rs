@@ -204,7 +204,8 @@ impl Home {
                 Ok(record)
                     if !record.ephemeral
                         && !record.trees.is_empty()
-                        && workspace.belongs_to(&record.workspace) =>
+                        && workspace.belongs_to(&record.workspace)
+                        && !sandbox.has_note() =>
                 {
                     candidates.push((std::cmp::Reverse(record.workspace), record.created, sandbox));
                 }

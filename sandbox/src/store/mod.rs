@@ -8,6 +8,7 @@ mod home;
 mod host_path;
 mod named;
 mod namespace;
+mod note;
 mod preferences;
 mod program;
 mod record;

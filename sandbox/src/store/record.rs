@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use clawk_api::{Code, Error, Forward, Runner, SandboxName};
+use clawk_api::{Code, Error, Fence, Forward, Runner, SandboxName};
 use clawk_config::{NamespaceSecret, RuleSet, RunnerBlock, Tool};
 use clawk_message::Context;
 use clawk_vmm::{Builder, ByteSize, Keys, Provider, Rule};
@@ -100,6 +100,8 @@ pub struct Record {
     /// Those of its namespace, as they last stood. Each wins over one of its name in `secrets`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub namespace_secrets: BTreeMap<String, NamespaceSecret>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fence: Option<Fence<Rule>>,
 }
 
 /// What the files last said of the settings that a flag or a command can change too. A reload
@@ -184,6 +186,7 @@ impl Record {
             is_attempt: false,
             is_strict: false,
             namespace_secrets: BTreeMap::new(),
+            fence: None,
         }
     }
 

@@ -10,6 +10,7 @@
 //! *.jsonl         the audit log; see `audit.rs`
 //! authority.pem   the key that signs what the guest is shown for its secrets' hosts
 //! hooks.json      which hooks have run
+//! note.json       what the HTTP server keeps with a sandbox that an E2B client has made
 //! git.json        what the guest has been given of the host's git settings
 //! interruption.json  why its commands were last ended
 //! untried.json    a change to the record that no guest has booted with yet

@@ -16,6 +16,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::routing::get;
 
+pub(crate) use self::sandboxes::add as add_sandbox;
 pub(crate) use self::watch::Questions;
 use crate::Server;
 use crate::failure::json;

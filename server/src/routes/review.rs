@@ -129,7 +129,12 @@ fn roll_back(context: &Context, Rollback { to, on_conflict }: Rollback) -> Resul
         context.require_owner("overwrite the user's own edits")?;
     }
     let options = RollbackOptions { on_conflict, without_undo: false };
-    context.service().rollback(&context.call, Some(&context.name()?), to.map(String::from).as_deref(), options)
+    context.service().rollback(
+        &context.call,
+        Some(&context.name()?),
+        to.map(String::from).as_deref(),
+        options,
+    )
 }
 
 #[derive(Deserialize, JsonSchema)]

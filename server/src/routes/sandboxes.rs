@@ -92,10 +92,10 @@ impl Shape {
             namespace: namespace.or(usual.namespace.clone()),
             strict: strict.then_some(true).or(usual.strict),
             no_workspace: workspace.is_none(),
-            cpus,
-            memory,
-            allow,
-            isolated,
+            cpus: cpus.or(usual.cpus),
+            memory: memory.or(usual.memory.clone()),
+            allow: [usual.allow.clone(), allow].concat(),
+            isolated: isolated || usual.isolated && workspace.is_some(),
             keeps_standby: true,
             ..usual
         };
@@ -124,16 +124,14 @@ fn list(context: &Context, _: Nothing) -> Result<SandboxList> {
 }
 
 /// Has `make` make a sandbox of the `wanted` name, if there is room for one more.
-fn add(
+pub(crate) fn add(
     context: &Context,
     wanted: Option<SandboxName>,
     make: impl FnOnce(&SandboxName) -> Result<()>,
 ) -> Result<SandboxInfo> {
     let Context { server, grant, call, .. } = context;
-    let wanted =
-        wanted.map_or_else(|| random(4).map(|id| format!("api-{id}")), |it| Ok(it.to_string()))?;
-    let name: SandboxName =
-        grant.as_ref().map_or(wanted.clone(), |it| format!("{}-{wanted}", it.id)).parse()?;
+    let wanted = wanted.map_or_else(|| format!("api-{}", random(4)?).parse(), Ok)?;
+    let name = context.with_prefix(&wanted)?;
     let mut starting = locked(&server.limits.starting);
     let mut all = starting.clone();
     all.extend(context.service().list(call)?.sandboxes.into_iter().map(|it| it.name));

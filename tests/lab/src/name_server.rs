@@ -62,7 +62,7 @@ impl NameServer {
         Self { zone, udp, _tcp: tcp }
     }
 
-    /// Makes `addresses` the only records of `name`.
+    /// Makes `addresses` the only records of `name`, which may start with `*`.
     pub fn point(&self, name: &str, addresses: &[Ipv4Addr]) {
         lock(&self.zone).records.retain(|record| record.name != absolute(name));
         for &address in addresses {
@@ -99,6 +99,14 @@ impl Zone {
         let question = query.queries.first()?;
         self.queries.push(question.name.to_ascii().trim_end_matches('.').to_owned());
 
+        let wildcard = question.name.clone().into_wildcard();
+        if self.records.iter().all(|it| it.name != question.name) {
+            let covering = self.records.iter().filter(|it| it.name == wildcard);
+            let copies: Vec<_> = covering
+                .map(|it| Record::from_rdata(question.name.clone(), 1, it.data.clone()))
+                .collect();
+            self.records.extend(copies);
+        }
         let mut reply = Message::response(query.metadata.id, OpCode::Query);
         reply.metadata.recursion_available = true;
         reply.add_query(question.clone());

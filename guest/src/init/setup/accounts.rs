@@ -41,8 +41,13 @@ impl Account {
 
 /// The groups that list the user as a member, which an install such as Docker's may change.
 pub fn extra_groups() -> Vec<u32> {
+    groups_of(USER)
+}
+
+/// Likewise for any account.
+pub fn groups_of(name: &str) -> Vec<u32> {
     let gid_if_member = |line: &str| match line.split(':').collect::<Vec<_>>()[..] {
-        [_, _, gid, members] if members.split(',').any(|member| member == USER) => gid.parse().ok(),
+        [_, _, gid, members] if members.split(',').any(|member| member == name) => gid.parse().ok(),
         _ => None,
     };
     files::read("/etc/group").lines().filter_map(gid_if_member).collect()
@@ -61,17 +66,59 @@ pub fn add_user(uid: u32) -> io::Result<&'static str> {
     // PAM, and so sudo, refuses a user who has no entry here.
     files::edit("/etc/shadow", 0o640, |text| with_entry(text, &format!("{USER}:*:::::::")))?;
 
-    if fs::create_dir(HOME).is_ok() {
+    make_home(HOME, uid).map(|()| shell)
+}
+
+/// Gives the user a second name and home, which its id then reads as. An account of that name with
+/// another id is the image's own, and is left alone.
+pub fn add_alias(name: &str) -> io::Result<()> {
+    let Account { uid, shell, .. } = Account::find(USER).ok_or(io::ErrorKind::NotFound)?;
+    let is_first = || name_in("/etc/passwd", uid) == name;
+    if is_first() || Account::find(name).is_some_and(|it| it.uid != uid) {
+        return Ok(());
+    }
+    let lock = fs::File::open("/etc")?;
+    lock.lock()?;
+    if is_first() {
+        return Ok(());
+    }
+    let home = format!("/home/{name}");
+    make_home(&home, uid)?;
+    if let Ok(workspace) = fs::read_link(Path::new(HOME).join("workspace"))
+        && workspace != Path::new(HOME)
+    {
+        // Whatever has that name already stays.
+        let _ = symlink(workspace, Path::new(&home).join("workspace"));
+    }
+    files::edit(&format!("/etc/sudoers.d/clawk-{name}"), 0o440, |_| {
+        format!("{name} ALL=(ALL:ALL) NOPASSWD: ALL\n")
+    })?;
+    files::append_line("/etc/shadow", &format!("{name}:*:::::::"))?;
+    files::edit("/etc/group", 0o644, |text| with_entry(text, &format!("{name}:x:{uid}:")))?;
+    files::edit("/etc/passwd", 0o644, |text| {
+        with_entry(text, &format!("{name}:x:{uid}:{uid}::{home}:{shell}"))
+    })
+}
+
+/// What `id` is called in `/etc/passwd` or `/etc/group`, or else its number.
+pub fn name_in(file: &str, id: u32) -> String {
+    let id = id.to_string();
+    let text = files::read(file);
+    let line = text.lines().find(|line| line.split(':').nth(2) == Some(&id));
+    line.and_then(|line| line.split(':').next()).map_or(id, String::from)
+}
+
+fn make_home(home: &str, uid: u32) -> io::Result<()> {
+    if fs::create_dir(home).is_ok() {
         for entry in fs::read_dir("/etc/skel").into_iter().flatten().flatten() {
-            let copy = Path::new(HOME).join(entry.file_name());
+            let copy = Path::new(home).join(entry.file_name());
             if entry.file_type()?.is_file() {
                 fs::copy(entry.path(), &copy)?;
                 chown(copy, Some(uid), Some(uid))?;
             }
         }
     }
-    chown(HOME, Some(uid), Some(uid))?;
-    Ok(shell)
+    chown(home, Some(uid), Some(uid))
 }
 
 /// Puts `entry` in place of the line with its name, and before any line with its id: the image's

@@ -1,5 +1,6 @@
 //! The jobs of [`Tool`].
 
+mod errand;
 mod layers;
 mod pack;
 mod step;
@@ -37,6 +38,7 @@ fn run() -> io::Result<ExitCode> {
         Tool::AddLayer(number) => unpack::layer(&layers::mount(number)?, buffered),
         Tool::AddFolder(path) => unpack::layer(path.as_ref(), buffered),
         Tool::RunStep(step) => return step::run(&step),
+        Tool::Errand => errand::run(&input, &output),
         Tool::Sftp => sftp::serve(buffered, output),
         Tool::Connect(socket) => tunnel::connect(&socket, input, output),
         Tool::Listen(port) => tunnel::listen(port, input, output),

@@ -93,7 +93,11 @@ impl Timeline {
     /// Merges the copy's HEAD into the current branch, and its files into the workspace's. With
     /// `is_dry_run` it only says what that would do. With the `digest` of a dry run, it writes
     /// nothing but what that has found.
-    pub fn accept_as_shown(&self, is_dry_run: bool, digest: Option<&str>) -> Result<AcceptOutcome, Error> {
+    pub fn accept_as_shown(
+        &self,
+        is_dry_run: bool,
+        digest: Option<&str>,
+    ) -> Result<AcceptOutcome, Error> {
         if !self.is_isolated() {
             let message = format!(
                 "{} works on the workspace itself, so there is nothing to bring home",
@@ -118,7 +122,10 @@ impl Timeline {
             }
             accepted.digest = digest::short(plans.iter().map(Plan::summary).collect::<String>());
             if digest.is_some_and(|shown| shown != accepted.digest) {
-                let message = format!("nothing was accepted: the work of {} has changed since it was shown", self.name());
+                let message = format!(
+                    "nothing was accepted: the work of {} has changed since it was shown",
+                    self.name()
+                );
                 return Err(Error::new(Code::Conflict, message).hint("review it again"));
             }
             let is_idle = accepted.files.is_empty() && plans.iter().all(|it| it.head.is_none());

@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod console;
 mod description;
+mod e2b;
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
@@ -16,6 +17,8 @@ use crate::fixture::{Outcome, Project};
 struct Served {
     process: Child,
     client: Client,
+    /// The variables that it has printed for E2B's SDKs.
+    exports: Vec<(String, String)>,
 }
 
 #[derive(Clone)]
@@ -31,10 +34,16 @@ impl Served {
 
     fn of(serve: &mut Command) -> Self {
         let mut process = serve.stdout(Stdio::piped()).spawn().unwrap();
-        let line = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        let address: Value = serde_json::from_str(&line).unwrap();
+        let mut lines = BufReader::new(process.stdout.take().unwrap()).lines().map(Result::unwrap);
+        let address: Value = serde_json::from_str(&lines.next().unwrap()).unwrap();
+        let mut exports: Vec<(String, String)> = Vec::new();
+        while exports.last().is_none_or(|(name, _)| name != "E2B_API_KEY") {
+            let line = lines.next().unwrap();
+            let (name, value) = line.strip_prefix("export ").unwrap().split_once('=').unwrap();
+            exports.push((name.into(), value.trim_matches('\'').into()));
+        }
         let [url, token] = ["url", "token"].map(|key| address[key].as_str().unwrap().into());
-        Self { process, client: Client { url, token } }
+        Self { process, client: Client { url, token }, exports }
     }
 }
 

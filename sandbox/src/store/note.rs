@@ -1,0 +1,48 @@
+//! What a front end keeps with a sandbox.
+
+use std::fs;
+use std::io::ErrorKind;
+
+use clawk_api::Error;
+use clawk_message::Context;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Sandbox, Stored};
+
+#[derive(Serialize, Deserialize)]
+struct Note {
+    note: Value,
+}
+
+impl Stored for Note {
+    const FILE: &str = "note.json";
+    const VERSION: u32 = 1;
+    /// It may hold a client's variables and tokens.
+    const MODE: u32 = 0o600;
+
+    fn is_precious(&self) -> bool {
+        true
+    }
+}
+
+impl Sandbox {
+    pub(crate) fn has_note(&self) -> bool {
+        self.folder().join(Note::FILE).exists()
+    }
+
+    pub(crate) fn kept_note(&self) -> Result<Option<Value>, Error> {
+        Ok(Note::load(self.folder())?.map(|it| it.note))
+    }
+
+    pub(crate) fn keep_note(&self, note: Option<&Value>) -> Result<(), Error> {
+        let _lock = self.home().lock()?;
+        let Some(note) = note else {
+            return match fs::remove_file(self.folder().join(Note::FILE)) {
+                Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+                outcome => Ok(outcome.context("remove a sandbox's note")?),
+            };
+        };
+        Note { note: note.clone() }.store(self.folder())
+    }
+}
