@@ -3,6 +3,7 @@
 //! The worker gets pipes, never the client's own terminal or files, and the keeper hands it the
 //! connection, so a command's bytes pass through no third process.
 
+use std::ffi::OsString;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -57,9 +58,19 @@ impl Sandbox {
 
     /// Starts one of init's tools. The sandbox must be up.
     pub(crate) fn run_tool(&self, tool: &Tool, as_root: bool) -> Result<(Running, Pipes), Error> {
+        self.run_tool_with(tool, as_root, Vec::new())
+    }
+
+    /// Likewise, with variables for what it starts.
+    pub(crate) fn run_tool_with(
+        &self,
+        tool: &Tool,
+        as_root: bool,
+        env: Vec<(OsString, OsString)>,
+    ) -> Result<(Running, Pipes), Error> {
         self.require_current_daemon()?;
         let (running, mut pipes) =
-            self.run(CommandSpec { as_root, ..CommandSpec::new(Program::Tool, GUEST_HOME) })?;
+            self.run(CommandSpec { as_root, env, ..CommandSpec::new(Program::Tool, GUEST_HOME) })?;
         clawk_guest::framing::write(&mut pipes.stdin, tool).map_err(|_| Error::stopped())?;
         Ok((running, pipes))
     }

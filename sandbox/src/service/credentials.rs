@@ -29,14 +29,21 @@ impl Sandbox {
         self.share_credentials_with(record, Vec::new(), false)
     }
 
-    /// Likewise, with the secrets of its agents, and perhaps with a way to the caller's desktop.
+    /// Likewise without the ssh-agent, which nobody has named for this sandbox.
+    pub(super) fn share_declared_credentials(&self) -> Result<Variables, Error> {
+        let (credentials, env) = self.gather_credentials(&self.record()?)?;
+        self.hand_over(Credentials { ssh_agent: None, ..credentials }, env)
+    }
+
+    /// Like [`share_credentials`](Self::share_credentials), with the secrets of its agents, and
+    /// perhaps with a way to the caller's desktop.
     pub(super) fn share_credentials_with(
         &self,
         record: &Record,
         secrets: Vec<(Secret, Option<String>)>,
         may_notify: bool,
     ) -> Result<Variables, Error> {
-        let (mut credentials, mut env) = self.gather_credentials(record)?;
+        let (mut credentials, env) = self.gather_credentials(record)?;
         credentials.secrets.extend(secrets);
         credentials.notifier = may_notify.then(|| self.home().notifier()).flatten();
         // The first release's keeper would send a login to every path of its host.
@@ -46,6 +53,11 @@ impl Sandbox {
                 .secrets
                 .retain(|(secret, _)| !lent.iter().any(|name| name == secret.name()));
         }
+        self.hand_over(credentials, env)
+    }
+
+    /// Adds the placeholders to `env`.
+    fn hand_over(&self, credentials: Credentials, mut env: Variables) -> Result<Variables, Error> {
         let answer: Result<Vec<(String, String)>, String> =
             self.ask(&Request::SetCredentials(credentials))?.ok_or_else(Error::stopped)?;
         let placeholders = answer.map_err(daemon_error)?;

@@ -252,7 +252,8 @@ impl Home {
         } else if !matches!(sandbox.status()?, Status::Running(live) if !live.paused) {
             return Err(sandbox.not_running());
         }
-        let started = sandbox.run_tool(&Tool::Errand, true)?;
+        let env = program.as_ref().map(|_| sandbox.share_declared_credentials()).transpose()?;
+        let started = sandbox.run_tool_with(&Tool::Errand, true, env.unwrap_or_default())?;
         if let Some(program) = program {
             sandbox.note(SandboxEvent::Command {
                 program: sanitize(format_args!("{program:.100}")),

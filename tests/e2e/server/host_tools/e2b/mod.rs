@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use clawk_lab::{Lab, OWN_IP, TestCa};
+use clawk_lab::{KeyAgent, Lab, OWN_IP, TestCa};
 use serde_json::json;
 
 use super::Served;
@@ -10,7 +10,8 @@ use crate::fixture::{Outcome, Project, assert_contains, busybox, program, tool};
 
 /// Runs one function of `sdk.py`, with `args`.
 fn python(project: &Project, served: &Served, args: &[&str]) -> Command {
-    let mut python = project.command_of(tool("e2b/bin/python"), &["-c", include_str!("sdk.py")]);
+    project.write("../sdk.py", include_str!("sdk.py"));
+    let mut python = project.command_of(tool("e2b/bin/python"), &["../sdk.py"]);
     python.args(args).envs(served.exports.clone()).env("CLAWK", program("clawk"));
     python
 }
@@ -44,7 +45,12 @@ fn python_works_asynchronously_in_an_image_with_no_tools() {
 fn a_client_gets_no_more_than_the_server_was_started_with() {
     let lab = Lab::enter();
     let _web = lab.name("good.test").name("also.test").name("evil.test").serve_http(80, "hello");
-    let project = Project::new();
+    let mut project = Project::new();
+    let (ca, agent) = (TestCa::generate(), KeyAgent::start());
+    agent.add("the user's key");
+    project
+        .env
+        .extend([("SSL_CERT_FILE", ca.path().into()), ("SSH_AUTH_SOCK", agent.socket().into())]);
     let served = Served::start(
         &project,
         &["--allow", "good.test", "--allow", "also.test", "--workspace", "."],
@@ -88,5 +94,5 @@ fn the_example_does_a_task_through_a_frameworks_adapter() {
     let project = Project::new();
     project.write("../deep_agent.py", include_str!("../../../../../server/examples/deep_agent.py"));
     let served = Served::start(&project, &[]);
-    python(&project, &served, &["example"]).current_dir(project.outside()).succeeds();
+    python(&project, &served, &["example"]).succeeds();
 }

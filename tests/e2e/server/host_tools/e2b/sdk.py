@@ -213,8 +213,8 @@ def lifecycle():
     assert (listed(), listed(state=[SandboxState.PAUSED])) == (ids, ids[2:])
     assert listed(metadata=options["metadata"]) == ids[1:]
     assert [it["sandboxID"] for it in httpx.get(f"{URL}/sandboxes", headers=KEY).json()] == ids[:2]
-    restored.kill()
-    fork.set_timeout(0)
+    fork.kill()
+    restored.set_timeout(0)
 
     with Sandbox.create(disk.snapshot_id) as booted:
         assert (booted.commands.list(), sh(booted, "ls")) == ([], "echo.py")
@@ -267,6 +267,8 @@ def limits():
     script = "for it in good also evil; do curl -s $it.test >/dev/null && echo $it; done; true"
     with Sandbox.create(allow_internet_access=False, timeout=1800) as sandbox:
         assert sh(sandbox, f"{script}; ls {Path.cwd()} || true") == ""
+        assert sh(sandbox, "cat $NODE_EXTRA_CA_CERTS").split() == Path(os.environ["SSL_CERT_FILE"]).read_text().split()
+        assert "user's key" not in sh(sandbox, "ssh-add -l || true")
         for network, reached in [
             ({}, "good\nalso"),
             ({"deny_out": ["good.test"]}, "also"),
