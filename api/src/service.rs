@@ -40,9 +40,9 @@ pub trait Service: Send + Sync {
     /// must not be able to widen that.
     fn factory(&self, call: &Call, options: &StartOptions) -> Result<Box<dyn SandboxFactory>>;
 
-    /// Keeps a front end's `note` with the sandbox, or deletes that. A sandbox that has one is no
-    /// longer the one that its folder implies.
-    fn set_note(&self, call: &Call, name: &SandboxName, note: Option<&Value>) -> Result<()>;
+    /// Keeps a front end's `note` with the sandbox. One that has a note belongs to a program: no
+    /// folder implies it, its forks take no checkpoint, and its download caches end with it.
+    fn set_note(&self, call: &Call, name: &SandboxName, note: &Value) -> Result<()>;
     /// That of one sandbox, or of all that have one.
     fn notes(&self, call: &Call, only: Option<&SandboxName>) -> Result<Vec<(SandboxName, Value)>>;
 

@@ -113,7 +113,10 @@ impl FromStr for Pattern {
                 "cannot hold braces, backslashes or control characters; * stands for any text",
             );
         }
-        let text = text.strip_suffix('/').filter(|it| !it.is_empty()).unwrap_or(text);
+        let text = text
+            .strip_suffix('/')
+            .filter(|it| !it.is_empty() && !it.ends_with('/'))
+            .unwrap_or(text);
         let mut forms = vec![segments(text)?];
         let split = text.replace("%2f", "/").replace("%2F", "/");
         if split != text {

@@ -126,7 +126,8 @@ impl Sandbox {
                     &clones,
                 )?;
             }
-            timeline.mark(Cause::Fork, None).map(drop)
+            // A program's clone must not shorten the diff that the user will review.
+            if self.has_note() { Ok(()) } else { timeline.mark(Cause::Fork, None).map(drop) }
         })
     }
 }

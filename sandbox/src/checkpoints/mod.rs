@@ -35,6 +35,7 @@ pub(crate) use self::accept::SideRef;
 pub(crate) use self::checkpoint::Checkpoint;
 pub(crate) use self::fork::FORK_EXTENSION;
 pub(crate) use self::held::HeldFile;
+pub(crate) use self::retention::remove_all;
 pub(crate) use self::review::Difference;
 #[cfg(test)]
 #[cfg(target_os = "linux")]

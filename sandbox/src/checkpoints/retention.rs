@@ -150,7 +150,7 @@ impl Home {
     }
 }
 
-pub(super) fn remove_all(path: &Path) -> Result<(), Error> {
+pub(crate) fn remove_all(path: &Path) -> Result<(), Error> {
     let remove = || match path.symlink_metadata() {
         Ok(found) if found.is_dir() => fs::remove_dir_all(path).or_else(|_| {
             open_up(path);

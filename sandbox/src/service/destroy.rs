@@ -3,8 +3,9 @@
 use clawk_api::{Code, Destroyed, Error, Removal, RemovalKind, SandboxName, Target};
 
 use super::review::{held_warning, unaccepted_warnings};
+use crate::checkpoints::remove_all;
 use crate::maintenance::freed_with;
-use crate::store::{Home, Sandbox, Status};
+use crate::store::{Home, Record, Sandbox, Status, resolve};
 use crate::tickets::Ticket;
 
 pub(super) const DESTROYED: &str = "the sandbox stopped: `clawk destroy` has deleted it";
@@ -59,8 +60,17 @@ impl Home {
         let sandbox = self.require(target)?;
         let timeline = sandbox.timeline();
         let was_strict = sandbox.record().is_ok_and(|record| record.is_strict);
+        // No later sandbox will have its name, and so its state.
+        let is_spent = |it: &Record| {
+            sandbox.has_note() && it.runner.is_none() && !sandbox.has_agent_state_of_workspace(it)
+        };
+        let spent_state = sandbox.record().ok().filter(is_spent).map(|it| sandbox.agent_state(&it));
         sandbox.note_interruption(DESTROYED);
         sandbox.destroy()?;
+        // That of a standby is reached by a link.
+        for folder in spent_state.into_iter().flat_map(|it| [resolve(&it), it]) {
+            let _ = remove_all(&folder);
+        }
         let mut warnings = Vec::from_iter(
             was_strict.then(|| "its --strict is gone with it, so pass that again".into()),
         );

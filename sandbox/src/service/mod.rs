@@ -204,7 +204,7 @@ impl Service for Local {
         Ok(Box::new(factory::Factory::new(self, call, options)?))
     }
 
-    fn set_note(&self, call: &Call, name: &SandboxName, note: Option<&Value>) -> Result<()> {
+    fn set_note(&self, call: &Call, name: &SandboxName, note: &Value) -> Result<()> {
         self.sandbox(call, Some(name))?.keep_note(note)
     }
 

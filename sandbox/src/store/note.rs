@@ -1,10 +1,6 @@
 //! What a front end keeps with a sandbox.
 
-use std::fs;
-use std::io::ErrorKind;
-
 use clawk_api::Error;
-use clawk_message::Context;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -35,14 +31,8 @@ impl Sandbox {
         Ok(Note::load(self.folder())?.map(|it| it.note))
     }
 
-    pub(crate) fn keep_note(&self, note: Option<&Value>) -> Result<(), Error> {
+    pub(crate) fn keep_note(&self, note: &Value) -> Result<(), Error> {
         let _lock = self.home().lock()?;
-        let Some(note) = note else {
-            return match fs::remove_file(self.folder().join(Note::FILE)) {
-                Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-                outcome => Ok(outcome.context("remove a sandbox's note")?),
-            };
-        };
         Note { note: note.clone() }.store(self.folder())
     }
 }

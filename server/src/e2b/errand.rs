@@ -19,17 +19,20 @@ use crate::table::blocking;
 /// How many frames may wait in each direction.
 const BACKLOG: usize = 4;
 
-/// The SDKs take a sandbox for ended if it "was not found".
+/// The SDKs take a sandbox for stopped if it "was not found".
 pub(super) fn not_running(name: &SandboxName) -> Error {
-    Error::new(Code::NotRunning, format!("a running sandbox {name} was not found"))
-        .hint("it may be paused, have been killed, or have reached its timeout")
+    Error::new(
+        Code::NotRunning,
+        format!("a running sandbox {name} was not found, since it is paused"),
+    )
+    .hint("`connect` resumes it")
 }
 
 /// The lease of a sandbox that a request is to go into.
 pub(super) fn find(context: &Context, name: &SandboxName) -> Result<Lease> {
-    context
-        .lease(name)
-        .map_err(|error| if error.code == Code::NoSuchSandbox { not_running(name) } else { error })
+    context.lease(name).map_err(|error| {
+        if error.code == Code::NoSuchSandbox { Error::new(Code::NotRunning, error) } else { error }
+    })
 }
 
 /// Resumes the sandbox first if its client has asked for that.

@@ -193,11 +193,11 @@ pub(super) fn snapshot(
     })
 }
 
-/// The note goes first, so that a client whose stream breaks learns why.
+/// It is hidden first, so that a client whose stream breaks learns why.
 pub(super) fn kill(context: &Context, name: &SandboxName) -> Result<()> {
     // Half a kill would leave a sandbox that no client sees.
     let Context { call, .. } = &context.server.own_context();
-    let _ = context.service().set_note(call, name, None);
+    let _ = context.hide(name);
     context.service().destroy(call, Some(name), true).map(drop)
 }
 

@@ -17,6 +17,9 @@ enum Note {
     Sandbox(Box<Lease>),
     #[serde(rename = "e2b_snapshot")]
     Snapshot(Snapshot),
+    /// It is being destroyed.
+    #[serde(rename = "e2b_killed")]
+    Killed,
 }
 
 /// A sandbox as its client sees it.
@@ -106,7 +109,7 @@ impl Context {
     pub(super) fn leases(&self, only: Option<&SandboxName>) -> Result<Vec<(SandboxName, Lease)>> {
         let lease = |(name, note)| match note {
             Note::Sandbox(lease) => Some((name, *lease)),
-            Note::Snapshot(_) => None,
+            _ => None,
         };
         Ok(self.notes(only)?.filter_map(lease).collect())
     }
@@ -119,7 +122,7 @@ impl Context {
     pub(super) fn snapshots(&self) -> Result<Vec<(SandboxName, Snapshot)>> {
         let snapshot = |(name, note)| match note {
             Note::Snapshot(snapshot) => Some((name, snapshot)),
-            Note::Sandbox(_) => None,
+            _ => None,
         };
         let mut all: Vec<_> = self.notes(None)?.filter_map(snapshot).collect();
         all.sort_by_key(|(_, it)| std::cmp::Reverse(it.created));
@@ -128,7 +131,7 @@ impl Context {
 
     fn keep(&self, name: &SandboxName, note: &Note) -> Result<()> {
         let note = serde_json::to_value(note).map_err(|why| Error::new(Code::HostError, why))?;
-        self.service().set_note(&self.call, name, Some(&note))
+        self.service().set_note(&self.call, name, &note)
     }
 
     pub(super) fn keep_lease(&self, name: &SandboxName, lease: &Lease) -> Result<()> {
@@ -137,6 +140,10 @@ impl Context {
 
     pub(super) fn keep_snapshot(&self, name: &SandboxName, snapshot: &Snapshot) -> Result<()> {
         self.keep(name, &Note::Snapshot(snapshot.clone()))
+    }
+
+    pub(super) fn hide(&self, name: &SandboxName) -> Result<()> {
+        self.keep(name, &Note::Killed)
     }
 
     /// Does `work` while nothing else changes the sandbox or wakes it.

@@ -166,6 +166,12 @@ fn decoded(
     Ok(counted.boxed())
 }
 
+/// Takes back what clients do to a file's name in a form.
+fn unescape(name: &str) -> String {
+    let escapes = [("%22", "\""), ("%0A", "\n"), ("%0D", "\r"), ("%09", "\t"), ("\\\\", "\\")];
+    escapes.iter().fold(name.into(), |name, (escape, plain)| name.replace(escape, plain))
+}
+
 fn broken(why: impl std::fmt::Display) -> Error {
     invalid(format!("the upload has failed, and the file is as it was: {why}"))
 }
@@ -210,7 +216,7 @@ pub(super) async fn upload(State(server): State<Arc<Server>>, request: Request) 
     let mut written = Vec::new();
     while let Some(part) = form.next_field().await.map_err(broken)? {
         if part.name() == Some("file") {
-            let task = task(path.clone().or(part.file_name().map(String::from)))?;
+            let task = task(path.clone().or(part.file_name().map(unescape)))?;
             written.push(write(&visit, task, part.inspect_ok(taken).map_err(broken)).await?);
         }
     }

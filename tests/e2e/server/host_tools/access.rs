@@ -107,8 +107,11 @@ fn a_limited_token_has_only_its_own_sandboxes_and_a_guest_has_no_token() {
                 "forwards" => json!({ "guest_port": 1 }),
                 _ => json!({}),
             };
+            let has_path =
+                path.ends_with("/files") || method == "delete" && path.ends_with("/shares");
+            let query = if has_path { "?path=a" } else { "" };
             let (status, reply) =
-                client.ask(&format!("{} {path}?path=a", method.to_uppercase()), body);
+                client.ask(&format!("{} {path}{query}", method.to_uppercase()), body);
             assert!(
                 status == 403 || reply["error"]["code"] == "no_such_sandbox",
                 "{method} {path}: {reply}"

@@ -107,6 +107,9 @@ fn work(user: &User, task: Task, input: &File, output: &File) -> io::Result<()> 
         Task::Describe(path) => user.resolve(&path),
         Task::MakeFolder(path) => files::make_folder(user.resolve(&path), user)?,
         Task::Move(from, to) => files::rename(&user.resolve(&from), user.resolve(&to), user)?,
+        Task::Write(path, _) if path.ends_with('/') => {
+            return Err(invalid(format!("{path} names a folder, not a file")));
+        }
         Task::Write(path, labels) => files::write(user.resolve(&path), &labels, user, input)?,
     };
     let entry = Describer::default().describe(&changed).map_err(at(&changed))?;

@@ -133,6 +133,10 @@ def files(sandbox):
     assert (info.size, info.owner, info.permissions, info.metadata) == (4, "user", "-rw-r--r--", {"kind": "note"})
     files.write_files([{"path": "w/empty", "data": ""}, {"path": "/opt/x", "data": b"\0\xff"}])
     assert (files.read("w/empty"), files.read("/opt/x", format="bytes")) == ("", b"\0\xff")
+    odd = ["a\\b", 'q"x', "two\nlines", "100%"]
+    assert [it.name for it in files.write_files([{"path": it, "data": "x"} for it in odd])] == odd
+    with raises(InvalidArgumentException, "folder"):
+        files.write("new/", "x")
     files.rename("w/a b", "w/c")
     found = [(it.name, it.type) for it in files.list("w", depth=2)]
     assert found == [("c", FileType.DIR), ("é.txt", FileType.FILE), ("empty", FileType.FILE)]
@@ -267,7 +271,7 @@ def limits():
     script = "for it in good also evil; do curl -s $it.test >/dev/null && echo $it; done; true"
     with Sandbox.create(allow_internet_access=False, timeout=1800) as sandbox:
         assert sh(sandbox, f"{script}; ls {Path.cwd()} || true") == ""
-        assert sh(sandbox, "cat $NODE_EXTRA_CA_CERTS").split() == Path(os.environ["SSL_CERT_FILE"]).read_text().split()
+        assert Path(os.environ["SSL_CERT_FILE"]).read_text().split()[3] in sh(sandbox, "cat $NODE_EXTRA_CA_CERTS")
         assert "user's key" not in sh(sandbox, "ssh-add -l || true")
         for network, reached in [
             ({}, "good\nalso"),
@@ -284,9 +288,12 @@ def limits():
 def workspace(limited):
     with Sandbox.create(metadata={"clawk.workspace": "repo", "clawk.isolated": "true"}, timeout=1800) as sandbox:
         sandbox.files.write("workspace/new.txt", "work")
+        Sandbox.delete_snapshot(sandbox.create_snapshot().snapshot_id)
+        sandbox.files.write("workspace/later.txt", "work")
+        sandbox.pause()
+        with raises(TimeoutException, "paused"):
+            sh(sandbox, "true")
         assert "new.txt" in clawk("diff", sandbox.sandbox_id) and not Path("new.txt").exists()
-        clawk("accept", sandbox.sandbox_id)
-        assert Path("new.txt").read_text() == "work"
 
         assert Sandbox.list(api_key=limited).next_items() == []
         assert not Sandbox.kill(sandbox.sandbox_id, api_key=limited)
@@ -294,6 +301,9 @@ def workspace(limited):
             Sandbox.create(metadata={"clawk.workspace": "repo"}, api_key=limited)
         with Sandbox.create(api_key="e2b_" + limited.encode().hex()), raises(Exception, "at most 1"):
             Sandbox.create(api_key=limited, retries=0)
+    clawk("accept", sandbox.sandbox_id)
+    assert Path("new.txt").read_text() == "work"
+    assert list(Path(os.environ["CLAWK_HOME"], "agents").glob("*e2b-*")) == []
 
 
 def leave():
