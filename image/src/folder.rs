@@ -1,12 +1,10 @@
 //! The self-describing, immutable folders that hold images and kernels.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::SeekFrom;
-use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -153,18 +151,8 @@ fn link_tree(from: &Path, to: &Path) -> Result<()> {
     Ok(())
 }
 
-fn copy_sparse(mut source: &File, to: &Path) -> io::Result<()> {
-    let mut target = File::create(to)?;
-    target.set_len(source.metadata()?.len())?;
-    let mut end = 0;
-    loop {
-        let start = match rustix::fs::seek(source, SeekFrom::Data(end)) {
-            Err(Errno::NXIO) => return seal(&target),
-            start => start?,
-        };
-        end = rustix::fs::seek(source, SeekFrom::Hole(start))?;
-        source.seek(io::SeekFrom::Start(start))?;
-        target.seek(io::SeekFrom::Start(start))?;
-        io::copy(&mut source.take(end - start), &mut target)?;
-    }
+fn copy_sparse(source: &File, to: &Path) -> io::Result<()> {
+    let target = File::create(to)?;
+    clawk_portable::copy_sparse(source, &target)?;
+    seal(&target)
 }

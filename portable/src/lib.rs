@@ -1,10 +1,12 @@
 //! Calls on files and sockets that need more care on macOS.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
+use rustix::fs::{SeekFrom, seek};
+use rustix::io::Errno;
 use rustix::net::{Shutdown, shutdown, sockopt};
 
 /// Four of the control stream's largest messages.
@@ -49,6 +51,22 @@ pub fn sync_in_order(file: &File) -> io::Result<()> {
     }
     #[cfg(not(target_os = "macos"))]
     file.sync_data()
+}
+
+/// Makes `to` a copy of `from`, holes included.
+pub fn copy_sparse(mut from: &File, mut to: &File) -> io::Result<()> {
+    let mut end = 0;
+    to.set_len(0)?;
+    loop {
+        let start = match seek(from, SeekFrom::Data(end)) {
+            Err(Errno::NXIO) => return to.set_len(from.metadata()?.len()),
+            start => start?,
+        };
+        end = seek(from, SeekFrom::Hole(start))?;
+        from.seek(io::SeekFrom::Start(start))?;
+        to.seek(io::SeekFrom::Start(start))?;
+        io::copy(&mut from.take(end.saturating_sub(start)), &mut to)?;
+    }
 }
 
 #[cfg(test)]

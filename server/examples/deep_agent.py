@@ -11,7 +11,7 @@ import sys
 from deepagents import create_deep_agent
 from e2b import Sandbox
 from langchain_core.language_models import BaseChatModel
-from langchain_e2b import E2BSandbox
+from langchain_e2b import E2BSandbox  # type: ignore[import-untyped]
 
 
 def solve(model: str | BaseChatModel, task: str) -> str:

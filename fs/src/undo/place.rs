@@ -1,10 +1,9 @@
 //! A path that can be looked at again and again, by way of no link.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, SeekFrom};
 use rustix::io::Errno;
 
 use super::state::State;
@@ -123,20 +122,8 @@ impl Place {
 }
 
 /// Makes `to` a copy of `from`, holes included.
-pub fn copy_contents(from: &Pinned, mut to: &File) -> io::Result<()> {
-    let mut from = File::from(from.open(false)?);
-    let mut end = 0;
-    to.set_len(0)?;
-    loop {
-        let start = match fs::seek(&from, SeekFrom::Data(end)) {
-            Err(Errno::NXIO) => return to.set_len(from.metadata()?.len()),
-            start => start?,
-        };
-        end = fs::seek(&from, SeekFrom::Hole(start))?;
-        from.seek(io::SeekFrom::Start(start))?;
-        to.seek(io::SeekFrom::Start(start))?;
-        io::copy(&mut (&from).take(end.saturating_sub(start)), &mut to)?;
-    }
+pub fn copy_contents(from: &Pinned, to: &File) -> io::Result<()> {
+    clawk_portable::copy_sparse(&from.open(false)?.into(), to)
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::path::Path;
 use std::time::SystemTime;
 
 use clawk_api::{Cause, Error};
@@ -72,10 +73,8 @@ impl Sandbox {
         }
         let files = [DISK, SNAPSHOT].map(|name| self.folder().join(name));
         for file in files.iter().filter(|file| file.exists()) {
-            let copy = file.with_added_extension(FORK_EXTENSION);
-            // A snapshot knows its disk by that time.
-            let keep_time = |_| File::open(&copy)?.set_modified(file.metadata()?.modified()?);
-            fs::copy(file, &copy).and_then(keep_time).context("copy the machine")?;
+            copy_whole(file, &file.with_added_extension(FORK_EXTENSION))
+                .context("copy the machine")?;
         }
         work()
     }
@@ -132,6 +131,15 @@ impl Sandbox {
     }
 }
 
+/// With its holes, its mode and its time. A snapshot knows its disk by that time.
+fn copy_whole(from: &Path, to: &Path) -> io::Result<()> {
+    let (from, to) = (File::open(from)?, File::create(to)?);
+    let found = from.metadata()?;
+    to.set_permissions(found.permissions())?;
+    clawk_portable::copy_sparse(&from, &to)?;
+    to.set_modified(found.modified()?)
+}
+
 impl Timeline {
     /// Takes back, in a `clone` that has just been made, all that has happened here since `checkpoint`.
     fn rewind(
@@ -171,5 +179,26 @@ impl Timeline {
             ));
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::{FileExt, MetadataExt};
+
+    use super::*;
+
+    #[test]
+    fn a_copy_of_a_machine_keeps_its_holes_and_its_time() {
+        let folder = tempfile::tempdir().unwrap();
+        let [from, to] = ["from", "to"].map(|name| folder.path().join(name));
+        let file = File::create(&from).unwrap();
+        file.write_all_at(b"data", 8 << 20).unwrap();
+        file.set_len(16 << 20).unwrap();
+        file.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        copy_whole(&from, &to).unwrap();
+        let copy = to.metadata().unwrap();
+        assert!(copy.blocks() * 512 < 1 << 20 && copy.mtime() == 0);
+        assert!(fs::read(from).unwrap() == fs::read(to).unwrap());
     }
 }

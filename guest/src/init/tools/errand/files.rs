@@ -1,8 +1,8 @@
 //! Reading and changing files. Root does it, and gives what is new to the errand's user.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read, Seek, Write};
-use std::os::unix::fs::{OpenOptionsExt, chown, fchown};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, chown, fchown};
 use std::path::{Path, PathBuf};
 
 use clawk_guest::errand::{Pairs, Piece, Report, Stream};
@@ -103,7 +103,7 @@ pub fn write(path: PathBuf, wanted: &Pairs, user: &User, input: &File) -> io::Re
     Ok(path)
 }
 
-/// The old content stays until all the new has come. Writing in place keeps the mode and the links.
+/// The old content stays until all the new has come.
 fn overwrite(path: &Path, input: &File) -> io::Result<()> {
     if path.is_dir() {
         return Err(ErrorKind::IsADirectory.into());
@@ -112,7 +112,25 @@ fn overwrite(path: &Path, input: &File) -> io::Result<()> {
         File::options().read(true).write(true).custom_flags(libc::O_TMPFILE).open("/")?;
     take_pieces(input, |bytes| draft.write_all(bytes))?;
     draft.rewind()?;
-    io::copy(&mut draft, &mut File::create(path)?).map(drop)
+    let path = fs::canonicalize(path).unwrap_or(path.into());
+    // A shared file outlasts the guest, which can be killed at any moment.
+    let disk = draft.metadata()?.dev();
+    match path.metadata() {
+        Ok(old) if old.is_file() && old.nlink() == 1 && old.dev() != disk => {
+            replace(&path, &old, &draft)
+        }
+        _ => io::copy(&mut draft, &mut File::create(path)?).map(drop),
+    }
+}
+
+fn replace(path: &Path, old: &Metadata, mut content: &File) -> io::Result<()> {
+    let beside = path.with_file_name(format!(".clawk-upload-{}", std::process::id()));
+    let mut file = File::create_new(&beside)?;
+    io::copy(&mut content, &mut file)
+        .and_then(|_| fchown(&file, Some(old.uid()), Some(old.gid())))
+        .and_then(|()| file.set_permissions(old.permissions()))
+        .and_then(|()| fs::rename(&beside, path))
+        .inspect_err(|_| _ = fs::remove_file(&beside))
 }
 
 fn set_labels(path: &Path, wanted: &Pairs) -> io::Result<()> {

@@ -286,6 +286,14 @@ def limits():
 
 
 def workspace(limited):
+    script = Path("run.sh")
+    script.write_text("old")
+    script.chmod(0o750)
+    with Sandbox.create(metadata={"clawk.workspace": str(Path.cwd())}) as sandbox, script.open() as before:
+        sandbox.files.write("workspace/run.sh", "new")
+        # It was replaced as a whole, so no kill could have left half of it.
+        assert (before.read(), script.read_text(), script.stat().st_mode & 0o777) == ("old", "new", 0o750)
+
     with Sandbox.create(metadata={"clawk.workspace": "repo", "clawk.isolated": "true"}, timeout=1800) as sandbox:
         sandbox.files.write("workspace/new.txt", "work")
         Sandbox.delete_snapshot(sandbox.create_snapshot().snapshot_id)
