@@ -16,7 +16,7 @@ from e2b import Sandbox
 ROUNDS = 20
 UPLOAD_MIB = 256
 # In seconds. What the last start has left to do, such as a new standby, ends meanwhile.
-REST = 4
+REST = 2
 
 
 def by_sdk() -> None:
@@ -25,8 +25,17 @@ def by_sdk() -> None:
     made.append(sandbox)
 
 
+def run(*command: str) -> None:
+    subprocess.run(["clawk", "run", "--rm", "--", *command], check=True, capture_output=True)
+
+
 def by_cli() -> None:
-    subprocess.run(["clawk", "run", "--rm", "--", "true"], check=True, capture_output=True)
+    run("true")
+
+
+def by_cli_in_a_login_shell() -> None:
+    """That is how the SDK runs each command."""
+    run("/bin/bash", "-l", "-c", "true")
 
 
 def milliseconds(work: Callable[[], object]) -> float:
@@ -40,14 +49,14 @@ def milliseconds(work: Callable[[], object]) -> float:
 
 
 def starts() -> dict[str, float]:
-    samples: dict[Callable[[], None], list[float]] = {by_sdk: [], by_cli: []}
+    samples: dict[Callable[[], None], list[float]] = {by_sdk: [], by_cli: [], by_cli_in_a_login_shell: []}
     order = random.Random(1)
     # The first two rounds make templates and standbys.
     for _ in range(ROUNDS + 2):
-        for work in order.sample(list(samples), 2):
+        for work in order.sample(list(samples), len(samples)):
             samples[work].append(milliseconds(work))
-    sdk, cli = (statistics.median(it[2:]) for it in samples.values())
-    return {"rounds": ROUNDS, "sdk_ms": sdk, "cli_ms": cli, "ratio": sdk / cli}
+    sdk, cli, login = (statistics.median(it[2:]) for it in samples.values())
+    return {"rounds": ROUNDS, "sdk_ms": sdk, "cli_ms": cli, "ratio": sdk / cli, "cli_login_ms": login}
 
 
 def peak_mib() -> float:

@@ -116,7 +116,7 @@ fn measure(folder: &Path, server: &Server) -> io::Result<Value> {
     }))
 }
 
-/// With a `standby` of 0 or 1, for both contestants.
+/// With a `standby` of 0 or 1, for both contestants. A home has only one, so each has its own home.
 fn measure_sdk(folder: &Path, server: &Server, standby: &str) -> io::Result<Value> {
     let python = std::env::var_os("CLAWK_BENCH_PYTHON")
         .ok_or(io::Error::other("run this through scripts/bench"))?;
@@ -124,7 +124,7 @@ fn measure_sdk(folder: &Path, server: &Server, standby: &str) -> io::Result<Valu
     client.args(["-c", include_str!("e2b_client.py"), &server.pid.to_string()]);
     client
         .current_dir(folder.join("bench"))
-        .env("CLAWK_HOME", folder.join("home"))
+        .env("CLAWK_HOME", folder.join("other-home"))
         .env("CLAWK_STANDBY", standby);
     let url = format!("http://{}", server.address);
     client.envs([("E2B_API_URL", &url), ("E2B_SANDBOX_URL", &url), ("E2B_API_KEY", &server.token)]);

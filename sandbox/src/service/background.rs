@@ -45,6 +45,16 @@ struct Assignment {
 /// Chores that are about to be handed over. Dropping this does that at once.
 pub(super) struct Scheduled(Option<(Sender<()>, JoinHandle<()>)>);
 
+impl Scheduled {
+    /// Lets them wait for their time. This process must stay for that long.
+    pub(super) fn leave(self) {
+        thread::spawn(move || {
+            thread::sleep(STANDBY_DELAY);
+            drop(self);
+        });
+    }
+}
+
 impl Drop for Scheduled {
     fn drop(&mut self) {
         if let Some((hurry, thread)) = self.0.take() {

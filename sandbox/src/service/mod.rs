@@ -157,7 +157,12 @@ impl Service for Local {
         sandbox: &SandboxSelector,
         options: &StartOptions,
     ) -> Result<SandboxName> {
-        Ok(self.home(call).up(sandbox, options, Purpose::Other)?.sandbox.name().clone())
+        let up = self.home(call).up(sandbox, options, Purpose::Other)?;
+        // A server's client is about to send its first command.
+        if let Some(chores) = up.chores.filter(|_| options.keeps_standby) {
+            chores.leave();
+        }
+        Ok(up.sandbox.name().clone())
     }
 
     fn down(&self, call: &Call, target: Target<'_>) -> Result<Stopped> {

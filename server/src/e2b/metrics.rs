@@ -14,6 +14,8 @@ use super::reply::timestamp;
 use crate::{Server, locked};
 
 const INTERVAL: Duration = Duration::from_secs(5);
+/// A client's first command has the guest to itself for this long.
+const HEAD_START: Duration = Duration::from_secs(1);
 /// An hour's worth.
 const MAX_SAMPLES: usize = 720;
 
@@ -89,7 +91,8 @@ impl Samples {
 pub(super) fn sample_due(server: &Arc<Server>, leases: &[(SandboxName, Lease)]) {
     let mut all = locked(&server.e2b.samples.0);
     all.retain(|name, _| leases.iter().any(|(it, _)| it == name));
-    for (name, _) in leases.iter().filter(|(_, lease)| !lease.is_paused) {
+    let is_settled = |lease: &Lease| !lease.started.elapsed().is_ok_and(|it| it < HEAD_START);
+    for (name, _) in leases.iter().filter(|(_, lease)| !lease.is_paused && is_settled(lease)) {
         if all.get(name).is_some_and(|it| it.last_try.elapsed() < INTERVAL) {
             continue;
         }
