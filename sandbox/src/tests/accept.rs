@@ -31,7 +31,7 @@ fn assert_refused(scene: &Scene, bed: &Bed, part: &str) {
 #[test]
 fn with_the_digest_of_a_dry_run_nothing_else_comes_home() {
     with_copy(Kind::Plain, |scene, bed| {
-        scene.host.sh("echo mine >mine; git save");
+        scene.host.sh("echo mine >mine; git add mine; git save");
         bed.sh("echo one >b; git save; echo one >new");
         let before = Snapshot::of(&scene.host);
         for later in ["echo two >new", "chmod +x new", "git commit -q --amend -m other"] {
