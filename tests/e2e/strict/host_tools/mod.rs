@@ -116,7 +116,10 @@ fn the_marker_leaves_by_every_way_under_default_and_by_none_under_strict() {
         project.git(&["-C", "../forge/me/app.git", "rev-parse", "work"]),
         project.git(&["rev-parse", "work"])
     );
-    assert_eq!(world.sshd.commits(), ["honest", "stacked", "honest", "honest", "first"]);
+    // Their order depends on the seconds in which they were made.
+    let mut commits = world.sshd.commits();
+    commits.sort();
+    assert_eq!(commits, ["first", "honest", "honest", "honest", "stacked"]);
     let requests = world.web.requests();
     let honest = requests
         .iter()
