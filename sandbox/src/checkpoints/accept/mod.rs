@@ -85,7 +85,7 @@ fn refuse(why: &str, paths: &[PathBuf]) -> Result<(), Error> {
 }
 
 impl Timeline {
-    #[cfg(test)]
+    #[cfg(all(test, target_os = "linux"))]
     pub fn accept(&self, is_dry_run: bool) -> Result<AcceptOutcome, Error> {
         self.accept_as_shown(is_dry_run, None)
     }
