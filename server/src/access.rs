@@ -67,7 +67,8 @@ pub(crate) fn random(bytes: usize) -> Result<String> {
         .map_err(|_| Error::new(Code::HostError, "the host has no random numbers"))
 }
 
-fn now() -> u64 {
+/// In seconds since 1970.
+pub(crate) fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 

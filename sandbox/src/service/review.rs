@@ -80,7 +80,7 @@ impl Home {
                 unaccepted_warnings(copy).iter().for_each(|warning| self.notice(warning));
             }
         }
-        let outcome = timeline.accept_as_shown(dry_run, digest)?;
+        let outcome = timeline.accept(dry_run, digest)?;
         let handle = timeline.handle();
         let mut warnings = Vec::new();
         for path in &outcome.left_behind {

@@ -16,14 +16,14 @@ fn with_copy(kind: Kind, test: impl FnOnce(&Scene, &Bed)) {
 /// Accepts, and returns a line for each file.
 #[track_caller]
 fn accept(bed: &Bed) -> Vec<String> {
-    let files = bed.timeline().accept(false).unwrap().files;
+    let files = bed.timeline().accept(false, None).unwrap().files;
     files.iter().map(|file| format!("{} {}", file.status, file.path.display())).collect()
 }
 
 #[track_caller]
 fn assert_refused(scene: &Scene, bed: &Bed, part: &str) {
     let before = Snapshot::of(&scene.host);
-    let message = bed.timeline().accept(false).unwrap_err().to_string();
+    let message = bed.timeline().accept(false, None).unwrap_err().to_string();
     assert!(message.contains(part), "{message}");
     before.check(&scene.host, "a refusal").unwrap();
 }
@@ -35,14 +35,14 @@ fn with_the_digest_of_a_dry_run_nothing_else_comes_home() {
         bed.sh("echo one >b; git save; echo one >new");
         let before = Snapshot::of(&scene.host);
         for later in ["echo two >new", "chmod +x new", "git commit -q --amend -m other"] {
-            let shown = bed.timeline().accept(true).unwrap().digest;
+            let shown = bed.timeline().accept(true, None).unwrap().digest;
             bed.sh(later);
-            let error = bed.timeline().accept_as_shown(false, Some(&shown)).unwrap_err();
+            let error = bed.timeline().accept(false, Some(&shown)).unwrap_err();
             assert!(error.to_string().contains("has changed since it was shown"), "{later}");
             before.check(&scene.host, later).unwrap();
         }
-        let shown = bed.timeline().accept(true).unwrap().digest;
-        bed.timeline().accept_as_shown(false, Some(&shown)).unwrap();
+        let shown = bed.timeline().accept(true, None).unwrap().digest;
+        bed.timeline().accept(false, Some(&shown)).unwrap();
         assert_eq!(scene.host.sh("cat b new"), "one\ntwo");
     });
 }
@@ -52,7 +52,7 @@ fn a_file_that_the_guest_only_ignores_stays_and_an_accept_can_be_rolled_back() {
     with_copy(Kind::Plain, |scene, bed| {
         bed.sh("echo .env >>.gitignore; git rm -q b; git save");
         let before = Snapshot::of(&scene.host);
-        assert_eq!(bed.timeline().accept(true).unwrap().files.len(), 2);
+        assert_eq!(bed.timeline().accept(true, None).unwrap().files.len(), 2);
         before.check(&scene.host, "a dry run").unwrap();
         assert_eq!(accept(bed), ["modified .gitignore", "deleted b"]);
         assert_eq!(
@@ -147,7 +147,7 @@ fn what_only_the_copy_has_is_counted_and_a_submodules_work_is_named() {
         assert_eq!(unaccepted(), None);
         bed.sh("echo more >>a; git save; echo new >new; echo more >>lib/l");
         assert_eq!(unaccepted(), Some((1, 2)));
-        let accepted = bed.timeline().accept(false).unwrap();
+        let accepted = bed.timeline().accept(false, None).unwrap();
         assert_eq!(accepted.left_behind, [bed.shared_folder().join("lib")]);
         assert_eq!(unaccepted(), None);
     });
@@ -185,7 +185,7 @@ fn a_guests_worktrees_stashes_and_other_branches_are_named_and_outlive_forgettin
         let copy = bed.shared_folder();
         bed.stop();
         bed.sandbox.destroy().unwrap();
-        let accepted = timeline.accept(false).unwrap();
+        let accepted = timeline.accept(false, None).unwrap();
         assert!(accepted.files.is_empty(), "{accepted:?}");
         assert_eq!(accepted.left_behind, [copy.join("side")]);
         timeline.forget().unwrap();
@@ -203,6 +203,6 @@ fn a_destroyed_copy_can_be_named_when_its_name_is_used_again() {
         bed.sandbox.destroy().unwrap();
         assert_eq!(accept(&scene.isolated()), [""; 0]);
         let found = scene.home.timelines(Some(&old.handle().parse().unwrap())).unwrap();
-        assert_eq!(found[0].accept(false).unwrap().files.len(), 1);
+        assert_eq!(found[0].accept(false, None).unwrap().files.len(), 1);
     });
 }

@@ -156,7 +156,7 @@ fn a_hidden_tracked_file_does_not_look_deleted() {
                 ""
             );
             if is_isolated {
-                bed.timeline().accept(false).unwrap();
+                bed.timeline().accept(false, None).unwrap();
             }
             let state =
                 "git show --format= --name-status; git status -suno; git ls-files -t b; wc -l <b";

@@ -200,9 +200,9 @@ impl Run {
         let host = &self.scene.host;
         let timeline = self.beds[bed].timeline();
         let before = Snapshot::of(host);
-        let plan = timeline.accept(true);
+        let plan = timeline.accept(true, None);
         before.check(host, "a dry run")?;
-        let (plan, accepted) = match (plan, timeline.accept(false)) {
+        let (plan, accepted) = match (plan, timeline.accept(false, None)) {
             (Ok(plan), Ok(accepted)) => (plan, accepted),
             (Err(error), Err(_)) => {
                 self.story += &format!(" {:?}", error.to_string());

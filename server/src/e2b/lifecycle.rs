@@ -213,9 +213,9 @@ pub(super) fn pause(
     let Context { call, .. } = &context.server.own_context();
     let service = context.service();
     let runs = || service.status(call, Some(name), true).is_ok_and(|it| it.pid.is_some());
-    match keeps_memory && runs() {
-        true => service.hibernate(call, Some(name)).map(drop),
-        false if keeps_memory => Ok(()),
+    match keeps_memory {
+        true if runs() => service.hibernate(call, Some(name)).map(drop),
+        true => Ok(()),
         false => service.down(call, Some(name)).map(drop),
     }
     .inspect_err(|_| _ = context.keep_lease(name, lease))

@@ -85,19 +85,10 @@ fn refuse(why: &str, paths: &[PathBuf]) -> Result<(), Error> {
 }
 
 impl Timeline {
-    #[cfg(all(test, target_os = "linux"))]
-    pub fn accept(&self, is_dry_run: bool) -> Result<AcceptOutcome, Error> {
-        self.accept_as_shown(is_dry_run, None)
-    }
-
     /// Merges the copy's HEAD into the current branch, and its files into the workspace's. With
     /// `is_dry_run` it only says what that would do. With the `digest` of a dry run, it writes
     /// nothing but what that has found.
-    pub fn accept_as_shown(
-        &self,
-        is_dry_run: bool,
-        digest: Option<&str>,
-    ) -> Result<AcceptOutcome, Error> {
+    pub fn accept(&self, is_dry_run: bool, digest: Option<&str>) -> Result<AcceptOutcome, Error> {
         if !self.is_isolated() {
             let message = format!(
                 "{} works on the workspace itself, so there is nothing to bring home",

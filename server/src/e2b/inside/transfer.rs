@@ -4,7 +4,7 @@ use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use async_compression::tokio::bufread::GzipDecoder;
 use axum::body::{Body, Bytes};
@@ -27,7 +27,7 @@ use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::{Visit, collect, named_in, unauthorized};
 use crate::Server;
-use crate::access::is_same_secret;
+use crate::access::{is_same_secret, now};
 use crate::e2b::errand::{Running, unexpected};
 use crate::e2b::note::Lease;
 use crate::e2b::reply::{Outcome, header, parse_query, unsupported};
@@ -83,8 +83,7 @@ async fn admit(
     let found = leases.into_iter().find(|(_, lease)| query.is_signed_for(lease, operation));
     let (name, lease) =
         found.ok_or_else(|| unauthorized("the signature is wrong, or its sandbox has ended"))?;
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    if query.signature_expiration.is_some_and(|it| it < now) {
+    if query.signature_expiration.is_some_and(|it| it < now()) {
         // Clients compare these words.
         return Err(unauthorized("signature is already expired"));
     }
