@@ -123,6 +123,12 @@ impl Call {
         Self { caller: caller.into(), listener: Arc::new(listener), cancel: Arc::default() }
     }
 
+    /// The same call, for cleaning up after it is cancelled.
+    #[must_use]
+    pub fn beyond_cancellation(&self) -> Self {
+        Self { cancel: Arc::default(), ..self.clone() }
+    }
+
     pub fn is_cancelled(&self) -> bool {
         self.cancel.load(Ordering::SeqCst)
     }

@@ -44,12 +44,21 @@ impl fmt::Display for Cause {
 }
 
 /// A name for a checkpoint, which cannot be mistaken for a number.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
 pub struct Tag(String);
 
 impl Tag {
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+}
+
+impl TryFrom<String> for Tag {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self, Error> {
+        text.parse()
     }
 }
 
@@ -172,6 +181,14 @@ pub struct Change {
     pub risk: Option<String>,
 }
 
+impl Change {
+    /// Whether it is a folder, and was one or nothing before; or the other way round.
+    pub fn is_folder(&self) -> bool {
+        // S_IFDIR is 0o40000.
+        self.old_mode.iter().chain(&self.new_mode).all(|mode| mode.starts_with('4'))
+    }
+}
+
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:8}  ", self.status)?;
@@ -179,8 +196,7 @@ impl fmt::Display for Change {
             write!(f, "{} -> ", sanitize(from))?;
         }
         f.write_str(&sanitize(&self.path))?;
-        // S_IFDIR is 0o40000.
-        if self.old_mode.iter().chain(&self.new_mode).all(|mode| mode.starts_with('4')) {
+        if self.is_folder() {
             f.write_str("/")?;
         }
         if let (Some(old), Some(new)) = (&self.old_mode, &self.new_mode)

@@ -100,6 +100,10 @@ pub enum Tunnel {
     /// line on stdout is the port. Each further one is a path for [`Tunnel::Unix`], which leads to
     /// a client.
     Listen(u16),
+    /// Writes what is at an absolute path to stdout, as `clawk_guest::tool::Tool::Pack` does.
+    Pack { path: String, follow: bool },
+    /// Reads such a tar from stdin.
+    Unpack { path: String, name: Option<String> },
     /// One of `clawk_guest::errand`. If it starts a `program`, the sandbox's events name that.
     /// Unless it `wakes` the guest, it fails if that does not run.
     Errand { program: Option<String>, wakes: bool },

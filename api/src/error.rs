@@ -46,6 +46,7 @@ pub enum Code {
     PartialFailure,
     Unauthorized,
     Forbidden,
+    Unreachable,
 }
 
 /// A failure, with its cause and, where there is one, its fix.
@@ -114,6 +115,6 @@ mod tests {
         let rows = include_str!("../../docs/errors.md").lines();
         let listed = rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next());
         let listed = listed.map(|name| serde_json::from_value::<Code>(name.into()).unwrap() as u8);
-        assert!(listed.eq(0..=Code::Forbidden as u8));
+        assert!(listed.eq(0..=Code::Unreachable as u8));
     }
 }

@@ -8,6 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Code, Error};
 
+/// Below this are the host's own services, which a guest must not stand in for.
+const FIRST_AUTO_PORT: u16 = 1024;
+const MAX_AUTO_PORTS: usize = 64;
+
 /// Written `HOST:GUEST`, or as one port for both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Forward {
@@ -15,6 +19,17 @@ pub struct Forward {
     pub host: u16,
     /// The port in the guest.
     pub guest: u16,
+}
+
+impl Forward {
+    /// Those of the `listening` ports, which are in order, that `forward auto` opens beside the `fixed` ones.
+    pub fn automatic(mut listening: Vec<u16>, fixed: &[Self]) -> Vec<u16> {
+        let is_free = |port: u16| fixed.iter().all(|it| it.host != port && it.guest != port);
+        listening.retain(|&port| port >= FIRST_AUTO_PORT && is_free(port));
+        listening.dedup();
+        listening.truncate(MAX_AUTO_PORTS);
+        listening
+    }
 }
 
 impl FromStr for Forward {

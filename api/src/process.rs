@@ -131,6 +131,8 @@ pub trait ProcessControl: Send + Sync {
     fn interruption(&self) -> Option<String>;
     /// Sends notices of what was blocked or held back, and ends an ephemeral sandbox.
     fn finish(&self);
+    /// Does now what dropping the last handle would, even while another thread waits.
+    fn let_go(&self);
 }
 
 /// A command that has started. On this machine its streams are pipes to the VM's own process.

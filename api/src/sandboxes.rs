@@ -54,6 +54,8 @@ pub enum VmState {
     Running,
     Paused,
     Stopped,
+    /// It is on a remote that does not answer.
+    Unknown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -152,6 +154,9 @@ pub struct SandboxInfo {
     /// It shares no project, and `workspace` is the home folder in its guest.
     #[serde(default)]
     pub no_workspace: bool,
+    /// Where it runs, unless that is this machine.
+    #[serde(default)]
+    pub remote: Option<String>,
 }
 
 /// What a running guest says of itself. The totals count from its boot.

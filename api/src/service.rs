@@ -42,7 +42,14 @@ pub trait Service: Send + Sync {
 
     /// Keeps a front end's `note` with the sandbox. One that has a note belongs to a program: no
     /// folder implies it, its forks take no checkpoint, and its download caches end with it.
-    fn set_note(&self, call: &Call, name: &SandboxName, note: &Value) -> Result<()>;
+    /// With `old`, it changes nothing unless that is still the note, and says whether it was.
+    fn set_note(
+        &self,
+        call: &Call,
+        name: &SandboxName,
+        note: &Value,
+        old: Option<&Value>,
+    ) -> Result<bool>;
     /// That of one sandbox, or of all that have one.
     fn notes(&self, call: &Call, only: Option<&SandboxName>) -> Result<Vec<(SandboxName, Value)>>;
 

@@ -75,6 +75,9 @@ pub struct Globals {
     /// auto, kvm, hvf or qemu [default: auto]
     #[arg(long, global = true, env = "CLAWK_PROVIDER")]
     pub provider: Option<Provider>,
+    /// The remote on which to create a sandbox; afterwards its name is enough [default: local]
+    #[arg(long, global = true, env = "CLAWK_ON", value_name = "REMOTE")]
+    pub on: Option<String>,
     /// The namespace of a new sandbox [default: default]
     #[arg(long, global = true, value_name = "NAME")]
     pub namespace: Option<SandboxName>,
@@ -183,6 +186,11 @@ pub enum Command {
     /// Give the guest more of your folders, or take them back
     #[command(subcommand)]
     Share(crate::commands::share::Command),
+    /// Add or remove the other machines and clusters that sandboxes can run on
+    #[command(subcommand)]
+    Remote(crate::commands::remote::Command),
+    /// Carry a sandbox to a remote or back, with its disk, workspace, conversations and processes
+    Move(crate::commands::remote::Move),
     /// Copy files into or out of a sandbox
     Cp(crate::commands::copy::Copy),
     /// Open a shell in the sandbox over ssh

@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
 use clawk_api::{Call, Caller, Event, Result, SandboxName, Service, StartOptions};
+use clawk_remote::Router;
 use clawk_sandbox::Local;
 
 use crate::args::{Globals, Shape};
@@ -14,6 +15,8 @@ use crate::events::Renderer;
 #[derive(Clone)]
 pub struct Client {
     pub service: Arc<dyn Service>,
+    /// The same, with the methods that are about remotes.
+    pub router: Router,
     pub call: Call,
     pub renderer: Arc<Renderer>,
     local: Arc<Local>,
@@ -24,15 +27,29 @@ impl Client {
     pub fn new(globals: Globals) -> Result<Self> {
         let caller = Caller { approves: globals.yes, ..Caller::of_this_process() };
         let local = Arc::new(Local::open(&caller, globals.provider)?);
+        let router =
+            Router::new(Local::clone(&local), globals.on.as_deref(), globals.namespace.as_ref())?;
         let renderer = Arc::new(Renderer::default());
         let listener = renderer.clone();
         let call = Call::new(caller, move |event| listener.render(event));
-        Ok(Self { service: local.clone(), call, renderer, local, globals: globals.into() })
+        Ok(Self {
+            service: Arc::new(router.clone()),
+            router,
+            call,
+            renderer,
+            local,
+            globals: globals.into(),
+        })
     }
 
     /// A program of this machine, from no folder that a guest can write to.
     pub fn host_command(&self, program: &str) -> std::process::Command {
         self.local.host_command(&self.call, program)
+    }
+
+    /// As `--on` has it.
+    pub fn remote(&self) -> Option<&str> {
+        self.globals.on.as_deref()
     }
 
     /// The folder of the user's sandboxes.

@@ -29,11 +29,12 @@ const SYNONYMS: [(&str, &str); 15] = [
     ("mount", "clawk share add FOLDER"),
     ("namespace", "clawk apply -f FILE"),
 ];
-const GROUPS: [(&str, &str); 8] = [
+const GROUPS: [(&str, &str); 9] = [
     ("Work in a sandbox", "run attach ssh cp share mcp serve"),
     ("Run many agents", "ui ps peek kill try"),
     ("Review and undo", "diff checkpoint rollback accept held fork"),
     ("Manage sandboxes", "list status events logs create up down pause resume snapshot destroy"),
+    ("Run elsewhere", "remote move"),
     ("Network and credentials", "network policy forward ssh-agent auth"),
     ("Tickets", "work worktree pr"),
     ("Configure", "setup init reload mod apply ssh-config update completions"),

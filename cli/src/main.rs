@@ -35,6 +35,10 @@ fn main() -> ExitCode {
         return status;
     }
     sys::become_entitled();
+    // SAFETY: nothing has been opened yet.
+    if let Some(status) = unsafe { clawk_remote::run_if_asked() } {
+        return status;
+    }
     let cli = match Cli::try_parse_run().map_or_else(Cli::try_parse, Ok) {
         Ok(cli) => cli,
         Err(error) => return misused(error),

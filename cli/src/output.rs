@@ -60,13 +60,21 @@ pub fn name_of(variant: impl Serialize) -> String {
 
 /// Prints aligned columns.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<(), Error> {
+    table_of_columns([true; N], rows)
+}
+
+/// Likewise, with only some of the columns.
+pub fn table_of_columns<const N: usize>(
+    is_shown: [bool; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<(), Error> {
     let rows: Vec<_> = rows.into_iter().map(|row| row.map(sanitize)).collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
     });
     rows.iter().try_for_each(|row| {
-        let cells: String =
-            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        let shown = (0..N).filter(|&column| is_shown[column]);
+        let cells: String = shown.map(|it| format!("{:1$}  ", row[it], widths[it])).collect();
         line(cells.trim_end())
     })
 }

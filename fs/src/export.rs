@@ -8,7 +8,7 @@ use super::git::{Guard, Repository};
 use super::hidden::{Hidden, Pattern};
 use super::name::Name;
 use super::pinned::Pinned;
-use super::stat::FILE;
+use super::stat::{FILE, SYMLINK};
 use super::sys;
 
 /// Whom the guest sees as the owner of a file. On the host they belong to the host's user.
@@ -195,12 +195,21 @@ impl Export {
     /// Those of the relative `paths` at which a guest could not put a file on the host: what is
     /// hidden or private, and what the host's git would run or trust.
     pub fn off_limits(&self, paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
+        self.off_limits_for(FILE, paths)
+    }
+
+    /// Likewise for a symbolic link.
+    pub fn off_limits_for_links(&self, paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
+        self.off_limits_for(SYMLINK, paths)
+    }
+
+    fn off_limits_for(&self, kind: u32, paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
         let mut guard = Guard::new([self.host_folder()].into_iter());
         let is_hidden = self.hiding();
         let is_off_limits = |path: &PathBuf| {
             let host_path = self.path.join(path);
             guard.survey(host_path.parent().unwrap_or(&host_path));
-            is_hidden(path) || guard.role(&host_path).is_guarded(FILE)
+            is_hidden(path) || guard.role(&host_path).is_guarded(kind)
         };
         paths.into_iter().filter(is_off_limits).collect()
     }

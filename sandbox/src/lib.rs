@@ -8,6 +8,7 @@
 
 mod address;
 mod digest;
+mod encoded;
 mod error;
 mod lock;
 mod sys;
@@ -38,7 +39,9 @@ mod service;
 #[expect(clippy::disallowed_methods, reason = "a test is its own caller")]
 mod tests;
 
-pub use service::Local;
+pub use service::{Local, transfer};
+#[doc(hidden)]
+pub use sys::close_inherited;
 
 /// If this process was started as part of a daemon, plays that part and returns the status to exit
 /// with. The process must then exit, since threads are left behind.

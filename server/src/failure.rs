@@ -41,7 +41,7 @@ impl From<Error> for Failure {
             InvalidArgument | InvalidConfig | InvalidImage | Unsupported | CommandNotFound
             | CommandNotExecutable | CommandFailed | HookFailed => StatusCode::UNPROCESSABLE_ENTITY,
             LimitExceeded => StatusCode::TOO_MANY_REQUESTS,
-            DownloadFailed => StatusCode::BAD_GATEWAY,
+            DownloadFailed | Unreachable => StatusCode::BAD_GATEWAY,
             TimedOut => StatusCode::GATEWAY_TIMEOUT,
             DiskFull => StatusCode::INSUFFICIENT_STORAGE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,

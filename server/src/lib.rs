@@ -43,6 +43,8 @@ pub struct Settings {
     pub start: StartOptions,
     /// What E2B's clients may choose from.
     pub offer: Offer,
+    /// Other servers may have the same sandboxes, so it keeps nothing that they would lack.
+    pub is_replica: bool,
     /// It ends when it has had no connection for this long.
     pub idle_timeout: Option<Duration>,
 }

@@ -48,6 +48,7 @@ pub struct Builder {
     pub(crate) workspace: Option<PathBuf>,
     pub(crate) files: Vec<GuestFile>,
     pub(crate) host_locale: bool,
+    pub(crate) uid: Option<u32>,
     pub(crate) allowed: Vec<String>,
     pub(crate) policy: Option<Policy>,
     #[cfg(feature = "broker")]
@@ -101,6 +102,7 @@ impl Builder {
             workspace: None,
             files: Vec::new(),
             host_locale: false,
+            uid: None,
             allowed: Vec::new(),
             policy: None,
             #[cfg(feature = "broker")]
@@ -200,6 +202,19 @@ impl Builder {
     pub fn rearrange(mut self, handovers: Vec<crate::Handover>) -> Self {
         self.handovers = Some(handovers);
         self
+    }
+
+    /// The uid of the guest's user, for a disk that was made on another host.
+    #[doc(hidden)]
+    pub fn uid(mut self, uid: Option<u32>) -> Self {
+        self.uid = uid;
+        self
+    }
+
+    /// That of this process, or 1000 for root, since agents refuse to run as that.
+    #[doc(hidden)]
+    pub fn usual_uid() -> u32 {
+        Some(rustix::process::getuid().as_raw()).filter(|&uid| uid != 0).unwrap_or(1000)
     }
 
     /// Keeps the image untouched, for the tools that build on it. Commands see an empty root.

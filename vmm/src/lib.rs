@@ -85,6 +85,8 @@ pub use process::{Attach, Child, ChildOutput, ChildStdin, Command, Remote, Signa
 pub use provider::{Provider, Selection};
 pub use share::Share;
 pub use size::ByteSize;
+#[doc(hidden)]
+pub use snapshot::relabel_snapshot;
 pub use trust::{host_certificate_problems, host_certificates};
 pub use usage::Usage;
 pub use vm::{BootTimes, Start, Vm};

@@ -11,6 +11,7 @@ mod lifecycle;
 pub mod maintenance;
 pub mod network;
 pub mod policy;
+pub mod remote;
 mod review;
 mod run;
 #[cfg(feature = "server")]
@@ -32,7 +33,9 @@ use crate::client::Client;
 use crate::output::notice;
 
 pub fn dispatch(cli: Cli) -> Result<ExitCode> {
-    let Cli { globals, safe, args, command } = cli;
+    let Cli { mut globals, safe, args, command } = cli;
+    // $CLAWK_ON may name the one that is about to be added.
+    globals.on.take_if(|_| matches!(command, Some(Command::Remote(_))));
     let client = &Client::new(globals)?;
     let Some(command) = command else {
         return run::default_agent(client, Run { safe, args, ..Run::default() });
@@ -71,6 +74,8 @@ pub fn dispatch(cli: Cli) -> Result<ExitCode> {
         Command::Policy(command) => policy::dispatch(client, command),
         Command::Forward(command) => forward::dispatch(client, command),
         Command::Share(command) => share::dispatch(client, command),
+        Command::Remote(command) => remote::dispatch(client, command),
+        Command::Move(args) => remote::move_sandbox(client, &args),
         Command::Cp(args) => copy::copy(client, &args),
         Command::Ssh(args) => ssh::ssh(client, args),
         Command::SshConfig => ssh::config(client),

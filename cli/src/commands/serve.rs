@@ -161,6 +161,7 @@ fn serve(client: &Client, options: Serve) -> Result<()> {
         max_sandboxes: options.max_sandboxes,
         start: client.start_options(&options.shape),
         offer,
+        is_replica: client.router.is_on_cluster(),
         idle_timeout: options.while_used.then_some(UNUSED_FOR),
     };
     let is_local = settings.tls.is_none();
@@ -192,6 +193,7 @@ fn start_server(client: &Client) -> Result<Address> {
     let start = || {
         let mut command = std::process::Command::new(std::env::current_exe()?);
         command.args(["serve", "--while-used"]).current_dir("/").env("CLAWK_HOME", client.home());
+        command.envs(client.remote().map(|remote| ("CLAWK_ON", remote)));
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(&log)?);
         // SAFETY: the closure only makes a system call.
         unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };

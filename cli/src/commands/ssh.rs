@@ -91,7 +91,7 @@ pub fn ssh(client: &Client, ssh: Ssh) -> Result<()> {
             .hint("install OpenSSH's, or use `clawk run shell`")
     })?;
     let mut command = std::process::Command::new(program);
-    command.args(["-F", "/dev/null"]);
+    command.args(["-F", "/dev/null"]).envs(client.remote().map(|remote| ("CLAWK_ON", remote)));
     for option in options(client, &format!("{name}{SUFFIX}"))? {
         command.args(["-o", &option]);
     }

@@ -1,6 +1,6 @@
 //! `clawk list`, `status` and `logs`.
 
-use clawk_api::{Branch, FileChange, Result, SandboxInfo, StopReason};
+use clawk_api::{Branch, FileChange, Result, SandboxInfo, SandboxList, StopReason};
 use clawk_vmm::ByteSize;
 use serde_json::json;
 
@@ -16,30 +16,29 @@ fn state(sandbox: &SandboxInfo) -> String {
 }
 
 pub fn list(client: &Client, format: Format) -> Result<()> {
-    format.print(client.service.list(&client.call)?, |list| {
+    format.print(client.service.list(&client.call)?, |SandboxList { sandboxes }| {
+        let has_remotes = sandboxes.iter().any(|it| it.remote.is_some());
+        let has_copies = sandboxes.iter().any(|it| it.isolated && it.remote.is_none());
+        let has_forks = has_copies || sandboxes.iter().any(|it| it.forked_from.is_some());
+        let is_shown = [true, true, has_remotes, true, true, true, has_forks, has_copies];
+        let header =
+            ["NAME", "STATE", "ON", "PROVIDER", "IMAGE", "WORKSPACE", "FORKED FROM", "COPY"];
         let row = |it: &SandboxInfo| {
+            let copy = it.copy_path.as_ref().filter(|_| it.remote.is_none());
             [
                 it.name.to_string(),
                 state(it),
+                it.remote.clone().unwrap_or("local".into()),
                 it.provider.clone(),
                 it.image.clone(),
                 it.workspace.display().to_string(),
+                it.forked_from.as_ref().map_or("-".into(), ToString::to_string),
+                copy.map_or("-".into(), |path| path.display().to_string()),
             ]
         };
-        let header = ["NAME", "STATE", "PROVIDER", "IMAGE", "WORKSPACE"];
-        if list.sandboxes.iter().all(|it| !it.isolated) {
-            return output::table_with_header(header, list.sandboxes.iter().map(row));
-        }
-        let with_copy = |it: &SandboxInfo| {
-            let [name, state, provider, image, workspace] = row(it);
-            let origin = it.forked_from.as_ref().map_or("-".into(), ToString::to_string);
-            let copy = it.copy_path.as_ref().map_or("-".into(), |path| path.display().to_string());
-            [name, state, provider, image, workspace, origin, copy]
-        };
-        let [name, state, provider, image, workspace] = header;
-        output::table_with_header(
-            [name, state, provider, image, workspace, "FORKED FROM", "COPY"],
-            list.sandboxes.iter().map(with_copy),
+        output::table_of_columns(
+            is_shown,
+            [header.map(String::from)].into_iter().chain(sandboxes.iter().map(row)),
         )
     })
 }
@@ -59,10 +58,12 @@ fn rows(sandbox: &SandboxInfo) -> Vec<[String; 2]> {
     let mut add = |label: &str, value: String| rows.push([label.into(), value]);
     add("Name", name.to_string());
     add("State", state(sandbox));
+    sandbox.remote.iter().for_each(|remote| add("On", remote.clone()));
     add("Namespace", sandbox.namespace.clone());
     add("Workspace", sandbox.workspace.display().to_string());
     sandbox.forked_from.iter().for_each(|origin| add("Forked from", origin.to_string()));
-    sandbox.copy_path.iter().for_each(|path| add("Copy", path.display().to_string()));
+    let copy = if sandbox.remote.is_some() { "Last fetched to" } else { "Copy" };
+    sandbox.copy_path.iter().for_each(|path| add(copy, path.display().to_string()));
     add("Image", sandbox.image.clone());
     if !sandbox.tools.is_empty() {
         add("Tools", sandbox.tools.join(" "));

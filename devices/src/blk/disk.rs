@@ -9,12 +9,11 @@ use clawk_portable::sync_in_order;
 use imago::file::File;
 use imago::io_buffers::{IoVector, IoVectorMut};
 use imago::qcow2::Qcow2;
-use imago::raw::Raw;
 use imago::{
     DenyImplicitOpenGate, FormatAccess, FormatCreateBuilder, FormatDriverBuilder, Mapping,
 };
 
-use super::{CLUSTER_SIZE, refcounts};
+use super::{Base, CLUSTER_SIZE, refcounts};
 use crate::{Reader, Writer, sys};
 
 /// Whether a disk is meant to outlive its VM.
@@ -38,7 +37,7 @@ pub struct Disk {
 }
 
 impl Disk {
-    /// Opens `overlay` on top of the raw image `base`. An empty `overlay` is formatted first.
+    /// Opens `overlay` on top of the [`Base`] in the file `base`. An empty `overlay` is formatted first.
     ///
     /// The overlay is locked for as long as the disk is open, and is never trusted to name its
     /// own backing file.
@@ -49,8 +48,7 @@ impl Disk {
             }
             TryLockError::Error(error) => error,
         })?;
-        let raw = Raw::builder(File::try_from(base)?);
-        let backing = FormatAccess::new(raw.open(DenyImplicitOpenGate::default())?);
+        let Base(backing) = Base::open(base)?;
         if overlay.metadata()?.len() == 0 {
             let storage = File::try_from(overlay.try_clone()?)?;
             Qcow2::<File>::create_builder(storage).size(backing.size()).create()?;

@@ -1,5 +1,6 @@
 //! The block device (virtio 1.2, section 5.2), which carries the guest's root filesystem.
 
+mod base;
 mod disk;
 mod refcounts;
 #[cfg(any(test, feature = "test-driver"))]
@@ -20,6 +21,7 @@ use virtio_bindings::virtio_blk::{
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+pub use self::base::Base;
 pub use self::disk::{Disk, Durability};
 use crate::{Device, Fault, Kind, Queue, Reader, Request, SavedState, StateError, Writer};
 

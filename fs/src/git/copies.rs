@@ -147,6 +147,31 @@ impl Copies {
         })
     }
 
+    /// Has what is kept for each folder belong to the one that `find` gives for its label, with that
+    /// one's path. The rest is deleted.
+    pub(super) fn relocate(
+        self,
+        find: impl Fn(&Path) -> Option<(Pinned, PathBuf)>,
+    ) -> std::io::Result<()> {
+        let Some(store) = self.store.as_ref().filter(|_| !self.keys.is_empty()) else {
+            return Ok(());
+        };
+        let labels: Vec<_> = self.keys.iter().zip(self.labels()).collect();
+        // A new key may be another's old one.
+        let old = TempDir::new_in(store.parent().unwrap_or(store))?;
+        fs::rename(store, old.path())?;
+        fs::create_dir(store)?;
+        for (old_key, label) in labels {
+            let Some((folder, path)) = label.and_then(|label| find(&label)) else { continue };
+            let place = store.join(key(&folder));
+            if !place.exists() {
+                fs::rename(old.path().join(old_key), &place)?;
+                fs::write(place.join(LABEL), path.as_os_str().as_bytes())?;
+            }
+        }
+        Ok(())
+    }
+
     /// Gives each label that is missing an empty path, so that nobody searches for it again.
     pub(super) fn give_up_labelling(&self) {
         for (key, _) in self.keys.iter().zip(self.labels()).filter(|(_, label)| label.is_none()) {

@@ -57,6 +57,19 @@ impl Held {
         exports.iter().map(|export| export.held(store)).collect()
     }
 
+    /// For a `store` that has come from another machine. `translate` gives a folder's path in
+    /// `exports` for the one that it had there.
+    pub fn relocate(
+        exports: &[Export],
+        store: &Path,
+        translate: impl Fn(&Path) -> Option<PathBuf>,
+    ) -> io::Result<()> {
+        Copies::kept_in(store).relocate(|label| {
+            let path: PathBuf = translate(label)?.components().collect();
+            Some((Place::within(exports, &path)?.pin().ok()?, path))
+        })
+    }
+
     /// Release 0986a7e did not note where the copies in `store` belong. This looks for their
     /// folders in `exports`, once.
     pub fn prepare(exports: &[Export], store: &Path) {

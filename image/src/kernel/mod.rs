@@ -84,6 +84,12 @@ impl Kernel {
     #[doc(hidden)]
     pub fn boot_modules(&self, with_kvm: bool) -> Result<Vec<(String, Vec<u8>)>> {
         let read = |name: &String| {
+            // The manifest may have come from a remote.
+            if name.contains('/') {
+                return Err(crate::Error::InvalidKernel(format!(
+                    "its module {name:?} lies elsewhere"
+                )));
+            }
             let file = self.folder.join(BOOT).join(name);
             Ok((name.clone(), fs::read(&file).at("read", &file)?))
         };

@@ -19,7 +19,7 @@ const FILES: [&str; 6] = [
     include_str!("runners/copilot.mod"),
 ];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Definition {
     pub name: Runner,
     pub block: RunnerBlock,

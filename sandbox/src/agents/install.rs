@@ -248,6 +248,11 @@ impl Definition {
         self.block.unpack.is_none() || !Package::installed(self, home).is_empty()
     }
 
+    /// Gives guests its build for glibc images.
+    pub(crate) fn install_for_guests(&self, home: &Home) -> Result<(), Error> {
+        Package::all_of(self).into_iter().try_for_each(|package| package.install(home).map(drop))
+    }
+
     /// Gives guests what the cache has of it, and downloads nothing.
     pub(crate) fn share_if_cached(&self, home: &Home) -> Result<(), Error> {
         for package in Package::all_of(self).into_iter().rev() {

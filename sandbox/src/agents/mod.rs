@@ -21,5 +21,7 @@ pub(crate) use self::definition::Definition;
 pub(crate) use self::equipment::Equipment;
 pub(crate) use self::install::update;
 pub(crate) use self::login::{Login, Renewer};
-pub(crate) use self::state::{DOWNLOADS, files, shares};
+pub(crate) use self::state::{
+    DOWNLOADS, files, is_in_shared_folder, is_shared_folder, place_in_state, shares,
+};
 pub(crate) use self::state_files::StateFiles;

@@ -61,6 +61,27 @@ impl Sandbox {
     }
 }
 
+/// Whether `path`, from the top of a state, is one of its shared folders or leads to one. The
+/// downloads do not count.
+pub(crate) fn is_shared_folder(path: &Path) -> bool {
+    shared_names().any(|name| name.starts_with(path))
+}
+
+/// Whether it lies inside one of those.
+pub(crate) fn is_in_shared_folder(path: &Path) -> bool {
+    shared_names().any(|name| path.starts_with(name) && path != name)
+}
+
+/// Where a state has what is at `path` in the guest's home.
+pub(crate) fn place_in_state(path: &Path) -> PathBuf {
+    let (share, rest) = place_of(path);
+    Path::new(share).join(rest)
+}
+
+fn shared_names() -> impl Iterator<Item = &'static Path> {
+    FOLDERS.iter().map(|(_, name)| *name).chain([OTHER]).map(Path::new)
+}
+
 /// Their programs, and the folders that they write.
 pub(crate) fn shares(sandbox: &Sandbox, record: &Record) -> Result<Vec<SharedFolder>, Error> {
     let state = sandbox.agent_state(record);

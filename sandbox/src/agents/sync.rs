@@ -21,7 +21,7 @@ use crate::store::{Home, Stored};
 const MAX_NOTICES: usize = 20;
 
 /// What the state is to have. Paths are relative to the guest's home.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Wanted {
     pub files: BTreeMap<PathBuf, OwnFile>,
     /// These win over what the guest has put in the same places.
@@ -52,7 +52,52 @@ impl Stored for Given {
     }
 }
 
+/// One of the user's files, without what looks like a credential.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Scrubbed {
+    #[serde(with = "crate::encoded")]
+    bytes: Vec<u8>,
+    is_program: bool,
+    is_left_out: bool,
+    notice: Option<String>,
+}
+
+impl Scrubbed {
+    /// `path` is its place in the guest's home.
+    fn read(host: &Path, path: &Path) -> io::Result<Self> {
+        let shown = sanitize(path.display());
+        let original = fs::read(host)?;
+        let is_program = fs::metadata(host)?.permissions().mode() & 0o100 != 0;
+        let scrubbed = scrub::file(&original);
+        let notice = match &scrubbed {
+            Err(why) => Some(format!("~/{shown} is left out: {why}")),
+            Ok(bytes) if *bytes == original => None,
+            Ok(_) => Some(format!("what looks like a credential in ~/{shown} is left out")),
+        };
+        let is_left_out = scrubbed.is_err();
+        Ok(Self { bytes: scrubbed.unwrap_or_default(), is_program, is_left_out, notice })
+    }
+}
+
+impl StateFiles {
+    /// The stamp of each of the user's files that it has as it was given.
+    pub(crate) fn known(&self) -> BTreeMap<PathBuf, String> {
+        let given = Given::load(&self.0).ok().flatten().unwrap_or_default().files.into_iter();
+        let whole = given.filter(|(path, (_, copy))| copy.is_none() || self.exists(path));
+        whole.map(|(path, (stamp, _))| (path, stamp)).collect()
+    }
+}
+
 impl Wanted {
+    /// Reads the files for a remote, but for those that are `known` there.
+    pub(super) fn read_files(&mut self, known: &BTreeMap<PathBuf, String>) {
+        for (path, file) in &mut self.files {
+            if known.get(path) != Some(&file.stamp) {
+                file.sent = Scrubbed::read(&file.host, path).ok();
+            }
+        }
+    }
+
     pub(super) fn add_document(&mut self, path: &Path, value: &Value) {
         document::merge(self.documents.entry(path.into()).or_default(), value);
     }
@@ -173,16 +218,11 @@ fn copy_file(
     notices: &mut BTreeSet<String>,
 ) -> io::Result<Option<String>> {
     let shown = sanitize(path.display());
-    let original = fs::read(&file.host)?;
-    let bytes = match scrub::file(&original) {
-        Ok(bytes) => bytes,
-        Err(why) => {
-            notices.insert(format!("~/{shown} is left out: {why}"));
-            return Ok(None);
-        }
-    };
-    if bytes != original {
-        notices.insert(format!("what looks like a credential in ~/{shown} is left out"));
+    let Scrubbed { bytes, is_program, is_left_out, notice } =
+        file.sent.clone().map_or_else(|| Scrubbed::read(&file.host, path), Ok)?;
+    notices.extend(notice);
+    if is_left_out {
+        return Ok(None);
     }
     if let Some(theirs) = state.read(path).ok().flatten()
         && theirs != bytes
@@ -193,7 +233,6 @@ fn copy_file(
             "yours replaces the guest's own ~/{shown}, which is now {shown}.guest"
         ));
     }
-    let is_program = fs::metadata(&file.host)?.permissions().mode() & 0o100 != 0;
     state.write(path, &bytes, Mode::from_raw_mode(if is_program { 0o755 } else { 0o644 }))?;
     Ok(Some(digest::short(bytes)))
 }

@@ -46,6 +46,7 @@ impl Approved {
 impl Blueprint {
     pub(super) fn trees(&self, worktrees: Option<&Path>) -> Vec<Tree> {
         let tree = |source: &Source| Tree {
+            mirror: None,
             path: self.place_of(source, worktrees),
             hide: source.block.hide.clone(),
             private: source.block.private.clone(),

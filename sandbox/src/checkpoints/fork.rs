@@ -49,6 +49,7 @@ impl Sandbox {
     }
 
     pub(crate) fn record_of_clone(&self) -> Result<Record, Error> {
+        let record = self.record()?;
         // A host port can lead to one guest only.
         Ok(Record {
             created: SystemTime::now(),
@@ -57,7 +58,8 @@ impl Sandbox {
             auto_forward: false,
             forked_from: Some(self.name().clone()),
             is_attempt: false,
-            ..self.record()?
+            location: record.location.of_clone(),
+            ..record
         })
     }
 

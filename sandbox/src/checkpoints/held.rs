@@ -91,20 +91,15 @@ impl Timeline {
         let mut files = Vec::new();
         for (tree, held) in self.held_in(&self.companion_folder())? {
             let held: Vec<_> = held.into_iter().filter(|file| !is_pointer(file)).collect();
-            let ignored = self.ignored(&tree.path, &held);
+            let ignored = self.ignored(tree.original(), &held);
             for Held { path, guests } in held {
-                let top = Share::new(&tree.path, "/").export("share").map_err(vm_error)?;
+                let top = Share::new(tree.original(), "/").export("share").map_err(vm_error)?;
                 let hosts =
                     top.blob(&path).context(format_args!("read {}", sanitize(path.display())))?;
-                let place = tree.path.join(path);
+                let shown = self.shown(&tree.path.join(&path));
+                let place = tree.original().join(path);
                 if Blob::differ(hosts.as_ref(), guests.as_ref()) && !ignored.contains(&place) {
-                    files.push(HeldFile {
-                        path: self.shown(&place),
-                        place,
-                        hosts,
-                        guests,
-                        hash: *hash,
-                    });
+                    files.push(HeldFile { path: shown, place, hosts, guests, hash: *hash });
                 }
             }
         }

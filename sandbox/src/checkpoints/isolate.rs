@@ -66,17 +66,21 @@ impl Timeline {
         match origin.filter(|origin| origin.is_isolated()) {
             Some(origin) => {
                 copy_folder(&Share::new(origin.host_folder(index, tree), "/"), &draft)?;
-                copy_folder(
-                    &Share::new(origin.merge_folder(index), "/"),
-                    &self.merge_folder(index),
-                )?;
+                if tree.mirror.is_none() {
+                    let merge = Share::new(origin.merge_folder(index), "/");
+                    copy_folder(&merge, &self.merge_folder(index))?;
+                }
             }
             None => {
-                copy_folder(&tree.share(&tree.path), &draft).map_err(|error| {
+                copy_folder(&tree.share(tree.original()), &draft).map_err(|error| {
                     error.hint("what cannot be read can be left out with `hide` in clawk.mod")
                 })?;
-                self.detach_git_folder(tree, &draft)?;
-                self.remember_base(index, tree, &draft)?;
+                // It is the owner who accepts.
+                if tree.mirror.is_none() {
+                    self.detach_git_folder(tree, &draft)?;
+                    self.take_in_borrowed_objects(tree, &draft)?;
+                    self.remember_base(index, tree, &draft)?;
+                }
                 // Until then, some of git's commands take each file for modified.
                 let git = self.git_of_copy(tree, &draft);
                 git.map(|git| git.run(["update-index", "-q", "--ignore-submodules", "--refresh"]));
@@ -120,6 +124,21 @@ impl Timeline {
             ]);
         }
         Ok(())
+    }
+
+    /// `git clone --shared` or `--reference` leaves objects in a folder that the guest does not get.
+    fn take_in_borrowed_objects(&self, tree: &Tree, copy: &Path) -> Result<(), Error> {
+        let list = copy.join(".git/objects/info/alternates");
+        if !list.is_file() || !is_repository(&tree.path) {
+            return Ok(());
+        }
+        let ask = ["rev-parse", "--path-format=absolute", "--git-path", "objects"];
+        let objects = Git::new(&self.home, &tree.path).run(ask)?;
+        // The list's own paths may be relative.
+        fs::write(&list, objects + "\n").context("copy the git folder")?;
+        let git = Git::new(&self.home, copy).with_git_folder(Some(&copy.join(".git")));
+        git.run(["repack", "-a", "-d", "-q"])?;
+        remove_all(&list)
     }
 
     fn remember_base(&self, index: usize, tree: &Tree, copy: &Path) -> Result<(), Error> {

@@ -20,6 +20,7 @@ mod isolate;
 mod retention;
 mod review;
 mod rollback;
+mod transfer;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -107,8 +108,7 @@ fn limit(home: &Home) -> Result<u64, Error> {
 
 /// A name may be used again, so the time of creation is part of it.
 fn id(name: &SandboxName, record: &Record) -> PathBuf {
-    let age = record.created.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    Path::new("undo").join(format!("{name}.{:x}", age.as_micros()))
+    Path::new("undo").join(format!("{name}.{}", record.stamp()))
 }
 
 /// Those of the relative `paths` at which the guest could not put a file on the host: what is
@@ -138,11 +138,17 @@ impl Timeline {
 
     /// What to call it in a command. A destroyed sandbox may not be the only one to have had its name.
     pub fn handle(&self) -> String {
-        let id = self.folder.file_name().unwrap_or_default().to_string_lossy();
-        let has_namesakes = self.home.timelines(Some(self.name())).is_ok_and(|all| all.len() > 1);
-        let needs_id =
-            has_namesakes && self.sandbox().is_none() && id.parse::<SandboxName>().is_ok();
-        if needs_id { id.into() } else { self.name().to_string() }
+        let needs_id = match self.sandbox() {
+            // Its name means the checkpoints that the remote has.
+            Some(sandbox) => sandbox.record().is_ok_and(|it| it.location.remote.is_some()),
+            None => self.home.timelines(Some(self.name())).is_ok_and(|all| all.len() > 1),
+        };
+        if needs_id { self.long_handle() } else { self.name().to_string() }
+    }
+
+    /// Its folder's name, cut to the length of a sandbox's.
+    fn long_handle(&self) -> String {
+        format!("{:.46}.{}", self.name(), self.folder.extension().unwrap_or_default().display())
     }
 
     /// Whether its sandbox works on a copy of the workspace.
@@ -213,8 +219,8 @@ impl Timeline {
         let mut folders = vec![self.folder.join("merge")];
         for tree in &self.about.trees {
             let ask = ["rev-parse", "--path-format=absolute", "--git-common-dir"];
-            let common = Git::new(&self.home, &tree.path).run(ask).ok();
-            folders.push(tree.path.clone());
+            let common = Git::new(&self.home, tree.original()).run(ask).ok();
+            folders.push(tree.original().into());
             folders.extend(common.and_then(|folder| Path::new(&folder).canonicalize().ok()));
         }
         folders.retain(|folder| folder.exists());
@@ -264,7 +270,7 @@ impl Home {
         let own = here.as_ref().map(|here| self.find(here)).transpose()?.flatten();
         let is_wanted = |timeline: &Timeline| match (&here, timeline.sandbox()) {
             (None, _) => name
-                .is_some_and(|it| it == timeline.name() || timeline.folder.ends_with(it.as_str())),
+                .is_some_and(|it| it == timeline.name() || timeline.long_handle() == it.as_str()),
             (Some(_), Some(sandbox)) => {
                 own.as_ref().is_some_and(|own| own.name() == sandbox.name())
             }

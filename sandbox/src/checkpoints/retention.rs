@@ -8,7 +8,7 @@ use clawk_api::{Cause, Error};
 use clawk_message::Context;
 
 use super::{Checkpoint, Timeline, id, limit};
-use crate::store::{GIT_COPIES, Home, Sandbox, VM};
+use crate::store::{GIT_COPIES, Home, Record, Sandbox, VM};
 
 const RETIRED: &str = "retired";
 /// How long a timeline outlives its sandbox.
@@ -108,8 +108,11 @@ impl Timeline {
 impl Sandbox {
     /// Called as it is destroyed, which no trouble here may prevent.
     pub(crate) fn retire_timeline(&self) {
-        let Ok(record) = self.record() else { return };
-        let folder = self.home().undo_folder(id(self.name(), &record));
+        self.record().iter().for_each(|record| self.retire_timeline_of(record));
+    }
+
+    pub(crate) fn retire_timeline_of(&self, record: &Record) {
+        let folder = self.home().undo_folder(id(self.name(), record));
         let _ = match Timeline::open(self.home(), folder.clone()) {
             Ok(Some(timeline)) => timeline.retire(self),
             Ok(None) => remove_all(&folder),

@@ -114,7 +114,7 @@ impl Timeline {
             git.run(["rev-parse", "--git-dir"]).is_ok()
                 && git.run(["rev-list", "--no-walk", "--all"]).is_err()
         };
-        self.about.trees.iter().map(|tree| tree.path.as_path()).filter(is_broken).collect()
+        self.about.trees.iter().map(|tree| tree.original()).filter(is_broken).collect()
     }
 
     /// Returns the daemon's lock and whether it was running, unless the sandbox is gone.

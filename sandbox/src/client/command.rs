@@ -194,6 +194,12 @@ impl Running {
         None
     }
 
+    /// Does what dropping it would.
+    pub fn let_go(&self) {
+        self.connection.finish_sending();
+        self.connection.finish_receiving();
+    }
+
     /// Waits until the command has ended and all its output is in the pipes.
     pub fn wait(&self) -> Result<Ending, Error> {
         while self.wait_for_suspension().is_some() {

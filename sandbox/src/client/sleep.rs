@@ -41,6 +41,13 @@ impl Sandbox {
         answer.transpose()?.flatten().ok_or_else(|| self.not_running())?.map_err(daemon_error)
     }
 
+    /// For what only a sandbox on this machine can do.
+    pub(crate) fn is_elsewhere(&self, remote: &str) -> Error {
+        let name = self.name();
+        Error::new(Code::Unsupported, format!("{name} runs on {remote}, where that cannot be done"))
+            .hint(format!("`clawk move {name} --to local` brings it here"))
+    }
+
     pub fn not_running(&self) -> Error {
         let name = self.name();
         Error::new(Code::NotRunning, format!("{name} is not running"))

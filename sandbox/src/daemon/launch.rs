@@ -83,6 +83,9 @@ impl Sandbox {
     fn launch(&self, lock: File, preparation: &impl Preparation) -> Result<Awake, Error> {
         const ACTION: &str = "start the sandbox's daemon";
         let record = self.record()?;
+        if let Some(remote) = &record.location.remote {
+            return Err(self.is_elsewhere(remote));
+        }
         let provider = preparation.provider(&record)?;
         let Claim { keeper, inputs } = match preparation.claim(&record) {
             Some(claim) => claim,

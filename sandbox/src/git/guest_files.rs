@@ -7,33 +7,39 @@ use std::path::{Path, PathBuf};
 
 use clawk_api::{Caller, Error};
 use clawk_message::sanitize;
+use serde::{Deserialize, Serialize};
 
 use super::remotes::Remotes;
 use super::settings::{Settings, config_text};
 use super::{lend_program, login, ssh};
 use crate::error::vm_error;
 use crate::git::Git;
-use crate::store::{GUEST_HOME, Home, Place, Record, SharedFolder, Tree, follow};
+use crate::store::{GUEST_HOME, Home, Lack, Place, Record, SharedFolder, Tree, follow};
 
 /// In the guest's memory, so it is written anew at each boot.
 pub(super) const FOLDER: &str = "/run/clawk/git";
 const MAX_FILE: u64 = 1 << 20;
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct File {
     pub path: PathBuf,
+    #[serde(with = "crate::encoded")]
     pub contents: Vec<u8>,
     pub mode: u32,
     /// The guest may have one of its own there, or change this one.
     pub keep_existing: bool,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Files {
     pub files: Vec<File>,
     /// The host's files that they were made from, and those that would have counted.
+    #[serde(skip)]
     pub sources: BTreeSet<PathBuf>,
     /// The share that holds `git-lfs`.
+    #[serde(skip)]
     pub programs: Option<SharedFolder>,
+    uses_lfs: bool,
     /// What the guest's git will get wrong, and what to do.
     pub warnings: Vec<String>,
 }
@@ -61,19 +67,36 @@ fn expand(path: &str, top: &Path, home: &Path) -> PathBuf {
 impl Files {
     /// `stand_ins` are more lines for the guest's `known_hosts`.
     pub fn gather(home: &Home, record: &Record, stand_ins: &str) -> Result<Self, Error> {
+        let mut files = match home.ask_owner(|| Lack::Git { stand_ins: stand_ins.into() })? {
+            Some(files) => files,
+            None => Self::of_settings(home, record, stand_ins)?,
+        };
+        if files.uses_lfs {
+            files.add_lfs(home)?;
+        }
+        // What is written into a share would be written on the host.
+        let shared = record.trees.iter().map(|tree| &tree.path);
+        let shared: Vec<_> =
+            shared.chain(record.guest_config.shares.iter().map(|it| &it.guest)).collect();
+        files.files.retain(|file| !shared.iter().any(|folder| file.path.starts_with(folder)));
+        Ok(files)
+    }
+
+    /// All that comes from the user's own machine.
+    pub fn of_settings(home: &Home, record: &Record, stand_ins: &str) -> Result<Self, Error> {
         let caller = home.caller();
         let mut files = Self::default();
         files.sources.extend(usual_configs(caller));
         let writable = home.writable_folders();
         let mut general = Vec::new();
         let mut includes = Vec::new();
-        let mut uses_lfs = false;
         for (index, tree) in record.trees.iter().enumerate() {
-            let settings = Settings::of(&Git::new(home, &tree.path));
+            let settings = Settings::of(&Git::new(home, tree.original()));
             files.sources.extend(settings.0.iter().map(|setting| setting.origin.clone()));
             files.sources.insert(Remotes::file_of(home, tree));
             files.warn(tree, &settings);
-            uses_lfs |= settings.0.iter().any(|setting| setting.key.starts_with("filter.lfs."));
+            files.uses_lfs |=
+                settings.0.iter().any(|setting| setting.key.starts_with("filter.lfs."));
             let mut allowed = settings.allowed();
             for (key, name) in
                 [("core.excludesfile", "ignore"), ("core.attributesfile", "attributes")]
@@ -111,15 +134,6 @@ impl Files {
         }
         // With this, `git config --global` leaves the first of them alone.
         files.add(Path::new(GUEST_HOME).join(".gitconfig"), Vec::new()).keep_existing = true;
-        if uses_lfs {
-            files.add_lfs(home)?;
-        }
-
-        // What is written into a share would be written on the host.
-        let shared = record.trees.iter().map(|tree| &tree.path);
-        let shared: Vec<_> =
-            shared.chain(record.guest_config.shares.iter().map(|it| &it.guest)).collect();
-        files.files.retain(|file| !shared.iter().any(|folder| file.path.starts_with(folder)));
         Ok(files)
     }
 

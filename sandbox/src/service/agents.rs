@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use clawk_api::{Error, Preferences, RunnerInfo};
 
 use crate::agents::{Definition, Equipment, StateFiles};
-use crate::store::{Home, Pinned, Record, Sandbox, Stored};
+use crate::store::{Home, Lack, Pinned, Record, Sandbox, Stored};
 
 impl Sandbox {
     /// Gives the keeper the caller's credentials, and the agents their settings and their hosts.
@@ -18,19 +18,22 @@ impl Sandbox {
         may_notify: bool,
     ) -> Result<Vec<(OsString, OsString)>, Error> {
         let home = self.home();
-        let mut equipment = Equipment::gather(home, record, launched, with_all)?;
+        let lack = || Lack::Equipment {
+            launched: launched.map(|it| it.name.clone()),
+            with_all,
+            known: StateFiles(self.agent_state(record)).known(),
+        };
+        let mut equipment = match home.ask_owner(lack)? {
+            Some(equipment) => equipment,
+            None => Equipment::gather(home, record, launched, with_all)?,
+        };
         let secrets = std::mem::take(&mut equipment.secrets);
         let mut env = std::mem::take(&mut equipment.env);
         env.extend(self.share_credentials_with(record, secrets, may_notify)?);
         if launched.is_none() && !with_all {
             return Ok(env);
         }
-        let mut hosts = std::mem::take(&mut equipment.hosts);
-        self.edit(|record| {
-            record.agent_hosts.append(&mut hosts);
-            record.agent_hosts.retain(|_, rules| !rules.is_empty());
-            Ok(())
-        })?;
+        self.allow_hosts_of(&equipment)?;
         if let Some(runner) = launched.filter(|it| !equipment.is_signed_in(&it.name)) {
             self.mention_sign_in(runner, record);
         }
@@ -44,15 +47,27 @@ impl Sandbox {
         Ok(env)
     }
 
-    /// It may have signed in by itself, in this sandbox.
-    fn mention_sign_in(&self, runner: &Definition, record: &Record) {
-        let Definition { name, block } = runner;
+    pub(super) fn allow_hosts_of(&self, equipment: &Equipment) -> Result<(), Error> {
+        self.edit(|record| {
+            record.agent_hosts.extend(equipment.hosts.clone());
+            record.agent_hosts.retain(|_, rules| !rules.is_empty());
+            Ok(())
+        })
+    }
+
+    /// Whether it has signed in by itself, in this sandbox.
+    pub(super) fn has_own_login(&self, runner: &Definition, record: &Record) -> bool {
         let state = StateFiles(self.agent_state(record));
-        let has_file = block.login.as_ref().is_some_and(|login| {
+        runner.block.login.as_ref().is_some_and(|login| {
             let text = state.read(&login.file).ok().flatten().unwrap_or_default();
             let text = String::from_utf8_lossy(&text);
             login.tokens.keys().any(|key| text.contains(key)) && !text.contains("clawk-placeholder")
-        });
+        })
+    }
+
+    fn mention_sign_in(&self, runner: &Definition, record: &Record) {
+        let Definition { name, block } = runner;
+        let has_file = self.has_own_login(runner, record);
         let Some(variable) = block.secrets.keys().next().filter(|_| !has_file) else { return };
         let login = block
             .login

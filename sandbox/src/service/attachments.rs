@@ -14,7 +14,12 @@ use crate::store::{GUEST_HOME, Place, Sandbox, follow};
 const MAX_BYTES: u64 = 32 << 20;
 
 impl Sandbox {
-    pub(super) fn attach_file(&self, attachment: Attachment) -> Result<Option<String>, Error> {
+    /// `write` puts bytes at a path in the guest.
+    pub(super) fn attach_file(
+        &self,
+        attachment: Attachment,
+        write: impl FnOnce(&str, &[u8]) -> Result<(), Error>,
+    ) -> Result<Option<String>, Error> {
         let (name, bytes) = match attachment {
             Attachment::Png(bytes) => ("image.png".to_owned(), bytes),
             Attachment::File { path, is_confirmed } => {
@@ -30,7 +35,7 @@ impl Sandbox {
         }
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
         let path = format!("{GUEST_HOME}/.cache/clawk/pasted/{now:x}/{name}");
-        self.write_in_guest(path.as_ref(), &bytes, 0o644, false).map(|()| Some(path))
+        write(&path, &bytes).map(|()| Some(path))
     }
 
     fn read_dropped(&self, path: &Path, is_confirmed: bool) -> Result<Option<Vec<u8>>, Error> {

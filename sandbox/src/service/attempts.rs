@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 
 use clawk_api::{
     Answer, Attempt, Attempts, Code, CommandOptions, DiffOptions, Error, Event, Ignored, Question,
-    RunRequest, Runner, SandboxName, SandboxSelector, SessionState, StartOptions, Target,
-    TryRequest, Workload,
+    RunRequest, Runner, SandboxName, SandboxSelector, Service, SessionInfo, SessionState,
+    StartOptions, StopReason, Target, TryRequest, VmState, Workload,
 };
 
-use super::start::Purpose;
 use crate::agents::Definition;
 use crate::store::{Home, Sandbox};
 
 const POLL: Duration = Duration::from_millis(250);
+const RECONNECT: Duration = Duration::from_secs(3);
 /// A guest that is very busy may not list a new session for this long.
 const UNSEEN: Duration = Duration::from_secs(60);
 /// Leaves room in a name for `-try` and a number.
@@ -23,99 +23,126 @@ fn cancelled() -> Error {
     Error::new(Code::Cancelled, "the attempts were interrupted")
 }
 
-impl Home {
-    pub(super) fn attempt(&self, request: &TryRequest) -> Result<Attempts, Error> {
+/// The records are this home's, and `service` has the guests, wherever those run.
+#[derive(Clone, Copy)]
+pub(super) struct Attempter<'a> {
+    pub home: &'a Home,
+    pub service: &'a dyn Service,
+}
+
+impl Attempter<'_> {
+    pub(super) fn attempt(self, request: &TryRequest) -> Result<Attempts, Error> {
+        let Self { home, service } = self;
+        let call = &home.call;
         request.check_limits()?;
         let selector = match &request.sandbox {
             Some(_) => SandboxSelector::Existing(request.sandbox.clone()),
             None => SandboxSelector::Any(None),
         };
-        let up = self.up(&selector, &request.start, Purpose::Agent)?;
-        let default = [up.record.guest_config.default_runner.clone().unwrap_or_default()];
+        let original = home.require(Some(&service.up(call, &selector, &request.start)?))?;
+        let record = original.record()?;
+        let default = [record.guest_config.default_runner.clone().unwrap_or_default()];
         let names: &[Runner] = if request.runners.is_empty() { &default } else { &request.runners };
         let mut runners = Vec::new();
         for name in names {
-            let runner = self.runner(name, Some(&up.record))?;
-            // A download that fails should do so once, and before anything is forked.
-            up.sandbox.agent_command(&runner, &up.record, false, up.is_pristine)?;
-            // The forks start with its settings, so what is left out is said once.
-            up.sandbox.equip(
-                &up.record,
-                Some(&runner),
-                self.preferences()?.agent_settings,
-                false,
-            )?;
+            let runner = home.runner(name, Some(&record))?;
+            if record.location.remote.is_none() {
+                // A download that fails should do so once, and before anything is forked.
+                original.agent_command(&runner, &record, false, false)?;
+                // The forks start with its settings, so what is left out is said once.
+                original.equip(
+                    &record,
+                    Some(&runner),
+                    home.preferences()?.agent_settings,
+                    false,
+                )?;
+            }
             runners.push(runner);
         }
 
         let mut forks = Vec::new();
         let forked = (0..request.count).try_for_each(|_| {
-            if self.call.is_cancelled() {
+            if call.is_cancelled() {
                 return Err(cancelled());
             }
-            self.fork_for_attempt(&up.sandbox).map(|fork| forks.push(fork))
+            self.fork(original.name()).map(|fork| forks.push(fork))
         });
         if let Err(error) = forked {
-            forks.iter().for_each(|fork| _ = fork.destroy());
+            forks.iter().for_each(|fork| self.discard(fork));
             return Err(error);
         }
-        let names: Vec<_> = forks.iter().map(|fork| fork.name().as_str()).collect();
-        self.notice(format_args!(
-            "trying in {}; `clawk ps` and `clawk peek` show how it goes",
-            names.join(", ")
+        let names = super::texts(&forks).join(", ");
+        home.notice(format_args!(
+            "trying in {names}; `clawk ps` and `clawk peek` show how it goes"
         ));
-        self.call.send(Event::TaskStarted {
+        call.send(Event::TaskStarted {
             name: "Waiting for the attempts".into(),
             total_bytes: None,
         });
         let attempts = thread::scope(|scope| {
             let work = forks.iter().zip(runners.iter().cycle());
             let threads: Vec<_> = work
-                .map(|(fork, runner)| scope.spawn(move || fork.attempt(runner, request)))
+                .map(|(fork, runner)| scope.spawn(move || self.attempt_in(fork, runner, request)))
                 .collect();
             threads.into_iter().filter_map(|thread| thread.join().ok()).collect()
         });
-        self.call.send(Event::TaskFinished);
-        if self.call.is_cancelled() {
-            thread::scope(|scope| forks.iter().for_each(|fork| _ = scope.spawn(|| fork.down())));
-            return Err(cancelled().hint(format!(
-                "the files of {} are kept, until `clawk try --clean`",
-                names.join(", ")
-            )));
+        call.send(Event::TaskFinished);
+        if call.is_cancelled() {
+            let call = &call.beyond_cancellation();
+            thread::scope(|scope| {
+                forks.iter().for_each(|fork| _ = scope.spawn(|| service.down(call, Some(fork))));
+            });
+            return Err(cancelled()
+                .hint(format!("the files of {names} are kept, until `clawk try --clean`")));
         }
-        Ok(Attempts { sandbox: up.sandbox.name().clone(), attempts })
+        Ok(Attempts { sandbox: original.name().clone(), attempts })
     }
 
-    fn fork_for_attempt(&self, original: &Sandbox) -> Result<Sandbox, Error> {
-        let stem: String = original.name().as_str().chars().take(MAX_STEM).collect();
+    fn discard(self, fork: &SandboxName) {
+        let _ = self.service.destroy(&self.home.call.beyond_cancellation(), Some(fork), true);
+    }
+
+    fn sessions(self, name: &SandboxName) -> Result<Vec<SessionInfo>, Error> {
+        Ok(self.service.sessions(&self.home.call, Some(name))?.sessions)
+    }
+
+    fn fork(self, original: &SandboxName) -> Result<SandboxName, Error> {
+        let Self { home, service } = self;
+        let stem: String = original.as_str().chars().take(MAX_STEM).collect();
         let mut names = (1..).filter_map(|number: u32| format!("{stem}-try{number}").parse().ok());
-        let name: SandboxName =
-            names.find(|name| self.get(name).is_none()).ok_or_else(cancelled)?;
-        let fork = self.fork(original.name(), &name, None, true)?;
-        // The original's agents would work on beside the attempt's.
-        let quiet = || {
-            for session in fork
-                .sessions()?
-                .iter()
-                .filter(|it| it.info.runner.is_some() || it.info.state == SessionState::Exited)
-            {
-                // The second call takes it off the list.
-                fork.end_session(session.key).and_then(|_| fork.end_session(session.key))?;
+        let name = names.find(|name| !service.exists(&home.call, name)).ok_or_else(cancelled)?;
+        service.fork(&home.call, original, &name, None)?;
+        let prepare = || {
+            home.require(Some(&name))?.update(|record| {
+                record.is_attempt = true;
+                Ok(())
+            })?;
+            // The original's agents would work on beside the attempt's.
+            for session in self.sessions(&name)? {
+                let has_ended = session.state == SessionState::Exited;
+                if session.runner.is_some() && !has_ended {
+                    service.kill(&home.call, &session.id)?;
+                }
+                // This takes it off the list, unless it has left that already.
+                if session.runner.is_some() || has_ended {
+                    let _ = service.kill(&home.call, &session.id);
+                }
             }
             Ok(())
         };
-        quiet().inspect_err(|_| _ = fork.destroy()).map(|()| fork)
+        prepare().inspect_err(|_| self.discard(&name)).map(|()| name)
     }
 
     pub(super) fn discard_attempts(
-        &self,
+        self,
         target: Target<'_>,
         keep: &[SandboxName],
     ) -> Result<Vec<SandboxName>, Error> {
-        keep.iter().try_for_each(|name| self.require(Some(name)).map(drop))?;
-        let workspace = target.is_none().then(|| self.workspace()).transpose()?;
+        let Self { home, service } = self;
+        keep.iter().try_for_each(|name| home.require(Some(name)).map(drop))?;
+        let workspace = target.is_none().then(|| home.workspace()).transpose()?;
         let mut attempts = Vec::new();
-        for sandbox in self.list()?.iter().filter(|it| !keep.contains(it.name())) {
+        for sandbox in home.list()?.iter().filter(|it| !keep.contains(it.name())) {
             let Some(record) = sandbox.record().ok().filter(|it| it.is_attempt) else { continue };
             let is_meant = match &workspace {
                 Some(workspace) => workspace.belongs_to(&record.workspace),
@@ -124,13 +151,11 @@ impl Home {
             attempts.extend(is_meant.then(|| sandbox.clone()));
         }
         let is_busy = |it: &&Sandbox| {
-            it.sessions()
-                .unwrap_or_default()
-                .iter()
-                .any(|it| it.info.runner.is_some() && it.info.exit_code.is_none())
+            let sessions = self.sessions(it.name()).unwrap_or_default();
+            sessions.iter().any(|it| it.runner.is_some() && it.exit_code.is_none())
         };
         if let Some(busy) = attempts.iter().find(is_busy).map(Sandbox::name)
-            && self.call.ask(Question::Confirm(format!(
+            && home.call.ask(Question::Confirm(format!(
                 "An agent still runs in {busy}. Destroy the attempts?"
             ))) != Some(Answer::Yes)
         {
@@ -142,15 +167,13 @@ impl Home {
         }
         attempts
             .iter()
-            .map(|it| self.destroy(Some(it.name()), true).map(|_| it.name().clone()))
+            .map(|it| service.destroy(&home.call, Some(it.name()), true).map(|_| it.name().clone()))
             .collect()
     }
-}
 
-impl Sandbox {
-    fn attempt(&self, runner: &Definition, request: &TryRequest) -> Attempt {
+    fn attempt_in(self, name: &SandboxName, runner: &Definition, request: &TryRequest) -> Attempt {
         let mut attempt = Attempt {
-            sandbox: self.name().clone(),
+            sandbox: name.clone(),
             runner: runner.name.clone(),
             session: None,
             check_session: None,
@@ -168,23 +191,32 @@ impl Sandbox {
                 request.prompt
             );
             let words = runner.block.prompt.iter().chain([&prompt]);
-            let agent =
-                self.start_detached(Workload::Agent(Some(runner.name.clone())), words, "agent")?;
+            let agent = self.start_detached(
+                name,
+                Workload::Agent(Some(runner.name.clone())),
+                words,
+                "agent",
+            )?;
             let began = Instant::now();
-            attempt.exit_code = self.wait_for_session(attempt.session.insert(agent))?;
+            attempt.exit_code = self.wait_for_session(name, attempt.session.insert(agent))?;
             attempt.seconds = (began.elapsed().as_secs_f64() * 10.0).round() / 10.0;
 
             let options = DiffOptions { ignored: Ignored::LeftOut, ..DiffOptions::default() };
-            let changes = self.home().differences(Some(self.name()), &options)?.shown;
+            let changes = self.service.diff(&self.home.call, Some(name), &options)?.changes;
+            let is_in_git = |path: &str| path.split('/').any(|it| it.eq_ignore_ascii_case(".git"));
             attempt.files_changed =
-                changes.iter().filter(|it| !it.is_folder() && !it.is_in_git()).count();
+                changes.iter().filter(|it| !it.is_folder() && !is_in_git(&it.path)).count();
             if let Some(check) = &request.check {
                 // Nobody is there to answer it, or to turn a pager's pages.
                 let line = format!("exec </dev/null; export PAGER=cat GIT_PAGER=cat\n{check}");
-                let session =
-                    self.start_detached(Workload::Shell, ["-c".into(), line].iter(), "check")?;
+                let session = self.start_detached(
+                    name,
+                    Workload::Shell,
+                    ["-c".into(), line].iter(),
+                    "check",
+                )?;
                 attempt.check_exit_code =
-                    self.wait_for_session(attempt.check_session.insert(session))?;
+                    self.wait_for_session(name, attempt.check_session.insert(session))?;
             }
             Ok(())
         };
@@ -193,7 +225,8 @@ impl Sandbox {
     }
 
     fn start_detached<'a>(
-        &self,
+        self,
+        name: &SandboxName,
         workload: Workload,
         words: impl Iterator<Item = &'a String>,
         part: &str,
@@ -202,25 +235,36 @@ impl Sandbox {
             args: words.map(Into::into).collect(),
             with_agents: true,
             detached: true,
-            label: Some(format!("{}.{part}", self.name())),
+            label: Some(format!("{name}.{part}")),
             ..CommandOptions::default()
         };
-        let sandbox = SandboxSelector::Existing(Some(self.name().clone()));
-        let process = self.home().run(RunRequest {
-            sandbox,
-            start: StartOptions::default(),
-            workload,
-            command,
-        })?;
+        let sandbox = SandboxSelector::Existing(Some(name.clone()));
+        let process = self.service.run(
+            &self.home.call,
+            RunRequest { sandbox, start: StartOptions::default(), workload, command },
+        )?;
         process.control.wait()?;
         process.session.ok_or_else(Error::stopped)
     }
 
-    fn wait_for_session(&self, id: &str) -> Result<Option<i32>, Error> {
+    fn wait_for_session(self, name: &SandboxName, id: &str) -> Result<Option<i32>, Error> {
         let mut has_told = false;
         let mut seen = Instant::now();
-        while !self.home().call.is_cancelled() {
-            match self.sessions()?.into_iter().find(|it| it.info.id == id).map(|it| it.info) {
+        let has_stopped = || {
+            let status = self.service.status(&self.home.call, Some(name), true)?;
+            let hibernates = status.stop_reason.is_some_and(StopReason::is_hibernation);
+            Ok::<_, Error>(status.vm_state == VmState::Stopped && !hibernates)
+        };
+        while !self.home.call.is_cancelled() {
+            let sessions = match self.sessions(name) {
+                // The agent works on while a link is down.
+                Err(Error { code: Code::Unreachable, .. }) => {
+                    thread::sleep(RECONNECT);
+                    continue;
+                }
+                sessions => sessions?,
+            };
+            match sessions.into_iter().find(|it| it.id == id) {
                 Some(session) if session.state == SessionState::Exited => {
                     return Ok(session.exit_code);
                 }
@@ -229,13 +273,12 @@ impl Sandbox {
                     if session.state == SessionState::Waiting
                         && !std::mem::replace(&mut has_told, true)
                     {
-                        self.home().notice(format_args!(
-                            "{} seems to wait for you; see `clawk attach --session {id}`",
-                            self.name()
+                        self.home.notice(format_args!(
+                            "{name} seems to wait for you; see `clawk attach --session {id}`"
                         ));
                     }
                 }
-                None if seen.elapsed() > UNSEEN || self.status()?.needs_boot() => {
+                None if seen.elapsed() > UNSEEN || has_stopped()? => {
                     return Err(Error::stopped());
                 }
                 None => {}

@@ -135,6 +135,7 @@ fn make_templates(home: &Home, record: &Record) -> Result<(), Error> {
         .cpus(record.cpus)
         .memory(record.memory)
         .nested(record.nested)
+        .uid(record.location.uid)
         .confine(sys::CONFINES);
     machine.make_templates().map_err(vm_error)
 }

@@ -12,7 +12,7 @@ use clawk_vmm::{ByteSize, GuestFile, host_certificate_problems};
 use crate::agents;
 use crate::daemon::BootInputs;
 use crate::policy::Registries;
-use crate::store::{CopiedFile, Home, Record, Sandbox};
+use crate::store::{CopiedFile, Home, Lack, Record, Sandbox};
 
 const MAX_FILE: ByteSize = ByteSize::mib(1);
 
@@ -44,8 +44,14 @@ pub(super) fn unusable_variables(caller: &Caller) -> Vec<String> {
 }
 
 pub(super) fn copied_files(home: &Home, record: &Record) -> Result<Vec<GuestFile>, Error> {
-    let files = read_copied_files(home, record)?.into_iter();
-    Ok(files.map(|(path, contents, mode)| GuestFile::new(path, contents).mode(mode)).collect())
+    let files: Vec<Copy> = match home.ask_owner(|| Lack::Files)? {
+        Some(files) => files,
+        None => read_copied_files(home, record)?,
+    };
+    Ok(files
+        .into_iter()
+        .map(|(path, contents, mode)| GuestFile::new(path, contents).mode(mode))
+        .collect())
 }
 
 /// A file's path in the guest, its contents and its mode.

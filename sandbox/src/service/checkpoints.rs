@@ -1,5 +1,7 @@
 //! Listing and forgetting checkpoints, rolling back to one, and forking.
 
+use std::time::SystemTime;
+
 use clawk_api::{
     Answer, Cause, CheckpointInfo, Checkpoints, Code, Error, OnConflict, Question, RollbackOptions,
     RolledBack, SandboxName, Target,
@@ -10,7 +12,7 @@ use super::review::unaccepted_warnings;
 use super::timestamp;
 use crate::checkpoints::{Checkpoint, Timeline};
 use crate::client::Activity;
-use crate::store::{Home, Record, Sandbox, Status};
+use crate::store::{Home, Sandbox, Status};
 
 pub(super) fn describe(
     timeline: &Timeline,
@@ -208,21 +210,33 @@ impl Home {
         original: &SandboxName,
         name: &SandboxName,
         at: Option<&str>,
-        is_attempt: bool,
-    ) -> Result<Sandbox, Error> {
+    ) -> Result<(), Error> {
+        self.fork_with(original, name, at, None, |_| self.wake(name).map(drop))
+    }
+
+    /// `finish` gets the clone before that has run. It counts as `created` then, or else now.
+    pub(super) fn fork_with(
+        &self,
+        original: &SandboxName,
+        name: &SandboxName,
+        at: Option<&str>,
+        created: Option<SystemTime>,
+        finish: impl FnOnce(&Sandbox) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let sandbox = self.require(Some(original))?;
         let at =
             at.map(|name| Ok::<_, Error>(find(&[sandbox.timeline()?], name)?.1)).transpose()?;
         let status = sandbox.status()?;
         let was_paused = matches!(status, Status::Running(live) if live.paused);
-        let original = self.wake(original)?;
-        let record = Record { is_attempt, ..original.record_of_clone()? };
+        let original = if sandbox.is_unstarted_clone() { sandbox } else { self.wake(original)? };
+        let mut record = original.record_of_clone()?;
+        record.created = created.unwrap_or(record.created);
         let outcome = self.create_new(name, &record).and_then(|clone| {
-            let started = original.copy_into(&clone, at.as_ref()).and_then(|()| self.wake(name));
-            started.inspect_err(|_| _ = clone.destroy())
+            let finished = original.copy_into(&clone, at.as_ref()).and_then(|()| finish(&clone));
+            finished.inspect_err(|_| _ = clone.destroy())
         });
         let paused = if was_paused { original.pause() } else { Ok(()) };
-        outcome.and_then(|clone| paused.map(|()| clone))
+        outcome.and(paused)
     }
 
     pub(super) fn fork_to_disk(
@@ -230,12 +244,7 @@ impl Home {
         original: &SandboxName,
         name: &SandboxName,
     ) -> Result<(), Error> {
-        let sandbox = self.require(Some(original))?;
-        let original = if sandbox.is_unstarted_clone() { sandbox } else { self.wake(original)? };
-        let clone = self.create_new(name, &original.record_of_clone()?)?;
-        let copied = original
-            .copy_into(&clone, None)
-            .and_then(|()| clone.prepare_recording(&clone.record()?));
-        copied.map(drop).inspect_err(|_| _ = clone.destroy())
+        let finish = |clone: &Sandbox| clone.prepare_recording(&clone.record()?).map(drop);
+        self.fork_with(original, name, None, None, finish)
     }
 }

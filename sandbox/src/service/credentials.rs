@@ -15,7 +15,7 @@ use crate::agents::Login;
 use crate::client::{Credentials, Request, SecretCommands};
 use crate::error::{daemon_error, vm_error};
 use crate::git;
-use crate::store::{Home, NamedStore, Record, Sandbox, Status};
+use crate::store::{Home, Lack, NamedStore, Record, Sandbox, Status};
 
 /// Its agent's socket, in a Mac user's home.
 const ONE_PASSWORD: &str = "Library/Group Containers/2BUA8C4S2C.com.1password/t/agent.sock";
@@ -45,7 +45,8 @@ impl Sandbox {
     ) -> Result<Variables, Error> {
         let (mut credentials, env) = self.gather_credentials(record)?;
         credentials.secrets.extend(secrets);
-        credentials.notifier = may_notify.then(|| self.home().notifier()).flatten();
+        let is_users_desktop = may_notify && !record.location.is_hosted;
+        credentials.notifier = is_users_desktop.then(|| self.home().notifier()).flatten();
         // The first release's keeper would send a login to every path of its host.
         let lent = git::lent_variables(record);
         if !lent.is_empty() && self.require_current_daemon().is_err() {
@@ -70,6 +71,17 @@ impl Sandbox {
         &self,
         record: &Record,
     ) -> Result<(Credentials, Variables), Error> {
+        if let Some((secrets, env)) = self.home().ask_owner(|| Lack::Credentials)? {
+            let certificates = host_certificates();
+            let credentials = Credentials {
+                secrets,
+                ssh_agent: None,
+                certificates,
+                notifier: None,
+                commands: None,
+            };
+            return Ok((credentials, env));
+        }
         let caller = self.home().caller();
         let mut env = Vec::new();
         for entry in record.guest_config.env.iter().filter(|entry| !record.has_secret(&entry.name))
@@ -116,7 +128,7 @@ impl Sandbox {
     pub(super) fn update_secrets(&self, record: Record) -> Result<Record, Error> {
         let secrets = self.home().namespace(&record.namespace)?.unwrap_or_default().secrets;
         let before = &record.namespace_secrets;
-        if secrets == *before {
+        if secrets == *before || record.location.is_hosted {
             return Ok(record);
         }
         self.edit(|record| {

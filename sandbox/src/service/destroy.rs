@@ -23,7 +23,7 @@ impl Home {
             return Ok(());
         }
         for sandbox in self.list()? {
-            if sandbox.record().is_ok_and(|record| record.ephemeral)
+            if sandbox.record().is_ok_and(|it| it.ephemeral && it.location.remote.is_none())
                 && let Ok(Status::Stopped { .. }) = sandbox.status()
             {
                 let bytes = freed_with(&[sandbox.folder()]);

@@ -17,10 +17,10 @@ const MAX_CHANGES: usize = 20;
 const MAX_EXAMPLES: usize = 3;
 
 /// The differences that a caller has asked for.
-pub(super) struct Selection {
+struct Selection {
     timeline: Timeline,
     since: u64,
-    pub shown: Vec<Difference>,
+    shown: Vec<Difference>,
     /// By their ignored folders, or by their own paths.
     set_aside: BTreeMap<PathBuf, Vec<Difference>>,
     warnings: Vec<String>,
@@ -72,11 +72,7 @@ fn is_named(path: &Path, pattern: &Path) -> bool {
 }
 
 impl Home {
-    pub(super) fn differences(
-        &self,
-        target: Target<'_>,
-        options: &DiffOptions,
-    ) -> Result<Selection, Error> {
+    fn differences(&self, target: Target<'_>, options: &DiffOptions) -> Result<Selection, Error> {
         let timelines = self.timelines_of(target)?;
         let (timeline, checkpoint) = match &options.since {
             Some(name) => find(&timelines, name)?,

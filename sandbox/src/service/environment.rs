@@ -12,6 +12,8 @@ use clawk_image::stack::{self, Stack};
 use clawk_message::{Context, sanitize};
 use clawk_vmm::{Builder, Image, ImageRef, Kernel, Policy, Rule, Vm};
 
+use super::copy::use_tool;
+use super::process::{Manner, into_process};
 use super::settings::apply;
 use crate::blueprint::{Limits, Recipe};
 use crate::build::{BuildOptions, ImageHosts, Site};
@@ -191,7 +193,8 @@ impl Sandbox {
         let except_links = links.map(|link| Path::new(GUEST_HOME).join(link).into()).collect();
         let folder = resolve(self.home().cache.path());
         let mut file = tempfile::tempfile_in(folder).context("create a file in the cache")?;
-        self.use_tool(&Tool::PackDisk { except, except_links }, |_, output| {
+        let started = self.run_tool(&Tool::PackDisk { except, except_links }, true)?;
+        use_tool(into_process(self.clone(), started, Manner::default(), None), |_, output| {
             Ok(relay(output, &file).context("store the disk's files")?)
         })?;
         file.rewind().context("read the disk's files")?;

@@ -155,6 +155,10 @@ impl ProcessControl for SigningIn {
         self.command.interruption()
     }
 
+    fn let_go(&self) {
+        self.command.let_go();
+    }
+
     fn finish(&self) {
         self.command.finish();
         let _ = std::fs::remove_dir_all(&self.state);

@@ -42,7 +42,9 @@ mod start;
 mod status;
 mod tags;
 mod terminfo;
+mod through;
 mod tickets;
+pub mod transfer;
 mod up;
 mod watch;
 
@@ -59,7 +61,7 @@ pub(crate) use self::background::work_in_background;
 use self::start::Purpose;
 use crate::error::vm_error;
 use crate::policy::Registries;
-use crate::store::{Home, Sandbox};
+use crate::store::{Home, Hosting, Sandbox};
 
 /// The sandboxes of one user of this machine.
 #[derive(Clone, Debug)]
@@ -67,6 +69,7 @@ pub struct Local {
     root: PathBuf,
     cache: Cache,
     provider: Provider,
+    hosting: Option<Hosting>,
 }
 
 impl Local {
@@ -84,7 +87,7 @@ impl Local {
         })?;
         let provider = provider.unwrap_or_default();
         let cache = clawk_image::with_installer(Cache::from_env().map_err(vm_error)?, provider);
-        Ok(Self { root, cache, provider })
+        Ok(Self { root, cache, provider, hosting: None })
     }
 
     /// A program of this machine, such as the user's pager, from no folder that a guest can write to.
@@ -99,7 +102,8 @@ impl Local {
 
     fn home(&self, call: &Call) -> Home {
         let cache = self.cache.clone().with_progress(Arc::new(TaskEvents(call.clone())));
-        let home = Home::new(self.root.clone(), cache, call.clone());
+        let mut home = Home::new(self.root.clone(), cache, call.clone());
+        home.hosting.clone_from(&self.hosting);
         home.finish_rollbacks();
         home
     }
@@ -209,8 +213,14 @@ impl Service for Local {
         Ok(Box::new(factory::Factory::new(self, call, options)?))
     }
 
-    fn set_note(&self, call: &Call, name: &SandboxName, note: &Value) -> Result<()> {
-        self.sandbox(call, Some(name))?.keep_note(note)
+    fn set_note(
+        &self,
+        call: &Call,
+        name: &SandboxName,
+        note: &Value,
+        old: Option<&Value>,
+    ) -> Result<bool> {
+        self.sandbox(call, Some(name))?.keep_note(note, old)
     }
 
     fn notes(&self, call: &Call, only: Option<&SandboxName>) -> Result<Vec<(SandboxName, Value)>> {
@@ -273,7 +283,7 @@ impl Service for Local {
     }
 
     fn copy(&self, call: &Call, target: Target<'_>, request: &CopyRequest) -> Result<()> {
-        self.home(call).copy(target, request)
+        self.through(self).copy(call, target, request)
     }
 
     fn open_tunnel(&self, call: &Call, target: Target<'_>, tunnel: Tunnel) -> Result<Process> {
@@ -399,11 +409,14 @@ impl Service for Local {
         sandbox: &SandboxName,
         attachment: Attachment,
     ) -> Result<Option<String>> {
-        self.sandbox(call, Some(sandbox))?.attach_file(attachment)
+        let sandbox = self.sandbox(call, Some(sandbox))?;
+        let write =
+            |path: &str, bytes: &[u8]| sandbox.write_in_guest(path.as_ref(), bytes, 0o644, false);
+        sandbox.attach_file(attachment, write)
     }
 
     fn attempt(&self, call: &Call, request: TryRequest) -> Result<Attempts> {
-        self.home(call).attempt(&request)
+        self.through(self).attempt(call, &request)
     }
 
     fn discard_attempts(
@@ -412,7 +425,7 @@ impl Service for Local {
         target: Target<'_>,
         keep: &[SandboxName],
     ) -> Result<Vec<SandboxName>> {
-        self.home(call).discard_attempts(target, keep)
+        self.through(self).discard_attempts(call, target, keep)
     }
 
     fn update_runner(&self, call: &Call, runner: &Runner) -> Result<String> {
@@ -529,7 +542,7 @@ impl Service for Local {
         name: &SandboxName,
         at: Option<&str>,
     ) -> Result<()> {
-        self.home(call).fork(original, name, at, false).map(drop)
+        self.home(call).fork(original, name, at)
     }
 
     fn usage(&self, call: &Call, target: Target<'_>) -> Result<Option<Usage>> {

@@ -141,6 +141,10 @@ impl ProcessControl for Control {
         self.sandbox.interruption_since(self.started).or_else(destroyed)
     }
 
+    fn let_go(&self) {
+        self.running.let_go();
+    }
+
     fn finish(&self) {
         let Some(Afterwards { lease, chores, began, is_ephemeral }) =
             self.afterwards.locked().take()

@@ -11,6 +11,9 @@ impl Sandbox {
     /// Returns its record as it then is.
     pub(super) fn update_remotes(&self, asking: Asking) -> Result<Record, Error> {
         let before = self.record()?;
+        if before.location.is_hosted {
+            return Ok(before);
+        }
         let remotes = Remotes::usable(self.home(), &before.trees, asking)?;
         if remotes == before.remotes {
             return Ok(before);

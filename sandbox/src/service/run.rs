@@ -141,7 +141,7 @@ impl Home {
     }
 
     /// Refuses what cannot work, before a sandbox is made for it.
-    fn check_run(
+    pub(super) fn check_run(
         &self,
         selector: &SandboxSelector,
         workload: &Workload,
@@ -172,9 +172,9 @@ impl Home {
             SandboxSelector::Existing(name) | SandboxSelector::Any(name) => name.as_ref(),
             _ => None,
         };
-        let exists = self.find_target(target)?.is_some();
-        let blueprint = Blueprint::of(&self.workspace()?, self)?;
-        if exists || blueprint.defines_runner(name) { Ok(()) } else { Err(unknown) }
+        let may_exist = self.find_target(target)?.is_some()
+            || Blueprint::of(&self.workspace()?, self)?.defines_runner(name);
+        if may_exist { Ok(()) } else { Err(unknown) }
     }
 
     /// Adds what the caller has asked for. With a record, it starts where the caller is.
@@ -228,7 +228,12 @@ impl Home {
     }
 
     pub(super) fn open_tunnel(&self, target: Target<'_>, tunnel: Tunnel) -> Result<Process, Error> {
+        let as_root = matches!(tunnel, Tunnel::Pack { .. } | Tunnel::Unpack { .. });
         let tool = match tunnel {
+            Tunnel::Pack { path, follow } => Tool::Pack { path: path.into(), follow },
+            Tunnel::Unpack { path, name } => {
+                Tool::Unpack { path: path.into(), name: name.map(Into::into) }
+            }
             Tunnel::Sftp => Tool::Sftp,
             Tunnel::Tcp(host, port) => Tool::Connect(Socket::Tcp(host, port)),
             Tunnel::Unix(path) => Tool::Connect(Socket::Unix(path.into())),
@@ -236,7 +241,7 @@ impl Home {
             Tunnel::Errand { program, wakes } => return self.open_errand(target, program, wakes),
         };
         let sandbox = self.wake(self.require(target)?.name())?;
-        let started = sandbox.run_tool(&tool, false)?;
+        let started = sandbox.run_tool(&tool, as_root)?;
         Ok(into_process(sandbox, started, Manner::default(), None))
     }
 

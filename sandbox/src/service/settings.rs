@@ -102,29 +102,41 @@ impl Home {
         worktrees: Option<&Path>,
         options: &StartOptions,
     ) -> Result<Record, Error> {
-        let namespace = options.namespace.as_ref().map_or(Namespace::DEFAULT, SandboxName::as_str);
-        let (mut record, base) = files.record(self, namespace, worktrees)?;
-        apply(options, &mut record)?;
-        self.mention_void_rules(&parse_rules(&options.allow)?);
-        record.isolated = options.isolated;
+        let (mut record, base) = self.outline(files, worktrees, options)?;
         // A missing QEMU is better heard before minutes of fetching.
         record.provider.select(&self.cache).map_err(vm_error)?;
         record.kernel =
             self.fetch_kernel(&self.kernel_of(options)?.unwrap_or(base.kernel.clone()))?;
         record.remotes = Remotes::usable(self, &record.trees, Asking::Undecided)?;
-        self.add_image(&mut record, files, base, options)?;
+        self.add_image(&mut record, files, base.image, options)?;
         Ok(record)
     }
 
-    fn add_image(
+    /// The same, without what has to be fetched.
+    pub(super) fn outline(
+        &self,
+        files: &Approved,
+        worktrees: Option<&Path>,
+        options: &StartOptions,
+    ) -> Result<(Record, Base), Error> {
+        let namespace = options.namespace.as_ref().map_or(Namespace::DEFAULT, SandboxName::as_str);
+        let (mut record, base) = files.record(self, namespace, worktrees)?;
+        apply(options, &mut record)?;
+        self.mention_void_rules(&parse_rules(&options.allow)?);
+        record.isolated = options.isolated;
+        Ok((record, base))
+    }
+
+    /// `named` is the image of the files.
+    pub(super) fn add_image(
         &self,
         record: &mut Record,
         files: &Approved,
-        base: Base,
+        named: Option<ImageRef>,
         options: &StartOptions,
     ) -> Result<(), Error> {
         let flag = self.image_of(options)?;
-        let reference = flag.clone().or(base.image).unwrap_or_default();
+        let reference = flag.clone().or(named).unwrap_or_default();
         let name = options.image.clone().unwrap_or(reference.to_string());
         let is_our_image = reference == ImageRef::Default;
         if is_our_image && !record.trees.is_empty() && record.sources.values().all(Option::is_none)
@@ -254,7 +266,8 @@ impl Sandbox {
 
     fn has_image(&self, record: &Record, reference: &ImageRef) -> Result<bool, Error> {
         let is_built = matches!(reference, ImageRef::Path(path) if Recipe::file_at(path).is_some());
-        if !is_built && record.toolchains.is_empty() {
+        // The same name may have led to other contents on a remote.
+        if !is_built && record.toolchains.is_empty() && record.location.uid.is_none() {
             return Ok(
                 self.home().cache.image(reference).map_err(vm_error)?.id() == record.image.id
             );

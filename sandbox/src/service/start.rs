@@ -87,7 +87,9 @@ impl Start<'_> {
         }
         if let Some(launched) = &launched {
             self.announce(launched, &record)?;
-            chores.templates = launched.boot.missed_a_template.then(|| record.clone());
+            let is_last = home.hosting.as_ref().is_some_and(|it| it.is_for_one);
+            chores.templates =
+                (launched.boot.missed_a_template && !is_last).then(|| record.clone());
             chores.standby = self.wish(&record);
         }
         let chores = chores.schedule(home);

@@ -108,6 +108,7 @@ impl Sandbox {
             auto_forward: record.auto_forward,
             tools: record.toolchains.names(),
             no_workspace: record.trees.is_empty(),
+            remote: record.location.remote,
         })
     }
 

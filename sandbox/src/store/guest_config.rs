@@ -27,12 +27,20 @@ pub struct Tree {
     pub hide: Vec<String>,
     /// Folders in it, by their relative paths or by patterns, that live on the guest's own disk.
     pub private: Vec<PathBuf>,
+    /// On a remote, the folder that stands in for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mirror: Option<PathBuf>,
 }
 
 impl Tree {
     /// The whole of `path`.
     pub fn new(path: PathBuf) -> Self {
-        Self { path, hide: Vec::new(), private: Vec::new() }
+        Self { path, hide: Vec::new(), private: Vec::new(), mirror: None }
+    }
+
+    /// Where this machine has the user's own files.
+    pub fn original(&self) -> &Path {
+        self.mirror.as_ref().unwrap_or(&self.path)
     }
 
     /// The share that puts `host`, which is this tree or a copy of it, at the tree's path.

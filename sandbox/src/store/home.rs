@@ -5,6 +5,8 @@
 //! background.log            what went wrong with the work that the last start left for later
 //! glibc/ID                  there for each image that is known to have glibc
 //! images/ID, kernels/ID     links to the cache's files, so that the cache can be deleted
+//! hosted/ID/                a home of its own for each user who has this machine as a remote
+//! mirrors/ID/               in such a home, what that user last sent of a workspace
 //! sandboxes/NAME/           see `sandbox.rs`
 //! standby/ID/               see `standby.rs`
 //! ```
@@ -23,7 +25,7 @@ use clawk_vmm::{Cache, Image, Kernel};
 
 use crate::error::vm_error;
 use crate::lock::Locked;
-use crate::store::{Pinned, Record, Sandbox, SharedFolder, Workspace};
+use crate::store::{Hosting, Pinned, Record, Sandbox, SharedFolder, Workspace};
 
 /// The folder of the programs that guests get from the host, and where they see it.
 pub(crate) const PROGRAMS: &str = "runners";
@@ -37,13 +39,15 @@ pub struct Home {
     root: PathBuf,
     pub cache: Cache,
     pub call: Call,
+    /// If the caller is on another machine.
+    pub(crate) hosting: Option<Hosting>,
     /// What was pinned through this handle. Holding it keeps `prune` off until a record names it.
     held: Arc<Mutex<(Vec<Image>, Vec<Kernel>)>>,
 }
 
 impl Home {
     pub fn new(root: PathBuf, cache: Cache, call: Call) -> Self {
-        Self { root, cache, call, held: Arc::default() }
+        Self { root, cache, call, hosting: None, held: Arc::default() }
     }
 
     #[cfg(test)]
@@ -198,11 +202,21 @@ impl Home {
 
     /// The lasting sandbox that `workspace` implies: the innermost, and of those the oldest.
     pub fn find(&self, workspace: &Workspace) -> Result<Option<Sandbox>, Error> {
+        self.find_on(workspace, None)
+    }
+
+    /// Likewise, among those on the `remote`, if one is given.
+    pub fn find_on(
+        &self,
+        workspace: &Workspace,
+        remote: Option<&str>,
+    ) -> Result<Option<Sandbox>, Error> {
         let mut candidates = Vec::new();
         for sandbox in self.list()? {
             match sandbox.record() {
                 Ok(record)
                     if !record.ephemeral
+                        && (remote.is_none() || record.location.remote.as_deref() == remote)
                         && !record.trees.is_empty()
                         && workspace.belongs_to(&record.workspace)
                         && !sandbox.has_note() =>
@@ -260,7 +274,7 @@ impl Home {
     }
 
     /// The folder's plain name is left for its lasting sandbox.
-    fn free_name(&self, record: &Record) -> SandboxName {
+    pub(crate) fn free_name(&self, record: &Record) -> SandboxName {
         let plain = SandboxName::of_folder(&record.workspace);
         let mut name = plain.clone();
         let mut salt = record.workspace.as_os_str().as_encoded_bytes().to_vec();

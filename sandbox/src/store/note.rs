@@ -31,8 +31,11 @@ impl Sandbox {
         Ok(Note::load(self.folder())?.map(|it| it.note))
     }
 
-    pub(crate) fn keep_note(&self, note: &Value) -> Result<(), Error> {
+    pub(crate) fn keep_note(&self, note: &Value, old: Option<&Value>) -> Result<bool, Error> {
         let _lock = self.home().lock()?;
-        Note { note: note.clone() }.store(self.folder())
+        if old.is_some() && self.kept_note()?.as_ref() != old {
+            return Ok(false);
+        }
+        Note { note: note.clone() }.store(self.folder()).map(|()| true)
     }
 }

@@ -38,7 +38,7 @@ impl Home {
         for record in records {
             let shares = record.guest_config.shares.into_iter().filter(|share| !share.read_only);
             writable.extend(shares.map(|share| share.host));
-            writable.extend(record.trees.into_iter().map(|tree| tree.path));
+            writable.extend(record.trees.into_iter().map(|tree| tree.original().into()));
         }
         let here = self.workspace().ok().filter(|here| !self.holds_user_home(here.root()));
         writable.extend(here.map(|here| here.root().into()));

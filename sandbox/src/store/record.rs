@@ -1,6 +1,6 @@
 //! What a sandbox is: everything needed to boot it again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -102,6 +102,41 @@ pub struct Record {
     pub namespace_secrets: BTreeMap<String, NamespaceSecret>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub fence: Option<Fence<Rule>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub location: Location,
+}
+
+/// Where a sandbox runs. Writing the owner's record is the one step that moves it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Location {
+    /// The remote that has its machine. This home then has only its settings, and a copy of its
+    /// workspace as that was last fetched.
+    pub remote: Option<String>,
+    /// It is being created there.
+    pub is_undelivered: bool,
+    /// The remotes that may have files of it from a move, which are no longer needed.
+    pub leftovers: BTreeSet<String>,
+    /// This home may have such files.
+    pub has_leftovers_here: bool,
+    /// This machine runs it for an owner elsewhere, whose record is the one that counts.
+    pub(crate) is_hosted: bool,
+    /// That of the guest's user, which must be the same on every host.
+    pub(crate) uid: Option<u32>,
+    /// That of its disk, if that may not be this machine's.
+    pub architecture: Option<String>,
+    /// When its conversations were last sent from here.
+    pub(crate) departed: Option<SystemTime>,
+}
+
+impl Location {
+    /// A clone runs where its original does.
+    pub(crate) fn of_clone(&self) -> Self {
+        let Self { remote, is_hosted, uid, architecture, .. } = self.clone();
+        let is_undelivered = remote.is_some();
+        Self { remote, is_undelivered, is_hosted, uid, architecture, ..Self::default() }
+    }
 }
 
 /// What the files last said of the settings that a flag or a command can change too. A reload
@@ -187,6 +222,7 @@ impl Record {
             is_strict: false,
             namespace_secrets: BTreeMap::new(),
             fence: None,
+            location: Location::default(),
         }
     }
 
@@ -214,13 +250,25 @@ impl Record {
         self.workspace.parent() == Some(&home.worktrees())
     }
 
+    /// With its name, it tells this sandbox from every other that has had that name.
+    pub fn stamp(&self) -> String {
+        let age = self.created.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        format!("{:x}", age.as_micros())
+    }
+
     pub fn has_hooks(&self) -> bool {
         !self.on_create.is_empty() || !self.on_up.is_empty()
     }
 
+    /// [`check_paths`](Self::check_paths), for the `files` alone.
+    pub fn check_files(&self) -> Result<(), Error> {
+        let guest_config = GuestConfig { shares: Vec::new(), ..self.guest_config.clone() };
+        Self { trees: Vec::new(), guest_config, ..self.clone() }.check_paths()
+    }
+
     /// A path may lie where a guest can write, and be swapped for a link to something of the user's.
     pub fn check_paths(&self) -> Result<(), Error> {
-        let trees = self.trees.iter().map(|tree| &tree.path);
+        let trees = self.trees.iter().filter(|tree| tree.mirror.is_none()).map(|tree| &tree.path);
         let shares = self.guest_config.shares.iter().map(|share| &share.host);
         let files = self.guest_config.files.iter().map(|file| &file.host);
         // One that is missing is not copied.

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! record.json     its settings; the sandbox exists for as long as this does
+//! dormant.json    on a remote, the record of one that is being moved, and so must not run
 //! vm/             all of this folder that the worker can reach
 //! vm/disk.qcow2   what the guest has changed in its image
 //! vm/disk.qcow2.git/  the guest's own copies of guarded files, and the owners that it sees
@@ -52,6 +53,11 @@ impl Sandbox {
         Self { home, folder, name }
     }
 
+    /// A handle that stands for a sandbox of which `home` keeps nothing.
+    pub(crate) fn without_folder(home: &Home) -> Self {
+        Self::new(home.clone(), "/dev/null".into(), SandboxName::of_folder("/".as_ref()))
+    }
+
     /// Its name.
     pub fn name(&self) -> &SandboxName {
         &self.name
@@ -82,11 +88,14 @@ impl Sandbox {
     /// [`remove`](Self::remove), so a folder without one is debris.
     pub(crate) fn initialise(&self, record: &Record) -> Result<(), Error> {
         self.remove_folder()?;
-        let created = fs::create_dir(&self.folder)
-            .and_then(|()| fs::create_dir(self.folder.join(VM)))
-            .and_then(|()| File::create(self.folder.join(LOCK)));
-        created.context(format_args!("create {}", self.folder.display()))?;
+        self.create_folder()?;
         record.store(&self.folder)
+    }
+
+    pub(crate) fn create_folder(&self) -> Result<(), Error> {
+        let created = fs::create_dir_all(self.folder.join(VM))
+            .and_then(|()| File::create(self.folder.join(LOCK)));
+        Ok(created.map(drop).context(format_args!("create {}", self.folder.display()))?)
     }
 
     /// The caller holds the daemon's lock.
@@ -97,7 +106,7 @@ impl Sandbox {
         self.remove_folder()
     }
 
-    fn remove_folder(&self) -> Result<(), Error> {
+    pub(crate) fn remove_folder(&self) -> Result<(), Error> {
         let outcome = match fs::remove_dir_all(&self.folder) {
             // A client whose command has just ended may have logged that meanwhile.
             Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {

@@ -36,7 +36,7 @@ pub(crate) fn peer_uid(socket: &UnixStream) -> io::Result<Uid> {
 /// # Safety
 ///
 /// Nothing in this process may own a descriptor above 2.
-pub(crate) unsafe fn close_inherited() {
+pub unsafe fn close_inherited() {
     // SAFETY: the caller vouches that nothing uses them. Kernels before 5.9 just fail.
     unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) };
 }

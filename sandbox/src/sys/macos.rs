@@ -36,7 +36,7 @@ pub(crate) fn peer_uid(socket: &UnixStream) -> io::Result<Uid> {
 /// # Safety
 ///
 /// Nothing in this process may own a descriptor above 2.
-pub(crate) unsafe fn close_inherited() {
+pub unsafe fn close_inherited() {
     let entries = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
     let open: Vec<i32> =
         entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();

@@ -12,9 +12,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
+pub use host::close_inherited;
 pub(crate) use host::{
-    CONFINES, LOSES_SOCKETS_IN_FLIGHT, RECEIVE_FLAGS, available_memory, close_inherited,
-    describe_cpu, describe_system, max_descriptors, name_process, peer_uid, this_program,
+    CONFINES, LOSES_SOCKETS_IN_FLIGHT, RECEIVE_FLAGS, available_memory, describe_cpu,
+    describe_system, max_descriptors, name_process, peer_uid, this_program,
 };
 
 pub(crate) fn listen(folder: &Path, name: &str) -> io::Result<UnixListener> {

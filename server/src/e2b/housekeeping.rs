@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use clawk_api::{Result, SandboxName};
+use clawk_api::{Code, Error, Result, SandboxName};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
@@ -17,6 +17,8 @@ use crate::{Server, locked};
 const TICK: Duration = Duration::from_millis(500);
 /// While there is no sandbox to look after.
 const SLOW_TICK: Duration = Duration::from_secs(2);
+/// Each look is a request to the cluster.
+const REPLICA_TICK: Duration = Duration::from_secs(5);
 /// After a failure.
 const RETRY: Duration = Duration::from_secs(60);
 
@@ -27,8 +29,14 @@ fn is_due(lease: &Lease) -> bool {
 fn end(context: &Context, name: &SandboxName) -> Result<()> {
     context.alone_with(name, || match context.leases(Some(name))?.pop() {
         Some((_, lease)) if !is_due(&lease) => Ok(()),
-        Some((_, lease)) if lease.is_paused || lease.at_end == Fate::Kill => kill(context, name),
-        Some((_, lease)) => pause(context, name, &lease, lease.at_end == Fate::Pause),
+        Some((_, lease)) if lease.is_paused || lease.at_end == Fate::Kill => {
+            if context.hide(name, Some(&lease))? { kill(context, name) } else { Ok(()) }
+        }
+        Some((_, lease)) => match pause(context, name, &lease, lease.at_end == Fate::Pause) {
+            // Another server was quicker.
+            Err(Error { code: Code::Conflict, .. }) => Ok(()),
+            outcome => outcome,
+        },
         None => Ok(()),
     })
 }
@@ -56,6 +64,7 @@ pub(crate) async fn keep_house(server: Arc<Server>) {
                 locked(&ending).remove(&name);
             });
         }
-        sleep(if leases.is_empty() { SLOW_TICK } else { TICK }).await;
+        let tick = if leases.is_empty() { SLOW_TICK } else { TICK };
+        sleep(if server.settings.is_replica { REPLICA_TICK } else { tick }).await;
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use clawk_api::{Code, Error, Fence, Result, SandboxName, SandboxSelector, StartOptions};
+use clawk_api::{Code, Error, Fence, Result, SandboxName, SandboxSelector, StartOptions, VmState};
 use clawk_guest::errand::Pairs;
 use serde::Deserialize;
 use serde_json::Value;
@@ -89,6 +89,7 @@ impl NewSandbox {
             is_paused: false,
             resumes_itself: self.auto_resume.is_some_and(|it| it.enabled),
             retention: self.paused_retention_seconds,
+            read_from: None,
         })
     }
 }
@@ -197,7 +198,7 @@ pub(super) fn snapshot(
 pub(super) fn kill(context: &Context, name: &SandboxName) -> Result<()> {
     // Half a kill would leave a sandbox that no client sees.
     let Context { call, .. } = &context.server.own_context();
-    let _ = context.hide(name);
+    let _ = context.hide(name, None);
     context.service().destroy(call, Some(name), true).map(drop)
 }
 
@@ -212,13 +213,14 @@ pub(super) fn pause(
         .keep_lease(name, &Lease { is_paused: true, ends: SystemTime::now(), ..lease.clone() })?;
     let Context { call, .. } = &context.server.own_context();
     let service = context.service();
-    let runs = || service.status(call, Some(name), true).is_ok_and(|it| it.pid.is_some());
+    let runs =
+        || service.status(call, Some(name), true).is_ok_and(|it| it.vm_state != VmState::Stopped);
     match keeps_memory {
         true if runs() => service.hibernate(call, Some(name)).map(drop),
         true => Ok(()),
         false => service.down(call, Some(name)).map(drop),
     }
-    .inspect_err(|_| _ = context.keep_lease(name, lease))
+    .inspect_err(|_| _ = context.keep_lease(name, &Lease { read_from: None, ..lease.clone() }))
 }
 
 /// Gives it at least `timeout` seconds more. Also returns whether it was paused.

@@ -6,10 +6,14 @@ use std::time::{Duration, SystemTime};
 use clawk_api::{Code, Error, Result, SandboxName};
 use clawk_guest::errand::Pairs;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::network::Network;
 use crate::access::{random, reaches};
 use crate::context::Context;
+
+/// Of a change that another server keeps overtaking.
+const MAX_TRIES: usize = 8;
 
 #[derive(Serialize, Deserialize)]
 enum Note {
@@ -45,6 +49,9 @@ pub(super) struct Lease {
     pub(super) resumes_itself: bool,
     /// How many seconds a pause may last.
     pub(super) retention: Option<u32>,
+    /// The note that it was read from. Another server may change that meanwhile.
+    #[serde(skip)]
+    pub(super) read_from: Option<Value>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,6 +82,10 @@ pub(super) fn not_found(name: impl std::fmt::Display) -> Error {
         .hint("it may have been killed, or have reached its timeout")
 }
 
+fn contended(name: &SandboxName) -> Error {
+    Error::new(Code::Conflict, format!("another request has just changed {name}")).hint("try again")
+}
+
 impl Lease {
     /// The same for another sandbox, which starts now.
     pub(super) fn renewed(&self, timeout: u32) -> Result<Self> {
@@ -83,6 +94,7 @@ impl Lease {
             traffic_token: random(24)?,
             started: SystemTime::now(),
             ends: after(timeout),
+            read_from: None,
             ..self.clone()
         })
     }
@@ -103,7 +115,13 @@ impl Context {
     ) -> Result<impl Iterator<Item = (SandboxName, Note)>> {
         let notes = self.service().notes(&self.call, only)?.into_iter();
         let own = notes.filter(|(name, _)| reaches(&self.grant, name));
-        Ok(own.filter_map(|(name, note)| Some((name, serde_json::from_value(note).ok()?))))
+        Ok(own.filter_map(|(name, value)| {
+            let mut note = Note::deserialize(&value).ok()?;
+            if let Note::Sandbox(lease) = &mut note {
+                lease.read_from = Some(value);
+            }
+            Some((name, note))
+        }))
     }
 
     pub(super) fn leases(&self, only: Option<&SandboxName>) -> Result<Vec<(SandboxName, Lease)>> {
@@ -129,21 +147,27 @@ impl Context {
         Ok(all)
     }
 
-    fn keep(&self, name: &SandboxName, note: &Note) -> Result<()> {
+    /// False if the note is no longer the `old` one.
+    fn keep(&self, name: &SandboxName, note: &Note, old: Option<&Value>) -> Result<bool> {
         let note = serde_json::to_value(note).map_err(|why| Error::new(Code::HostError, why))?;
-        self.service().set_note(&self.call, name, &note)
+        self.service().set_note(&self.call, name, &note, old)
+    }
+
+    fn try_to_keep(&self, name: &SandboxName, lease: &Lease) -> Result<bool> {
+        self.keep(name, &Note::Sandbox(lease.clone().into()), lease.read_from.as_ref())
     }
 
     pub(super) fn keep_lease(&self, name: &SandboxName, lease: &Lease) -> Result<()> {
-        self.keep(name, &Note::Sandbox(lease.clone().into()))
+        self.try_to_keep(name, lease)?.then_some(()).ok_or_else(|| contended(name))
     }
 
     pub(super) fn keep_snapshot(&self, name: &SandboxName, snapshot: &Snapshot) -> Result<()> {
-        self.keep(name, &Note::Snapshot(snapshot.clone()))
+        self.keep(name, &Note::Snapshot(snapshot.clone()), None).map(drop)
     }
 
-    pub(super) fn hide(&self, name: &SandboxName) -> Result<()> {
-        self.keep(name, &Note::Killed)
+    /// False if it has changed since it had that `lease`.
+    pub(super) fn hide(&self, name: &SandboxName, lease: Option<&Lease>) -> Result<bool> {
+        self.keep(name, &Note::Killed, lease.and_then(|it| it.read_from.as_ref()))
     }
 
     /// Does `work` while nothing else changes the sandbox or wakes it.
@@ -170,12 +194,17 @@ impl Context {
     pub(super) fn change_lease(
         &self,
         name: &SandboxName,
-        change: impl FnOnce(&mut Lease) -> Result<()>,
+        mut change: impl FnMut(&mut Lease) -> Result<()>,
     ) -> Result<Lease> {
         self.alone_with(name, || {
-            let mut lease = self.lease(name)?;
-            change(&mut lease)?;
-            self.keep_lease(name, &lease).map(|()| lease)
+            for _ in 0..MAX_TRIES {
+                let mut lease = self.lease(name)?;
+                change(&mut lease)?;
+                if self.try_to_keep(name, &lease)? {
+                    return Ok(lease);
+                }
+            }
+            Err(contended(name))
         })
     }
 }

@@ -49,6 +49,12 @@ fn create(
     NewToken { isolated, max_sandboxes, shape }: NewToken,
 ) -> Result<Token> {
     context.require_owner("make tokens")?;
+    if context.server.settings.is_replica {
+        let message =
+            "a limited token would work on one server only, and a cluster may have several";
+        return Err(Error::new(Code::Unsupported, message)
+            .hint("give that client a namespace and a server of its own"));
+    }
     let (call, options) = shape.settle(context, isolated)?;
     let factory = context.service().factory(&call, &options)?;
     let id = format!("t{}", random(5)?);

@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use clawk_devices::Device;
-use clawk_devices::blk::{Blk, Disk, Durability};
+use clawk_devices::blk::{Base, Blk, Disk, Durability};
 use clawk_fs::{DiskJournal, Fs, Hider, Owner};
 use clawk_guest::protocol::{Mount, Rearrangement};
 use clawk_jail::Jail;
@@ -29,9 +29,6 @@ use crate::undo::{self, Journal};
 use crate::{
     Builder, Cache, Error, Image, Kernel, Layer, Policy, Provider, Share, confine, network, share,
 };
-
-/// The guest's uid when the host's is root, since agents refuse to run as that.
-const STAND_IN_UID: u32 = 1000;
 
 pub(super) struct ResolvedConfig {
     pub(super) provider: Provider,
@@ -108,16 +105,17 @@ impl ResolvedConfig {
             resolver: resolver(builder).context("start the resolver")?,
             provider,
             cache,
-            disk_size: image.disk().metadata().context("open the image's disk")?.len(),
+            disk_size: File::open(image.disk())
+                .and_then(Base::open)
+                .context("open the image's disk")?
+                .size(),
             image,
             kernel,
             cpus: builder.cpus,
             memory,
             nested: builder.nested,
             sets_image_aside: builder.sets_image_aside,
-            uid: Some(rustix::process::getuid().as_raw())
-                .filter(|&uid| uid != 0)
-                .unwrap_or(STAND_IN_UID),
+            uid: builder.uid.filter(|&uid| uid != 0).unwrap_or_else(Builder::usual_uid),
             disk: builder.disk.take(),
             journal: builder.journal.take().map(undo::begin).transpose()?,
             console: Console::new(std::mem::replace(&mut builder.console, Box::new(io::sink()))),

@@ -216,8 +216,32 @@ fn write(file: &File, contents: &Contents, protocol: u32, ram: &Ram) -> io::Resu
             index.extents.push(extent);
         }
     }
+    write_index(file, &index, contents, RAM_START + ram.size())
+}
+
+/// Makes the snapshot at `path` fit the same image and kernel under other ids.
+#[doc(hidden)]
+pub fn relabel_snapshot(path: &Path, image: &str, kernel: &str) -> Result<(), Error> {
+    let Snapshot { mut contents, index, file } = Snapshot::open(path)?;
+    for (name, value) in &mut contents.shape.0 {
+        match name.as_str() {
+            "image" => *value = image.into(),
+            "kernel" => *value = kernel.into(),
+            _ => {}
+        }
+    }
+    let rewrite = || {
+        let mut offset = [0; 8];
+        file.read_exact_at(&mut offset, 16)?;
+        let file = File::options().write(true).open(path)?;
+        write_index(&file, &index, &contents, u64::from_le_bytes(offset))
+    };
+    Ok(rewrite().context(format_args!("write {}", path.display()))?)
+}
+
+fn write_index(file: &File, index: &Index, contents: &Contents, offset: u64) -> io::Result<()> {
     let bytes = postcard::to_stdvec(&(index, contents)).map_err(io::Error::other)?;
-    let offset = RAM_START + ram.size();
+    file.set_len(offset)?;
     file.write_all_at(&bytes, offset)?;
     let header: [&[u8]; 5] = [
         &MAGIC,
@@ -227,7 +251,7 @@ fn write(file: &File, contents: &Contents, protocol: u32, ram: &Ram) -> io::Resu
         &(bytes.len() as u64).to_le_bytes(),
     ];
     file.write_all_at(&header.concat(), 0)?;
-    file.set_modified(sealed)
+    file.set_modified(index.sealed)
 }
 
 #[cfg(test)]

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use clawk_api::{Code, Error, Runner, TOKEN_VARIABLE};
 use clawk_broker::Secret;
 use clawk_config::{Setting, Value as Source};
 use clawk_vmm::Rule;
+use serde::{Deserialize, Serialize};
 
 use super::gateway::Gateway;
 use super::own::{Findings, Reader};
@@ -17,7 +19,7 @@ use crate::store::{Home, NamedStore, Record, Sandbox};
 
 const DEFAULT_REGION: &str = "us-east-1";
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Equipment {
     runners: Vec<Definition>,
     pub secrets: Vec<(Secret, Option<String>)>,
@@ -143,6 +145,19 @@ impl Equipment {
     fn add_secret(&mut self, secret: Secret, value: Option<String>) {
         if self.secrets.iter().all(|(other, _)| other.name() != secret.name()) {
             self.secrets.push((secret, value));
+        }
+    }
+
+    /// Makes it fit to be sent to a remote, which does not get the secrets that are `withheld`.
+    pub(crate) fn pack<'a>(
+        &mut self,
+        known: &BTreeMap<PathBuf, String>,
+        withheld: impl Iterator<Item = &'a str>,
+    ) {
+        self.wanted.read_files(known);
+        // An agent would take a login without its token for a broken one.
+        for name in withheld.filter(|name| name.starts_with("CLAWK_LOGIN_")) {
+            self.wanted.documents.retain(|_, document| !document.to_string().contains(name));
         }
     }
 

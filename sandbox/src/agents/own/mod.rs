@@ -30,8 +30,12 @@ const SKIPPED: [&str; 7] =
     [".git", ".venv", "__pycache__", ".DS_Store", ".system", ".in_use", ".orphaned_at"];
 
 /// A file that is copied as it is, but for any token in it.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(super) struct OwnFile {
+    #[serde(skip)]
     pub host: PathBuf,
+    /// What a remote gets in place of that path, unless it has this version.
+    pub sent: Option<super::sync::Scrubbed>,
     /// It changes when the file does.
     pub stamp: String,
 }
@@ -214,7 +218,7 @@ impl<'a> Reader<'a> {
             self.bytes += found.len();
             let stamp =
                 format!("{} {} {}.{}", found.ino(), found.len(), found.ctime(), found.ctime_nsec());
-            self.wanted.files.insert(guest.into(), OwnFile { host: real, stamp });
+            self.wanted.files.insert(guest.into(), OwnFile { host: real, sent: None, stamp });
         }
     }
 }

@@ -53,7 +53,7 @@ impl Timeline {
     pub(in crate::checkpoints) fn git_of_copy(&self, tree: &Tree, copy: &Path) -> Option<Git<'_>> {
         let dot_git = copy.join(".git");
         let git = Git::new(&self.home, copy).with_git_folder(Some(&dot_git));
-        let is_whole = is_repository(&tree.path)
+        let is_whole = is_repository(tree.original())
             && dot_git.symlink_metadata().is_ok_and(|found| found.is_dir())
             && git.run(["rev-parse", "--git-dir"]).is_ok();
         is_whole.then_some(git)

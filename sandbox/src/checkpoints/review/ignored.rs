@@ -31,7 +31,7 @@ impl Timeline {
                     ]);
                 }
             }
-            let ignored = self.ask_git(&tree.path, &host, &questions);
+            let ignored = self.ask_git(tree.original(), &host, &questions);
             let is_ignored = |path: &Path, is_folder| ignored.contains(&question(path, is_folder));
             // A virtual environment or a cache has a `.gitignore` of its own that says `*`.
             let is_folded = |folder: &&Path| {

@@ -78,7 +78,8 @@ impl Timeline {
 
     /// That of the repository in which a patch would be applied.
     pub(super) fn hash(&self) -> Hash {
-        let git = Git::new(&self.home, &self.about.workspace);
+        let mirror = self.about.trees.first().and_then(|tree| tree.mirror.as_ref());
+        let git = Git::new(&self.home, mirror.unwrap_or(&self.about.workspace));
         match git.run(["rev-parse", "--show-object-format"]).as_deref() {
             Ok("sha256") => Hash::Sha256,
             _ => Hash::Sha1,

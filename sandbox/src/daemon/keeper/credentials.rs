@@ -24,7 +24,7 @@ use crate::agents::Renewer;
 use crate::client::{BrokerConfig, Credentials};
 use crate::error::vm_error;
 use crate::lock::Locked;
-use crate::store::{AUTHORITY, Audit, Home, Sandbox};
+use crate::store::{AUTHORITY, Audit, Home, Record, Sandbox};
 
 /// The guest chooses what goes wrong, so only this many different notices are kept and logged.
 const MAX_NOTICES: usize = 100;
@@ -37,6 +37,8 @@ type Notices = Arc<Mutex<BTreeMap<String, SystemTime>>>;
 
 pub(super) struct CredentialStore {
     home: Home,
+    /// A remote has no logins and no commands to renew a value with. The owner sends each anew.
+    renews: bool,
     authority: PathBuf,
     /// Made when the first secret or request rule is.
     broker: OnceLock<Broker>,
@@ -61,9 +63,9 @@ struct State {
 }
 
 impl CredentialStore {
-    pub(super) fn new(sandbox: &Sandbox, keys: Keys, audit: Arc<Audit>) -> Self {
+    pub(super) fn new(sandbox: &Sandbox, record: &Record, audit: Arc<Audit>) -> Self {
         let agent = SshAgent::new();
-        agent.set_keys(keys);
+        agent.set_keys(record.ssh_keys.clone());
         let log = audit.clone();
         agent.on_signature(move |signature| {
             if let Err(error) = log.record_signature(signature) {
@@ -72,6 +74,7 @@ impl CredentialStore {
         });
         Self {
             home: sandbox.home().clone(),
+            renews: !record.location.is_hosted,
             authority: sandbox.folder().join(AUTHORITY),
             broker: OnceLock::new(),
             agent,
@@ -179,10 +182,13 @@ impl CredentialStore {
         let notices = self.notices.clone();
         let sources = self.sources.clone();
         let logins = Renewer::new(self.home.clone());
-        broker.renew_with(move |name| {
+        let renew = move |name: &str| {
             let printed = sources.value(name, |text| note(&notices, text));
             printed.unwrap_or_else(|| logins.value(name, |error| note(&notices, error.to_string())))
-        });
+        };
+        if self.renews {
+            broker.renew_with(renew);
+        }
         broker.on_use(log_uses(self.sources.clone(), self.audit.clone()));
         Ok(self.broker.get_or_init(|| broker))
     }

@@ -17,9 +17,6 @@ use crate::lock::Locked;
 use crate::store::Record;
 
 const AUTO_INTERVAL: Duration = Duration::from_millis(400);
-/// Below this are the host's own services, which a guest must not stand in for.
-const FIRST_AUTO_PORT: u16 = 1024;
-const MAX_AUTO_PORTS: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Forwards {
@@ -93,11 +90,8 @@ impl Keeper {
 
 impl Forwards {
     fn reconcile(&mut self, lifecycle: &Arc<Lifecycle>) {
-        let is_free =
-            |port: &u16| self.fixed.iter().all(|it| it.host != *port && it.guest != *port);
-        self.auto_ports.retain(|port| self.is_auto && *port >= FIRST_AUTO_PORT && is_free(port));
-        self.auto_ports.dedup();
-        self.auto_ports.truncate(MAX_AUTO_PORTS);
+        self.auto_ports.retain(|_| self.is_auto);
+        self.auto_ports = Forward::automatic(std::mem::take(&mut self.auto_ports), &self.fixed);
         let auto = self.auto_ports.iter().map(|&port| Forward { host: port, guest: port });
         let wanted: &Vec<Forward> = &self.fixed.iter().copied().chain(auto).collect();
         self.open.retain(|(forward, _)| wanted.contains(forward));

@@ -33,6 +33,7 @@ use self::idle::Idleness;
 use self::judge::Judge;
 use self::lifecycle::{Lifecycle, Phase};
 use self::link::Worker;
+pub(crate) use self::secret_commands::run as run_secret_command;
 use self::sessions::Sessions;
 pub(super) use self::standby::stand_by;
 use self::watchers::Watchers;
@@ -154,7 +155,7 @@ impl Keeper {
             history: History::load(sandbox.folder())?.unwrap_or_default().into(),
             idleness: Mutex::default(),
             folders: Mutex::default(),
-            credentials: CredentialStore::new(sandbox, record.ssh_keys.clone(), audit.clone()),
+            credentials: CredentialStore::new(sandbox, record, audit.clone()),
             audit,
             watchers,
             guard: Guard::new(judge.clone()).into(),

@@ -92,7 +92,7 @@ fn read_some(stream: Option<impl Read>) -> Vec<u8> {
 }
 
 /// Fails with what the command has done wrong, which never quotes its stdout.
-fn run(line: &str, env: Vec<(OsString, OsString)>) -> Result<String, String> {
+pub(crate) fn run(line: &str, env: Vec<(OsString, OsString)>) -> Result<String, String> {
     let cannot_run = |error: io::Error| format!("cannot be run: {error}");
     let mut command = Command::new("/bin/sh");
     command.args(["-c", line]).env_clear().envs(env).current_dir("/").process_group(0);

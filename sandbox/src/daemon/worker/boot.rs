@@ -41,6 +41,7 @@ pub(super) fn boot(boot: Boot, fds: Vec<OwnedFd>, outbox: Outbox) -> Result<Mach
         .memory(record.memory)
         .hostname(boot.name.hostname())
         .nested(record.nested)
+        .uid(record.location.uid)
         .policy(compiler.compile(&boot.plan)?)
         .journal(boot.inputs.recording.journal())
         .cold(boot.cold)

@@ -89,6 +89,14 @@ impl Stored for Registries {
 }
 
 impl Registries {
+    /// On a remote, the folder of the home that has those of the user's own machine.
+    pub(crate) const OF_OWNER: &str = "owner";
+
+    /// What a remote is told. It may not reach this machine's mirrors, so its guests are not set to them.
+    pub(crate) fn for_remote(self) -> Self {
+        Self { hosts: self.hosts, npm: self.npm, ..Self::default() }
+    }
+
     /// What was last [discovered](Self::discover) for `home`.
     pub fn of(home: &Home) -> Result<Self, Error> {
         Ok(Self::load(home.path()).ok().flatten().unwrap_or_default())
@@ -125,6 +133,10 @@ impl Registries {
             Self::cached(cache, &settings_key(home.caller()), is_good, || clients::ask_host(home));
         if let Some(image) = cache.cached_image(&ImageRef::default()) {
             let own = Self::cached(cache, image.id(), is_good, || {
+                // A container's image has the answer, since each pod starts with an empty cache.
+                if let Ok(Some(packaged)) = Self::load(image.folder()) {
+                    return packaged;
+                }
                 let kernel = cache.cached_kernel(&KernelRef::Default);
                 let asked =
                     kernel.and_then(|kernel| ask_image(cache, provider, &image, kernel).ok());
@@ -133,6 +145,10 @@ impl Registries {
             found.hosts.extend(own.hosts);
             found.stores.extend(own.stores);
             found.npm = found.npm.or(own.npm);
+        }
+        if let Ok(Some(owners)) = Self::load(&home.path().join(Self::OF_OWNER)) {
+            found.hosts.extend(owners.hosts);
+            found.npm = found.npm.or(owners.npm);
         }
         if Self::of(home)? != found {
             let _lock = home.lock()?;

@@ -3,19 +3,19 @@
 mod unpack;
 
 use std::fs::File;
-use std::io::{PipeReader, PipeWriter, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use clawk_api::{Code, CopyRequest, Direction, Ending, Error, Target};
-use clawk_guest::tool::Tool;
+use clawk_api::{
+    Code, CopyRequest, Direction, Ending, Error, Process, Service, Target, Tunnel, relay,
+};
 use clawk_message::{Context as _, sanitize};
 
 use self::unpack::Destination;
 use crate::build::{self, Context};
-use crate::client::Pipes;
-use crate::store::{Home, Sandbox, expand_guest_home};
+use crate::store::{Home, expand_guest_home};
 
 /// The name that a source has inside a folder. With none, its contents go there.
 fn name_of(source: &str) -> Option<&str> {
@@ -27,17 +27,20 @@ fn names_a_folder(source: &str) -> bool {
 }
 
 impl Home {
-    pub(super) fn copy(&self, target: Target<'_>, request: &CopyRequest) -> Result<(), Error> {
-        let sandbox = self.require(target)?;
-        let guest = sandbox.record()?.workspace.join(expand_guest_home(&request.guest));
+    /// The host is this machine, and `service` has the guest.
+    pub(super) fn copy(
+        &self,
+        service: &dyn Service,
+        target: Target<'_>,
+        request: &CopyRequest,
+    ) -> Result<(), Error> {
+        let sandbox = service.status(&self.call, target, true)?;
+        let guest = sandbox.workspace.join(expand_guest_home(&request.guest));
         let guest = guest.display().to_string();
+        let open = &|tunnel| service.open_tunnel(&self.call, Some(&sandbox.name), tunnel);
         match request.direction {
-            Direction::ToGuest => {
-                self.copy_in(&sandbox, &request.host, guest, request.follows_link)
-            }
-            Direction::ToHost => {
-                self.copy_out(&sandbox, &guest, &request.host, request.follows_link)
-            }
+            Direction::ToGuest => self.copy_in(open, &request.host, guest, request.follows_link),
+            Direction::ToHost => self.copy_out(open, &guest, &request.host, request.follows_link),
         }
     }
 
@@ -51,7 +54,7 @@ impl Home {
 
     fn copy_in(
         &self,
-        sandbox: &Sandbox,
+        open: &dyn Fn(Tunnel) -> Result<Process, Error>,
         source: &str,
         guest: String,
         follows: bool,
@@ -74,15 +77,17 @@ impl Home {
         }
         let folder = Context::open(path.parent().unwrap_or(&path), &[])?;
         let name = Vec::from_iter(path.file_name().map(|name| name.to_string_lossy().into_owned()));
-        let tool = Tool::Unpack { path: guest.into(), name: name_of(source).map(Into::into) };
-        self.wake(sandbox.name())?.use_tool(&tool, |input, _| {
-            build::pack(&self.cache, &folder, &name, &File::from(OwnedFd::from(input)))
+        let tunnel = Tunnel::Unpack { path: guest, name: name_of(source).map(Into::into) };
+        use_tool(open(tunnel)?, |input, _| {
+            let (tar, writer) = io::pipe().context("create a pipe")?;
+            thread::spawn(|| relay(tar, input));
+            build::pack(&self.cache, &folder, &name, &File::from(OwnedFd::from(writer)))
         })
     }
 
     fn copy_out(
         &self,
-        sandbox: &Sandbox,
+        open: &dyn Fn(Tunnel) -> Result<Process, Error>,
         source: &str,
         host: &str,
         follows: bool,
@@ -92,9 +97,9 @@ impl Home {
             name_of(source),
             host.ends_with('/'),
         )?;
-        let tool = Tool::Pack { path: source.into(), follow: follows || names_a_folder(source) };
-        let skipped =
-            self.wake(sandbox.name())?.use_tool(&tool, |_, output| destination.unpack(output))?;
+        let tunnel =
+            Tunnel::Pack { path: source.into(), follow: follows || names_a_folder(source) };
+        let skipped = use_tool(open(tunnel)?, |_, output| destination.unpack(output))?;
         if let Some(path) = skipped {
             self.notice(sanitize(format_args!(
                 "{} is left as it was, since your git would run what is in it",
@@ -105,40 +110,35 @@ impl Home {
     }
 }
 
-impl Sandbox {
-    /// Runs one of init's tools as root, while `work` has its input and its output.
-    pub(super) fn use_tool<T>(
-        &self,
-        tool: &Tool,
-        work: impl FnOnce(PipeWriter, PipeReader) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        let (running, Pipes { stdin, stdout, stderr }) = self.run_tool(tool, true)?;
-        let (outcome, said) = thread::scope(|scope| {
-            let errors = scope.spawn(|| {
-                let mut bytes = Vec::new();
-                stderr.take(4096).read_to_end(&mut bytes).map(|_| bytes)
-            });
-            (
-                work(stdin, stdout),
-                errors.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            )
+/// Waits for one of init's tools, while `work` has its input and its output.
+pub(super) fn use_tool<T>(
+    tool: Process,
+    work: impl FnOnce(Box<dyn Write + Send>, Box<dyn Read + Send>) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let Process { sandbox, stdin, stdout, stderr, control, .. } = tool;
+    let (outcome, said) = thread::scope(|scope| {
+        let errors = scope.spawn(|| {
+            let mut bytes = Vec::new();
+            stderr.take(4096).read_to_end(&mut bytes).map(|_| bytes)
         });
-        let said = said.context("read a command's output")?;
-        let said = sanitize(String::from_utf8_lossy(&said).trim());
-        // Whichever side fails first breaks the other's pipe.
-        let is_ours = outcome.is_err()
-            && ["Broken pipe", "unexpected end", "unexpected EOF"]
-                .iter()
-                .any(|it| said.contains(it));
-        match running.wait()? {
-            Ending::Exited(1..) if !is_ours => {
-                Err(Error::new(Code::CommandFailed, format!("in {}: {said}", self.name())))
-            }
-            Ending::Killed(signal) if outcome.is_ok() => Err(Error::new(
-                Code::CommandFailed,
-                format!("the copy was ended by the signal {signal}"),
-            )),
-            _ => outcome,
+        (
+            work(stdin, stdout),
+            errors.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        )
+    });
+    let said = said.context("read a command's output")?;
+    let said = sanitize(String::from_utf8_lossy(&said).trim());
+    // Whichever side fails first breaks the other's pipe.
+    let is_ours = outcome.is_err()
+        && ["Broken pipe", "unexpected end", "unexpected EOF"].iter().any(|it| said.contains(it));
+    match control.wait()? {
+        Ending::Exited(1..) if !is_ours => {
+            Err(Error::new(Code::CommandFailed, format!("in {sandbox}: {said}")))
         }
+        Ending::Killed(signal) if outcome.is_ok() => Err(Error::new(
+            Code::CommandFailed,
+            format!("the copy was ended by the signal {signal}"),
+        )),
+        _ => outcome,
     }
 }

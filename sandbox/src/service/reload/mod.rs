@@ -100,6 +100,16 @@ impl Sandbox {
         };
 
         let changes = Changes::between(&old, &fresh);
+        if let Some(remote) = &old.location.remote {
+            let needs_guest = ["tools", "packages", "on create", "kernel"];
+            if let Some(name) = changes.all.iter().find(|it| needs_guest.contains(&it.as_str())) {
+                home.notice(format_args!("`{name}` has changed, so nothing is applied"));
+                return Err(self.is_elsewhere(remote));
+            }
+            if changes.all.iter().any(|it| changes.need_a_restart.contains(it) || it == "files") {
+                home.notice(format_args!("some of this holds only after `clawk down {name}`"));
+            }
+        }
         let was_up = !self.status()?.needs_boot();
         let restarts = was_up && !changes.need_a_restart.is_empty();
         if restarts {

@@ -132,7 +132,7 @@ pub(super) fn pause(context: &Context, input: &Input) -> Result<Response> {
 
 fn change_running(
     context: &Context,
-    change: impl FnOnce(&SandboxName, &mut Lease) -> Result<()>,
+    change: impl Fn(&SandboxName, &mut Lease) -> Result<()>,
 ) -> Result<Response> {
     let name = id(context)?;
     context
@@ -179,7 +179,8 @@ pub(super) fn set_network(context: &Context, input: &Input) -> Result<Response> 
     let fence = network.fence(allow_internet_access)?;
     change_running(context, |name, lease| {
         lease.allows_internet = allow_internet_access;
-        (lease.network.allow_out, lease.network.deny_out) = (network.allow_out, network.deny_out);
+        lease.network.allow_out.clone_from(&network.allow_out);
+        lease.network.deny_out.clone_from(&network.deny_out);
         context.service().set_fence(&context.call, name, &fence)
     })
 }

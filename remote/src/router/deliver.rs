@@ -1,0 +1,95 @@
+//! Giving a new sandbox its files.
+
+use std::path::Path;
+
+use clawk_api::{Call, Code, Error, Result};
+use clawk_sandbox::transfer::{Draft, Lacking, Owned, Part, Survey};
+
+use super::far::Far;
+use crate::protocol::Transfer;
+
+/// A smaller workspace is sent sooner than another pod could be asked for it.
+const WORTH_SEEDING: u64 = 8 << 20;
+
+fn size_of(folder: &Path, enough: u64) -> u64 {
+    let mut total = 0;
+    let mut pending = vec![folder.to_owned()];
+    while let Some(folder) = pending.pop().filter(|_| total < enough) {
+        for entry in folder.read_dir().into_iter().flatten().flatten() {
+            match entry.metadata() {
+                Ok(found) if found.is_dir() => pending.push(entry.path()),
+                found => total += found.map_or(0, |it| it.len()),
+            }
+        }
+    }
+    total
+}
+
+impl Far {
+    /// Leaves it whole there, and dormant.
+    pub(super) fn deliver(&self, call: &Call, draft: &Draft, owned: &Owned) -> Result<()> {
+        let settings = owned.settings()?;
+        if let Some(cluster) = self.site.cluster() {
+            cluster.reserve(call, &owned.describe(true)?, &settings.stamp(), None)?;
+        }
+        let trees = settings.trees();
+        let survey: Survey = self.transfer(call, Transfer::Survey(settings.into()))?;
+        match self.furnish(call, draft, owned, &survey, false) {
+            // It may need a login that only this machine has.
+            Err(error @ Error { code: Code::DownloadFailed, .. })
+                if survey.architecture == std::env::consts::ARCH =>
+            {
+                call.notice(format_args!(
+                    "{error}\nIt is fetched here instead, and sent to {}.",
+                    self.site.name
+                ));
+                self.furnish(call, draft, owned, &survey, true)?;
+            }
+            outcome => outcome?,
+        }
+        for part in (0..trees).map(Part::Workspace) {
+            let folder = owned.part(part)?;
+            if self.site.cluster().is_some()
+                && size_of(&folder.root, WORTH_SEEDING) >= WORTH_SEEDING
+            {
+                self.seed(call, owned, part);
+            }
+            self.push(call, part, &folder)?;
+        }
+        self.transfer(call, Transfer::Seal)
+    }
+
+    /// Gives it its kernel and its image.
+    fn furnish(
+        &self,
+        call: &Call,
+        draft: &Draft,
+        owned: &Owned,
+        survey: &Survey,
+        sends_image: bool,
+    ) -> Result<()> {
+        let (order, settings) = draft.order(owned, survey, sends_image)?;
+        let mut lacking: Lacking = self.transfer(call, Transfer::Arrive(settings.into()))?;
+        lacking.kernel &= order.kernel.is_none();
+        lacking.image &= order.image.is_none();
+        lacking.parts().try_for_each(|part| self.push(call, part, &owned.part(part)?))?;
+        owned.furnish(&order, self.transfer(call, Transfer::Furnish(order.clone()))?)
+    }
+
+    /// Each volume starts empty, so it takes what it can from another sandbox of this workspace.
+    /// If that fails, more is sent from here.
+    fn seed(&self, call: &Call, owned: &Owned, part: Part) {
+        let workspace = |it: &Owned| it.describe(true).ok().map(|it| it.workspace);
+        let own = workspace(owned);
+        let mut others = self.router.all_far(call).unwrap_or_default();
+        others.retain(|it| {
+            it.site.name == self.site.name && it.owned.as_ref().and_then(workspace) == own
+        });
+        let has_pod = |far: &&Far| {
+            far.site.cluster().is_some_and(|it| matches!(it.link(&far.name), Ok(Some(_))))
+        };
+        if let Some(other) = others.iter().find(has_pod).or(others.first()) {
+            let _ = other.pass_directly(call, self, part, true);
+        }
+    }
+}
