@@ -26,7 +26,7 @@ const ERRORS: u8 = 2;
 pub(crate) enum Frame<T> {
     /// JSON, so that a later release can add to it.
     Message(T),
-    /// Input, output, or a piece of a folder.
+    /// Input, output, or a piece of a folder. An empty one ends that.
     Data(Vec<u8>),
     /// A command's stderr.
     Errors(Vec<u8>),

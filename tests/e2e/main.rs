@@ -21,6 +21,7 @@ mod modfile;
 mod network;
 mod oracle;
 mod ownership;
+mod remote;
 mod server;
 mod snapshots;
 mod starts;

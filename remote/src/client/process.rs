@@ -131,7 +131,9 @@ impl Streams {
     }
 
     fn write(&mut self, index: usize, bytes: &[u8], closed: ToHost) {
-        if self.outputs[index].take_if(|pipe| pipe.write_all(bytes).is_err()).is_some() {
+        if bytes.is_empty() {
+            self.outputs[index] = None;
+        } else if self.outputs[index].take_if(|pipe| pipe.write_all(bytes).is_err()).is_some() {
             let _ = self.outbox.send(Some(closed));
         }
     }

@@ -48,6 +48,8 @@ fn pass_on(mut from: impl Read, is_closed: &AtomicBool, send: impl Fn(&[u8]) -> 
         && !is_closed.load(Ordering::SeqCst)
         && send(&buffer[..len]).is_ok()
     {}
+    // A tunnel's output may end long before its input does.
+    let _ = send(&[]);
 }
 
 /// Returns when the client has let go.

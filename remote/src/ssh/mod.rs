@@ -185,6 +185,9 @@ impl Ssh {
             }
             Some(127) => missing("no clawk"),
             Some(2) if said.contains(host::ARGUMENT) => missing("a clawk that is too old"),
+            Some(status) if said.is_empty() => {
+                missing(&format!("no clawk that runs (its shell exits with {status})"))
+            }
             Some(_) => missing(&format!("no clawk that runs ({said})")),
         }
     }

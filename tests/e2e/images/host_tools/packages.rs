@@ -22,6 +22,8 @@ fn a_release_installs_and_runs_a_guest_for_an_ordinary_user_with_nothing_else_fe
             .args(args)
             .current_dir(outside)
             .env("CLAWK_BINARY", program("clawk"))
+            // The cluster's tests make the OCI image.
+            .env("CLAWK_PACKAGES", "tarball deb")
             .envs([("DPKG_DEB_COMPRESSOR_TYPE", "none"), ("CLAWK_GZIP_LEVEL", "1")])
             .succeeds()
     };

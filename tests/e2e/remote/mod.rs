@@ -1,0 +1,3 @@
+//! Sandboxes on another machine.
+
+pub mod host_tools;
