@@ -15,6 +15,7 @@ mod faults;
 mod fixture;
 mod host_edits;
 mod images;
+mod kubernetes;
 mod lifecycle;
 mod machine;
 mod modfile;

@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::process::Child;
 use std::time::Duration;
 
 use serde_json::json;
@@ -128,7 +129,7 @@ pub fn forks_and_attempts(project: &Project) {
 }
 
 /// An agent on a terminal, which has heard `first`. Also returns how it names its process.
-pub fn start_agent(project: &Project) -> (Pty, std::process::Child, String) {
+pub fn start_agent(project: &Project) -> (Pty, Child, String) {
     let mut terminal = Pty::new(24, 200);
     let client = terminal.spawn(project.clawk(&["--yes"]));
     eventually("the agent runs", || {
@@ -145,11 +146,16 @@ pub fn start_agent(project: &Project) -> (Pty, std::process::Child, String) {
     (terminal, client, process)
 }
 
+pub fn return_to_agent(project: &Project) -> (Pty, Child) {
+    let mut terminal = Pty::new(24, 200);
+    let client = terminal.spawn(project.clawk(&["attach", "repo"]));
+    terminal.expect("heard first");
+    (terminal, client)
+}
+
 /// Attaches, has the same `process` hear `word`, and detaches.
 pub fn talk(project: &Project, word: &str, process: &str) {
-    let mut terminal = Pty::new(24, 200);
-    let mut client = terminal.spawn(project.clawk(&["attach", "repo"]));
-    terminal.expect("heard first");
+    let (mut terminal, mut client) = return_to_agent(project);
     terminal.press(&format!("{word}\r"));
     terminal.expect(&format!("heard {word} in {process}"));
     terminal.press("\x1c");
