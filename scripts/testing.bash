@@ -30,3 +30,14 @@ debian_tar() {
         trixie - ${mirror:+"$mirror"} >"$1.draft"
     mv "$1.draft" "$1"
 }
+
+# Sets `in_cluster` to a prefix that runs a command beside a new cluster, whose nodes have the clawk
+# on the PATH as their image. It needs `as_root`.
+prepare_cluster() {
+    local tools=${XDG_CACHE_HOME:-$HOME/.cache}/clawk-tools image
+    scripts/setup cluster </dev/null
+    image=$(CLAWK_BINARY=$(command -v clawk) CLAWK_PACKAGES=oci CLAWK_OCI_BASE=$tools/oci/base.tar \
+        scripts/package "$tools/oci")
+    # shellcheck disable=SC2034,SC2154 # For the script that sources this.
+    in_cluster=("${as_root[@]}" "CLAWK_CLUSTER_TOOLS=$tools/kubernetes" "$PWD/scripts/cluster" run "$image")
+}

@@ -34,7 +34,8 @@ jobs:
             ~/.cache/clawk-tools
           key: linux-${{ hashFiles('guest/kernel/**', 'image/src/**', 'scripts/setup') }}
           restore-keys: linux-
-      - run: .ci/run
+      # The runner has cgroup v2.
+      - run: .ci/run --no-cluster
       # Without this, a runner whose KVM does not work would pass on the emulated machine's.
       - name: Check that KVM was the runner's own
         run: ~/.cache/clawk-ci/debug/clawk doctor --provider kvm

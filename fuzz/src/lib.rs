@@ -19,7 +19,7 @@ use arbitrary::{Arbitrary, Unstructured};
 pub type Target = fn(&[u8]);
 
 /// All of them, by name.
-pub const TARGETS: [(&str, Target); 24] = [
+pub const TARGETS: [(&str, Target); 26] = [
     ("blk", devices::blk),
     ("fs", devices::fs),
     ("net", devices::net),
@@ -44,6 +44,8 @@ pub const TARGETS: [(&str, Target); 24] = [
     ("sftp", |input| _ = clawk_guest::sftp::Request::parse(input)),
     ("terminal", terminal::both_ways),
     ("e2b", clawk_server::fuzz),
+    ("replies", clawk_remote::fuzz_replies),
+    ("sync", clawk_remote::fuzz_sync),
 ];
 
 /// Reads steps until the input is used up.

@@ -71,8 +71,11 @@ async function accept(name) {
     warnings.map((text) => h("div", { class: "note" }, text)),
   ];
   if (!(await confirm({ title: `Accept the work of ${name}?`, action: "Accept" }, effect))) return;
-  const { undo } = await change("POST", path, { digest });
-  toast(`Accepted.${undo ? ` Rolling back to checkpoint ${undo} undoes it.` : ""}`);
+  const { undo, handle } = await change("POST", path, { digest });
+  // The checkpoints of a sandbox on a remote are not those of the workspace.
+  const way =
+    handle === name ? `Rolling back to checkpoint ${undo}` : `\`clawk rollback ${handle} --to ${undo}\``;
+  toast(`Accepted.${undo ? ` ${way} undoes it.` : ""}`);
 }
 
 /**

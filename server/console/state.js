@@ -48,7 +48,7 @@ export const sandboxOf = (name) => state.overview.sandboxes.find((it) => it.name
 /** @param {string} name */
 export const sessionsOf = (name) => state.overview.sessions.filter((it) => it.sandbox === name);
 
-const RANKS = ["waiting", "working", "running", "paused", "asleep", "stopped"];
+const RANKS = ["waiting", "working", "running", "paused", "asleep", "stopped", "unknown"];
 
 /**
  * One word for what a sandbox does.
@@ -72,8 +72,9 @@ export function sorted() {
 export const titleOf = ({ label, runner, command }) => label ?? runner ?? command;
 
 /** @param {Sandbox} sandbox */
-export function placeOf({ no_workspace, workspace, forked_from, isolated }) {
-  if (no_workspace) return "No workspace";
-  if (forked_from) return `Fork of ${forked_from}`;
-  return isolated ? `Copy of ${workspace}` : workspace;
+export function placeOf({ no_workspace, workspace, forked_from, isolated, remote }) {
+  const where = remote ? `On ${remote} · ` : "";
+  if (no_workspace) return `${where}No workspace`;
+  if (forked_from) return `${where}Fork of ${forked_from}`;
+  return isolated ? `${where}Copy of ${workspace}` : workspace;
 }

@@ -12,7 +12,8 @@ interface View {
 
 interface Sandbox {
   name: string;
-  vm_state: "running" | "paused" | "stopped";
+  vm_state: "running" | "paused" | "stopped" | "unknown";
+  remote?: string | null;
   stop_reason: string | null;
   workspace: string;
   no_workspace: boolean;

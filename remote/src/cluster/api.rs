@@ -107,6 +107,16 @@ impl Api {
         Error::new(Code::Unreachable, format!("{} does not answer", self.name))
     }
 
+    /// An API server that is starting has not read the roles yet, and so forbids everything.
+    fn may_pass(&self, error: &Error) -> bool {
+        let is_ready = || {
+            let request = http::Request::get("/readyz").body(Vec::new()).ok()?;
+            let answer = async { timeout(TIMEOUT, self.client.request_text(request)).await };
+            runtime().block_on(answer).ok()?.ok()
+        };
+        error.code == Code::Unreachable || error.code == Code::Forbidden && is_ready().is_none()
+    }
+
     fn request(&self, method: &Method, path: &str, body: Option<&Value>) -> Result<Value> {
         let kind = if method == Method::PATCH {
             "application/merge-patch+json"
@@ -124,8 +134,8 @@ impl Api {
             match outcome
                 .map_or_else(|_| Err(self.silence()), |it| it.map_err(|why| self.explain(&why)))
             {
-                Err(Error { code: Code::Unreachable, .. })
-                    if self.retries && began.elapsed() < RETRY_FOR =>
+                Err(error)
+                    if self.retries && began.elapsed() < RETRY_FOR && self.may_pass(&error) =>
                 {
                     std::thread::sleep(RETRY_AFTER);
                 }

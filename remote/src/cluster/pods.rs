@@ -18,6 +18,8 @@ const START_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// A pod that has just ended may still count against a node.
 const SCHEDULING_TIMEOUT: Duration = Duration::from_secs(10);
 const EXEC_TIMEOUT: Duration = Duration::from_secs(25);
+/// A node that has just come back takes a moment to say what has become of its pods.
+const NODE_TIMEOUT: Duration = Duration::from_secs(15);
 const SILENT_WAIT: Duration = Duration::from_secs(5);
 const LOOK: Duration = Duration::from_secs(3);
 /// The events of the cluster autoscaler and of Karpenter, when a node is on its way.
@@ -144,7 +146,10 @@ impl<'a> Waking<'a> {
         let (pods, version) = self.api.list(Kind::Pod, &query)?;
         let mut limit = LOOK;
         let detail = match pods.iter().find(|pod| !has_ended(pod)) {
-            Some(pod) if is_on_lost_node(pod) => return Err(self.lost_node(pod, "it is not ready")),
+            Some(pod) if is_on_lost_node(pod) && self.held_up_by("node") > NODE_TIMEOUT => {
+                return Err(self.lost_node(pod, "it is not ready"));
+            }
+            Some(pod) if is_on_lost_node(pod) => "its node does not answer".into(),
             Some(pod) if is_running(pod) => match self.cluster.connect(&self.api, self.name, pod) {
                 Ok(link) => return Ok(Ok(link)),
                 Err(error) if error.code != Code::Unreachable => return Err(error),

@@ -40,9 +40,10 @@ async fn metrics(context: Context, _: Nothing, _: Request) -> Outcome {
         blocking(&context, |it| Overview::take(&it.server)).await?;
     let limits = &context.server.limits;
     let in_state = |state| format!("{{state={state}}}");
-    let vms = [VmState::Running, VmState::Paused, VmState::Stopped].map(|state| {
-        (in_state(json!(state)), sandboxes.iter().filter(|it| it.vm_state == state).count())
-    });
+    let vms =
+        [VmState::Running, VmState::Paused, VmState::Stopped, VmState::Unknown].map(|state| {
+            (in_state(json!(state)), sandboxes.iter().filter(|it| it.vm_state == state).count())
+        });
     let agents =
         [SessionState::Working, SessionState::Waiting, SessionState::Exited].map(|state| {
             (in_state(json!(state)), sessions.iter().filter(|it| it.state == state).count())

@@ -90,7 +90,7 @@ fn project_in(namespace: &str) -> Project {
 impl Drop for Namespace {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let _ = self.kubectl("get pods,jobs,persistentvolumeclaims,events -o wide").status();
+            let _ = self.kubectl("get pods,jobs,persistentvolumeclaims").status();
         }
     }
 }

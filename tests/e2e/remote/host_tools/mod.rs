@@ -14,7 +14,8 @@ use clawk_lab::{HttpsServer, Lab, Reply, TestCa};
 use serde_json::json;
 
 use self::journey::{places, read};
-use self::machine::{ADDRESS, Far};
+use self::machine::ADDRESS;
+pub use self::machine::Far;
 use crate::fixture::{Outcome, Project, Pty, assert_contains, eventually};
 
 /// Bytes that do not compress.

@@ -177,6 +177,26 @@ async function timeline() {
   assert.equal(await sh("try-2", "ls; git status --short"), "src");
 }
 
+async function onARemote() {
+  await clawk("--on", "far", "create", "away");
+  await page.goto(`${url}/#/`);
+  await see("On far");
+  await look("remote");
+  await open("away");
+  await press("New shell");
+  await see("agent@away");
+  await page.keyboard.type("echo $((7 * 7)) | tee from-afar\n");
+  await see("49");
+  await open("Review");
+  await see("from-afar");
+  await press("Accept");
+  await press("Accept", dialog());
+  const toast = await page.getByText("clawk rollback").innerText();
+  assert.equal(fs.readFileSync("from-afar", "utf8"), "49\n");
+  await clawk(...toast.match(/rollback \S+ --to \d+/)[0].split(" "), "--yes");
+  assert.ok(!fs.existsSync("from-afar"));
+}
+
 (async () => {
   const args = ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"];
   const browser = await chromium.launch({ executablePath, args });
@@ -190,7 +210,7 @@ async function timeline() {
     (message) => /Content Security|Trusted/.test(message.text()) && faults.push(message.text()),
   );
   try {
-    for (const flow of [overviewAndTerminal, reviewAndAccept, manyFiles, network, timeline]) {
+    for (const flow of [overviewAndTerminal, reviewAndAccept, manyFiles, network, timeline, onARemote]) {
       const start = Date.now();
       await flow();
       assert.equal(await page.locator("img[src=x]").count(), 0);

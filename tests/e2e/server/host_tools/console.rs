@@ -6,6 +6,7 @@ use clawk_lab::Lab;
 
 use super::Served;
 use crate::fixture::{Outcome, Project, program, tool};
+use crate::remote::host_tools::Far;
 
 const SOURCE: &str = r#"from dataclasses import dataclass
 
@@ -25,7 +26,8 @@ class Cart:
 fn a_user_watches_types_reviews_accepts_rolls_back_and_answers_in_a_browser() {
     let lab = Lab::enter();
     let _web = lab.name("good.test").name("other.test").serve_http(80, "hello");
-    let project = Project::at("shop", "home");
+    let mut project = Project::at("shop", "home");
+    let _far = Far::added_to(&mut project);
     project.write("src/cart.py", SOURCE);
     project.git(&["add", "."]);
     project.git(&["commit", "-qm", "first"]);

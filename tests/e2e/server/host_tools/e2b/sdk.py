@@ -6,6 +6,7 @@ import hashlib
 import io
 import os
 import socket
+import ssl
 import subprocess
 import sys
 import time
@@ -169,7 +170,10 @@ def ports(sandbox):
     assert (visit(sandbox, 8000).status_code, visit(sandbox, 8001, **token).status_code) == (403, 502)
     head = visit(sandbox, 8000, **token).text
     assert head.startswith("GET /a?b HTTP/1.1") and "masked:8000" in head and "oken" not in head, head
-    with socket.create_connection(("127.0.0.1", urlsplit(URL).port)) as client:
+    client = socket.create_connection(("127.0.0.1", urlsplit(URL).port))
+    if URL.startswith("https"):
+        client = ssl.create_default_context().wrap_socket(client, server_hostname="localhost")
+    with client:
         lines = {"host": sandbox.get_host(8000), "connection": "upgrade", "upgrade": "echo", **token}
         client.sendall(("GET / HTTP/1.1\r\n" + "".join(f"{k}: {v}\r\n" for k, v in lines.items()) + "\r\n").encode())
         assert client.recv(9999).startswith(b"HTTP/1.1 101")
