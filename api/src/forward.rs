@@ -1,6 +1,7 @@
 //! A port of the host's loopback that leads into the guest.
 
 use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::num::NonZeroU16;
 use std::str::FromStr;
 
@@ -22,6 +23,11 @@ pub struct Forward {
 }
 
 impl Forward {
+    /// Whether it can lead to what the guest has bound to `address`. It connects to `localhost`.
+    pub fn can_reach(address: IpAddr) -> bool {
+        address.is_unspecified() || address == Ipv4Addr::LOCALHOST || address == Ipv6Addr::LOCALHOST
+    }
+
     /// Those of the `listening` ports, which are in order, that `forward auto` opens beside the `fixed` ones.
     pub fn automatic(mut listening: Vec<u16>, fixed: &[Self]) -> Vec<u16> {
         let is_free = |port: u16| fixed.iter().all(|it| it.host != port && it.guest != port);

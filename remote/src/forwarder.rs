@@ -11,7 +11,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, TcpStream};
+use std::net::{Shutdown, TcpStream};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
@@ -146,14 +146,6 @@ pub(crate) fn run(name: &str) -> Result<()> {
     Forwarder { router: Router::new(local, None, None)?, call, owned }.keep(&folder)
 }
 
-/// A forward leads to the guest's `localhost`.
-fn can_be_forwarded(listener: &Listener) -> bool {
-    let address = listener.address.parse::<IpAddr>();
-    address.is_ok_and(|it| {
-        it.is_unspecified() || it == Ipv4Addr::LOCALHOST || it == Ipv6Addr::LOCALHOST
-    })
-}
-
 impl Forwarder {
     fn keep(self, folder: &Path) -> Result<()> {
         let listeners = Arc::new(Mutex::new(Vec::new()));
@@ -202,8 +194,10 @@ impl Forwarder {
             let is_auto = wanted(&self.owned).is_some_and(|(_, is_auto)| is_auto);
             match is_auto.then(|| self.router.listeners(&self.call, &self.owned)).flatten() {
                 Some(found) => {
+                    let is_reached =
+                        |it: &Listener| it.address.parse().is_ok_and(Forward::can_reach);
                     *locked(ports) =
-                        found.into_iter().filter(can_be_forwarded).map(|it| it.port).collect()
+                        found.into_iter().filter(is_reached).map(|it| it.port).collect();
                 }
                 None if is_auto => thread::sleep(AUTO_INTERVAL * 4),
                 None => {}

@@ -12,7 +12,7 @@ use clawk_api::{
     Answer, CommandOptions, DiffOptions, Ending, Event, Fence, FileAccess, Result, RollbackOptions,
     RuleChange, SandboxName, Signal, StartOptions, Tag, Tunnel, Workload,
 };
-use clawk_sandbox::transfer::{Need, Order, Part, Settings};
+use clawk_sandbox::transfer::{BaseSources, Need, Part, Settings};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -107,10 +107,10 @@ pub(crate) enum Request {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Transfer {
-    Survey(Box<Settings>),
+    Capabilities(Box<Settings>),
     Settings,
     Arrive(Box<Settings>),
-    Furnish(Order),
+    FetchBase(BaseSources),
     /// On this channel.
     Send(Part),
     Receive {

@@ -17,10 +17,10 @@ pub(crate) type Shape = (u8, u64);
 
 pub(crate) struct Site {
     pub name: String,
-    pub way: Way,
+    pub transport: Transport,
 }
 
-pub(crate) enum Way {
+pub(crate) enum Transport {
     /// One host has all sandboxes.
     Ssh(Box<Ssh>),
     #[cfg_attr(not(feature = "kubernetes"), expect(dead_code))]
@@ -67,11 +67,11 @@ pub(crate) trait Cluster: Send + Sync {
 impl Site {
     /// It connects to nothing yet.
     pub(crate) fn new(local: &Local, RemoteInfo { name, url, .. }: RemoteInfo) -> Result<Self> {
-        let way = match url.split_once("://") {
-            Some(("ssh", _)) => Way::Ssh(Ssh::new(local, &name, &url)?.into()),
+        let transport = match url.split_once("://") {
+            Some(("ssh", _)) => Transport::Ssh(Ssh::new(local, &name, &url)?.into()),
             #[cfg(feature = "kubernetes")]
             Some(("k8s", place)) => {
-                Way::Cluster(Arc::new(crate::cluster::Kubernetes::new(&name, place)?))
+                Transport::Cluster(Arc::new(crate::cluster::Kubernetes::new(&name, place)?))
             }
             #[cfg(not(feature = "kubernetes"))]
             Some(("k8s", _)) => {
@@ -88,13 +88,13 @@ impl Site {
                 .hint("write ssh://[USER@]HOST[:PORT] or k8s://CONTEXT/NAMESPACE"));
             }
         };
-        Ok(Self { name, way })
+        Ok(Self { name, transport })
     }
 
     pub(crate) fn cluster(&self) -> Option<&dyn Cluster> {
-        match &self.way {
-            Way::Ssh(_) => None,
-            Way::Cluster(cluster) => Some(&**cluster),
+        match &self.transport {
+            Transport::Ssh(_) => None,
+            Transport::Cluster(cluster) => Some(&**cluster),
         }
     }
 }

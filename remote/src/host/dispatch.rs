@@ -92,10 +92,10 @@ fn transfer(
 ) -> Result<Reply> {
     let hosted = local.hosted(call, name);
     match step {
-        Transfer::Survey(settings) => reply(local.survey(&settings)),
+        Transfer::Capabilities(settings) => reply(local.capabilities(&settings)),
         Transfer::Settings => reply(hosted.settings()),
         Transfer::Arrive(settings) => reply(hosted.arrive(&settings)),
-        Transfer::Furnish(order) => reply(hosted.furnish(&order)),
+        Transfer::FetchBase(sources) => reply(hosted.fetch_base(&sources)),
         Transfer::Send(part) => reply(hosted.send(part, |it| sync::send(it, &mut client, None))),
         Transfer::Receive { part, is_seed } => {
             reply(hosted.receive(part, is_seed, |it| sync::receive(it, &mut client, None)))

@@ -11,7 +11,7 @@ use clawk_sandbox::transfer::{Draft, Owned};
 
 use super::Router;
 use super::ephemeral::end_with;
-use super::far::Far;
+use super::far::RemoteSandbox;
 use crate::protocol::Request;
 use crate::site::Site;
 
@@ -35,7 +35,7 @@ impl Router {
         call: &Call,
         selector: &SandboxSelector,
         options: &StartOptions,
-    ) -> Result<Option<(Far, bool)>> {
+    ) -> Result<Option<(RemoteSandbox, bool)>> {
         let on = self.0.on.as_ref();
         let name = match (selector, on) {
             (SandboxSelector::Existing(name), _) | (SandboxSelector::Any(name), None) => {
@@ -102,12 +102,12 @@ impl Router {
         name: &SandboxName,
         is_ephemeral: bool,
         options: &StartOptions,
-    ) -> Result<Far> {
+    ) -> Result<RemoteSandbox> {
         self.0.remotes.owner()?;
         let locks = self.locks(name);
         let lock = locks.exclusive(call)?;
         let owned = draft.store(call, name, &site.name, is_ephemeral)?;
-        let far = Far { is_locked: true, ..self.far(site, name, Some(&owned)) };
+        let far = RemoteSandbox { is_locked: true, ..self.far(site, name, Some(&owned)) };
         let start = || {
             far.deliver(call, draft, &owned)?;
             far.ask::<SandboxName>(
@@ -145,7 +145,11 @@ impl Router {
         let far =
             far.filter(|it| it.site.cluster().is_some() || owned.location().architecture.is_some());
         if let Some(far) = far {
-            Far { is_locked: true, ..far }.discard(call, Some(&owned.settings()?.stamp()), true)?;
+            RemoteSandbox { is_locked: true, ..far }.discard(
+                call,
+                Some(&owned.settings()?.stamp()),
+                true,
+            )?;
         }
         owned.forget()?;
         self.locks(owned.name()).remove();
@@ -225,7 +229,7 @@ fn is_not_on(owned: &Owned, site: &Site) -> Error {
         .hint(format!("leave --on out, or run `clawk move {name} --to {}`", site.name))
 }
 
-impl Far {
+impl RemoteSandbox {
     fn start_with<T>(
         &self,
         options: &StartOptions,

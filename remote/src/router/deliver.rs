@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use clawk_api::{Call, Code, Error, Result};
-use clawk_sandbox::transfer::{Draft, Lacking, Owned, Part, Survey};
+use clawk_sandbox::transfer::{Capabilities, Draft, MissingParts, Owned, Part};
 
-use super::far::Far;
+use super::far::RemoteSandbox;
 use crate::protocol::Transfer;
 
 /// A smaller workspace is sent sooner than another pod could be asked for it.
@@ -25,7 +25,7 @@ fn size_of(folder: &Path, enough: u64) -> u64 {
     total
 }
 
-impl Far {
+impl RemoteSandbox {
     /// Leaves it whole there, and dormant.
     pub(super) fn deliver(&self, call: &Call, draft: &Draft, owned: &Owned) -> Result<()> {
         let settings = owned.settings()?;
@@ -33,17 +33,18 @@ impl Far {
             cluster.reserve(call, &owned.describe(true)?, &settings.stamp(), None)?;
         }
         let trees = settings.trees();
-        let survey: Survey = self.transfer(call, Transfer::Survey(settings.into()))?;
-        match self.furnish(call, draft, owned, &survey, false) {
+        let capabilities: Capabilities =
+            self.transfer(call, Transfer::Capabilities(settings.into()))?;
+        match self.provide_base(call, draft, owned, &capabilities, false) {
             // It may need a login that only this machine has.
             Err(error @ Error { code: Code::DownloadFailed, .. })
-                if survey.architecture == std::env::consts::ARCH =>
+                if capabilities.architecture == std::env::consts::ARCH =>
             {
                 call.notice(format_args!(
                     "{error}\nIt is fetched here instead, and sent to {}.",
                     self.site.name
                 ));
-                self.furnish(call, draft, owned, &survey, true)?;
+                self.provide_base(call, draft, owned, &capabilities, true)?;
             }
             outcome => outcome?,
         }
@@ -60,20 +61,20 @@ impl Far {
     }
 
     /// Gives it its kernel and its image.
-    fn furnish(
+    fn provide_base(
         &self,
         call: &Call,
         draft: &Draft,
         owned: &Owned,
-        survey: &Survey,
+        capabilities: &Capabilities,
         sends_image: bool,
     ) -> Result<()> {
-        let (order, settings) = draft.order(owned, survey, sends_image)?;
-        let mut lacking: Lacking = self.transfer(call, Transfer::Arrive(settings.into()))?;
-        lacking.kernel &= order.kernel.is_none();
-        lacking.image &= order.image.is_none();
+        let (sources, settings) = draft.choose_sources(owned, capabilities, sends_image)?;
+        let mut lacking: MissingParts = self.transfer(call, Transfer::Arrive(settings.into()))?;
+        lacking.kernel &= sources.kernel.is_none();
+        lacking.image &= sources.image.is_none();
         lacking.parts().try_for_each(|part| self.push(call, part, &owned.part(part)?))?;
-        owned.furnish(&order, self.transfer(call, Transfer::Furnish(order.clone()))?)
+        owned.pin_fetched(&sources, self.transfer(call, Transfer::FetchBase(sources.clone()))?)
     }
 
     /// Each volume starts empty, so it takes what it can from another sandbox of this workspace.
@@ -85,7 +86,7 @@ impl Far {
         others.retain(|it| {
             it.site.name == self.site.name && it.owned.as_ref().and_then(workspace) == own
         });
-        let has_pod = |far: &&Far| {
+        let has_pod = |far: &&RemoteSandbox| {
             far.site.cluster().is_some_and(|it| matches!(it.link(&far.name), Ok(Some(_))))
         };
         if let Some(other) = others.iter().find(has_pod).or(others.first()) {

@@ -6,7 +6,7 @@ use clawk_api::{
 use clawk_sandbox::transfer::Owned;
 
 use super::Router;
-use super::far::{Far, Manner};
+use super::far::{CallMode, RemoteSandbox};
 use crate::protocol::Request;
 
 impl Router {
@@ -49,9 +49,12 @@ impl Router {
         };
         let _ = owned.tidy(false);
         if let Some(remote) = owned.location().remote {
-            let far = self.far_of(&owned).map(|far| far.map(|far| Far { is_locked: true, ..far }));
-            let with_far =
-                |work: &dyn Fn(&Far) -> Result<()>| far.clone()?.iter().try_for_each(work);
+            let far = self
+                .far_of(&owned)
+                .map(|far| far.map(|far| RemoteSandbox { is_locked: true, ..far }));
+            let with_far = |work: &dyn Fn(&RemoteSandbox) -> Result<()>| {
+                far.clone()?.iter().try_for_each(work)
+            };
             or_warn(with_far(&|far| far.fetch_last(call, &owned)), "its newest work is lost")?;
             let stamp = owned.settings().ok().map(|it| it.stamp());
             let discarded = with_far(&|far| far.discard(call, stamp.as_deref(), true));
@@ -77,7 +80,7 @@ impl Router {
     }
 }
 
-impl Far {
+impl RemoteSandbox {
     /// Nothing is lost with one that the remote no longer has, or never had.
     fn fetch_last(&self, call: &Call, owned: &Owned) -> Result<()> {
         if owned.location().is_undelivered || owned.settings()?.trees() == 0 {
@@ -85,7 +88,7 @@ impl Far {
         }
         match self.ask::<Stopped>(call, Request::Down) {
             Err(Error { code: Code::NotFound, .. }) => Ok(()),
-            outcome => outcome.and_then(|_| self.pull_work(call, Manner::Wakes, owned)),
+            outcome => outcome.and_then(|_| self.pull_work(call, CallMode::Wakes, owned)),
         }
     }
 

@@ -4,10 +4,14 @@ use std::sync::Arc;
 
 use clawk_api::{Call, Ending, Process, ProcessControl, Result, Service, Signal};
 
-use super::far::Far;
+use super::far::RemoteSandbox;
 
 /// Has the sandbox end with its command, or now if that has not `started`.
-pub(super) fn end_with(far: &Far, call: &Call, started: Result<Process>) -> Result<Process> {
+pub(super) fn end_with(
+    far: &RemoteSandbox,
+    call: &Call,
+    started: Result<Process>,
+) -> Result<Process> {
     let ending = Ephemeral { far: far.clone(), call: call.beyond_cancellation() };
     let process = started.inspect_err(|_| ending.destroy())?;
     let control = Arc::new(EndsSandbox { command: process.control, ending });
@@ -15,7 +19,7 @@ pub(super) fn end_with(far: &Far, call: &Call, started: Result<Process>) -> Resu
 }
 
 struct Ephemeral {
-    far: Far,
+    far: RemoteSandbox,
     call: Call,
 }
 

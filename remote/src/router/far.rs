@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::Router;
 use crate::client::Exchange;
 use crate::protocol::{Context, Request, Transfer, VARIABLES};
-use crate::site::{Site, Way};
+use crate::site::{Site, Transport};
 use crate::sync;
 
 /// A pod may end just as a call begins.
@@ -20,7 +20,7 @@ const PASSIVE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A sandbox on a remote.
 #[derive(Clone)]
-pub(super) struct Far {
+pub(super) struct RemoteSandbox {
     pub router: Router,
     pub site: Arc<Site>,
     pub name: SandboxName,
@@ -33,7 +33,7 @@ pub(super) struct Far {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Manner {
+pub(super) enum CallMode {
     /// It gets a pod, and the sandbox ends its dormancy.
     Wakes,
     /// Nothing is woken.
@@ -82,7 +82,7 @@ impl Router {
     }
 
     fn begin_with_host(&self, call: &Call, site: &Site, request: Request) -> Result<Exchange> {
-        let Way::Ssh(ssh) = &site.way else { return Err(lost(site)) };
+        let Transport::Ssh(ssh) = &site.transport else { return Err(lost(site)) };
         let context = self.context(call, None, true)?;
         let mut exchange = Exchange::open(ssh.link(call, true)?, &site.name, call, context)?
             .ok_or_else(|| lost(site))?;
@@ -94,18 +94,18 @@ fn lost(site: &Site) -> Error {
     Error::new(Code::Unreachable, format!("the link to {} was lost", site.name))
 }
 
-impl Far {
+impl RemoteSandbox {
     /// `None` if it only looks, and there is no pod. The user has `asked_for` that agent.
     pub(super) fn open(
         &self,
         call: &Call,
-        manner: Manner,
+        mode: CallMode,
         asked_for: Option<&Runner>,
     ) -> Result<Option<Exchange>> {
         let Self { router, site, name, owned, .. } = self;
         let locks = router.locks(name);
         let is_guarded = owned.is_some() && !self.is_locked;
-        let _begun = (is_guarded && manner == Manner::Wakes).then(|| locks.shared(call));
+        let _begun = (is_guarded && mode == CallMode::Wakes).then(|| locks.shared(call));
         let has_moved = || owned.iter().any(|it| it.location().remote.as_ref() != Some(&site.name));
         if is_guarded && (locks.is_held() || has_moved()) {
             return Err(
@@ -114,13 +114,15 @@ impl Far {
         }
         for _ in 0..TRIES {
             let settings = owned.as_ref().map(Owned::settings).transpose()?;
-            let link = match &site.way {
-                Way::Ssh(ssh) => ssh.link(call, manner == Manner::Looks)?,
-                Way::Cluster(cluster) if manner == Manner::Looks => match cluster.link(name)? {
-                    Some(link) => link,
-                    None => return Ok(None),
-                },
-                Way::Cluster(cluster) => {
+            let link = match &site.transport {
+                Transport::Ssh(ssh) => ssh.link(call, mode == CallMode::Looks)?,
+                Transport::Cluster(cluster) if mode == CallMode::Looks => {
+                    match cluster.link(name)? {
+                        Some(link) => link,
+                        None => return Ok(None),
+                    }
+                }
+                Transport::Cluster(cluster) => {
                     let woken = cluster.wake(call, name, settings.as_ref().map(|it| it.shape()));
                     woken.map_err(|error| self.explain(error))?
                 }
@@ -128,7 +130,7 @@ impl Far {
             let is_inside =
                 |folder: &&std::path::PathBuf| owned.iter().any(|it| it.contains(folder));
             let context = Context {
-                settings: settings.filter(|_| manner != Manner::Transfers),
+                settings: settings.filter(|_| mode != CallMode::Transfers),
                 folder: call
                     .caller
                     .folder
@@ -139,14 +141,14 @@ impl Far {
                 ..router.context(
                     call,
                     self.beside.as_ref().or(Some(name)),
-                    manner == Manner::Looks,
+                    mode == CallMode::Looks,
                 )?
             };
             let opened = Exchange::open(link, &site.name, call, context)
                 .map_err(|error| self.explain(error))?;
             let Some(mut exchange) = opened else { continue };
-            exchange.set_timeout((manner == Manner::Looks).then_some(PASSIVE_TIMEOUT));
-            if manner == Manner::Wakes {
+            exchange.set_timeout((mode == CallMode::Looks).then_some(PASSIVE_TIMEOUT));
+            if mode == CallMode::Wakes {
                 let (far, call, asked_for) = (self.clone(), call.clone(), asked_for.cloned());
                 exchange.supplier = Some(Box::new(move |need| {
                     let state = &far.router.0;
@@ -177,8 +179,8 @@ impl Far {
             .hint(format!("`clawk destroy {name}` forgets it, and keeps what was last fetched"))
     }
 
-    pub(super) fn begin(&self, call: &Call, manner: Manner, request: Request) -> Result<Exchange> {
-        let mut exchange = self.open(call, manner, None)?.ok_or_else(|| self.not_running())?;
+    pub(super) fn begin(&self, call: &Call, mode: CallMode, request: Request) -> Result<Exchange> {
+        let mut exchange = self.open(call, mode, None)?.ok_or_else(|| self.not_running())?;
         exchange.request(request).map(|()| exchange)
     }
 
@@ -189,7 +191,7 @@ impl Far {
     }
 
     pub(super) fn ask<T: DeserializeOwned>(&self, call: &Call, request: Request) -> Result<T> {
-        self.begin(call, Manner::Wakes, request)?.reply()
+        self.begin(call, CallMode::Wakes, request)?.reply()
     }
 
     /// `None` if it has no pod, or is dormant.
@@ -198,14 +200,14 @@ impl Far {
         call: &Call,
         request: Request,
     ) -> Result<Option<T>> {
-        match self.begin(call, Manner::Looks, request) {
+        match self.begin(call, CallMode::Looks, request) {
             Err(Error { code: Code::NotRunning, .. }) => Ok(None),
             exchange => exchange?.reply().map(Some),
         }
     }
 
     pub(super) fn transfer<T: DeserializeOwned>(&self, call: &Call, step: Transfer) -> Result<T> {
-        self.begin(call, Manner::Transfers, Request::Transfer(step))?.reply()
+        self.begin(call, CallMode::Transfers, Request::Transfer(step))?.reply()
     }
 
     /// A reply that is used, and shown to nobody.
@@ -214,7 +216,7 @@ impl Far {
         call: &Call,
         step: Transfer,
     ) -> Result<T> {
-        let value = self.begin(call, Manner::Transfers, Request::Transfer(step))?.raw_reply()?;
+        let value = self.begin(call, CallMode::Transfers, Request::Transfer(step))?.raw_reply()?;
         serde_json::from_value(value).map_err(|_| {
             Error::new(
                 Code::UnreadableData,
@@ -230,7 +232,7 @@ impl Far {
         asked_for: Option<&Runner>,
     ) -> Result<Process> {
         let mut exchange =
-            self.open(call, Manner::Wakes, asked_for)?.ok_or_else(|| self.not_running())?;
+            self.open(call, CallMode::Wakes, asked_for)?.ok_or_else(|| self.not_running())?;
         exchange.request(request)?;
         let process = exchange.into_process(self.name.clone())?;
         self.note_start();
@@ -245,7 +247,7 @@ impl Far {
     /// Gives the dormant sandbox a `part`.
     pub(super) fn push(&self, call: &Call, part: Part, folder: &Folder<'_>) -> Result<()> {
         let step = Transfer::Receive { part, is_seed: false };
-        let mut exchange = self.begin(call, Manner::Transfers, Request::Transfer(step))?;
+        let mut exchange = self.begin(call, CallMode::Transfers, Request::Transfer(step))?;
         let task = format!("Sending the {} to {}", part.noun(), self.site.name);
         sync::send(folder, &mut exchange, Some((call, &task)))?;
         exchange.reply()
@@ -255,23 +257,23 @@ impl Far {
     pub(super) fn pull(
         &self,
         call: &Call,
-        manner: Manner,
+        mode: CallMode,
         owned: &Owned,
         part: Part,
     ) -> Result<()> {
         let task = format!("Fetching the {} from {}", part.noun(), self.site.name);
         owned.receive(part, |folder| {
-            let mut exchange = self.begin(call, manner, Request::Transfer(Transfer::Send(part)))?;
+            let mut exchange = self.begin(call, mode, Request::Transfer(Transfer::Send(part)))?;
             sync::receive(folder, &mut exchange, Some((call, &task)))?;
             exchange.reply()
         })
     }
 
     /// Makes this home's copy of the workspace what the guest has.
-    pub(super) fn pull_work(&self, call: &Call, manner: Manner, owned: &Owned) -> Result<()> {
+    pub(super) fn pull_work(&self, call: &Call, mode: CallMode, owned: &Owned) -> Result<()> {
         let trees = owned.settings()?.trees();
         let parts = (0..trees).map(Part::Workspace).chain((trees > 0).then_some(Part::GitCopies));
-        parts.into_iter().try_for_each(|part| self.pull(call, manner, owned, part))
+        parts.into_iter().try_for_each(|part| self.pull(call, mode, owned, part))
     }
 
     /// Deletes all that the remote has of it, if that has this `stamp` or none is given.

@@ -4,14 +4,14 @@ use std::net::SocketAddr;
 use std::time::SystemTime;
 
 use clawk_api::{Call, Code, Error, Result, SandboxInfo, SandboxName, Service, StartOptions};
-use clawk_sandbox::transfer::{Lacking, Part, Settings};
+use clawk_sandbox::transfer::{MissingParts, Part, Settings};
 
-use super::far::{Far, Manner};
+use super::far::{CallMode, RemoteSandbox};
 use crate::protocol::{Request, Transfer};
 use crate::site::Cluster;
 use crate::sync;
 
-impl Far {
+impl RemoteSandbox {
     /// The clone stays on disk unless it `starts`.
     pub(super) fn fork(
         &self,
@@ -106,7 +106,7 @@ impl Far {
 
         let trees = (0..own.as_ref().unwrap_or(&settings).trees()).map(Part::Workspace);
         let programs = settings.has_run_agents().then_some(Part::Programs);
-        let lacking: Lacking = clone.transfer(call, Transfer::Arrive(settings.into()))?;
+        let lacking: MissingParts = clone.transfer(call, Transfer::Arrive(settings.into()))?;
         let mut is_direct = true;
         for part in
             lacking.parts().chain(programs).chain(trees).chain([Part::Conversations, Part::Machine])
@@ -128,8 +128,11 @@ impl Far {
         is_seed: bool,
     ) -> Result<()> {
         let key = crate::random()?;
-        let mut offer =
-            self.begin(call, Manner::Transfers, Request::Transfer(Transfer::Offer { part, key }))?;
+        let mut offer = self.begin(
+            call,
+            CallMode::Transfers,
+            Request::Transfer(Transfer::Offer { part, key }),
+        )?;
         let address = self.site.cluster().and_then(|it| it.address(&self.name));
         let from =
             address.zip(offer.item()?).map(SocketAddr::from).ok_or_else(|| self.not_running())?;
@@ -138,7 +141,8 @@ impl Far {
     }
 
     fn pass_through_here(&self, call: &Call, to: &Self, part: Part) -> Result<()> {
-        let begin = |far: &Self, step| far.begin(call, Manner::Transfers, Request::Transfer(step));
+        let begin =
+            |far: &Self, step| far.begin(call, CallMode::Transfers, Request::Transfer(step));
         let mut sender = begin(self, Transfer::Send(part))?;
         let mut receiver = begin(to, Transfer::Receive { part, is_seed: false })?;
         sync::relay(&mut sender, &mut receiver)?;

@@ -7,7 +7,7 @@ use clawk_api::{
 use clawk_sandbox::transfer::Owned;
 
 use super::Router;
-use super::far::Far;
+use super::far::RemoteSandbox;
 use crate::forwarder::{self, Ports};
 use crate::protocol::Request;
 
@@ -20,7 +20,7 @@ impl Router {
     }
 }
 
-impl Far {
+impl RemoteSandbox {
     fn ports(&self) -> Option<Ports> {
         forwarder::ports(self.router.0.local.folder(), &self.name)
     }

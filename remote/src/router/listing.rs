@@ -9,34 +9,22 @@ use clawk_api::{
 };
 
 use super::Router;
-use super::far::Far;
+use super::far::RemoteSandbox;
 use crate::protocol::Request;
 use crate::site::{Entry, Site};
 
 /// `own` is from the record here.
 fn with_state(own: SandboxInfo, theirs: SandboxInfo) -> SandboxInfo {
-    let SandboxInfo {
-        vm_state,
-        stop_reason,
-        provider,
-        start,
-        idle_seconds,
-        boot_ms,
-        guest_ip,
-        listening,
-        held,
-        ..
-    } = theirs;
     SandboxInfo {
-        vm_state,
-        stop_reason,
-        provider,
-        start,
-        idle_seconds,
-        boot_ms,
-        guest_ip,
-        listening,
-        held,
+        vm_state: theirs.vm_state,
+        stop_reason: theirs.stop_reason,
+        provider: theirs.provider,
+        start: theirs.start,
+        idle_seconds: theirs.idle_seconds,
+        boot_ms: theirs.boot_ms,
+        guest_ip: theirs.guest_ip,
+        listening: theirs.listening,
+        held: theirs.held,
         ..own
     }
 }
@@ -58,7 +46,7 @@ fn without_record(site: &Site, theirs: SandboxInfo) -> SandboxInfo {
 
 impl Router {
     /// The remotes that have a sandbox of this home, and the one of `--on`, each with those sandboxes.
-    pub(super) fn sites_in_use(&self, call: &Call) -> Result<Vec<(Arc<Site>, Vec<Far>)>> {
+    pub(super) fn sites_in_use(&self, call: &Call) -> Result<Vec<(Arc<Site>, Vec<RemoteSandbox>)>> {
         let mut sites = BTreeMap::from_iter(
             self.0.on.iter().map(|it| (it.name.clone(), (it.clone(), Vec::new()))),
         );
@@ -76,7 +64,7 @@ impl Router {
     pub(super) fn ask_sites<T: Send>(
         &self,
         call: &Call,
-        ask: impl Fn(&Arc<Site>, &[Far]) -> Result<T> + Sync,
+        ask: impl Fn(&Arc<Site>, &[RemoteSandbox]) -> Result<T> + Sync,
     ) -> Result<Vec<(Arc<Site>, Option<T>)>> {
         let sites = self.sites_in_use(call)?;
         Ok(thread::scope(|scope| {
@@ -100,7 +88,12 @@ impl Router {
     }
 
     /// Only the pods of the user's `own` are asked, since a cluster may have hundreds.
-    fn list_site(&self, call: &Call, site: &Site, own: &[Far]) -> Result<Vec<SandboxInfo>> {
+    fn list_site(
+        &self,
+        call: &Call,
+        site: &Site,
+        own: &[RemoteSandbox],
+    ) -> Result<Vec<SandboxInfo>> {
         let Some(cluster) = site.cluster() else {
             return self.ask_host(call, site, Request::List).map(|it: SandboxList| it.sandboxes);
         };
@@ -163,7 +156,7 @@ impl Router {
     }
 }
 
-impl Far {
+impl RemoteSandbox {
     /// It wakes nothing.
     pub(super) fn describe(&self, call: &Call, brief: bool) -> Result<SandboxInfo> {
         let ask = || {

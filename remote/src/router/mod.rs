@@ -25,7 +25,7 @@ use clawk_api::{Call, Code, Error, Result, SandboxName, Target};
 use clawk_sandbox::Local;
 use clawk_sandbox::transfer::Owned;
 
-use self::far::Far;
+use self::far::RemoteSandbox;
 use self::locks::Locks;
 use crate::locked;
 use crate::protocol::Request;
@@ -91,8 +91,8 @@ impl Router {
         Ok(sites.entry(key).or_insert(Arc::new(Site::new(&self.0.local, remote)?)).clone())
     }
 
-    fn far(&self, site: &Arc<Site>, name: &SandboxName, owned: Option<&Owned>) -> Far {
-        Far {
+    fn far(&self, site: &Arc<Site>, name: &SandboxName, owned: Option<&Owned>) -> RemoteSandbox {
+        RemoteSandbox {
             router: self.clone(),
             site: site.clone(),
             name: name.clone(),
@@ -103,7 +103,7 @@ impl Router {
     }
 
     /// `None` if it runs here.
-    fn far_of(&self, owned: &Owned) -> Result<Option<Far>> {
+    fn far_of(&self, owned: &Owned) -> Result<Option<RemoteSandbox>> {
         let site = owned.location().remote.map(|name| self.site(&name)).transpose()?;
         Ok(site.map(|site| self.far(&site, owned.name(), Some(owned))))
     }
@@ -136,12 +136,12 @@ impl Router {
     }
 
     /// The sandbox that `target` means, unless that is for the local service to find or to miss.
-    fn locate(&self, call: &Call, target: Target<'_>) -> Result<Option<Far>> {
+    fn locate(&self, call: &Call, target: Target<'_>) -> Result<Option<RemoteSandbox>> {
         self.locate_with(target, || self.find_settled(call, target))
     }
 
     /// Likewise, for a call that only looks and so does not wait.
-    fn locate_now(&self, call: &Call, target: Target<'_>) -> Result<Option<Far>> {
+    fn locate_now(&self, call: &Call, target: Target<'_>) -> Result<Option<RemoteSandbox>> {
         self.locate_with(target, || self.find(call, target))
     }
 
@@ -149,7 +149,7 @@ impl Router {
         &self,
         target: Target<'_>,
         find: impl FnOnce() -> Result<Option<Owned>>,
-    ) -> Result<Option<Far>> {
+    ) -> Result<Option<RemoteSandbox>> {
         if self.is_all_local() {
             return Ok(None);
         }
@@ -171,7 +171,7 @@ impl Router {
         call: &Call,
         target: Target<'_>,
         here: impl FnOnce(&Local) -> Result<T>,
-        there: impl FnOnce(&Far) -> Result<T>,
+        there: impl FnOnce(&RemoteSandbox) -> Result<T>,
     ) -> Result<T> {
         match self.locate(call, target)? {
             Some(far) => there(&far),
@@ -185,7 +185,7 @@ impl Router {
         call: &Call,
         target: Target<'_>,
         here: impl FnOnce(&Local) -> Result<T>,
-        there: impl FnOnce(&Far) -> Result<T>,
+        there: impl FnOnce(&RemoteSandbox) -> Result<T>,
     ) -> Result<T> {
         match self.locate(call, target)?.map(|far| (there(&far), far.owned)) {
             None | Some((Err(Error { code: Code::NoSuchSandbox, .. }), None)) => {
@@ -213,7 +213,7 @@ impl Router {
     }
 
     /// A sandbox with no pod gets them with its next call, before its guest runs.
-    fn send_settings(&self, call: &Call, far: &Far) -> Result<()> {
+    fn send_settings(&self, call: &Call, far: &RemoteSandbox) -> Result<()> {
         far.look::<()>(call, Request::Nothing).map(drop).map_err(|error| {
             let message = format!("{} keeps its old settings for now: {}", far.name, error.message);
             Error::new(error.code, message)
@@ -233,7 +233,7 @@ impl Router {
     }
 
     /// Those that have a record here, and are on a remote.
-    fn all_far(&self, call: &Call) -> Result<Vec<Far>> {
+    fn all_far(&self, call: &Call) -> Result<Vec<RemoteSandbox>> {
         if self.is_all_local() {
             return Ok(Vec::new());
         }
@@ -245,11 +245,11 @@ impl Router {
     }
 
     /// For what needs the sandbox's record here.
-    fn not_ours(&self, call: &Call, far: &Far) -> Error {
+    fn not_ours(&self, call: &Call, far: &RemoteSandbox) -> Error {
         if let Err(error) = far.describe(call, true) {
             return error;
         }
-        let Far { name, site, .. } = far;
+        let RemoteSandbox { name, site, .. } = far;
         let message =
             format!("{name} on {} has no workspace of this machine, which that needs", site.name);
         Error::new(Code::Unsupported, message)
@@ -263,7 +263,7 @@ impl Router {
         target: Target<'_>,
         here: impl FnOnce(&Local) -> Result<T>,
     ) -> Result<T> {
-        self.route(call, target, here, |Far { name, site, .. }| {
+        self.route(call, target, here, |RemoteSandbox { name, site, .. }| {
             Err(Error::new(
                 Code::Unsupported,
                 format!("{name} runs on {}, where that cannot be done", site.name),

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use clawk_api::{
     Call, Code, Error, Result, SandboxName, SandboxSelector, Service, StartOptions, VmState,
 };
-use clawk_sandbox::transfer::{Lacking, Owned, Part, Settings, Survey};
+use clawk_sandbox::transfer::{Capabilities, MissingParts, Owned, Part, Settings};
 
 use super::Router;
-use super::far::{Far, Manner};
+use super::far::{CallMode, RemoteSandbox};
 use crate::protocol::{Request, Transfer};
 use crate::registry::LOCAL;
 use crate::site::Site;
@@ -77,7 +77,7 @@ impl Router {
         to: Option<&Arc<Site>>,
         was_running: &mut bool,
     ) -> Result<()> {
-        let from = self.far_of(owned)?.map(|far| Far { is_locked: true, ..far });
+        let from = self.far_of(owned)?.map(|far| RemoteSandbox { is_locked: true, ..far });
         let state = match &from {
             Some(far) => far.describe(call, true)?,
             None => owned.describe(true)?,
@@ -86,13 +86,13 @@ impl Router {
             || state.stop_reason.is_some_and(|it| it.is_hibernation());
         owned.check_movable()?;
         let view = to.map(|site| owned.as_on(&site.name)).transpose()?;
-        let to = to.zip(view.as_ref()).map(|(site, view)| Far {
+        let to = to.zip(view.as_ref()).map(|(site, view)| RemoteSandbox {
             is_locked: true,
             ..self.far(site, owned.name(), Some(view))
         });
         let there = match to.as_ref().zip(view.as_ref()) {
             Some((far, view)) => far.reserve(call, owned, view)?,
-            None => self.0.local.survey(&owned.settings()?)?,
+            None => self.0.local.capabilities(&owned.settings()?)?,
         };
         owned.check_move(&there, has_processes.then_some(&state.provider))?;
 
@@ -102,7 +102,7 @@ impl Router {
         }
         if let Some(far) = to {
             let view = owned.as_on(&far.site.name)?;
-            Far { owned: Some(view.clone()), ..far }.take(call, &view, was_running)?;
+            RemoteSandbox { owned: Some(view.clone()), ..far }.take(call, &view, was_running)?;
         }
         Ok(())
     }
@@ -132,17 +132,17 @@ impl Router {
     }
 }
 
-impl Far {
+impl RemoteSandbox {
     /// `view` is the sandbox as it will be there.
-    fn reserve(&self, call: &Call, owned: &Owned, view: &Owned) -> Result<Survey> {
+    fn reserve(&self, call: &Call, owned: &Owned, view: &Owned) -> Result<Capabilities> {
         let settings = view.settings()?;
         let note = || owned.relocate(|it| _ = it.leftovers.insert(self.site.name.clone()));
         if let Some(cluster) = self.site.cluster() {
             note()?;
             cluster.reserve(call, &owned.describe(true)?, &settings.stamp(), None)?;
         }
-        let survey = self.transfer(call, Transfer::Survey(settings.into()))?;
-        note().map(|()| survey)
+        let capabilities = self.transfer(call, Transfer::Capabilities(settings.into()))?;
+        note().map(|()| capabilities)
     }
 
     fn take(&self, call: &Call, view: &Owned, was_running: &mut bool) -> Result<()> {
@@ -150,7 +150,7 @@ impl Far {
         let settings = view.settings()?;
         let trees = settings.trees();
         let programs = settings.has_run_agents().then_some(Part::Programs);
-        let lacking: Lacking = self.transfer(call, Transfer::Arrive(settings.into()))?;
+        let lacking: MissingParts = self.transfer(call, Transfer::Arrive(settings.into()))?;
         let push = |part| self.push(call, part, &view.part(part)?);
         // The guest runs on while these are sent, and while the user is asked.
         lacking.parts().chain(programs).try_for_each(push)?;
@@ -176,12 +176,12 @@ impl Far {
 
     fn bring_here(&self, call: &Call, owned: &Owned, was_running: &mut bool) -> Result<()> {
         let (view, lacking) = owned.as_here()?;
-        lacking.parts().try_for_each(|part| self.pull(call, Manner::Wakes, &view, part))?;
+        lacking.parts().try_for_each(|part| self.pull(call, CallMode::Wakes, &view, part))?;
         *was_running = self.ask(call, Request::Transfer(Transfer::Retire))?;
         let settings: Settings = self.transfer_raw(call, Transfer::Settings)?;
-        self.pull_work(call, Manner::Transfers, &view)?;
-        self.pull(call, Manner::Transfers, &view, Part::Conversations)?;
-        self.pull(call, Manner::Transfers, &view, Part::Machine)?;
+        self.pull_work(call, CallMode::Transfers, &view)?;
+        self.pull(call, CallMode::Transfers, &view, Part::Conversations)?;
+        self.pull(call, CallMode::Transfers, &view, Part::Machine)?;
         view.commit_arrival(&settings)
     }
 }

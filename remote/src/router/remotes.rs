@@ -5,7 +5,7 @@ use clawk_api::{Call, Code, Error, Result, SandboxName, SystemInfo};
 use super::Router;
 use crate::protocol::Request;
 use crate::registry::{LOCAL, RemoteInfo};
-use crate::site::{Site, Way};
+use crate::site::{Site, Transport};
 
 impl Router {
     /// Stores it once it is known to work. Only with `force` can a name get another address.
@@ -30,9 +30,9 @@ impl Router {
             &self.0.local,
             RemoteInfo { name: name.into(), url: url.into(), ..RemoteInfo::default() },
         )?;
-        match &site.way {
-            Way::Cluster(cluster) => cluster.check(call)?,
-            Way::Ssh(ssh) => {
+        match &site.transport {
+            Transport::Cluster(cluster) => cluster.check(call)?,
+            Transport::Ssh(ssh) => {
                 ssh.check(call)?;
                 let SystemInfo { version, os, arch, provider, provider_problem, .. } =
                     self.ask_host(call, &site, Request::SystemInfo)?;

@@ -6,7 +6,7 @@ use clawk_api::*;
 use serde_json::Value;
 
 use super::Router;
-use super::far::{Far, Manner};
+use super::far::{CallMode, RemoteSandbox};
 use crate::protocol::Request;
 
 /// The methods that are about this machine, or about the user's own files.
@@ -42,7 +42,7 @@ impl Router {
             |far| {
                 far.pull_work(
                     call,
-                    Manner::Wakes,
+                    CallMode::Wakes,
                     far.owned.as_ref().ok_or_else(|| self.not_ours(call, far))?,
                 )?;
                 work(Some(&far.name))
@@ -50,8 +50,8 @@ impl Router {
         )
     }
 
-    fn diff_there(&self, call: &Call, far: &Far, options: &DiffOptions) -> Result<Diff> {
-        let mut exchange = far.begin(call, Manner::Wakes, Request::Diff(options.clone()))?;
+    fn diff_there(&self, call: &Call, far: &RemoteSandbox, options: &DiffOptions) -> Result<Diff> {
+        let mut exchange = far.begin(call, CallMode::Wakes, Request::Diff(options.clone()))?;
         exchange.keeps_output_exact = options.patch == Some(PatchStyle::Exact);
         Ok(Diff { sandbox: far.name.clone(), ..exchange.reply()? })
     }
@@ -266,7 +266,7 @@ impl Service for Router {
         let only_looks = matches!(tunnel, Tunnel::Errand { wakes: false, .. });
         match if only_looks { self.locate_now(call, target) } else { self.locate(call, target) }? {
             Some(far) if only_looks => {
-                far.begin(call, Manner::Looks, Request::Tunnel(tunnel))?.into_process(far.name)
+                far.begin(call, CallMode::Looks, Request::Tunnel(tunnel))?.into_process(far.name)
             }
             Some(far) => far.spawn(call, Request::Tunnel(tunnel), None),
             None => self.0.local.open_tunnel(call, target, tunnel),
@@ -455,7 +455,7 @@ impl Service for Router {
     }
 
     fn forwards(&self, call: &Call, target: Target<'_>) -> Result<Forwards> {
-        self.route(call, target, |it| it.forwards(call, target), Far::describe_forwards)
+        self.route(call, target, |it| it.forwards(call, target), RemoteSandbox::describe_forwards)
     }
 
     fn delete_policy(&self, call: &Call, name: &str) -> Result<()> {

@@ -6,11 +6,11 @@ use clawk_api::{Call, Code, Error, Result, SandboxName, Service, SessionInfo, Se
 use clawk_sandbox::Local;
 
 use super::Router;
-use super::far::Far;
+use super::far::RemoteSandbox;
 use crate::protocol::Request;
 use crate::site::Site;
 
-impl Far {
+impl RemoteSandbox {
     /// A host speaks only for this sandbox.
     pub(super) fn own_session(&self, session: SessionInfo) -> SessionInfo {
         SessionInfo { sandbox: self.name.clone(), ..session }
@@ -24,7 +24,12 @@ impl Far {
 
 impl Router {
     /// A sandbox that has no pod is left out.
-    fn sessions_on(&self, call: &Call, site: &Arc<Site>, own: &[Far]) -> Result<Vec<SessionInfo>> {
+    fn sessions_on(
+        &self,
+        call: &Call,
+        site: &Arc<Site>,
+        own: &[RemoteSandbox],
+    ) -> Result<Vec<SessionInfo>> {
         let find = |name: &SandboxName| {
             let other = || {
                 (self.is_on(site) && !self.0.local.exists(call, name))
@@ -118,7 +123,7 @@ impl Router {
         call: &Call,
         name: &str,
         here: impl FnOnce(&Local) -> Result<T>,
-        there: impl FnOnce(&Far, String) -> Result<T>,
+        there: impl FnOnce(&RemoteSandbox, String) -> Result<T>,
     ) -> Result<T> {
         match self.find_session(call, name)? {
             Some(SessionInfo { sandbox, id, .. }) => {

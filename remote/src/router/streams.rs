@@ -7,7 +7,7 @@ use clawk_api::{
     Answer, Call, Code, Error, Event, EventEntry, Events, Question, Result, RuleChange, Service,
 };
 
-use super::far::{Far, Manner};
+use super::far::{CallMode, RemoteSandbox};
 use crate::client::Exchange;
 use crate::protocol::Request;
 
@@ -15,7 +15,7 @@ const RECONNECT: Duration = Duration::from_secs(3);
 
 /// It outlasts a pod and a link, and keeps neither.
 struct Follower {
-    far: Far,
+    far: RemoteSandbox,
     call: Call,
     exchange: Option<Exchange>,
     /// The time of the last entry that was given, and how many have had that time.
@@ -32,7 +32,7 @@ impl Follower {
                 self.repeats = self.last.1;
                 self.exchange.insert(self.far.begin(
                     &self.call,
-                    Manner::Looks,
+                    CallMode::Looks,
                     Request::Events { follow: true },
                 )?)
             }
@@ -73,7 +73,7 @@ impl Iterator for Follower {
     }
 }
 
-impl Far {
+impl RemoteSandbox {
     pub(super) fn events(&self, call: &Call, follow: bool) -> Result<Events> {
         if follow {
             self.describe(call, true)?;
@@ -86,7 +86,7 @@ impl Far {
                 repeats: 0,
             }));
         }
-        let mut exchange = Some(self.begin(call, Manner::Wakes, Request::Events { follow })?);
+        let mut exchange = Some(self.begin(call, CallMode::Wakes, Request::Events { follow })?);
         Ok(Box::new(std::iter::from_fn(move || {
             let entry = exchange.as_mut()?.item().transpose();
             exchange.take_if(|_| !matches!(entry, Some(Ok(_))));

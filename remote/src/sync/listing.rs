@@ -10,9 +10,9 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use clawk_message::{Context, HostError, sanitize};
-use clawk_sandbox::transfer::Kind;
+use clawk_sandbox::transfer::{self, Kind};
 use rustix::fs::{
-    AtFlags, CWD, Dir, FileType, Mode, OFlags, SeekFrom, openat, readlinkat, seek, statat,
+    AtFlags, Dir, FileType, Mode, OFlags, SeekFrom, openat, readlinkat, seek, statat,
 };
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
@@ -74,10 +74,7 @@ pub(super) fn hash(bytes: &[u8]) -> Hash {
 
 /// Opens the folder `path` below `root`.
 fn open_folder(root: &Path, path: &Path) -> io::Result<OwnedFd> {
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let top = openat(CWD, root, flags, Mode::empty())?;
-    let step = |folder, name| openat(folder, name, flags | OFlags::NOFOLLOW, Mode::empty());
-    Ok(path.iter().try_fold(top, step)?)
+    transfer::open_folder(File::open(root)?, path)
 }
 
 /// Opens the folder that `path` is in, and returns its name there.

@@ -29,7 +29,7 @@ use std::{io, thread};
 use clawk_api::{Caller, Error};
 use clawk_message::Context;
 
-pub(crate) use self::keeper::{can_be_forwarded, run_secret_command};
+pub(crate) use self::keeper::run_secret_command;
 pub(crate) use self::launch::{Awake, Claim, Lease, Preparation};
 use self::log::BoundedLog;
 pub(crate) use self::messages::{BootInputs, FirstCommand, Launched, Term};

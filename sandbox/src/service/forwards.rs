@@ -7,7 +7,6 @@ use clawk_api::{Code, Error, Forward, ForwardState, ForwardedPort, Forwards, Lis
 use clawk_vmm::Listening;
 
 use crate::client::Request;
-use crate::daemon::can_be_forwarded;
 use crate::store::{Sandbox, Status};
 
 const LISTENERS_TIMEOUT: Duration = Duration::from_secs(3);
@@ -118,13 +117,13 @@ impl Sandbox {
         let answer = keeper
             .and_then(|it| it.set_timeout(LISTENERS_TIMEOUT).and_then(|()| it.receive()).ok());
         let mut addresses: Vec<SocketAddr> = answer.unwrap_or_default();
-        addresses.sort_by_key(|address| (address.port(), !can_be_forwarded(address)));
+        addresses.sort_by_key(|address| (address.port(), !Forward::can_reach(address.ip())));
         addresses.dedup_by_key(|address| address.port());
         let forwards = self.describe_forwards()?.forwards;
         let describe = |address: SocketAddr| {
             let forward =
                 forwards.iter().find(|it| it.open && it.ports.guest_port == address.port());
-            let forward = forward.filter(|_| can_be_forwarded(&address));
+            let forward = forward.filter(|_| Forward::can_reach(address.ip()));
             Listener {
                 port: address.port(),
                 address: address.ip().to_string(),

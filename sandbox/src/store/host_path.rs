@@ -46,7 +46,7 @@ pub(crate) fn follow(path: &Path, writable: &[PathBuf]) -> Option<Place> {
 }
 
 /// Opens the folder at `path` from the folder `start`, and fails at any symlink on the way.
-pub(crate) fn open_folder(start: impl std::os::fd::AsFd, path: &Path) -> io::Result<OwnedFd> {
+pub fn open_folder(start: impl std::os::fd::AsFd, path: &Path) -> io::Result<OwnedFd> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let first = openat(start, if path.is_absolute() { "/" } else { "." }, flags, Mode::empty())?;
     let mut names = path.iter().filter(|name| *name != "/");

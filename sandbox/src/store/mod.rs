@@ -29,7 +29,8 @@ pub(crate) use guest_config::{
     CopiedFile, GUEST_HOME, GuestConfig, Hook, SharedFolder, Tree, expand_guest_home,
 };
 pub(crate) use home::{Home, PROGRAMS, PROGRAMS_IN_GUEST};
-pub(crate) use host_path::{Place, follow, open_folder};
+pub use host_path::open_folder;
+pub(crate) use host_path::{Place, follow};
 pub(crate) use named::NamedStore;
 pub(crate) use namespace::Namespace;
 pub(crate) use owner::{Hosting, Lack};

@@ -121,6 +121,17 @@ fn work_that_the_user_has_committed_since_the_first_accept_is_no_conflict() {
 }
 
 #[test]
+fn a_copy_has_the_objects_that_the_repository_borrows() {
+    alone(|| {
+        let scene = Scene::new(Kind::Plain);
+        scene.host.sh("mv .git/objects ../lent; mkdir -p .git/objects/info; echo ../../../lent >.git/objects/info/alternates");
+        let bed = scene.isolated();
+        bed.sh("test ! -e .git/objects/info/alternates; git fsck; git merge -q topic");
+        assert_eq!(accept(&bed), ["modified a", "added d/y"]);
+    });
+}
+
+#[test]
 fn a_sparse_checkout_deletes_nothing() {
     with_copy(Kind::Plain, |scene, bed| {
         bed.sh("git sparse-checkout set none; test ! -e d; git merge -q topic");

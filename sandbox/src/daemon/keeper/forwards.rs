@@ -1,7 +1,7 @@
 //! The host ports that lead into the guest.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::thread;
@@ -31,12 +31,6 @@ pub(super) struct Forwards {
     pub(super) auto_ports: Vec<u16>,
     /// When the guest was last asked what it listens on, and its answer.
     last_seen: Option<(Instant, Vec<SocketAddr>)>,
-}
-
-/// A forward leads to the guest's `localhost`.
-pub(crate) fn can_be_forwarded(address: &SocketAddr) -> bool {
-    let ip = address.ip();
-    ip.is_unspecified() || ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST
 }
 
 impl Keeper {
@@ -78,7 +72,7 @@ impl Keeper {
                 return;
             }
             if let Some(listeners) = listeners {
-                let reachable = listeners.into_iter().filter(can_be_forwarded);
+                let reachable = listeners.into_iter().filter(|it| Forward::can_reach(it.ip()));
                 forwards.auto_ports = reachable.map(|address| address.port()).collect();
                 forwards.reconcile(&self.lifecycle);
             }

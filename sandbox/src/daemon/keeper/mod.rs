@@ -28,7 +28,6 @@ use clawk_vmm::{Cache, Event};
 
 use self::credentials::CredentialStore;
 use self::forwards::Forwards;
-pub(crate) use self::forwards::can_be_forwarded;
 use self::idle::Idleness;
 use self::judge::Judge;
 use self::lifecycle::{Lifecycle, Phase};

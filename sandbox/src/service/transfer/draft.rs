@@ -9,7 +9,7 @@ use clawk_image::Maintenance;
 use clawk_vmm::{Builder, ImageRef, KernelRef};
 use serde::{Deserialize, Serialize};
 
-use super::{Owned, Settings, Survey};
+use super::{Capabilities, Owned, Settings};
 use crate::blueprint::{Approved, Base};
 use crate::error::vm_error;
 use crate::git::{Asking, Remotes};
@@ -30,7 +30,7 @@ pub struct Draft {
 
 /// What the remote is to get by itself. The rest is sent.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Order {
+pub struct BaseSources {
     /// A reference.
     pub image: Option<String>,
     /// Likewise. The default kernel has none, so that is an empty text.
@@ -98,12 +98,12 @@ impl Draft {
 
     /// Settles where the image and the kernel of `sandbox` come from, and makes those that only this
     /// machine can. With `sends_image`, that is the image in any case. Returns the settings then.
-    pub fn order(
+    pub fn choose_sources(
         &self,
         sandbox: &Owned,
-        remote: &Survey,
+        remote: &Capabilities,
         sends_image: bool,
-    ) -> Result<(Order, Settings), Error> {
+    ) -> Result<(BaseSources, Settings), Error> {
         let Self { home, options, .. } = self;
         let can_send = remote.architecture == ARCH;
         let cannot_send = |what: &str, fix: &str| {
@@ -113,7 +113,7 @@ impl Draft {
             Err(Error::new(Code::Unsupported, message).hint(fix))
         };
         let mut record = self.record.clone();
-        let mut order = Order::default();
+        let mut sources = BaseSources::default();
 
         let kernel = home.kernel_of(options)?.unwrap_or(self.base.kernel.clone());
         let is_sent = match kernel {
@@ -123,7 +123,7 @@ impl Draft {
             _ => can_send && home.cache.cached_kernel(&kernel).is_some(),
         };
         if !is_sent {
-            order.kernel =
+            sources.kernel =
                 Some(if kernel == KernelRef::Default { String::new() } else { kernel.to_string() });
         }
 
@@ -154,7 +154,7 @@ impl Draft {
             let image_flag = flag.map(|flag| flag.to_string());
             let is_our_image = image == ImageRef::Default;
             record.applied = Some(Applied { image_flag, is_our_image, ..record.applied() });
-            order.image = Some(image.to_string());
+            sources.image = Some(image.to_string());
         }
         sandbox.sandbox.update(|own| {
             own.kernel = record.kernel;
@@ -164,6 +164,6 @@ impl Draft {
             own.location.architecture = Some(remote.architecture.clone());
             Ok(())
         })?;
-        Ok((order, sandbox.settings()?))
+        Ok((sources, sandbox.settings()?))
     }
 }

@@ -16,7 +16,7 @@ use clawk_vmm::{Image, ImageRef, KernelRef, Provider, Rule};
 use serde::{Deserialize, Serialize};
 
 use super::parts::INCOMING;
-use super::{Folder, Order, Owner, Part, Settings, Survey};
+use super::{BaseSources, Capabilities, Folder, Owner, Part, Settings};
 use crate::checkpoints::remove_all;
 use crate::client::Request;
 use crate::digest;
@@ -74,14 +74,14 @@ impl Applied {
 /// What a home must be sent before it can run a sandbox.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "the names say it")]
-pub struct Lacking {
+pub struct MissingParts {
     pub kernel: bool,
     pub image: bool,
 }
 
-/// What a remote has fetched for an [`Order`].
+/// What a remote has fetched from the [`BaseSources`].
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Furnished {
+pub struct FetchedBase {
     pub(super) image: Option<Pinned>,
     pub(super) kernel: Option<Pinned>,
 }
@@ -89,7 +89,7 @@ pub struct Furnished {
 /// It need not exist.
 pub struct Hosted(Sandbox);
 
-impl Lacking {
+impl MissingParts {
     pub(super) fn in_home(home: &Home, record: &Record) -> Self {
         Self {
             kernel: !home.has_kernel(&record.kernel.id),
@@ -119,9 +119,9 @@ impl Local {
     }
 
     /// Fails if it has no provider for a sandbox with these `settings`.
-    pub fn survey(&self, settings: &Settings) -> Result<Survey, Error> {
+    pub fn capabilities(&self, settings: &Settings) -> Result<Capabilities, Error> {
         let provider: Provider = settings.record.provider;
-        Ok(Survey {
+        Ok(Capabilities {
             architecture: ARCH.into(),
             provider: provider.select(&self.cache).map_err(vm_error)?.provider.to_string(),
             has_default_image: self.cache.cached_image(&ImageRef::Default).is_some(),
@@ -179,7 +179,7 @@ impl Hosted {
     }
 
     /// Makes it, dormant. What an interrupted arrival has brought is kept.
-    pub fn arrive(&self, settings: &Settings) -> Result<Lacking, Error> {
+    pub fn arrive(&self, settings: &Settings) -> Result<MissingParts, Error> {
         let home = self.home();
         let name = self.0.name();
         settings.stored.store(home)?;
@@ -199,20 +199,20 @@ impl Hosted {
         remove_all(&self.0.timeline_folder(&record))?;
         Dormant(record.clone()).store(self.0.folder())?;
         drop(lock);
-        Ok(Lacking::in_home(home, &record))
+        Ok(MissingParts::in_home(home, &record))
     }
 
     /// Fetches what a dormant one's owner has left to this machine.
-    pub fn furnish(&self, order: &Order) -> Result<Furnished, Error> {
+    pub fn fetch_base(&self, sources: &BaseSources) -> Result<FetchedBase, Error> {
         let home = self.home();
         let mut record = self.record()?;
-        let mut furnished = Furnished { image: None, kernel: None };
-        if let Some(text) = &order.kernel {
+        let mut fetched = FetchedBase { image: None, kernel: None };
+        if let Some(text) = &sources.kernel {
             let reference = if text.is_empty() { Ok(KernelRef::Default) } else { text.parse() };
             record.kernel = home.fetch_kernel(&reference.map_err(vm_error)?)?;
-            furnished.kernel = Some(record.kernel.clone());
+            fetched.kernel = Some(record.kernel.clone());
         }
-        if let Some(text) = &order.image {
+        if let Some(text) = &sources.image {
             let reference: ImageRef = text.parse().map_err(vm_error)?;
             let is_ours = reference == ImageRef::Default;
             let mut base = home.cache.image(&reference).map_err(vm_error)?;
@@ -224,9 +224,9 @@ impl Hosted {
                 workshop.install(&record.toolchains, base, is_ours, &record.image.name)?;
             record.image_hosts = workshop.hosts_of(&image, is_ours)?;
             record.image = home.pin_image(&image, name)?;
-            furnished.image = Some(record.image.clone());
+            fetched.image = Some(record.image.clone());
         }
-        Dormant(record).store(self.0.folder()).map(|()| furnished)
+        Dormant(record).store(self.0.folder()).map(|()| fetched)
     }
 
     /// A build reads the files in its base, which it can do only in a raw one.

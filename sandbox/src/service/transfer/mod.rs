@@ -16,19 +16,19 @@ mod supply;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::draft::{Draft, Order};
+pub use self::draft::{BaseSources, Draft};
 pub use self::folder::{Folder, Kind};
-pub use self::hosted::{Furnished, Hosted, Lacking};
+pub use self::hosted::{FetchedBase, Hosted, MissingParts};
 pub use self::moving::Frozen;
 pub use self::owned::Owned;
 pub use self::parts::Part;
 pub use self::settings::Settings;
 pub use self::supply::Consent;
-pub use crate::store::{Location, Need, Owner};
+pub use crate::store::{Location, Need, Owner, open_folder};
 
 /// What a machine can run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Survey {
+pub struct Capabilities {
     /// Such as `x86_64`.
     pub architecture: String,
     /// What would run the sandbox in question.

@@ -8,7 +8,7 @@ use clawk_api::{Answer, Code, Error, Question};
 use clawk_vmm::{Builder, Rule, relabel_snapshot};
 
 use super::parts::MACHINE;
-use super::{Consent, Folder, Lacking, Owned, Part, Settings, Survey};
+use super::{Capabilities, Consent, Folder, MissingParts, Owned, Part, Settings};
 use crate::checkpoints::remove_all;
 use crate::digest;
 use crate::service::texts;
@@ -57,7 +57,7 @@ impl Owned {
     }
 
     /// Fails if it cannot run `there`. If it has processes on another `provider`, it asks.
-    pub fn check_move(&self, there: &Survey, provider: Option<&String>) -> Result<(), Error> {
+    pub fn check_move(&self, there: &Capabilities, provider: Option<&String>) -> Result<(), Error> {
         let name = self.name();
         let home = self.sandbox.home();
         let own = self.record()?.location.architecture.unwrap_or(std::env::consts::ARCH.into());
@@ -137,7 +137,7 @@ impl Owned {
     ///
     /// Nothing proves that an image is what its id says. So one that comes from a remote gets another
     /// id, and no other sandbox takes it for the real one.
-    pub fn as_here(&self) -> Result<(Self, Lacking), Error> {
+    pub fn as_here(&self) -> Result<(Self, MissingParts), Error> {
         let home = self.sandbox.home();
         self.relocate(|it| it.has_leftovers_here = true)?;
         let mut record = self.sandbox.record()?;
@@ -148,7 +148,7 @@ impl Owned {
         if !home.has_kernel(&record.kernel.id) {
             record.kernel.id = digest::short(format!("{remote} {}", record.kernel.id));
         }
-        let lacking = Lacking::in_home(home, &record);
+        let lacking = MissingParts::in_home(home, &record);
         Ok((Self { planned: Some(record), ..self.clone() }, lacking))
     }
 

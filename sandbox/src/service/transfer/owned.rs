@@ -9,7 +9,7 @@ use clawk_api::{
 };
 use clawk_message::sanitize;
 
-use super::{Folder, Furnished, Location, Order, Part, Settings};
+use super::{BaseSources, FetchedBase, Folder, Location, Part, Settings};
 use crate::git::Asking;
 use crate::service::Local;
 use crate::store::{Pinned, Record, Sandbox};
@@ -131,9 +131,9 @@ impl Owned {
     }
 
     /// Notes what its remote has fetched for it. Their ids will name folders here.
-    pub fn furnish(&self, order: &Order, furnished: Furnished) -> Result<(), Error> {
-        let image = furnished.image.filter(|_| order.image.is_some());
-        let kernel = furnished.kernel.filter(|_| order.kernel.is_some());
+    pub fn pin_fetched(&self, sources: &BaseSources, fetched: FetchedBase) -> Result<(), Error> {
+        let image = fetched.image.filter(|_| sources.image.is_some());
+        let kernel = fetched.kernel.filter(|_| sources.kernel.is_some());
         let checked = |Pinned { name, id }| {
             if (1..=64).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
                 return Ok(Pinned { name: sanitize(name), id });

@@ -11,6 +11,7 @@ use std::net::TcpListener;
 use clawk_lab::{HttpsServer, Lab, Reply, Request, TestCa};
 
 use crate::fixture::{Outcome, Project, assert_contains};
+use crate::remote::host_tools::Far;
 
 const KEY: &str = "sk-ant-oat01-the-real-one";
 
@@ -70,6 +71,25 @@ fn under_strict_codex_edits_the_repo_through_a_gateway_with_only_openais_variabl
     let said = bed.edit(&["run", "--strict", "codex", "--", "exec", "first-prompt"]);
     assert_contains(&said, "a clawk sandbox, Prefer pnpm, first-prompt");
     assert_sent(&bed.api, "authorization", &format!("Bearer {KEY}"));
+}
+
+#[test]
+fn claude_code_works_on_a_remote_with_the_users_set_up_and_its_conversation_moves_home() {
+    let mut bed = Bed::new(&["api.anthropic.com"], models::answer);
+    let _far = Far::added_to(&mut bed.project);
+    bed.project.env.push(("ANTHROPIC_API_KEY", KEY.into()));
+    let project = &bed.project;
+    project.write_own(".claude/CLAUDE.md", "Answer in rhyme");
+    project.clawk(&["setup", "--yes"]).succeeds();
+    let said =
+        project.clawk(&["--on=far", "--yes", "--strict", "--", "-p", "first-prompt"]).succeeds();
+    assert_contains(&said, "Prefer pnpm");
+    assert_sent(&bed.api, "x-api-key", KEY);
+    assert_eq!(project.sh("cat ~/.claude/CLAUDE.md notes.txt"), "Answer in rhymeedited");
+
+    project.clawk(&["move", "--to", "local"]).succeeds();
+    let resumed = project.clawk(&["--", "--continue", "-p", "second-prompt"]).succeeds();
+    assert_contains(&resumed, "first-prompt, second-prompt");
 }
 
 #[test]

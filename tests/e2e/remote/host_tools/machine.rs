@@ -85,11 +85,14 @@ impl Far {
         );
         write("passwd", accounts);
         let cache = clawk_vmm::Cache::from_env().unwrap();
+        let authorities = project.env.iter().find(|(name, _)| *name == "SSL_CERT_FILE");
+        let authorities = authorities.map(|(name, path)| format!(" {name}={}", path.display()));
         let settings = format!(
-            "HostKey {:?}\nAuthorizedKeysFile {:?}\nStrictModes no\nSetEnv CLAWK_PROVIDER=qemu CLAWK_CACHE={}\n",
+            "HostKey {:?}\nAuthorizedKeysFile {:?}\nStrictModes no\nSetEnv CLAWK_PROVIDER=qemu CLAWK_CACHE={}{}\n",
             host_key.path,
             write("keys", key.public.clone()),
-            cache.path().display()
+            cache.path().display(),
+            authorities.unwrap_or_default()
         );
         write("sshd_config", settings);
         let config = format!(

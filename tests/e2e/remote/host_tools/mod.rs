@@ -97,14 +97,8 @@ fn a_secret_goes_only_with_consent_and_onto_no_disk() {
     lab.name("api.test");
     let server = HttpsServer::start(lab.listen(443), &ca, &["api.test"], |_| Reply::new(200, "ok"));
     let mut project = Project::new();
-    let far = Far::without_clawk(&mut project);
-    let script = format!(
-        "#!/bin/sh\nSSL_CERT_FILE={:?} exec {:?} \"$@\"\n",
-        ca.path(),
-        crate::fixture::program("clawk")
-    );
-    far.install(&script);
-    project.clawk(&["remote", "add", "far", ADDRESS]).succeeds();
+    project.env.push(("SSL_CERT_FILE", ca.path().into()));
+    let far = Far::added_to(&mut project);
     project.write(
         "clawk.mod",
         "sandbox ( vm ( memory 512MiB ) network ( allow api.test ) secrets ( TOKEN api.test ) )",
