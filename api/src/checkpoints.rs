@@ -79,6 +79,9 @@ impl FromStr for Tag {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CheckpointInfo {
     pub sandbox: SandboxName,
+    /// What to call the sandbox in a command, if others have had its name too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handle: Option<String>,
     pub number: u64,
     pub tag: Option<String>,
     pub cause: Cause,

@@ -75,8 +75,8 @@ pub struct Globals {
     /// auto, kvm, hvf or qemu [default: auto]
     #[arg(long, global = true, env = "CLAWK_PROVIDER")]
     pub provider: Option<Provider>,
-    /// The remote on which to create a sandbox; afterwards its name is enough [default: local]
-    #[arg(long, global = true, env = "CLAWK_ON", value_name = "REMOTE")]
+    /// Where to create the sandbox, or to look for it: a remote, or local [env: CLAWK_ON]
+    #[arg(long, global = true, value_name = "REMOTE")]
     pub on: Option<String>,
     /// The namespace of a new sandbox [default: default]
     #[arg(long, global = true, value_name = "NAME")]

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
 use clawk_api::{Call, Caller, Event, Result, SandboxName, Service, StartOptions};
-use clawk_remote::Router;
+use clawk_remote::{Place, Router};
 use clawk_sandbox::Local;
 
 use crate::args::{Globals, Shape};
@@ -24,11 +24,10 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(globals: Globals) -> Result<Self> {
+    pub fn new(globals: Globals, place: &Place) -> Result<Self> {
         let caller = Caller { approves: globals.yes, ..Caller::of_this_process() };
         let local = Arc::new(Local::open(&caller, globals.provider)?);
-        let router =
-            Router::new(Local::clone(&local), globals.on.as_deref(), globals.namespace.as_ref())?;
+        let router = Router::new(Local::clone(&local), place, globals.namespace.as_ref())?;
         let renderer = Arc::new(Renderer::default());
         let listener = renderer.clone();
         let call = Call::new(caller, move |event| listener.render(event));

@@ -29,7 +29,7 @@ use clawk_vmm::Listening;
 use serde::{Deserialize, Serialize};
 
 use crate::router::locks;
-use crate::{Router, locked};
+use crate::{Place, Router, locked};
 
 pub(crate) const ARGUMENT: &str = "__forwarder";
 const LOCK: &str = "forwarder.lock";
@@ -142,8 +142,8 @@ pub(crate) fn run(name: &str) -> Result<()> {
         None
     });
     let owned =
-        local.owned(&call, Some(&name), None)?.ok_or_else(|| Error::no_such_sandbox(&name))?;
-    Forwarder { router: Router::new(local, None, None)?, call, owned }.keep(&folder)
+        local.owned(&call, Some(&name), &|_| true)?.ok_or_else(|| Error::no_such_sandbox(&name))?;
+    Forwarder { router: Router::new(local, &Place::Any, None)?, call, owned }.keep(&folder)
 }
 
 impl Forwarder {

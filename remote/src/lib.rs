@@ -27,7 +27,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 #[doc(hidden)]
 pub use self::client::fuzz as fuzz_replies;
 pub use self::registry::{RemoteInfo, Remotes};
-pub use self::router::Router;
+pub use self::router::{Place, Router};
 #[doc(hidden)]
 pub use self::sync::fuzz as fuzz_sync;
 

@@ -101,6 +101,8 @@ pub(crate) enum Request {
         options: RollbackOptions,
     },
     Transfer(Transfer),
+    /// The user is removing the remote.
+    Vacate,
 }
 
 /// Most are methods of `clawk_sandbox::transfer::Hosted`.

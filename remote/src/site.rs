@@ -41,16 +41,12 @@ pub(crate) trait Cluster: Send + Sync {
     fn link(&self, name: &SandboxName) -> Result<Option<Link>>;
     /// Starts a pod if need be, by default of the shape that it had.
     fn wake(&self, call: &Call, name: &SandboxName, shape: Option<Shape>) -> Result<Link>;
+    /// Whether someone has deleted its claim, which then lasts only as long as its pod.
+    fn is_being_deleted(&self, name: &SandboxName) -> bool;
     /// That of its pod, in the cluster.
     fn address(&self, name: &SandboxName) -> Option<IpAddr>;
     /// Makes its volume. Its pods get the image of those of the sandbox that it is `like`.
-    fn reserve(
-        &self,
-        call: &Call,
-        info: &SandboxInfo,
-        stamp: &str,
-        like: Option<&SandboxName>,
-    ) -> Result<()>;
+    fn reserve(&self, info: &SandboxInfo, stamp: &str, like: Option<&SandboxName>) -> Result<()>;
     /// Notes what is to be said of it while it has no pod.
     fn publish(&self, info: &SandboxInfo) -> Result<()>;
     /// Takes back a reason for which it had stopped.

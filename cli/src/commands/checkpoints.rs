@@ -113,7 +113,8 @@ fn checkpoint(client: &Client, args: Checkpoint) -> Result<()> {
 }
 
 fn table(reply: Checkpoints) -> Result<()> {
-    let row = |CheckpointInfo { sandbox, number, tag, cause, taken, bytes, destroyed }| {
+    let row = |CheckpointInfo { sandbox, handle, number, tag, cause, taken, bytes, destroyed }| {
+        let sandbox = handle.unwrap_or(sandbox.to_string());
         let sandbox = format!("{sandbox}{}", if destroyed { " (destroyed)" } else { "" });
         [
             sandbox,

@@ -28,15 +28,25 @@ use std::process::ExitCode;
 
 use clawk_api::{Result, SandboxSelector};
 
+use clawk_remote::Place;
+
 use crate::args::{Cli, Command, Run, Shape};
 use crate::client::Client;
 use crate::output::notice;
 
 pub fn dispatch(cli: Cli) -> Result<ExitCode> {
-    let Cli { mut globals, safe, args, command } = cli;
-    // $CLAWK_ON may name the one that is about to be added.
-    globals.on.take_if(|_| matches!(command, Some(Command::Remote(_))));
-    let client = &Client::new(globals)?;
+    let Cli { globals, safe, args, command } = cli;
+    let usual = std::env::var("CLAWK_ON").ok().filter(|it| !it.is_empty());
+    let place = match (&command, globals.on.clone()) {
+        // $CLAWK_ON may name the one that is about to be added.
+        (Some(Command::Remote(_)), _) => Place::Any,
+        // Its clients see all sandboxes, and name them.
+        #[cfg(feature = "server")]
+        (Some(Command::Server(_)), Some(name)) => Place::Preferred(name),
+        (_, Some(name)) => Place::Only(name),
+        (_, None) => usual.map_or(Place::Any, Place::Preferred),
+    };
+    let client = &Client::new(globals, &place)?;
     let Some(command) = command else {
         return run::default_agent(client, Run { safe, args, ..Run::default() });
     };

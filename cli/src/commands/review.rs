@@ -110,22 +110,25 @@ pub fn diff(client: &Client, args: &Diff) -> Result<()> {
 
 pub fn accept(client: &Client, Accept { query, dry_run }: &Accept) -> Result<()> {
     let accepted = client.service.accept(&client.call, query.name(), *dry_run, None)?;
-    query.format.print(accepted, |Accepted { commits, changes, undo, handle, warnings, .. }| {
-        for file in &changes {
-            let status = if *dry_run { format!("{:8}  ", file.status) } else { String::new() };
-            output::line(format_args!("{status}{}", sanitize(&file.path)))?;
-        }
-        let verb = if *dry_run { "would accept" } else { "accepted" };
-        let undo =
-            undo.map(|number| format!("; `clawk rollback {handle} --to {number}` undoes this"));
-        notice(format_args!(
-            "{verb} from {handle}: {commits} commit(s), {} changed file(s){}",
-            changes.len(),
-            undo.unwrap_or_default()
-        ));
-        warnings.iter().for_each(notice);
-        Ok(())
-    })
+    query.format.print(
+        accepted,
+        |Accepted { sandbox, commits, changes, undo, handle, warnings, .. }| {
+            for file in &changes {
+                let status = if *dry_run { format!("{:8}  ", file.status) } else { String::new() };
+                output::line(format_args!("{status}{}", sanitize(&file.path)))?;
+            }
+            let verb = if *dry_run { "would accept" } else { "accepted" };
+            let undo =
+                undo.map(|number| format!("; `clawk rollback {handle} --to {number}` undoes this"));
+            notice(format_args!(
+                "{verb} from {sandbox}: {commits} commit(s), {} changed file(s){}",
+                changes.len(),
+                undo.unwrap_or_default()
+            ));
+            warnings.iter().for_each(notice);
+            Ok(())
+        },
+    )
 }
 
 pub fn held(client: &Client, Held { query, apply }: &Held) -> Result<()> {

@@ -199,25 +199,21 @@ impl Cluster for Kubernetes {
         self.open_link(name).map_or_else(|| Waking::new(self, call, name, shape)?.run(), Ok)
     }
 
+    fn is_being_deleted(&self, name: &SandboxName) -> bool {
+        let claim = self.api().and_then(|api| api.impatient().get(Kind::Claim, &object_name(name)));
+        claim.ok().flatten().is_some_and(|claim| is_deleted(&claim))
+    }
+
     fn address(&self, name: &SandboxName) -> Option<IpAddr> {
         locked(&self.links).get(name)?.1
     }
 
-    fn reserve(
-        &self,
-        call: &Call,
-        info: &SandboxInfo,
-        stamp: &str,
-        like: Option<&SandboxName>,
-    ) -> Result<()> {
+    fn reserve(&self, info: &SandboxInfo, stamp: &str, like: Option<&SandboxName>) -> Result<()> {
         let api = self.api()?;
         let name = &info.name;
         let settings = Settings::read(&api)?;
         let image =
             like.map_or(Ok(settings.image.clone()), |it| self.about(&api, it).map(|it| it.image))?;
-        if like.is_none() {
-            self.mention_emulation(call, &settings);
-        }
         let claim = objects::claim(&settings, &About::new(stamp, image, info));
         while api.create(Kind::Claim, &claim)?.is_none() {
             let Some(other) = api.get(Kind::Claim, &object_name(name))? else { continue };

@@ -17,6 +17,8 @@ use crate::site::Shape;
 const START_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// A pod that has just ended may still count against a node.
 const SCHEDULING_TIMEOUT: Duration = Duration::from_secs(10);
+/// A provisioner that has failed tries again.
+const PROVISIONING_TIMEOUT: Duration = Duration::from_secs(90);
 const EXEC_TIMEOUT: Duration = Duration::from_secs(25);
 /// A node that has just come back takes a moment to say what has become of its pods.
 const NODE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -253,12 +255,28 @@ impl<'a> Waking<'a> {
         let why = text(&unscheduled["message"]);
         let is_coming =
             |event: &Value| NODE_IS_COMING.iter().any(|reason| event["reason"] == *reason);
-        if self.held_up_by("scheduling") > SCHEDULING_TIMEOUT
-            && !why.contains("unbound immediate PersistentVolumeClaims")
-            && !self.events_of(pod)?.iter().any(is_coming)
-        {
+        let waited = self.held_up_by("scheduling");
+        if waited < SCHEDULING_TIMEOUT {
+            return Ok(why);
+        }
+        if why.contains("unbound immediate PersistentVolumeClaims") {
+            return self.diagnose_claim(waited).map(|detail| detail.unwrap_or(why));
+        }
+        if !self.events_of(pod)?.iter().any(is_coming) {
             return Err(self.give_up(Code::LimitExceeded, &why));
         }
         Ok(why)
+    }
+
+    /// Likewise for a claim that has had no volume for this long.
+    fn diagnose_claim(&self, waited: Duration) -> Result<Option<String>> {
+        let claim = self.api.get(Kind::Claim, &object_name(self.name))?.unwrap_or_default();
+        let Some(last) = self.events_of(&claim)?.pop() else { return Ok(None) };
+        let why = text(&last["message"]);
+        let has_no_class = last["reason"] == "FailedBinding" || why.ends_with("not found");
+        if has_no_class || last["type"] == "Warning" && waited > PROVISIONING_TIMEOUT {
+            return Err(self.give_up(Code::InvalidConfig, &format!("it gets no volume: {why}")));
+        }
+        Ok(Some(why))
     }
 }

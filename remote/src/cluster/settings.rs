@@ -8,6 +8,8 @@ use serde_json::Value;
 use super::api::{Api, Kind};
 
 const CONFIG_MAP: &str = "clawk";
+/// What the shipped manifest has.
+const PLACEHOLDER: &str = "registry.example.com/clawk:VERSION";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -65,11 +67,17 @@ impl Settings {
             let fields = serde_json::from_str(&given(text).unwrap_or("{}".into()));
             fields.map(Value::Object).map_err(|why| format!("{name} must be a JSON object: {why}"))
         };
+        let image = given(&texts.image).filter(|it| it != PLACEHOLDER);
+        let volume_size = given(&texts.volume_size).unwrap_or("20Gi".into());
+        let unit = volume_size.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+        if unit == volume_size || !["Mi", "Gi", "Ti", "M", "G", "T"].contains(&unit) {
+            return Err("volumeSize must be a size such as 20Gi".into());
+        }
         Ok(Self {
-            image: given(&texts.image).ok_or("it names no image")?,
+            image: image.ok_or("it names no image of yours")?,
             kvm_resource: given(&texts.kvm_resource),
             storage_class: given(&texts.storage_class),
-            volume_size: given(&texts.volume_size).unwrap_or("20Gi".into()),
+            volume_size,
             cpu_request: share("cpuRequest", &texts.cpu_request, 25)?,
             memory_request: share("memoryRequest", &texts.memory_request, 100)?,
             pod: object("pod", &texts.pod)?,
@@ -88,6 +96,8 @@ mod tests {
     fn a_mistake_is_named() {
         for (data, part) in [
             (Value::Null, "no image"),
+            (json!({ "image": PLACEHOLDER }), "no image"),
+            (json!({ "image": "a", "volumeSize": "20GB" }), "volumeSize must be"),
             (json!({ "image": "a", "kvm": "b" }), "kvmResource"),
             (json!({ "image": "a", "cpuRequest": "0.5" }), "cpuRequest must be from 1%"),
             (json!({ "image": "a", "pod": "nodeSelector: {}" }), "pod must be a JSON object"),

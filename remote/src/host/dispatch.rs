@@ -79,6 +79,7 @@ pub(super) fn dispatch(
         Request::Rollback { to, options } => {
             reply(local.rollback(call, target, to.as_deref(), options))
         }
+        Request::Vacate => reply(local.vacate(call)),
         Request::Transfer(step) => transfer(local, call, client, name()?, step),
     }
 }

@@ -9,9 +9,9 @@ use clawk_api::{
 };
 use clawk_sandbox::transfer::{Draft, Owned};
 
-use super::Router;
 use super::ephemeral::end_with;
 use super::far::RemoteSandbox;
+use super::{Router, is_not_on};
 use crate::protocol::Request;
 use crate::site::Site;
 
@@ -46,7 +46,7 @@ impl Router {
                     let far = self.far_of(&owned)?.filter(|far| far.site.name == site.name);
                     return far
                         .map(|far| Some((far, false)))
-                        .ok_or_else(|| is_not_on(&owned, site));
+                        .ok_or_else(|| is_not_on(&owned, &site.name));
                 }
                 if let Some(name) = name.as_ref().filter(|name| self.exists_on(call, site, name)) {
                     return Ok(Some((self.far(site, name, None), false)));
@@ -166,6 +166,7 @@ impl Router {
             return self.0.local.up(call, selector, options);
         };
         if !is_new {
+            far.check_volume(call)?;
             far.start_with(options, || {
                 far.ask::<SandboxName>(call, Request::Up(for_host(options)))
             })?;
@@ -195,6 +196,9 @@ impl Router {
         else {
             return self.0.local.run(call, request);
         };
+        if !is_new {
+            far.check_volume(call)?;
+        }
         let RunRequest { sandbox, start: options, workload, command } = request;
         let options = if is_new { StartOptions::default() } else { options };
         let asked_for = if let Workload::Agent(runner) = &workload { runner.clone() } else { None };
@@ -220,13 +224,6 @@ impl Router {
             draft: self.0.local.draft(call, options)?,
         }))
     }
-}
-
-fn is_not_on(owned: &Owned, site: &Site) -> Error {
-    let name = owned.name();
-    let place = owned.location().remote.unwrap_or("this machine".into());
-    Error::new(Code::Conflict, format!("{name} is on {place}"))
-        .hint(format!("leave --on out, or run `clawk move {name} --to {}`", site.name))
 }
 
 impl RemoteSandbox {

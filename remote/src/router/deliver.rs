@@ -30,7 +30,7 @@ impl RemoteSandbox {
     pub(super) fn deliver(&self, call: &Call, draft: &Draft, owned: &Owned) -> Result<()> {
         let settings = owned.settings()?;
         if let Some(cluster) = self.site.cluster() {
-            cluster.reserve(call, &owned.describe(true)?, &settings.stamp(), None)?;
+            cluster.reserve(&owned.describe(true)?, &settings.stamp(), None)?;
         }
         let trees = settings.trees();
         let capabilities: Capabilities =

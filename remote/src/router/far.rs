@@ -184,6 +184,26 @@ impl RemoteSandbox {
         exchange.request(request).map(|()| exchange)
     }
 
+    /// Fails if its volume would go with its pod. Its work is then fetched at once.
+    pub(super) fn check_volume(&self, call: &Call) -> Result<()> {
+        let Self { site, name, .. } = self;
+        let is_doomed = |_: &&Owned| site.cluster().is_some_and(|it| it.is_being_deleted(name));
+        let Some(owned) = self.owned.as_ref().filter(is_doomed) else { return Ok(()) };
+        self.pull_work(call, CallMode::Wakes, owned)?;
+        let message = format!(
+            "the claim of {name} on {} has been deleted, so its disk is lost when its pod ends",
+            site.name
+        );
+        Err(Error::new(Code::Conflict, message).hint(format!(
+            "Its workspace has been fetched. Run `clawk move {name} --to local` now, to keep the rest."
+        )))
+    }
+
+    /// If the `checkpoint` is its first there, says what a move has left behind.
+    pub(super) fn past_before(&self, checkpoint: u64) -> Option<String> {
+        self.owned.as_ref().filter(|_| checkpoint == 1)?.past_before_move()
+    }
+
     pub(super) fn not_running(&self) -> Error {
         let name = &self.name;
         Error::new(Code::NotRunning, format!("{name} is not running"))

@@ -98,7 +98,6 @@ impl RemoteSandbox {
         };
         let own = clone.owned.as_ref().map(|it| it.settings()).transpose()?;
         cluster.reserve(
-            call,
             &info,
             stamp.insert(own.as_ref().unwrap_or(&settings).stamp()),
             Some(&self.name),

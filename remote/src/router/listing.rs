@@ -119,10 +119,17 @@ impl Router {
             local.sandboxes.into_iter().map(|it| (it.name.clone(), it)).collect();
         for (site, theirs) in self.ask_sites(call, |site, own| self.list_site(call, site, own))? {
             let is_there = |it: &SandboxInfo| it.remote.as_ref() == Some(&site.name);
-            if theirs.is_none() {
-                all.values_mut()
-                    .filter(|it| is_there(it))
-                    .for_each(|it| it.vm_state = VmState::Unknown);
+            for own in all.values_mut().filter(|it| is_there(it)) {
+                let name = &own.name;
+                let is_missing =
+                    |listed: &Vec<SandboxInfo>| listed.iter().all(|it| it.name != *name);
+                if theirs.as_ref().is_some_and(is_missing) && !self.locks(name).is_held() {
+                    call.notice(format_args!(
+                        "{} does not list {name}; `clawk up {name}` starts it, or says why not",
+                        site.name
+                    ));
+                }
+                own.vm_state = VmState::Unknown;
             }
             for info in theirs.into_iter().flatten() {
                 let name = info.name.clone();

@@ -1,6 +1,6 @@
 //! Sending each call to where its sandbox is.
 //!
-//! A sandbox's record in this home says where that is. `--on` decides only where a new one is made,
+//! A sandbox's record in this home says where that is. The [`Place`] decides where a new one is made,
 //! and which remote's other sandboxes are within reach.
 
 mod create;
@@ -36,9 +36,21 @@ use crate::site::Site;
 #[derive(Clone)]
 pub struct Router(Arc<State>);
 
+/// Where the user wants a sandbox. A name is that of a remote, or `local`.
+#[derive(Clone, Debug)]
+pub enum Place {
+    /// New ones are made here.
+    Any,
+    /// New ones are made there, and the folder's sandbox is the one there. A name means any.
+    Preferred(String),
+    /// Likewise, but a sandbox that is elsewhere is refused.
+    Only(String),
+}
+
 struct State {
     local: Local,
     remotes: Remotes,
+    place: Place,
     /// Where new sandboxes are made, unless that is here.
     on: Option<Arc<Site>>,
     /// Whose secrets a sandbox gets that has no record here.
@@ -47,19 +59,42 @@ struct State {
     sites: Mutex<HashMap<(String, String), Arc<Site>>>,
 }
 
+impl Place {
+    fn name(&self) -> Option<&str> {
+        match self {
+            Self::Any => None,
+            Self::Preferred(name) | Self::Only(name) => Some(name),
+        }
+    }
+}
+
+fn is_not_on(owned: &Owned, wanted: &str) -> Error {
+    let name = owned.name();
+    let place = owned.location().remote.unwrap_or("this machine".into());
+    Error::new(Code::Conflict, format!("{name} is on {place}"))
+        .hint(format!("leave --on out, or run `clawk move {name} --to {wanted}`"))
+}
+
 impl Router {
-    /// New sandboxes are made `on` that remote, and by default here. It connects to nothing yet.
-    pub fn new(local: Local, on: Option<&str>, namespace: Option<&SandboxName>) -> Result<Self> {
+    /// It connects to nothing yet.
+    pub fn new(local: Local, place: &Place, namespace: Option<&SandboxName>) -> Result<Self> {
         let remotes = Remotes::of(local.folder());
         let mut sites = HashMap::new();
-        let on = on.filter(|name| ![LOCAL, ""].contains(name)).map(|name| {
+        let on = place.name().filter(|name| *name != LOCAL).map(|name| {
             let remote = remotes.get(name)?;
             let key = (remote.name.clone(), remote.url.clone());
             Ok::<_, Error>(sites.entry(key).or_insert(Arc::new(Site::new(&local, remote)?)).clone())
         });
         let on = on.transpose()?;
         let namespace = namespace.map(ToString::to_string);
-        Ok(Self(Arc::new(State { local, remotes, on, namespace, sites: sites.into() })))
+        Ok(Self(Arc::new(State {
+            local,
+            remotes,
+            place: place.clone(),
+            on,
+            namespace,
+            sites: sites.into(),
+        })))
     }
 
     /// The user's remotes.
@@ -109,7 +144,18 @@ impl Router {
     }
 
     fn find(&self, call: &Call, target: Target<'_>) -> Result<Option<Owned>> {
-        self.0.local.owned(call, target, self.0.on.as_ref().map(|site| site.name.as_str()))
+        let State { local, place, on, .. } = &*self.0;
+        let wanted = on.as_ref().map(|site| site.name.as_str());
+        let is_in_place = |remote: Option<&str>| place.name().is_none() || remote == wanted;
+        let Some(owned) = local.owned(call, target, &is_in_place)? else { return Ok(None) };
+        if !matches!(place, Place::Only(_)) || is_in_place(owned.location().remote.as_deref()) {
+            return Ok(Some(owned));
+        }
+        // The remote may have another of that name.
+        if on.as_ref().is_some_and(|site| self.exists_on(call, site, owned.name())) {
+            return Ok(None);
+        }
+        Err(is_not_on(&owned, wanted.unwrap_or(LOCAL)))
     }
 
     /// Like [`find`](Self::find), but it waits for a move, and cleans up after one that was killed.
@@ -251,9 +297,11 @@ impl Router {
         }
         let RemoteSandbox { name, site, .. } = far;
         let message =
-            format!("{name} on {} has no workspace of this machine, which that needs", site.name);
-        Error::new(Code::Unsupported, message)
-            .hint("`clawk cp` and `clawk ssh` reach its files and its ports")
+            format!("this machine has no record of {name} on {}, so it cannot do that", site.name);
+        Error::new(Code::Unsupported, message).hint(format!(
+            "with `--on {}`, `run`, `cp` and `ssh` reach it, and `diff` prints its work as a patch",
+            site.name
+        ))
     }
 
     /// For what only a sandbox on this machine can do.

@@ -55,9 +55,15 @@ impl Router {
             was_running.then(|| self.up(call, &selector, &StartOptions::default())).transpose();
 
         let place = owned.location().remote.unwrap_or(LOCAL.into());
-        moved.inspect_err(|_| {
-            call.notice(format_args!("the move has failed, and {name} is whole on {place}"))
-        })?;
+        if let Err(error) = moved {
+            if error.code != Code::NotFound {
+                call.notice(format_args!("the move has failed, and {name} is whole on {place}"));
+            }
+            return Err(error);
+        }
+        if let Some(text) = owned.past_before_move().filter(|_| is_elsewhere) {
+            call.notice(text);
+        }
         if let Err(error) = tidied {
             call.notice(format_args!(
                 "{error}\n`clawk move {name} --to {place}` removes what is left."
@@ -79,7 +85,7 @@ impl Router {
     ) -> Result<()> {
         let from = self.far_of(owned)?.map(|far| RemoteSandbox { is_locked: true, ..far });
         let state = match &from {
-            Some(far) => far.describe(call, true)?,
+            Some(far) => far.ask(call, Request::Status { brief: true })?,
             None => owned.describe(true)?,
         };
         let has_processes = state.vm_state != VmState::Stopped
@@ -139,7 +145,7 @@ impl RemoteSandbox {
         let note = || owned.relocate(|it| _ = it.leftovers.insert(self.site.name.clone()));
         if let Some(cluster) = self.site.cluster() {
             note()?;
-            cluster.reserve(call, &owned.describe(true)?, &settings.stamp(), None)?;
+            cluster.reserve(&owned.describe(true)?, &settings.stamp(), None)?;
         }
         let capabilities = self.transfer(call, Transfer::Capabilities(settings.into()))?;
         note().map(|()| capabilities)

@@ -47,7 +47,7 @@ impl Router {
         self.0.remotes.put(name, url)
     }
 
-    /// It refuses while a sandbox of this home is there.
+    /// It refuses while a sandbox of this home is there, and deletes the workspaces that it has kept.
     pub fn remove_remote(&self, call: &Call, name: &str) -> Result<()> {
         let name = self.0.remotes.get(name)?.name;
         let all = self.0.local.all_owned(call)?;
@@ -56,6 +56,18 @@ impl Router {
             return Err(Error::new(Code::Conflict, format!("{sandbox} is on {name}")).hint(
                 format!("run `clawk move {sandbox} --to local` or `clawk destroy {sandbox}` first"),
             ));
+        }
+        if let Some(site) = self.site(&name).ok().filter(|site| site.cluster().is_none()) {
+            match self.ask_host::<Option<String>>(call, &site, Request::Vacate) {
+                Ok(None) => {}
+                Ok(Some(folder)) => call.notice(format_args!(
+                    "{name} keeps conversations or sandboxes of yours in {folder}"
+                )),
+                Err(error) => call.notice(format_args!(
+                    "{name} keeps copies of your workspaces, in `hosted` in clawk's home there: {}",
+                    error.message
+                )),
+            }
         }
         self.0.remotes.remove(&name)
     }

@@ -53,7 +53,9 @@ impl Router {
     fn diff_there(&self, call: &Call, far: &RemoteSandbox, options: &DiffOptions) -> Result<Diff> {
         let mut exchange = far.begin(call, CallMode::Wakes, Request::Diff(options.clone()))?;
         exchange.keeps_output_exact = options.patch == Some(PatchStyle::Exact);
-        Ok(Diff { sandbox: far.name.clone(), ..exchange.reply()? })
+        let mut diff = Diff { sandbox: far.name.clone(), ..exchange.reply()? };
+        diff.warnings.extend(far.past_before(diff.since));
+        Ok(diff)
     }
 }
 
@@ -111,6 +113,7 @@ impl Service for Router {
             target,
             |it| it.down(call, target),
             |far| {
+                far.check_volume(call)?;
                 let Stopped { was_running, .. } = far.ask(call, Request::Down)?;
                 far.rest(call).map(|()| Stopped { sandbox: far.name.clone(), was_running })
             },
@@ -132,6 +135,7 @@ impl Service for Router {
             target,
             |it| it.hibernate(call, target),
             |far| {
+                far.check_volume(call)?;
                 far.ask::<SandboxName>(call, Request::Hibernate)?;
                 far.rest(call).map(|()| far.name.clone())
             },
@@ -550,8 +554,10 @@ impl Service for Router {
             |it| it.rollback(call, target, to, options),
             |far| {
                 let done = far.ask(call, Request::Rollback { to: to.map(Into::into), options })?;
+                let done = RolledBack { sandbox: far.name.clone(), ..done };
                 far.owned.iter().for_each(|owned| owned.mention_accepted());
-                Ok(RolledBack { sandbox: far.name.clone(), ..done })
+                far.past_before(done.checkpoint).inspect(|text| call.notice(text));
+                Ok(done)
             },
         )
     }

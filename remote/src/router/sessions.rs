@@ -53,6 +53,8 @@ impl Router {
                 Ok(found) => all.extend(
                     found.into_iter().flat_map(|it| it.sessions).map(|it| far.own_session(it)),
                 ),
+                // It is being created or moved.
+                Err(Error { code: Code::Conflict, .. }) => {}
                 Err(error) => call.notice(error),
             }
         }

@@ -120,6 +120,12 @@ impl Sandbox {
         };
         self.home().expire_timelines();
     }
+
+    /// What a command calls the timeline that it had with this `record`, if that is still kept.
+    pub(crate) fn handle_of_timeline(&self, record: &Record) -> Option<String> {
+        let folder = self.home().undo_folder(id(self.name(), record));
+        Timeline::open(self.home(), folder).ok()?.map(|timeline| timeline.long_handle())
+    }
 }
 
 impl Home {

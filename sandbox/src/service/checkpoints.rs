@@ -20,6 +20,7 @@ pub(super) fn describe(
 ) -> Result<CheckpointInfo, Error> {
     Ok(CheckpointInfo {
         sandbox: timeline.name().clone(),
+        handle: Some(timeline.handle()).filter(|it| it != timeline.name().as_str()),
         bytes: timeline.size_of(&checkpoint)?,
         number: checkpoint.number,
         tag: checkpoint.tag,

@@ -43,7 +43,7 @@ impl Home {
                 self.call.send(Event::Output(file.patch(style)?));
             }
             if files.is_empty() {
-                self.notice(format_args!("nothing of {name} is held"));
+                self.notice(format_args!("nothing of {} is held", timeline.name()));
             } else if !apply {
                 self.notice(format_args!(
                     "your git would run these; `clawk held {name} --apply` applies them"
@@ -83,12 +83,7 @@ impl Home {
         let outcome = timeline.accept(dry_run, digest)?;
         let handle = timeline.handle();
         let mut warnings = Vec::new();
-        for path in &outcome.left_behind {
-            let path = sanitize(path.display());
-            warnings.push(format!(
-                "a nested repository is not merged; fetch or copy its work from {path}"
-            ));
-        }
+        warnings.extend(outcome.left_behind.iter().map(|path| nested_warning(path)));
         warnings.extend(outcome.side_refs.iter().map(side_ref_warning));
         warnings.extend(held_warning(timeline));
         for earlier in timelines.iter().filter(|it| it.is_discarded_copy() && it.handle() != handle)
@@ -146,6 +141,11 @@ pub(super) fn name_held(timeline: &Timeline, files: &[HeldFile]) -> Option<Strin
     ))
 }
 
+fn nested_warning(path: &Path) -> String {
+    let path = sanitize(path.display());
+    format!("a nested repository is not merged; fetch or copy its work from {path}")
+}
+
 fn side_ref_warning(SideRef { repository, name }: &SideRef) -> String {
     let repository = sanitize(repository.display());
     format!(
@@ -159,6 +159,7 @@ pub(super) fn unaccepted_warnings(timeline: &Timeline) -> Vec<String> {
     let name = timeline.handle();
     let mut warnings: Vec<_> =
         work.iter().flat_map(|it| &it.side_refs).map(side_ref_warning).collect();
+    warnings.extend(work.iter().flat_map(|it| &it.left_behind).map(|path| nested_warning(path)));
     let what = match work {
         Ok(work) if work.commits + work.files == 0 => {
             warnings.push(format!("the copy of {name} is kept for 7 days"));

@@ -200,28 +200,30 @@ impl Home {
         Ok(names.iter().filter_map(|name| self.get(name)).collect())
     }
 
-    /// The lasting sandbox that `workspace` implies: the innermost, and of those the oldest.
+    /// The lasting sandbox here that `workspace` implies: the innermost, and of those the oldest.
     pub fn find(&self, workspace: &Workspace) -> Result<Option<Sandbox>, Error> {
-        self.find_on(workspace, None)
+        self.find_on(workspace, &|remote| remote.is_none())
     }
 
-    /// Likewise, among those on the `remote`, if one is given.
+    /// Likewise, among those whose remote `is_wanted`. One on this machine comes first.
     pub fn find_on(
         &self,
         workspace: &Workspace,
-        remote: Option<&str>,
+        is_wanted: &dyn Fn(Option<&str>) -> bool,
     ) -> Result<Option<Sandbox>, Error> {
         let mut candidates = Vec::new();
         for sandbox in self.list()? {
             match sandbox.record() {
                 Ok(record)
                     if !record.ephemeral
-                        && (remote.is_none() || record.location.remote.as_deref() == remote)
+                        && is_wanted(record.location.remote.as_deref())
                         && !record.trees.is_empty()
                         && workspace.belongs_to(&record.workspace)
                         && !sandbox.has_note() =>
                 {
-                    candidates.push((std::cmp::Reverse(record.workspace), record.created, sandbox));
+                    let is_remote = record.location.remote.is_some();
+                    let rank = (std::cmp::Reverse(record.workspace), is_remote, record.created);
+                    candidates.push((rank, sandbox));
                 }
                 // It is probably ours, and a second sandbox beside it would hide the damage.
                 Err(error @ Error { code: Code::UnreadableData, .. })
@@ -232,10 +234,7 @@ impl Home {
                 _ => {}
             }
         }
-        Ok(candidates
-            .into_iter()
-            .min_by(|a, b| (&a.0, a.1).cmp(&(&b.0, b.1)))
-            .map(|(_, _, sandbox)| sandbox))
+        Ok(candidates.into_iter().min_by(|a, b| a.0.cmp(&b.0)).map(|(_, sandbox)| sandbox))
     }
 
     /// Stores `record` under `name`, or by default under a name made from its workspace's.

@@ -160,7 +160,8 @@ fn what_only_the_copy_has_is_counted_and_a_submodules_work_is_named() {
         assert_eq!(unaccepted(), Some((1, 2)));
         let accepted = bed.timeline().accept(false, None).unwrap();
         assert_eq!(accepted.left_behind, [bed.shared_folder().join("lib")]);
-        assert_eq!(unaccepted(), None);
+        assert_eq!(unaccepted(), Some((0, 0)));
+        assert_eq!(bed.timeline().unaccepted().unwrap().unwrap().left_behind, accepted.left_behind);
     });
 }
 

@@ -78,3 +78,18 @@ fn a_client_that_is_killed_while_it_creates_leaves_nothing_behind() {
     project.clawk(&["destroy"]).succeeds();
     assert_eq!(namespace.objects(), "");
 }
+
+#[test]
+fn a_sandbox_whose_claim_is_deleted_is_not_stopped_and_can_be_moved_home() {
+    let namespace = Namespace::new("claim");
+    let project = &namespace.project;
+    project.clawk(&["--on=far", "up", "--yes"]).succeeds();
+    work(project, "before");
+    namespace.kubectl("delete persistentvolumeclaims --all --wait=false").succeeds();
+    assert_eq!(project.sandboxes()[0]["vm_state"], "unknown");
+    assert_contains(&project.script("true").fails_with(125), "has been deleted");
+    assert_contains(&project.clawk(&["down"]).fails_with(1), "clawk move repo --to local");
+    project.clawk(&["move", "--to", "local"]).succeeds();
+    assert_eq!(work(project, "after"), "before after");
+    assert_eq!(namespace.objects(), "");
+}

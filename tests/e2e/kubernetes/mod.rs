@@ -36,7 +36,7 @@ fn an_idle_sandbox_gives_up_its_pod_and_use_wakes_it() {
     let namespace = Namespace::new("idle");
     let project = &namespace.project;
     let created = project.clawk(&["--on=far", "up", "--yes"]).output().unwrap();
-    assert_contains(&text(&created.stderr), "QEMU emulates");
+    assert_contains(&text(&created.stderr), "emulated by QEMU");
     let limits = &namespace.pods()[0]["spec"]["containers"][0]["resources"]["limits"];
     assert_eq!(*limits, json!({ "cpu": "3", "memory": "1536Mi" }));
 
@@ -70,6 +70,9 @@ fn a_sandbox_that_gets_no_pod_has_the_clusters_reason_and_leaves_nothing() {
     namespace.configure("kvmResource", "devices.test/kvm");
     refused("2 Insufficient devices.test/kvm");
     namespace.configure("kvmResource", "");
+    namespace.configure("storageClass", "misspelt");
+    refused("\"misspelt\" not found");
+    namespace.configure("storageClass", "");
     namespace.configure("container", r#"{"imagePullPolicy": "Never"}"#);
     namespace.configure("image", "localhost/missing:1");
     refused("\"localhost/missing:1\" is not present");

@@ -13,7 +13,7 @@ mod plan;
 mod sides;
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clawk_api::{Cause, Code, Error};
 use clawk_fs::{Editor, Export};
@@ -64,6 +64,8 @@ pub struct Unaccepted {
     pub files: usize,
     /// What an accept does not bring.
     pub side_refs: Vec<SideRef>,
+    /// Likewise, the nested repositories that the guest has changed.
+    pub left_behind: Vec<PathBuf>,
 }
 
 /// Another branch of a copy, or its stash, with commits that are nowhere else.
@@ -141,14 +143,19 @@ impl Timeline {
             };
             accepted.files.push(AcceptedFile { path: self.shown(&copy.join(path)), status });
         }
-        if !plan.sides.nested.is_empty() {
-            let first = self.numbers()?.first().copied().unwrap_or(1);
-            let changes = self.history(first)?.changes().context("compare the workspace")?;
-            let is_changed = |top: &PathBuf| changes.iter().any(|it| it.path.starts_with(top));
-            let nested = plan.sides.nested.iter().map(|path| copy.join(path));
-            accepted.left_behind.extend(nested.filter(is_changed));
-        }
+        accepted.left_behind.extend(self.changed_among(copy, &plan.sides.nested)?);
         Ok(())
+    }
+
+    /// The places of those `nested` repositories of `copy` that the guest has changed.
+    fn changed_among(&self, copy: &Path, nested: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
+        if nested.is_empty() {
+            return Ok(Vec::new());
+        }
+        let first = self.numbers()?.first().copied().unwrap_or(1);
+        let changes = self.history(first)?.changes().context("compare the workspace")?;
+        let is_changed = |top: &PathBuf| changes.iter().any(|it| it.path.starts_with(top));
+        Ok(nested.iter().map(|path| copy.join(path)).filter(is_changed).collect())
     }
 
     /// Lets `work` write to the real workspace between two checkpoints, and returns the first. If
@@ -192,7 +199,9 @@ impl Timeline {
             let base = Base::load(&merger)?;
             let git = self.git_of_copy(tree, &copy);
             let checkout = git.as_ref().map(Checkout::of).transpose()?.unwrap_or_default();
-            let (files, _) = Listing::of_folder(&merger, &[&base.files, &checkout.index], &[])?;
+            let (files, nested) =
+                Listing::of_folder(&merger, &[&base.files, &checkout.index], &[])?;
+            work.left_behind.extend(self.changed_among(&copy, &nested)?);
             let changed = files.differing(&base.files);
             work.files += changed.iter().filter(|path| !checkout.left_out.contains(*path)).count();
             let Some(git) = git else { continue };
@@ -200,7 +209,8 @@ impl Timeline {
             work.commits += count_new(&git, "HEAD", &known)?;
             work.side_refs.extend(side_refs(&git, &known)?);
         }
-        Ok(Some(work).filter(|work| work.commits + work.files + work.side_refs.len() > 0))
+        let count = work.commits + work.files + work.side_refs.len() + work.left_behind.len();
+        Ok((count > 0).then_some(work))
     }
 
     /// Lines for `git rev-list --stdin` that leave out what the workspace has, or has had.

@@ -129,19 +129,23 @@ impl Registries {
         is_good: &dyn Fn(&Self) -> bool,
     ) -> Result<Self, Error> {
         let cache = &home.cache;
-        let mut found =
-            Self::cached(cache, &settings_key(home.caller()), is_good, || clients::ask_host(home));
+        // A pod has no package clients.
+        let mut found = match &home.hosting {
+            Some(hosting) if hosting.is_for_one => Self::default(),
+            _ => Self::cached(cache, &settings_key(home.caller()), is_good, || {
+                clients::ask_host(home)
+            }),
+        };
         if let Some(image) = cache.cached_image(&ImageRef::default()) {
-            let own = Self::cached(cache, image.id(), is_good, || {
-                // A container's image has the answer, since each pod starts with an empty cache.
-                if let Ok(Some(packaged)) = Self::load(image.folder()) {
-                    return packaged;
-                }
+            let ask = || {
                 let kernel = cache.cached_kernel(&KernelRef::Default);
                 let asked =
                     kernel.and_then(|kernel| ask_image(cache, provider, &image, kernel).ok());
                 asked.unwrap_or(Self { incomplete: Some(SystemTime::now()), ..Self::default() })
-            });
+            };
+            // A container's image has the answer, since each pod starts with an empty cache.
+            let packaged = Self::load(image.folder()).ok().flatten();
+            let own = packaged.unwrap_or_else(|| Self::cached(cache, image.id(), is_good, ask));
             found.hosts.extend(own.hosts);
             found.stores.extend(own.stores);
             found.npm = found.npm.or(own.npm);

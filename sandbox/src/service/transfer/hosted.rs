@@ -118,6 +118,22 @@ impl Local {
         Hosted(self.home(call).handle(name.clone()))
     }
 
+    /// Deletes all of a hosted home but its conversations, unless it has a sandbox. Returns the
+    /// folder, if anything is left in it.
+    pub fn vacate(&self, call: &Call) -> Result<Option<PathBuf>, Error> {
+        let home = self.home(call);
+        let is_empty = |name| fs::read_dir(self.root.join(name)).into_iter().flatten().count() == 0;
+        let _lock = home.lock()?;
+        if self.hosting.is_some() && is_empty("sandboxes") {
+            for entry in fs::read_dir(&self.root).context("list the home")?.flatten() {
+                if entry.file_name() != "agents" || is_empty("agents") {
+                    remove_all(&entry.path())?;
+                }
+            }
+        }
+        Ok(fs::remove_dir(&self.root).err().map(|_| self.root.clone()))
+    }
+
     /// Fails if it has no provider for a sandbox with these `settings`.
     pub fn capabilities(&self, settings: &Settings) -> Result<Capabilities, Error> {
         let provider: Provider = settings.record.provider;

@@ -218,6 +218,21 @@ impl Owned {
         self.relocate(|it| it.has_leftovers_here = false)
     }
 
+    /// Says how to reach the checkpoints that have stayed behind when it moved, if there are any.
+    pub fn past_before_move(&self) -> Option<String> {
+        let name = self.name();
+        let record = self.sandbox.record().ok().filter(|it| it.location.departed.is_some())?;
+        let earlier = Record { created: record.created - NEXT_STAMP, ..record.clone() };
+        let start = format!("`diff` and `rollback` of {name} reach back only to its move");
+        if let Some(handle) = self.sandbox.handle_of_timeline(&earlier) {
+            return Some(format!(
+                "{start}. What it did before is in your workspace; `clawk diff {handle}` shows that, and `clawk rollback {handle}` undoes it"
+            ));
+        }
+        record.location.remote?;
+        Some(format!("{start}; `clawk accept {name} --dry-run` lists all that it would bring home"))
+    }
+
     /// The stamp that it has on a remote, or would have.
     pub fn stamp_there(&self) -> Result<String, Error> {
         let mut record = self.sandbox.record()?;

@@ -23,17 +23,17 @@ pub struct Owned {
 }
 
 impl Local {
-    /// The sandbox of this name, or else that of the caller's folder: on the `remote`, if one is given.
+    /// The sandbox of this name, or else one of the caller's folder whose remote `is_wanted`.
     pub fn owned(
         &self,
         call: &Call,
         target: Target<'_>,
-        remote: Option<&str>,
+        is_wanted: &dyn Fn(Option<&str>) -> bool,
     ) -> Result<Option<Owned>, Error> {
         let home = self.home(call);
         let found = match target {
             Some(name) => home.get(name),
-            None => home.find_on(&home.workspace()?, remote)?,
+            None => home.find_on(&home.workspace()?, is_wanted)?,
         };
         Ok(found.map(Owned::new))
     }

@@ -246,7 +246,9 @@ impl Sandbox {
         let since = record.location.departed.unwrap_or(record.created);
         let since = since.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         let aside = state.with_added_extension(format!("{:x}", since.as_micros()));
-        if changed > record.location.departed && !aside.exists() {
+        // What an interrupted try has brought is its own.
+        let begun = home.private_folder(self.folder().join(INCOMING))?.join("conversations-begun");
+        if changed > record.location.departed && !aside.exists() && !begun.exists() {
             fs::rename(&state, &aside).context("move other conversations aside")?;
             let _ = fs::rename(aside.join(DOWNLOADS), home.private_folder(&state)?.join(DOWNLOADS));
             home.notice(format_args!(
@@ -254,6 +256,7 @@ impl Sandbox {
                 aside.display()
             ));
         }
+        fs::write(begun, "").context("begin to take the conversations")?;
         // The user may have kept these from the remote.
         let logins: Vec<_> = self.own_logins(record)?.into_iter().map(|(_, path)| path).collect();
         let spares =

@@ -46,6 +46,31 @@ fn the_same_commands_work_by_the_sandboxs_name() {
     project.clawk(&["destroy"]).succeeds();
     assert_eq!(far.sandboxes(), [] as [std::path::PathBuf; 0]);
     project.clawk(&["remote", "remove", "far"]).succeeds();
+    assert!(!any_file_holds(&far, "uncommitted"));
+}
+
+#[test]
+fn on_never_means_a_sandbox_that_is_elsewhere() {
+    let mut project = journey::project();
+    let _far = Far::added_to(&mut project);
+    let hostname =
+        |on: &[&str]| project.clawk(on).args(["--yes", "run", "--", "hostname"]).succeeds();
+    assert_eq!([hostname(&["--on=far"]), hostname(&[])], ["repo", "repo"]);
+    for command in [&["destroy", "repo"][..], &["down", "repo"], &["cp", "new", "repo:x"]] {
+        assert_contains(
+            &project.clawk(&["--on=local"]).args(command).fails_with(1),
+            "repo is on far",
+        );
+    }
+    project.clawk(&["--on=local", "destroy"]).fails_with(1);
+    let local = hostname(&["--on=local"]);
+    assert_ne!(local, "repo");
+    assert_eq!([hostname(&[]), hostname(&["--on=far"])], [local.as_str(), "repo"]);
+    let refusal = project.clawk(&["--on=far", "destroy", "--force", &local]).fails_with(1);
+    assert_contains(&refusal, "is on this machine");
+    // The variable is only a default.
+    project.clawk(&["destroy", &local]).env("CLAWK_ON", "far").succeeds();
+    assert_eq!(places(&project), json!([["repo", "far", "running"]]));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::journey;
 use super::machine::Far;
-use crate::fixture::{Outcome, Project, assert_contains};
+use crate::fixture::{Outcome, Project, assert_contains, text};
 
 #[test]
 fn a_move_carries_the_disk_the_files_the_conversation_and_the_agent() {
@@ -18,6 +18,20 @@ fn a_move_carries_the_disk_the_files_the_conversation_and_the_agent() {
         &project.clawk(&["move", "--to", "moon"]).fails_with(1),
         "no remote named moon",
     );
+}
+
+#[test]
+fn what_was_done_before_a_move_can_still_be_undone() {
+    let mut project = journey::project();
+    let _far = Far::added_to(&mut project);
+    project.clawk(&["run", "--yes", "--", "rm", "new"]).succeeds();
+    let said = |args: &[&str]| text(&project.clawk(args).output().unwrap().stderr);
+    let moved = said(&["move", "--to", "far"]);
+    let undo = moved.split('`').find(|it| it.starts_with("clawk rollback ")).expect(&moved);
+    assert_contains(&said(&["diff"]), undo);
+    assert_contains(&said(&["rollback", "--yes"]), undo);
+    project.clawk(&["--yes"]).args(undo.split(' ').skip(1)).succeeds();
+    assert_eq!(journey::read(&project, "new"), "untracked\n");
 }
 
 /// Exactly one place has a sandbox that can run, and it has all of the `count` rounds' work.
