@@ -35,7 +35,7 @@ fn a_move_carries_a_running_agent_into_a_pod_and_back() {
 fn an_idle_sandbox_gives_up_its_pod_and_use_wakes_it() {
     let namespace = Namespace::new("idle");
     let project = &namespace.project;
-    let created = project.clawk(&["--on=far", "up", "--yes"]).output().unwrap();
+    let created = project.clawk(&["--on=far", "up", "--yes", "--provider=auto"]).output().unwrap();
     assert_contains(&text(&created.stderr), "emulated by QEMU");
     let limits = &namespace.pods()[0]["spec"]["containers"][0]["resources"]["limits"];
     assert_eq!(*limits, json!({ "cpu": "3", "memory": "1536Mi" }));
