@@ -1,7 +1,8 @@
 //! Making, pausing, resuming, cloning and killing a client's sandboxes.
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
+use std::thread;
+use std::time::{Duration, SystemTime};
 
 use clawk_api::{Code, Error, Fence, Result, SandboxName, SandboxSelector, StartOptions, VmState};
 use clawk_guest::errand::Pairs;
@@ -19,6 +20,9 @@ use crate::routes::add_sandbox;
 
 /// In seconds.
 pub(super) const USUAL_TIMEOUT: u32 = 300;
+/// Likewise. After this, a replica that was pausing a sandbox is taken for dead.
+const SAVING_TIMEOUT: u32 = 180;
+const SAVING_POLL: Duration = Duration::from_millis(250);
 /// Of an id. Whoever knows it can reach the sandbox's public ports.
 const ID_BYTES: usize = 10;
 /// Fields that change nothing here. Every sandbox is secure, and an SDK starts `mcp` by itself.
@@ -87,6 +91,7 @@ impl NewSandbox {
                 _ => Fate::Kill,
             },
             is_paused: false,
+            saving_until: None,
             resumes_itself: self.auto_resume.is_some_and(|it| it.enabled),
             retention: self.paused_retention_seconds,
             read_from: None,
@@ -209,8 +214,9 @@ pub(super) fn pause(
     lease: &Lease,
     keeps_memory: bool,
 ) -> Result<()> {
-    context
-        .keep_lease(name, &Lease { is_paused: true, ends: SystemTime::now(), ..lease.clone() })?;
+    let saving_until = context.server.settings.is_replica.then(|| after(SAVING_TIMEOUT));
+    let paused = Lease { is_paused: true, saving_until, ends: SystemTime::now(), ..lease.clone() };
+    context.keep_lease(name, &paused)?;
     let Context { call, .. } = &context.server.own_context();
     let service = context.service();
     let runs =
@@ -220,7 +226,12 @@ pub(super) fn pause(
         true => Ok(()),
         false => service.down(call, Some(name)).map(drop),
     }
-    .inspect_err(|_| _ = context.keep_lease(name, &Lease { read_from: None, ..lease.clone() }))
+    .inspect_err(|_| _ = context.keep_lease(name, &Lease { read_from: None, ..lease.clone() }))?;
+    while saving_until.is_some()
+        && let Ok(now) = context.lease(name)
+        && !context.try_to_keep(name, &Lease { saving_until: None, ..now })?
+    {}
+    Ok(())
 }
 
 /// Gives it at least `timeout` seconds more. Also returns whether it was paused.
@@ -230,6 +241,12 @@ pub(super) fn resume(
     timeout: u32,
     keeps_memory: bool,
 ) -> Result<(Lease, bool)> {
+    // Another replica would stop the guest just after this one has woken it.
+    while context.server.settings.is_replica
+        && context.lease(name)?.saving_until > Some(SystemTime::now())
+    {
+        thread::sleep(SAVING_POLL);
+    }
     let mut was_paused = false;
     let lease = context.change_lease(name, |lease| {
         was_paused = std::mem::take(&mut lease.is_paused);

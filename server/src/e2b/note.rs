@@ -45,6 +45,9 @@ pub(super) struct Lease {
     pub(super) ends: SystemTime,
     pub(super) at_end: Fate,
     pub(super) is_paused: bool,
+    /// Set while a replica is still saving the guest that it has paused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) saving_until: Option<SystemTime>,
     /// A request to it ends a pause.
     pub(super) resumes_itself: bool,
     /// How many seconds a pause may last.
@@ -153,7 +156,8 @@ impl Context {
         self.service().set_note(&self.call, name, &note, old)
     }
 
-    fn try_to_keep(&self, name: &SandboxName, lease: &Lease) -> Result<bool> {
+    /// False if the lease has changed since it was read.
+    pub(super) fn try_to_keep(&self, name: &SandboxName, lease: &Lease) -> Result<bool> {
         self.keep(name, &Note::Sandbox(lease.clone().into()), lease.read_from.as_ref())
     }
 
