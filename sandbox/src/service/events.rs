@@ -36,8 +36,30 @@ impl Iterator for Follower {
 
 impl Sandbox {
     pub(super) fn events(self, follows: bool) -> Result<Events, Error> {
+        if follows {
+            self.create_event_files()?;
+        }
         let mut reader = self.event_reader();
         let due = reader.read()?.into_iter();
         Ok(Box::new(Follower { sandbox: self, reader, due, follows }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Home;
+
+    #[test]
+    fn a_follower_gets_the_first_event_of_a_kind_though_the_sandbox_goes_at_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let home = Home::for_tests(folder.path());
+        let sandbox = Sandbox::new(home, folder.path().join("a"), "a".parse().unwrap());
+        sandbox.create_folder().unwrap();
+        let events = sandbox.clone().events(true).unwrap();
+        sandbox.note(SandboxEvent::Strict { on: true });
+        sandbox.note(SandboxEvent::Secret { name: "TOKEN".into(), host: "a.test".into() });
+        sandbox.remove_folder().unwrap();
+        assert_eq!(events.map(Result::unwrap).count(), 2);
     }
 }

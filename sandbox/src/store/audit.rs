@@ -26,6 +26,7 @@ const DENIALS: &str = "denials.jsonl";
 /// The rest of what a guest can cause.
 const USES: &str = "uses.jsonl";
 const LIFE: &str = "life.jsonl";
+const FILES: [&str; 5] = [LIFE, CONNECTIONS, SIGNATURES, DENIALS, USES];
 const MAX_FILE: u64 = 8 << 20;
 
 /// One line of the audit log.
@@ -45,7 +46,7 @@ struct Signed {
     signature: Signature,
 }
 
-/// The writing end. A file is created by its first entry.
+/// The writing end. A file is created by its first entry, or by a follower.
 pub(crate) struct Audit {
     folder: PathBuf,
     writing: Mutex<()>,
@@ -194,7 +195,18 @@ impl Sandbox {
     }
 
     pub(crate) fn event_reader(&self) -> AuditReader {
-        AuditReader::of(self.folder(), &[LIFE, CONNECTIONS, SIGNATURES, DENIALS, USES])
+        AuditReader::of(self.folder(), &FILES)
+    }
+
+    /// A follower must hold every file from the start. Otherwise it would miss one that came and
+    /// went with the sandbox between two of its reads.
+    pub(crate) fn create_event_files(&self) -> Result<(), Error> {
+        let _lock = self.home().lock()?;
+        for name in FILES {
+            // Where this fails, the sandbox is gone or nothing can be logged.
+            let _ = File::options().create(true).append(true).open(self.folder().join(name));
+        }
+        Ok(())
     }
 
     /// Adds to its events, from outside its keeper.
