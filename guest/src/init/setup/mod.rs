@@ -15,8 +15,10 @@ pub mod terminfo;
 pub mod trust;
 
 use std::panic::resume_unwind;
+use std::path::Path;
 use std::{io, thread};
 
+use clawk_guest::HOME;
 use clawk_guest::protocol::{Identity, Prepare, Setup};
 use clawk_guest::replay::Replayer;
 use clawk_message::Context;
@@ -65,6 +67,10 @@ pub fn mount_disk(common: &Prepare, uid: u32, path: &str) -> io::Result<&'static
     let _ = programs::keep_path_at_login(path);
     let _ = programs::let_user_install(uid);
     let _ = links::link(uid);
+    // A sandbox's start writes git's settings to these. Made here, they are part of the template.
+    for home in [HOME, "/root"] {
+        let _ = files::create_folder(&Path::new(home).join(".config/git"), uid);
+    }
     Ok(shell)
 }
 
