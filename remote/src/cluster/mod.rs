@@ -143,7 +143,6 @@ impl Kubernetes {
         let link = Link::start(from, to, ended);
         let address = pod["status"]["podIP"].as_str().and_then(|it| it.parse().ok());
         locked(&self.links).insert(name.clone(), (link.clone(), address));
-        *locked(&self.pods) = None;
         Ok(link)
     }
 
@@ -196,7 +195,12 @@ impl Cluster for Kubernetes {
     }
 
     fn wake(&self, call: &Call, name: &SandboxName, shape: Option<Shape>) -> Result<Link> {
-        self.open_link(name).map_or_else(|| Waking::new(self, call, name, shape)?.run(), Ok)
+        if let Some(link) = self.open_link(name) {
+            return Ok(link);
+        }
+        let link = Waking::new(self, call, name, shape)?.run()?;
+        *locked(&self.pods) = None;
+        Ok(link)
     }
 
     fn is_being_deleted(&self, name: &SandboxName) -> bool {
