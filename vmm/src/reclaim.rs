@@ -14,8 +14,7 @@ const SLACK: u64 = 64 << 20;
 /// The guest first sets aside the memory that it freed last, so after some rounds that free nothing,
 /// the rest has never been touched.
 const MIN_EMPTY_ROUNDS: u64 = 6;
-/// What an earlier release has set aside may lie in front of what is to be had. So there is one more
-/// round for each so many bytes of that.
+/// There is one more round for each so many bytes that are still to be had.
 const WORTH_A_ROUND: u64 = 32 << 20;
 
 impl Vm {
@@ -42,9 +41,12 @@ impl Vm {
 
         let mut freed = 0;
         let mut empty_rounds = 0;
+        let mut rounds = 0;
+        // What the last release has set aside lies in front of what the guest has freed meanwhile.
+        let patience = MIN_EMPTY_ROUNDS + self.parts.release_rounds.load(Ordering::Relaxed);
         let mut collect = || {
             while freed < excess
-                && empty_rounds < MIN_EMPTY_ROUNDS + (excess - freed) / WORTH_A_ROUND
+                && empty_rounds < patience + (excess - freed) / WORTH_A_ROUND
                 && let Answer::SetAside(Some(addresses)) = query.ask(Question::SetAside)?
             {
                 let before = freed;
@@ -54,10 +56,12 @@ impl Vm {
                     freed += resident.remove(&block).unwrap_or(0);
                 }
                 empty_rounds = if freed == before { empty_rounds + 1 } else { 0 };
+                rounds += 1;
             }
             Ok(freed)
         };
         let outcome = collect();
+        self.parts.release_rounds.store(rounds - empty_rounds, Ordering::Relaxed);
         if freed < excess {
             self.parts.scattered.store(surplus - freed, Ordering::Relaxed);
         }

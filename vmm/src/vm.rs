@@ -63,6 +63,8 @@ pub(crate) struct Parts {
     pub(crate) ram: Weak<Ram>,
     /// Bytes of free memory that could not be taken back, since they share blocks with used ones.
     pub(crate) scattered: AtomicU64,
+    /// How many rounds the last release of memory took, up to the last one that freed any.
+    pub(crate) release_rounds: AtomicU64,
     pub(crate) shape: Shape,
     pub(crate) disk: Option<PathBuf>,
     pub(crate) journal: Option<Journal>,

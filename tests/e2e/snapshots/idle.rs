@@ -36,10 +36,13 @@ fn memory_that_the_guest_has_freed_returns_to_the_host() {
     project.sh("head -c 8M /dev/urandom > /dev/shm/kept; md5sum /dev/shm/kept > /dev/shm/sum");
     let worker = project.json(&["status"])["pid"].as_u64().unwrap();
     let before = resident(worker);
-    project.sh("dd if=/dev/zero of=/dev/shm/filler bs=1M count=1024 status=none");
+    project.sh("for size in 700 324; do dd if=/dev/zero of=/dev/shm/$size bs=1M count=$size status=none; done");
     let full = resident(worker);
     assert!(full > before + 900, "{before} MiB, then {full}");
-    project.sh("rm /dev/shm/filler");
+    project.sh("rm /dev/shm/700");
+    // What is freed during a release ends up behind all that this has set aside.
+    eventually("a release has begun", || resident(worker) + 32 < full);
+    project.sh("rm /dev/shm/324");
     // The guest wipes what it gives back, which takes minutes in an emulator on a busy host.
     for back in [256, 512, 768] {
         eventually(&format!("{back} MiB are back"), || {

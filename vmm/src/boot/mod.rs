@@ -73,6 +73,7 @@ fn assemble(
         trusted: Default::default(),
         ram: std::sync::Arc::downgrade(&ram),
         scattered: 0.into(),
+        release_rounds: 0.into(),
         defaults: defaults.into(),
         provider: config.provider,
         shape: with_mounts(config.shape(), &devices.mounts),
